@@ -1,0 +1,98 @@
+/* The platform of platform.h, on the GPU. */
+#pragma once
+
+#define QS_INLINE static __device__ __forceinline__
+/* Out of line, so that the dirty path takes no room in the clean path's instruction stream. */
+#define QS_COLD static __device__ __noinline__
+#define QS_UNROLL _Pragma("unroll")
+#define QS_FOR_LANES(lane) for (uint32_t lane = threadIdx.x, once = 1; once; once = 0)
+
+QS_INLINE bool qs_leads_block(void)
+{
+    return threadIdx.x == 0;
+}
+
+/* A barrier: every lane of the block must reach it. */
+QS_INLINE bool qs_any_in_block(bool value)
+{
+    return __syncthreads_or(value);
+}
+
+/* A barrier that hands the leader's value to every lane. */
+QS_INLINE uint32_t qs_from_leader(uint32_t value)
+{
+    __shared__ uint32_t slot;
+    __syncthreads();
+    if (qs_leads_block())
+        slot = value;
+    __syncthreads();
+    return slot;
+}
+
+QS_INLINE bool qs_any_in_warp(bool value)
+{
+    return __any_sync(~0U, value);
+}
+
+/* Leaves the warp's sum and maximum in the one lane for which it returns true. */
+QS_INLINE bool qs_reduce_warp(uint64_t *sum, uint64_t *maximum)
+{
+    for (int distance = 16; distance > 0; distance /= 2) {
+        *sum += __shfl_xor_sync(~0U, *sum, distance);
+        *maximum = max(*maximum, __shfl_xor_sync(~0U, *maximum, distance));
+    }
+    return threadIdx.x % 32 == 0;
+}
+
+QS_INLINE struct qs_chunk qs_load_chunk(const uint8_t *aligned)
+{
+    uint4 value = __ldcg((const uint4 *)aligned);
+    return {{value.x, value.y, value.z, value.w}};
+}
+
+QS_INLINE uint32_t qs_add32(uint32_t *counter, uint32_t amount)
+{
+    return atomicAdd(counter, amount);
+}
+
+QS_INLINE uint64_t qs_add64(uint64_t *counter, uint64_t amount)
+{
+    return atomicAdd((unsigned long long *)counter, amount);
+}
+
+QS_INLINE void qs_raise64(uint64_t *maximum, uint64_t value)
+{
+    atomicMax((unsigned long long *)maximum, value);
+}
+
+QS_INLINE bool qs_swap_if32(uint32_t *word, uint32_t expected, uint32_t value)
+{
+    return atomicCAS(word, expected, value) == expected;
+}
+
+QS_INLINE void qs_fence(void)
+{
+    __threadfence();
+}
+
+QS_INLINE void qs_fence_to_host(void)
+{
+    __threadfence_system();
+}
+
+QS_INLINE uint64_t qs_nanoseconds(void)
+{
+    uint64_t now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+}
+
+QS_INLINE void qs_pause(void)
+{
+    __nanosleep(100000);
+}
+
+QS_INLINE void qs_stop(void)
+{
+    __trap();
+}

@@ -1,0 +1,96 @@
+/* The platform of platform.h, on the host. */
+#pragma once
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#define QS_INLINE static inline
+#define QS_COLD static __attribute__((noinline, unused))
+#define QS_UNROLL
+#define QS_FOR_LANES(lane) for (uint32_t lane = 0; (lane) < QS_LANES; (lane)++)
+
+QS_INLINE bool qs_leads_block(void)
+{
+    return true;
+}
+
+QS_INLINE bool qs_any_in_block(bool value)
+{
+    return value;
+}
+
+QS_INLINE uint32_t qs_from_leader(uint32_t value)
+{
+    return value;
+}
+
+QS_INLINE bool qs_any_in_warp(bool value)
+{
+    return value;
+}
+
+QS_INLINE bool qs_reduce_warp(const uint64_t *sum, const uint64_t *maximum)
+{
+    (void)sum;
+    (void)maximum;
+    return true;
+}
+
+QS_INLINE struct qs_chunk qs_load_chunk(const uint8_t *aligned)
+{
+    struct qs_chunk chunk;
+    memcpy(&chunk, aligned, sizeof chunk);
+    return chunk;
+}
+
+QS_INLINE uint32_t qs_add32(uint32_t *counter, uint32_t amount)
+{
+    return __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED);
+}
+
+QS_INLINE uint64_t qs_add64(uint64_t *counter, uint64_t amount)
+{
+    return __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED);
+}
+
+QS_INLINE void qs_raise64(uint64_t *maximum, uint64_t value)
+{
+    uint64_t seen = __atomic_load_n(maximum, __ATOMIC_RELAXED);
+    while (seen < value && !__atomic_compare_exchange_n(maximum, &seen, value, true,
+                                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+    }
+}
+
+QS_INLINE bool qs_swap_if32(uint32_t *word, uint32_t expected, uint32_t value)
+{
+    return __atomic_compare_exchange_n(word, &expected, value, false, __ATOMIC_RELAXED,
+                                       __ATOMIC_RELAXED);
+}
+
+QS_INLINE void qs_fence(void)
+{
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+}
+
+QS_INLINE void qs_fence_to_host(void)
+{
+    qs_fence();
+}
+
+QS_INLINE uint64_t qs_nanoseconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000U + (uint64_t)now.tv_nsec;
+}
+
+QS_INLINE void qs_pause(void)
+{
+    nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+}
+
+QS_INLINE void qs_stop(void)
+{
+    abort();
+}
