@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.22)
+project(quantsan VERSION 0.1.0 LANGUAGES C ASM)
+
+option(QUANTSAN_TOOLS "Build the examples and benchmarks" OFF)
+option(QUANTSAN_TESTS "Build the tests, and the tools" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE RelWithDebInfo)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow>")
+add_compile_definitions(_GNU_SOURCE)
+
+include(cmake/cuda.cmake)
+add_subdirectory(device)
+add_subdirectory(shim)
+
+if(QUANTSAN_TOOLS OR QUANTSAN_TESTS)
+    include(cmake/python.cmake)
+    add_subdirectory(examples)
+    add_subdirectory(bench)
+endif()
+if(QUANTSAN_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

@@ -1,0 +1,185 @@
+/* Finds a call's context and sets it up. Set-up is the only time that the shim allocates or waits,
+ * and it waits on a stream of its own. */
+#include "exec/context.h"
+
+#include <errno.h>
+
+#include "process.h"
+#include "report/reporter.h"
+
+extern const unsigned char qs_kernels_fatbin[];
+
+enum { MAX_CONTEXTS = QS_MAX_MAILBOXES - 1 }; /* the host executor has the other mailbox */
+
+struct device_block {
+    struct qs_memory memory;
+    struct qs_scratch scratch[QS_SCRATCH_SLOTS];
+};
+_Static_assert(sizeof(struct device_block) <= 40 << 20, "with the kernels, well within 64 MiB");
+
+static pthread_mutex_t set_up_lock = PTHREAD_MUTEX_INITIALIZER;
+static CUlibrary library;
+static struct qs_context *contexts[MAX_CONTEXTS];
+static atomic_int context_count;
+
+bool qs_context_enter(CUcontext handle)
+{
+    CUcontext current = NULL;
+    qs_driver.cuCtxGetCurrent(&current);
+    return current != handle && QS_MUST(cuCtxPushCurrent_v2, handle);
+}
+
+void qs_context_leave(bool pushed)
+{
+    CUcontext popped;
+    if (pushed)
+        QS_MUST(cuCtxPopCurrent_v2, &popped);
+}
+
+static bool load_kernel(const char *name, CUfunction *function)
+{
+    CUkernel kernel;
+    return (library ||
+            QS_MUST(cuLibraryLoadData, &library, qs_kernels_fatbin, NULL, NULL, 0, NULL, NULL, 0)) &&
+           QS_MUST(cuLibraryGetKernel, &kernel, library, name) &&
+           QS_MUST(cuKernelGetFunction, function, kernel);
+}
+
+static bool describe_device(struct qs_context *context)
+{
+    CUdevice device;
+    return QS_MUST(cuCtxGetDevice, &device) &&
+           QS_MUST(cuDeviceGetAttribute, &context->multiprocessors,
+                   CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device) &&
+           QS_MUST(cuDeviceGetAttribute, &context->major,
+                   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
+}
+
+static bool allocate(struct qs_context *context)
+{
+    CUdeviceptr address;
+    CUstream stream;
+    if (!QS_MUST(cuMemAlloc_v2, &address, sizeof(struct device_block)) ||
+        !QS_MUST(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING))
+        return false;
+    bool zeroed = QS_MUST(cuMemsetD8Async, address, 0, sizeof(struct device_block), stream) &&
+                  QS_MUST(cuStreamSynchronize, stream);
+    qs_driver.cuStreamDestroy_v2(stream);
+
+    struct device_block *block = (struct device_block *)address;
+    context->memory = &block->memory;
+    context->scratch.slots = block->scratch;
+    return zeroed;
+}
+
+/* The pages are the shim's own, so the reporter can still read them once the context is gone. */
+static bool map_mailbox(struct qs_context *context)
+{
+    struct qs_mailbox *mailbox = qs_reporter_new_mailbox();
+    if (!mailbox) {
+        qs_process_stop_checking("allocating a mailbox", errno);
+        return false;
+    }
+    CUdeviceptr address;
+    if (!QS_MUST(cuMemHostRegister_v2, mailbox, sizeof *mailbox, CU_MEMHOSTREGISTER_DEVICEMAP) ||
+        !QS_MUST(cuMemHostGetDevicePointer_v2, &address, mailbox, 0))
+        return false;
+    context->mailbox = (struct qs_mailbox *)address;
+    return true;
+}
+
+/* The first hooked call may be inside a capture, where only relaxed mode allows all this. */
+static bool set_up(struct qs_context *context)
+{
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    if (!QS_MUST(cuThreadExchangeStreamCaptureMode, &mode))
+        return false;
+    bool pushed = qs_context_enter(context->handle);
+    bool ready = !qs_process_stopped() && describe_device(context) &&
+                 load_kernel("quantsan_check", &context->short_kernel) &&
+                 load_kernel("quantsan_check_many", &context->long_kernel) && allocate(context) &&
+                 map_mailbox(context);
+    qs_context_leave(pushed);
+    return QS_MUST(cuThreadExchangeStreamCaptureMode, &mode) && ready;
+}
+
+static struct qs_context *find(unsigned long long id)
+{
+    for (int i = 0; i < context_count; i++)
+        if (contexts[i]->id == id)
+            return contexts[i];
+    return NULL;
+}
+
+static enum qs_outcome add(CUcontext handle, unsigned long long id, struct qs_context **added)
+{
+    struct qs_context *context = context_count < MAX_CONTEXTS ? calloc(1, sizeof *context) : NULL;
+    if (!context)
+        return QS_OVER_LIMIT;
+    context->handle = handle;
+    context->id = id;
+    if (!set_up(context)) {
+        free(context);
+        return QS_STOPPED;
+    }
+    *added = contexts[context_count] = context;
+    context_count++;
+    return QS_CHECKED;
+}
+
+/* Memory of the device is in use, so its primary context outlives this reference. */
+static CUcontext primary_context(int device)
+{
+    CUcontext handle;
+    if (qs_driver.cuDevicePrimaryCtxRetain(&handle, device) != CUDA_SUCCESS)
+        return NULL;
+    qs_driver.cuDevicePrimaryCtxRelease_v2(device);
+    return handle;
+}
+
+/* A default stream belongs to whatever context is current when the library launches. That is the
+ * primary context of the operands' device if another device, or none, is current now. */
+static CUcontext handle_of(const struct qs_call *call)
+{
+    CUcontext handle = NULL;
+    CUstream stream = call->stream;
+    if (stream && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD)
+        return qs_driver.cuStreamGetCtx(stream, &handle) == CUDA_SUCCESS ? handle : NULL;
+
+    int device = call->device;
+    CUdevice current;
+    if (qs_driver.cuCtxGetDevice(&current) == CUDA_SUCCESS &&
+        (device == QS_CURRENT_DEVICE || device == current))
+        return qs_driver.cuCtxGetCurrent(&handle) == CUDA_SUCCESS ? handle : NULL;
+    if (device == QS_CURRENT_DEVICE &&
+        qs_driver.cuPointerGetAttribute(&device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                        (CUdeviceptr)call->operands[0].view.data) != CUDA_SUCCESS)
+        return NULL;
+    return primary_context(device);
+}
+
+enum qs_outcome qs_context_of(const struct qs_call *call, struct qs_context **context)
+{
+    if (!qs_driver_load())
+        return QS_STOPPED;
+    CUcontext handle = handle_of(call);
+    unsigned long long id;
+    if (!handle || qs_driver.cuCtxGetId(handle, &id) != CUDA_SUCCESS)
+        return QS_BAD_STREAM;
+    *context = find(id);
+    if (*context)
+        return QS_CHECKED;
+
+    pthread_mutex_lock(&set_up_lock);
+    *context = find(id);
+    enum qs_outcome outcome = *context ? QS_CHECKED : add(handle, id, context);
+    pthread_mutex_unlock(&set_up_lock);
+    return outcome;
+}
+
+void qs_contexts_forget(void)
+{
+    pthread_mutex_init(&set_up_lock, NULL);
+    library = NULL;
+    context_count = 0;
+}

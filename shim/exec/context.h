@@ -1,0 +1,25 @@
+/* What the shim keeps in each CUDA context: its kernels, its memory and a mailbox. */
+#pragma once
+
+#include "call.h"
+#include "exec/driver.h"
+#include "exec/scratch.h"
+
+struct qs_context {
+    CUcontext handle;
+    unsigned long long id; /* unlike the handle, never reused */
+    int multiprocessors, major;
+    CUfunction short_kernel, long_kernel;
+    struct qs_memory *memory;   /* a device address */
+    struct qs_mailbox *mailbox; /* as the device sees it */
+    struct qs_scratch_pool scratch;
+};
+
+/* The context that the call runs in, set up at first sight. */
+enum qs_outcome qs_context_of(const struct qs_call *call, struct qs_context **context);
+
+/* Makes it current unless it is. Pass the result to qs_context_leave. */
+bool qs_context_enter(CUcontext handle);
+void qs_context_leave(bool pushed);
+
+void qs_contexts_forget(void);

@@ -1,0 +1,39 @@
+/* Resolves the functions of driver.def. */
+#include "exec/driver.h"
+
+#include <dlfcn.h>
+
+#include "process.h"
+
+struct qs_driver qs_driver;
+
+static const char *failure;
+
+static void resolve(void)
+{
+    /* A call on GPU memory means that the host has loaded the driver. */
+    void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    if (!library) {
+        failure = "finding libcuda.so.1";
+        return;
+    }
+#define QS_DRIVER(name)                                                                            \
+    qs_driver.name = (__typeof__(name) *)dlsym(library, #name);                                    \
+    failure = qs_driver.name ? failure : "finding " #name " in the CUDA driver";
+#include "driver.def"
+#undef QS_DRIVER
+}
+
+bool qs_driver_load(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, resolve);
+    return !failure || qs_driver_succeeded(CUDA_ERROR_NOT_FOUND, failure);
+}
+
+bool qs_driver_succeeded(CUresult result, const char *name)
+{
+    if (result != CUDA_SUCCESS)
+        qs_process_stop_checking(name, (int)result);
+    return result == CUDA_SUCCESS;
+}

@@ -1,0 +1,39 @@
+/* An executor runs a plan where the operands are: on the GPU in the caller's stream, or on the spot
+ * for host memory. Both run device/run.h. */
+#pragma once
+
+#include "plan/plan.h"
+
+enum { QS_MAX_BESIDE_DEPENDENCIES = 8 };
+
+/* What the CUDA executor carries across the op. */
+struct qs_cuda_call {
+    struct qs_context *context;
+    uint32_t closing_blocks;
+    bool beside; /* the opening launch is still to be added, as a node beside the op */
+    size_t dependency_count;
+    struct CUgraphNode_st *dependencies[QS_MAX_BESIDE_DEPENDENCIES];
+};
+
+/* One call, from before the op to after it. */
+struct qs_ticket {
+    const struct qs_call *call;
+    const struct qs_executor *executor;
+    enum qs_outcome outcome;
+    bool counted;
+    struct qs_plan plan;
+    union {
+        struct qs_cuda_call cuda;
+        struct qs_scratch host_scratch;
+    };
+};
+
+struct qs_executor {
+    enum qs_outcome (*open)(struct qs_ticket *ticket);
+    /* Only after an `open` that returned QS_CHECKED. */
+    enum qs_outcome (*close)(struct qs_ticket *ticket, bool op_succeeded);
+    /* In the child of a fork. */
+    void (*forget)(void);
+};
+
+extern const struct qs_executor qs_host_executor, qs_cuda_executor;

@@ -1,0 +1,63 @@
+/* Runs the checks on host memory, as one block on the calling thread. */
+#include <errno.h>
+
+#include "exec/executor.h"
+#include "process.h"
+#include "report/reporter.h"
+#include "run.h"
+
+/* Does for the threads of a process what stream order does for kernels. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct qs_memory *memory;
+static struct qs_mailbox *mailbox;
+
+static bool set_up(void)
+{
+    if (!memory)
+        memory = calloc(1, sizeof *memory);
+    if (memory && !mailbox)
+        mailbox = qs_reporter_new_mailbox();
+    if (!mailbox)
+        qs_process_stop_checking("allocating memory for host checks", errno);
+    return mailbox != NULL;
+}
+
+static enum qs_outcome run(struct qs_ticket *ticket, const struct qs_job *job)
+{
+    pthread_mutex_lock(&lock);
+    bool ready = set_up();
+    bool published = false;
+    if (ready) {
+        uint32_t before = memory->published;
+        ticket->plan.job.header.memory = memory;
+        ticket->plan.job.header.mailbox = mailbox;
+        qs_run_block(job, 0, 1);
+        published = memory->published != before;
+    }
+    pthread_mutex_unlock(&lock);
+    if (published)
+        qs_reporter_flush();
+    return ready ? QS_CHECKED : QS_STOPPED;
+}
+
+static enum qs_outcome open_call(struct qs_ticket *ticket)
+{
+    memset(&ticket->host_scratch, 0, sizeof ticket->host_scratch);
+    ticket->plan.job.header.scratch = &ticket->host_scratch;
+    return run(ticket, qs_plan_opening(&ticket->plan, 1));
+}
+
+static enum qs_outcome close_call(struct qs_ticket *ticket, bool op_succeeded)
+{
+    (void)op_succeeded;
+    return ticket->plan.closes ? run(ticket, qs_plan_closing(&ticket->plan, 1)) : QS_CHECKED;
+}
+
+static void forget(void)
+{
+    pthread_mutex_init(&lock, NULL);
+    memory = NULL;
+    mailbox = NULL;
+}
+
+const struct qs_executor qs_host_executor = {open_call, close_call, forget};

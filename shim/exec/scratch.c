@@ -1,0 +1,82 @@
+/* The leases on a context's scratch slots. */
+#include "exec/scratch.h"
+
+#include <search.h>
+
+#include "process.h"
+
+struct holder {
+    uint64_t thread, stream, captures, capture_id;
+};
+
+struct qs_lease {
+    struct holder holder;
+    struct qs_scratch_pool *pool;
+    struct qs_scratch *slot;
+    struct qs_lease *next_returned;
+};
+
+static int compare(const void *left, const void *right)
+{
+    return memcmp(left, right, sizeof(struct holder));
+}
+
+static void shelve(struct qs_lease *lease)
+{
+    lease->next_returned = lease->pool->returned;
+    lease->pool->returned = lease;
+}
+
+/* Called on a driver thread, where no CUDA call is allowed. */
+static void CUDA_CB end_lease(void *user_data)
+{
+    struct qs_lease *lease = user_data;
+    pthread_mutex_lock(&qs_tables_lock);
+    tdelete(lease, &lease->pool->leases, compare);
+    shelve(lease);
+    pthread_mutex_unlock(&qs_tables_lock);
+}
+
+static struct qs_lease *begin_lease(struct qs_scratch_pool *pool, const struct holder *holder)
+{
+    struct qs_lease *lease = pool->returned;
+    if (lease) {
+        pool->returned = lease->next_returned;
+    } else {
+        lease = pool->slots_used < QS_SCRATCH_SLOTS ? malloc(sizeof *lease) : NULL;
+        if (!lease)
+            return NULL;
+        lease->pool = pool;
+        lease->slot = &pool->slots[pool->slots_used++];
+    }
+    lease->holder = *holder;
+    if (tsearch(lease, &pool->leases, compare))
+        return lease;
+    shelve(lease);
+    return NULL;
+}
+
+/* If the graph will not hold the object, it is never released and the slot stays taken. */
+static void tie_to_graph(struct qs_lease *lease, CUgraph graph)
+{
+    CUuserObject object;
+    if (qs_driver.cuUserObjectCreate(&object, lease, end_lease, 1,
+                                     CU_USER_OBJECT_NO_DESTRUCTOR_SYNC) == CUDA_SUCCESS)
+        qs_driver.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+}
+
+struct qs_scratch *qs_scratch_for(struct qs_scratch_pool *pool, CUstream stream, CUgraph graph,
+                                  uint64_t capture_id)
+{
+    struct holder holder = {pthread_self(), (uintptr_t)stream, graph != NULL,
+                            graph ? capture_id : 0};
+    pthread_mutex_lock(&qs_tables_lock);
+    struct qs_lease **held = tfind(&holder, &pool->leases, compare);
+    struct qs_lease *lease = held ? *held : begin_lease(pool, &holder);
+    pthread_mutex_unlock(&qs_tables_lock);
+    if (!lease)
+        return NULL;
+    if (!held && graph)
+        tie_to_graph(lease, graph);
+    return lease->slot;
+}

@@ -1,0 +1,21 @@
+/* Hands out a context's scratch. Calls that one thread makes on one stream, eagerly or within one
+ * capture, are ordered among themselves, so they share a slot. */
+#pragma once
+
+#include "exec/driver.h"
+#include "state.h"
+
+enum { QS_SCRATCH_SLOTS = 16384 };
+
+/* All zeros but for `slots` is an empty pool. */
+struct qs_scratch_pool {
+    struct qs_scratch *slots; /* a device address */
+    uint32_t slots_used;
+    void *leases;
+    struct qs_lease *returned;
+};
+
+/* `graph` is null outside a capture. A capture's slot comes back when its graph and every copy and
+ * executable made from it are gone. Returns null if there is none left. */
+struct qs_scratch *qs_scratch_for(struct qs_scratch_pool *pool, CUstream stream, CUgraph graph,
+                                  uint64_t capture_id);

@@ -1,0 +1,35 @@
+/* The last summary, on every way out that runs code. Python's workers leave through _exit. */
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "process.h"
+#include "report/reporter.h"
+
+static void (*next_exit)(int);
+
+/* Looked up now because dlsym is not safe where _exit is: in a signal handler, or after vfork. */
+__attribute__((constructor)) static void find_next_exit(void)
+{
+    next_exit = (void (*)(int))dlsym(RTLD_NEXT, "_exit");
+}
+
+__attribute__((destructor)) static void finish(void)
+{
+    qs_reporter_finish();
+}
+
+QS_EXPORT void _exit(int status)
+{
+    qs_reporter_finish();
+    if (next_exit)
+        next_exit(status);
+    for (;;)
+        syscall(SYS_exit_group, status);
+}
+
+QS_EXPORT void _Exit(int status)
+{
+    _exit(status);
+}

@@ -1,0 +1,11 @@
+/* TVM-FFI's values as plain ones. */
+#pragma once
+
+#include "hooks/tvm_ffi_abi.h"
+#include "value.h"
+
+/* `items` is an array of qs_tvm_any. */
+struct qs_value qs_tvm_decode(const void *items, int64_t index);
+
+/* Empty if the value is no string. It lives as long as the value does. */
+struct qs_tvm_sequence qs_tvm_string(const struct qs_tvm_any *any);

@@ -1,0 +1,80 @@
+/* Reads the options. The only file that calls getenv. */
+#include "options.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "report/output.h"
+
+struct qs_options qs_options;
+const char *const qs_level_names[QS_LEVEL_COUNT] = {"off", "fast", "full"};
+
+/* An env file saved on Windows leaves a carriage return on every value. */
+static const char blanks[] = " \t\r\n";
+
+static bool parse_level(const char *text, enum qs_level *level)
+{
+    for (int i = 0; i < QS_LEVEL_COUNT; i++) {
+        if (strcasecmp(text, qs_level_names[i]) == 0) {
+            *level = (enum qs_level)i;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool parse_flag(const char *text, bool *flag)
+{
+    static const char *const words[] = {"0", "1", "false", "true", "no", "yes", "off", "on"};
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++) {
+        if (strcasecmp(text, words[i]) == 0) {
+            *flag = i % 2;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool parse_path(const char *text, const char **path)
+{
+    *path = *text ? strdup(text) : NULL;
+    return true;
+}
+
+/* A trimmed copy of the variable's value, or null if it has none. */
+static char *value_of(const char *variable)
+{
+    const char *text = getenv(variable);
+    if (!text)
+        return NULL;
+    text += strspn(text, blanks);
+    size_t length = strlen(text);
+    while (length && strchr(blanks, text[length - 1]))
+        length--;
+    return length ? strndup(text, length) : NULL;
+}
+
+#define READ_OPTION(field, variable, type, fallback, allowed)                                      \
+    {                                                                                              \
+        char *value = value_of(variable);                                                          \
+        if (value && !parse_##type(value, &qs_options.field))                                      \
+            qs_say("%s=%.200s is not valid and is ignored. Allowed: %s.", variable, value,         \
+                   allowed);                                                                       \
+        free(value);                                                                               \
+    }
+
+void qs_options_read(void)
+{
+#define QS_OPTION(field, variable, type, fallback, allowed)                                        \
+    parse_##type(fallback, &qs_options.field);
+#include "options.def"
+#undef QS_OPTION
+
+    /* Another name for QUANTSAN_TRAP, which is read later and so wins. */
+    READ_OPTION(trap, "FLASHINFER_NAN_CHECK_TRAP", flag, "0", "1 or 0")
+
+#define QS_OPTION READ_OPTION
+#include "options.def"
+#undef QS_OPTION
+}

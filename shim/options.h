@@ -1,0 +1,22 @@
+/* The options of options.def, as read from the environment. */
+#pragma once
+
+#include <stdbool.h>
+
+enum qs_level { QS_LEVEL_OFF, QS_LEVEL_FAST, QS_LEVEL_FULL, QS_LEVEL_COUNT };
+
+typedef enum qs_level qs_level_option;
+typedef bool qs_flag_option;
+typedef const char *qs_path_option; /* null when not given */
+
+struct qs_options {
+#define QS_OPTION(field, variable, type, fallback, allowed) qs_##type##_option field;
+#include "options.def"
+#undef QS_OPTION
+};
+
+extern struct qs_options qs_options;
+extern const char *const qs_level_names[QS_LEVEL_COUNT];
+
+/* A wrong value gets one message, and the default. */
+void qs_options_read(void);

@@ -1,0 +1,70 @@
+/* Nothing here runs until a hook is reached, so a process that uses no hooked library is left as it
+ * is. */
+#include "process.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+
+#include "exec/executor.h"
+#include "options.h"
+#include "report/output.h"
+#include "report/reporter.h"
+#include "rules/rules.h"
+#include "state/coverage.h"
+#include "state/sites.h"
+
+pthread_mutex_t qs_tables_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static atomic_bool stopped;
+
+static void lock_tables(void)
+{
+    pthread_mutex_lock(&qs_tables_lock);
+}
+
+static void unlock_tables(void)
+{
+    pthread_mutex_unlock(&qs_tables_lock);
+}
+
+/* A child keeps the rules and the names of functions, and otherwise starts afresh. What it drops is
+ * not freed: other threads may have been using it, and the driver is not usable here. */
+static void start_child(void)
+{
+    unlock_tables();
+    stopped = false;
+    qs_reporter_forget();
+    qs_coverage_forget();
+    qs_sites_forget();
+    qs_host_executor.forget();
+    qs_cuda_executor.forget();
+}
+
+static void start(void)
+{
+    int host_errno = errno;
+    qs_options_read();
+    if (qs_options.level != QS_LEVEL_OFF) {
+        qs_rules_load(qs_options.rules);
+        pthread_atfork(lock_tables, unlock_tables, start_child);
+    }
+    errno = host_errno;
+}
+
+bool qs_process_enabled(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start);
+    return qs_options.level != QS_LEVEL_OFF;
+}
+
+void qs_process_stop_checking(const char *what_failed, int code)
+{
+    if (!atomic_exchange(&stopped, true))
+        qs_say("%s failed (%d). Later calls are forwarded unchecked.", what_failed, code);
+}
+
+bool qs_process_stopped(void)
+{
+    return stopped;
+}

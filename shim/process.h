@@ -1,0 +1,17 @@
+/* The shim's life in a process: lazy start, fork, and giving up. */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+
+#define QS_EXPORT __attribute__((visibility("default")))
+
+/* Guards every lookup table. Held only briefly, and never across a call into a foreign library. */
+extern pthread_mutex_t qs_tables_lock;
+
+/* False at level off. The first call reads the options and the rules. */
+bool qs_process_enabled(void);
+
+/* Turns checking off for the rest of the process, with one message. */
+void qs_process_stop_checking(const char *what_failed, int code);
+bool qs_process_stopped(void);

@@ -1,0 +1,20 @@
+/* The reporter: a thread that empties the mailboxes into the logs. It makes no CUDA call. */
+#pragma once
+
+#include "mailbox.h"
+
+enum { QS_MAX_MAILBOXES = 65 };
+
+/* The first call in a process writes the start line and starts the thread. */
+void qs_reporter_start(void);
+
+/* A zeroed mailbox on pages of its own, which the reporter reads from now on. Null on failure. */
+struct qs_mailbox *qs_reporter_new_mailbox(void);
+
+/* Writes out what is waiting, on the calling thread. */
+void qs_reporter_flush(void);
+
+/* Writes the last summary. Does nothing in a process that did not start the reporter. */
+void qs_reporter_finish(void);
+
+void qs_reporter_forget(void);

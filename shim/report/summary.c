@@ -1,0 +1,162 @@
+/* A summary as text and as JSON. */
+#include "report/summary.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "process.h"
+#include "state/coverage.h"
+
+static const struct {
+    const char *name, *meaning;
+} outcomes[QS_OUTCOME_COUNT] = {
+#define QS_OUTCOME(id, name, meaning) {name, meaning},
+#include "state/outcomes.def"
+#undef QS_OUTCOME
+};
+
+static const bool is_vital[QS_OP_KIND_COUNT] = {
+#define QS_OP_KIND(id, name, vital) vital,
+#include "state/op_kinds.def"
+#undef QS_OP_KIND
+};
+
+enum { ALL_KINDS = -1 };
+
+struct calls {
+    uint64_t checked, unchecked;
+};
+
+static struct calls calls_of_op(const struct qs_op *op)
+{
+    struct calls calls = {op->calls[QS_CHECKED], 0};
+    for (int why = QS_CHECKED + 1; why < QS_OUTCOME_COUNT; why++)
+        calls.unchecked += op->calls[why];
+    return calls;
+}
+
+static struct calls calls_of_kind(int kind)
+{
+    int count;
+    const struct qs_op *ops = qs_coverage_ops(&count);
+    struct calls total = {0, 0};
+    for (int i = 0; i < count; i++) {
+        if (kind != ALL_KINDS && (int)ops[i].kind != kind)
+            continue;
+        struct calls calls = calls_of_op(&ops[i]);
+        total.checked += calls.checked;
+        total.unchecked += calls.unchecked;
+    }
+    return total;
+}
+
+void qs_summary_count_calls(struct qs_summary *summary)
+{
+    struct calls calls = calls_of_kind(ALL_KINDS);
+    summary->checked = calls.checked;
+    summary->unchecked = calls.unchecked;
+    summary->stopped = qs_process_stopped();
+}
+
+/* Lists the vital kinds of which no call was checked. Returns whether there are any. */
+static bool put_never_checked(struct qs_line *line, const char *lead, const char *quote)
+{
+    bool any = false;
+    for (int kind = 0; kind < QS_OP_KIND_COUNT; kind++) {
+        if (is_vital[kind] && calls_of_kind(kind).checked == 0) {
+            qs_put(line, "%s%s%s%s", any ? ", " : lead, quote, qs_op_kind_names[kind], quote);
+            any = true;
+        }
+    }
+    return any;
+}
+
+static void put_op_text(const struct qs_op *op, struct calls calls, struct qs_line *line)
+{
+    qs_put(line, "  %s ", qs_op_kind_names[op->kind]);
+    qs_put_text(line, op->name);
+    qs_put(line, ": %" PRIu64 " checked", calls.checked);
+    for (int why = QS_CHECKED + 1; why < QS_OUTCOME_COUNT; why++)
+        if (op->calls[why])
+            qs_put(line, ", %" PRIu64 " unchecked (%s)", op->calls[why], outcomes[why].meaning);
+    qs_put(line, "\n");
+}
+
+void qs_summary_text(const struct qs_summary *summary, struct qs_line *line)
+{
+    qs_put(line, "[quantsan] SUMMARY (pid %d): ", getpid());
+    if (summary->checked == 0 && summary->errors == 0)
+        qs_put(line, "NOTHING WAS CHECKED");
+    else
+        qs_put(line, "%" PRIu64 " error%s", summary->errors, summary->errors == 1 ? "" : "s");
+    if (summary->errors)
+        qs_put(line, " (repeats: %" PRIu64 ", consequences: %" PRIu64 ")",
+               summary->counters[QS_REPEATS], summary->counters[QS_FOLDED]);
+    qs_put(line, "; calls checked: %" PRIu64 ", unchecked: %" PRIu64 "\n", summary->checked,
+           summary->unchecked);
+
+    int count;
+    const struct qs_op *ops = qs_coverage_ops(&count);
+    for (int i = 0; i < count; i++) {
+        struct calls calls = calls_of_op(&ops[i]);
+        if (calls.checked || calls.unchecked)
+            put_op_text(&ops[i], calls, line);
+    }
+    if (put_never_checked(line, "  No call of these kinds was checked: ", ""))
+        qs_put(line, ".\n");
+    if (summary->counters[QS_DROPPED])
+        qs_put(line, "  There was no room to record a finding %" PRIu64 " times.\n",
+               summary->counters[QS_DROPPED]);
+    if (summary->stopped)
+        qs_put(line, "  Checking stopped early, after a failure.\n");
+}
+
+static void put_op_json(const struct qs_op *op, struct calls calls, struct qs_line *line)
+{
+    qs_put(line, "{\"op\": ");
+    qs_put_json_string(line, op->name);
+    qs_put(line,
+           ", \"kind\": \"%s\", \"checked\": %" PRIu64 ", \"unchecked\": %" PRIu64
+           ", \"reasons\": {",
+           qs_op_kind_names[op->kind], calls.checked, calls.unchecked);
+    const char *comma = "";
+    for (int why = QS_CHECKED + 1; why < QS_OUTCOME_COUNT; why++) {
+        if (op->calls[why]) {
+            qs_put(line, "%s\"%s\": %" PRIu64, comma, outcomes[why].name, op->calls[why]);
+            comma = ", ";
+        }
+    }
+    qs_put(line, "}}");
+}
+
+void qs_summary_json(const struct qs_summary *summary, bool final, struct qs_line *line)
+{
+    qs_put(line,
+           "{\"type\": \"summary\", \"checked\": %" PRIu64 ", \"unchecked\": %" PRIu64
+           ", \"errors\": %" PRIu64 ", \"warnings\": 0, \"repeats\": %" PRIu64
+           ", \"consequences\": %" PRIu64 ", \"dropped\": %" PRIu64
+           ", \"stopped\": %s, \"final\": %s, \"never_checked\": [",
+           summary->checked, summary->unchecked, summary->errors, summary->counters[QS_REPEATS],
+           summary->counters[QS_FOLDED], summary->counters[QS_DROPPED],
+           summary->stopped ? "true" : "false", final ? "true" : "false");
+    put_never_checked(line, "", "\"");
+
+    qs_put(line, "], \"sites\": [");
+    for (uint64_t i = 0; i < summary->site_count; i++)
+        qs_put(line, "%s{\"site\": %" PRIu64 ", \"repeats\": %" PRIu64 "}", i ? ", " : "",
+               summary->sites[i].site, summary->sites[i].repeats);
+
+    qs_put(line, "], \"ops\": [");
+    int count;
+    const struct qs_op *ops = qs_coverage_ops(&count);
+    const char *comma = "";
+    for (int i = 0; i < count; i++) {
+        struct calls calls = calls_of_op(&ops[i]);
+        if (calls.checked || calls.unchecked) {
+            qs_put(line, "%s", comma);
+            put_op_json(&ops[i], calls, line);
+            comma = ", ";
+        }
+    }
+    qs_put(line, "]}\n");
+}

@@ -1,0 +1,24 @@
+/* The summary: what was found, what was checked and, as plainly, what was not. */
+#pragma once
+
+#include "mailbox.h"
+#include "report/line.h"
+
+enum { QS_MAX_LISTED_SITES = 64 };
+
+/* All 64-bit, so that two can be compared as memory. */
+struct qs_summary {
+    uint64_t checked, unchecked, errors;
+    uint64_t counters[QS_COUNTER_COUNT];
+    uint64_t stopped;
+    uint64_t site_count; /* the first sites that had an error */
+    struct {
+        uint64_t site, repeats;
+    } sites[QS_MAX_LISTED_SITES];
+};
+
+/* Fills in `checked`, `unchecked` and `stopped`. */
+void qs_summary_count_calls(struct qs_summary *summary);
+
+void qs_summary_text(const struct qs_summary *summary, struct qs_line *line);
+void qs_summary_json(const struct qs_summary *summary, bool final, struct qs_line *line);

@@ -1,0 +1,206 @@
+/* Parses rules: their names, what they match and their signatures. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <strings.h>
+
+#include "report/output.h"
+#include "rules/parser.h"
+
+bool qs_parse_error(const struct qs_parser *parser, const char *format, ...)
+{
+    char message[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    qs_say("%.400s:%d: %s. %s", parser->file, parser->words.line, message,
+           parser->rule ? "This rule is not used." : "Lines up to the next rule are not used.");
+    return false;
+}
+
+int qs_index_of(const char *word, const char *const *choices, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (strcasecmp(word, choices[i]) == 0)
+            return i;
+    return -1;
+}
+
+int qs_parse_choice(const struct qs_parser *parser, const char *what, const char *word,
+                    const char *const *choices, int count)
+{
+    int index = qs_index_of(word, choices, count);
+    if (index < 0) {
+        char allowed[400] = "";
+        struct qs_line line = QS_LINE(allowed);
+        for (int i = 0; i < count; i++)
+            qs_put(&line, "%s%s", i ? ", " : "", choices[i]);
+        qs_parse_error(parser, "unknown %s '%.60s'. Allowed: %s", what, word, allowed);
+    }
+    return index;
+}
+
+static bool parse_match(struct qs_parser *parser)
+{
+    struct qs_rule *rule = parser->rule;
+    if (parser->words.count != 3)
+        return qs_parse_error(parser, "expected 'tvm-ffi MODULE FUNCTION'");
+    if (rule->match_count == QS_MAX_MATCHES)
+        return qs_parse_error(parser, "a rule takes at most %d tvm-ffi lines", QS_MAX_MATCHES);
+    rule->matches[rule->match_count++] =
+        (struct qs_match){parser->words.word[1], parser->words.word[2]};
+    return true;
+}
+
+/* NAME[:TYPE][?] */
+static bool parse_parameter(struct qs_parser *parser, char *word, struct qs_parameter *parameter)
+{
+    static const char *const types[] = {"tensor", "int", "bool", "float", "str", "list", "any"};
+    static const uint8_t accepted[] = {1 << QS_VALUE_TENSOR,
+                                       1 << QS_VALUE_NUMBER,
+                                       1 << QS_VALUE_NUMBER,
+                                       1 << QS_VALUE_NUMBER,
+                                       1 << QS_VALUE_STRING,
+                                       1 << QS_VALUE_LIST,
+                                       UINT8_MAX};
+    char *last = word + strlen(word) - 1;
+    bool optional = *last == '?';
+    if (optional)
+        *last = '\0';
+    const char *name = strsep(&word, ":");
+    int type = word ? qs_parse_choice(parser, "type", word, types, sizeof accepted) : 0;
+    if (type < 0)
+        return false;
+    if (!*name || strpbrk(name, "[].=!|?"))
+        return qs_parse_error(parser, "'%.60s' is no argument name. Allowed: NAME[:TYPE][?]", name);
+    parameter->accepts = accepted[type] | optional << QS_VALUE_NONE;
+
+    struct qs_rule *rule = parser->rule;
+    int index = qs_index_of(name, rule->names, rule->name_count);
+    if (index < 0) {
+        if (rule->name_count == QS_MAX_NAMES)
+            return qs_parse_error(parser, "a rule takes at most %d names", QS_MAX_NAMES);
+        index = rule->name_count++;
+        rule->names[index] = name;
+    }
+    parameter->name = (uint8_t)index;
+    return true;
+}
+
+static bool parse_signature(struct qs_parser *parser)
+{
+    struct qs_rule *rule = parser->rule;
+    if (rule->signature_count == QS_MAX_SIGNATURES)
+        return qs_parse_error(parser, "a rule takes at most %d args lines", QS_MAX_SIGNATURES);
+    struct qs_signature *signature = &rule->signatures[rule->signature_count++];
+    signature->count = parser->words.count - 1;
+    if (signature->count < 1 || signature->count > QS_MAX_ARGUMENTS)
+        return qs_parse_error(parser, "args takes 1 to %d arguments", QS_MAX_ARGUMENTS);
+
+    bool used[QS_MAX_NAMES] = {false};
+    for (int i = 0; i < signature->count; i++) {
+        if (!parse_parameter(parser, parser->words.word[i + 1], &signature->parameters[i]))
+            return false;
+        int name = signature->parameters[i].name;
+        if (used[name] && strcmp(rule->names[name], "_") != 0)
+            return qs_parse_error(parser, "'%.60s' names two arguments. Only _ may repeat",
+                                  rule->names[name]);
+        used[name] = true;
+    }
+    return true;
+}
+
+static bool begin_rule(struct qs_parser *parser)
+{
+    char *const *word = parser->words.word;
+    if (parser->words.count != 3)
+        return qs_parse_error(parser, "expected 'rule NAME KIND', such as 'rule my_gemm gemm'");
+    int kind = qs_parse_choice(parser, "kind", word[2], qs_op_kind_names, QS_OP_KIND_COUNT);
+    if (kind < 0)
+        return false;
+    parser->rule = calloc(1, sizeof *parser->rule);
+    if (!parser->rule)
+        return qs_parse_error(parser, "out of memory");
+    parser->rule->name = word[1];
+    parser->rule->kind = (enum qs_op_kind)kind;
+    parser->rule_line = parser->words.line;
+    return true;
+}
+
+static bool parse_line(struct qs_parser *parser)
+{
+    enum { RULE = QS_ROLE_COUNT, MATCH, ARGS, IGNORE, SKIP, KEYWORD_COUNT };
+    static const char *const keywords[KEYWORD_COUNT] = {
+#define QS_ROLE(id, name) name,
+#include "roles.def"
+#undef QS_ROLE
+        "rule", "tvm-ffi", "args", "ignore", "skip"};
+    const char *first = parser->words.word[0];
+    int keyword = qs_parse_choice(parser, "keyword", first, keywords, KEYWORD_COUNT);
+    if (keyword < 0)
+        return false;
+    if (parser->words.count > QS_MAX_WORDS)
+        return qs_parse_error(parser, "a line takes at most %d words", QS_MAX_WORDS);
+    if (keyword == RULE)
+        return begin_rule(parser);
+    if (!parser->rule)
+        return qs_parse_error(parser, "expected 'rule NAME KIND' before '%s'", first);
+    if (keyword == MATCH)
+        return parse_match(parser);
+    if (keyword == ARGS)
+        return parse_signature(parser);
+    if (keyword == IGNORE || keyword == SKIP)
+        return qs_parse_clause(parser, keyword == SKIP ? QS_SKIP_CALL : QS_IGNORE, QS_INPUT);
+    return qs_parse_clause(parser, QS_SCAN, (enum qs_role)keyword);
+}
+
+static void discard_rule(struct qs_parser *parser)
+{
+    if (parser->rule)
+        free(parser->rule->clauses);
+    free(parser->rule);
+    parser->rule = NULL;
+}
+
+static struct qs_rule **end_rule(struct qs_parser *parser, struct qs_rule **end)
+{
+    struct qs_rule *rule = parser->rule;
+    if (!rule)
+        return end;
+    if (!rule->match_count || !rule->clause_count) {
+        int line = parser->words.line;
+        parser->words.line = parser->rule_line;
+        qs_parse_error(parser, "rule '%.60s' needs a tvm-ffi line, an args line and an operand",
+                       rule->name);
+        parser->words.line = line;
+        discard_rule(parser);
+        return end;
+    }
+    rule->op = qs_op_named(rule->name, rule->kind);
+    parser->rule = NULL;
+    *end = rule;
+    return &rule->next;
+}
+
+struct qs_rule **qs_parse_rules(const char *file, char *text, struct qs_rule **end)
+{
+    /* Enough to mend a real file, and no flood from a file that holds no rules at all. */
+    enum { MAX_ERRORS = 20 };
+    struct qs_parser parser = {.file = file};
+    int errors = 0;
+    qs_words_open(&parser.words, text);
+    while (errors < MAX_ERRORS && qs_words_next(&parser.words)) {
+        if (strcasecmp(parser.words.word[0], "rule") == 0) {
+            end = end_rule(&parser, end);
+            parser.skipping = false;
+        }
+        if (!parser.skipping && !parse_line(&parser)) {
+            discard_rule(&parser);
+            parser.skipping = true;
+            errors++;
+        }
+    }
+    if (errors == MAX_ERRORS)
+        qs_say("%.400s: %d errors. The rest of the file is not read.", file, errors);
+    return end_rule(&parser, end);
+}

@@ -1,0 +1,82 @@
+/* A rule in memory. docs/rules.md describes the text that it is parsed from. */
+#pragma once
+
+#include "value.h"
+
+enum {
+    QS_MAX_MATCHES = 8,
+    QS_MAX_SIGNATURES = 8,
+    QS_MAX_ARGUMENTS = 128,
+    QS_MAX_NAMES = 160, /* distinct argument names over all of a rule's signatures */
+    QS_MAX_CLAUSES = 64,
+    QS_MAX_CONDITIONS = 4,
+    QS_NO_ARGUMENT = -1,
+    QS_WHOLE_ARGUMENT = -1,
+};
+
+struct qs_parameter {
+    uint8_t accepts; /* a bit per qs_value_type */
+    uint8_t name;    /* an index into the rule's names */
+};
+
+struct qs_signature {
+    int count;
+    struct qs_parameter parameters[QS_MAX_ARGUMENTS];
+};
+
+/* An argument, or one item of a list. */
+struct qs_reference {
+    int name; /* or QS_NO_ARGUMENT */
+    int item; /* or QS_WHOLE_ARGUMENT */
+};
+
+enum qs_property { QS_VALUE_OF, QS_DTYPE_OF, QS_RANK_OF, QS_COUNT_OF };
+
+/* The dtypes that a condition can name are the formats, then these. */
+enum { QS_INT8 = QS_FORMAT_COUNT, QS_INT16, QS_INT32, QS_INT64, QS_DTYPE_NAME_COUNT };
+
+struct qs_condition {
+    struct qs_reference subject;
+    enum qs_property property;
+    bool negated;
+    long value;
+};
+
+enum qs_action { QS_SCAN, QS_IGNORE, QS_SKIP_CALL };
+
+/* The formats that an operand can be given are those of formats.def, then these. */
+enum { QS_BY_BLOCK = QS_FORMAT_COUNT, QS_OWN_FORMAT };
+
+enum qs_scale_layout { QS_AS_PASSED, QS_LINEAR, QS_TRANSPOSED, QS_TILED_128X4, QS_TILED_8X4 };
+
+/* A line that says what to do with one argument. The first whose conditions hold applies. */
+struct qs_clause {
+    enum qs_action action;
+    struct qs_reference target;
+    const char *label; /* the target, as written */
+    enum qs_role role;
+    int format;
+    bool or_own_format; /* `format` is for integer carriers only */
+    struct qs_reference of;
+    enum qs_scale_layout layout;
+    long block;
+    bool batched;
+    int condition_count;
+    struct qs_condition conditions[QS_MAX_CONDITIONS];
+};
+
+struct qs_match {
+    const char *module, *function; /* shell patterns */
+};
+
+struct qs_rule {
+    struct qs_rule *next;
+    const char *name;
+    enum qs_op_kind kind;
+    struct qs_op *op;
+    int match_count, signature_count, name_count, clause_count;
+    struct qs_match matches[QS_MAX_MATCHES];
+    struct qs_signature signatures[QS_MAX_SIGNATURES];
+    const char *names[QS_MAX_NAMES];
+    struct qs_clause *clauses;
+};

@@ -1,0 +1,8 @@
+/* From a tensor as it was passed to the view that its clause says the kernel reads. */
+#pragma once
+
+#include "rules/rule.h"
+
+/* `data` is the view of the clause's `of`, or null. */
+enum qs_outcome qs_view_of(const struct qs_tensor *tensor, const struct qs_clause *clause,
+                           const struct qs_view *data, struct qs_view *view);
