@@ -1,0 +1,54 @@
+enable_language(CXX)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_EXTENSIONS OFF)
+find_package(cmocka REQUIRED)
+
+add_library(standin_driver SHARED standin/driver.c standin/driver_streams.c)
+target_link_libraries(standin_driver PRIVATE checks cuda_headers)
+target_compile_options(standin_driver PRIVATE -Wno-unused-parameter)
+set_target_properties(standin_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+
+foreach(major 12 13)
+    add_library(standin_cublaslt_${major} SHARED standin/cublaslt.c)
+    target_compile_definitions(standin_cublaslt_${major} PRIVATE MAJOR=${major})
+    target_compile_options(standin_cublaslt_${major} PRIVATE -Wno-unused-parameter)
+    target_link_libraries(standin_cublaslt_${major} PRIVATE cuda_headers)
+    # Gives every symbol the soname as its version, as NVIDIA's library has.
+    target_link_options(standin_cublaslt_${major} PRIVATE LINKER:--default-symver)
+    set_target_properties(standin_cublaslt_${major} PROPERTIES
+        OUTPUT_NAME cublasLt SOVERSION ${major} LIBRARY_OUTPUT_DIRECTORY cublaslt_${major})
+
+    add_library(matmul_caller_${major} MODULE standin/matmul_caller.c)
+    target_link_libraries(matmul_caller_${major} PRIVATE cuda_headers standin_cublaslt_${major})
+    set_target_properties(matmul_caller_${major} PROPERTIES PREFIX "" SKIP_BUILD_RPATH ON)
+endforeach()
+
+add_tvm_ffi_module(standin_module standin/module.cc)
+
+add_library(tvm_ffi_abi OBJECT abi/tvm_ffi_abi.c)
+target_link_libraries(tvm_ffi_abi PRIVATE shim_core tvm_ffi_headers)
+
+foreach(name formats line)
+    add_executable(test_${name} unit/test_${name}.c)
+    target_link_libraries(test_${name} PRIVATE shim_core cmocka)
+    add_test(NAME unit.${name} COMMAND test_${name})
+endforeach()
+
+function(add_pytest name file marker)
+    add_test(NAME ${name} COMMAND "${QUANTSAN_PYTHON}" -m pytest -q -m "${marker}" "${file}"
+             WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 3600 ENVIRONMENT
+        "QUANTSAN_BUILD=${PROJECT_BINARY_DIR};QUANTSAN_CUDA_INCLUDE=${QUANTSAN_CUDA_INCLUDE}")
+endfunction()
+
+file(GLOB python_tests CONFIGURE_DEPENDS test_*.py)
+foreach(file IN LISTS python_tests)
+    cmake_path(GET file STEM name)
+    string(REPLACE test_ "" name ${name})
+    add_pytest(${name} ${file} "not gpu")
+endforeach()
+
+# The same tests on the real driver, then those that need PyTorch and FlashInfer.
+add_pytest(gpu.executor "--ignore=tests/gpu" gpu)
+add_pytest(gpu.libraries tests/gpu gpu)
+set_tests_properties(gpu.executor gpu.libraries PROPERTIES LABELS gpu RUN_SERIAL ON)

@@ -1,0 +1,59 @@
+"""Fixtures that run a test on each executor, and the skipping of GPU tests."""
+
+import ctypes
+from functools import cache
+
+import pytest
+
+from harness.shim import Shim
+
+SKIPPED = 77  # CTest shows this exit status as "Skipped".
+GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+
+
+@cache
+def has_gpu():
+    try:
+        return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+    except OSError:
+        return False
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("no NVIDIA GPU")
+
+
+def pytest_sessionfinish(session, exitstatus):
+    if exitstatus == 0 and session.config.option.markexpr == "gpu" and not has_gpu():
+        session.exitstatus = SKIPPED
+
+
+@pytest.fixture(params=["host", "standin", GPU])
+def shim(request, tmp_path):
+    return Shim(request.param, tmp_path)
+
+
+@pytest.fixture(params=["standin", GPU])
+def cuda(request, tmp_path):
+    return Shim(request.param, tmp_path)
+
+
+@pytest.fixture
+def host(tmp_path):
+    return Shim("host", tmp_path)
+
+
+@pytest.fixture
+def standin(tmp_path):
+    return Shim("standin", tmp_path)
+
+
+@pytest.fixture
+def gpu(tmp_path):
+    return Shim("gpu", tmp_path)
+
+
+@pytest.fixture
+def torch_shim(tmp_path):
+    return Shim("torch", tmp_path)

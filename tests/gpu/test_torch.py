@@ -1,0 +1,147 @@
+"""Real PyTorch on a real GPU: torch._scaled_mm, torch.compile and torchao."""
+
+import os
+
+import pytest
+
+from harness.graphs import captured, digest, plant_in_each
+
+pytestmark = pytest.mark.gpu
+
+M, N, K = 32, 2048, 1024
+RECIPES = ["tensorwise", "rowwise", "1x128 by 128x128", "1x128 by 1x128"]
+MODEL = os.environ.get("QUANTSAN_TEST_MODEL", "sentence-transformers/all-MiniLM-L6-v2")
+
+
+def operands(recipe):
+    """Scales are indexed [row, block of k] on both sides, as findings are."""
+    import torch
+
+    torch.manual_seed(0)
+    x, w = (torch.randn(rows, K, device="cuda").to(torch.float8_e4m3fn) for rows in (M, N))
+
+    def scale(*shape):
+        return torch.rand(shape, device="cuda") + 0.5
+
+    x_scale, w_scale = {
+        "tensorwise": lambda: (scale(1, 1), scale(1, 1)),
+        "rowwise": lambda: (scale(M, 1), scale(N, 1)),
+        "1x128 by 128x128": lambda: (scale(K // 128, M).t(), scale(N // 128, K // 128)),
+        "1x128 by 1x128": lambda: (scale(K // 128, M).t(), scale(K // 128, N).t()),
+    }[recipe]()
+    return {"input": x, "weight": w, "input_scale": x_scale, "weight_scale": w_scale}
+
+
+def multiply(tensors):
+    import torch
+
+    x, w, x_scale, w_scale = tensors.values()
+    return torch._scaled_mm(x, w.t(), x_scale, w_scale.t(), out_dtype=torch.bfloat16)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_faults_planted_after_a_capture_that_held_the_first_call(torch_shim, recipe):
+    def program():
+        import torch
+
+        tensors = operands(recipe)
+        torch.cuda.current_blas_handle()  # PyTorch cannot create it during capture
+        return plant_in_each(tensors, captured(lambda: multiply(tensors)))
+
+    result = torch_shim.run(program)
+    assert result.found == result.value
+    assert all(f["in_graph"] and f["op"] == "cublasLtMatmul" for f in result.findings)
+    assert (result.summary["checked"], result.summary["unchecked"]) == (1, 0)
+
+
+@pytest.mark.parametrize("level", ["fast", "full"])
+def test_healthy_twins_are_silent_and_bit_identical(torch_shim, level):
+    def program():
+        digests = []
+        for recipe in RECIPES:
+            tensors = operands(recipe)
+            digests.append(digest(multiply(tensors)))
+            step = captured(lambda t=tensors: multiply(t))
+            digests += [digest(step()) for _ in range(40)]
+        return digests
+
+    result = torch_shim.run(program, QUANTSAN_LEVEL=level)
+    result.assert_silent(checked=2 * len(RECIPES))
+    assert result.value == torch_shim.run(program, preload=False).value
+
+
+def compiled(recipe):
+    import torch
+
+    tensors = operands(recipe)
+    for tensor in tensors.values():
+        torch._dynamo.mark_static_address(tensor)
+    model = torch.compile(lambda: multiply(tensors) * 2, mode="reduce-overhead")
+    for _ in range(3):
+        model()
+    return tensors, model
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_faults_under_torch_compile(torch_shim, recipe):
+    def program():
+        tensors, model = compiled(recipe)
+        return digest(model()), plant_in_each(tensors, model)
+
+    result = torch_shim.run(program)
+    healthy, expected = result.value
+    assert result.found == expected
+    assert all(f["in_graph"] for f in result.findings)
+    assert healthy == torch_shim.run(lambda: digest(compiled(recipe)[1]()), preload=False).value
+
+
+def test_a_real_overflow_is_blamed_on_the_op(torch_shim):
+    def program():
+        import torch
+
+        x, w, x_scale, w_scale = operands("tensorwise").values()
+        x_scale.fill_(1000)
+        out = torch._scaled_mm(x, w.t(), x_scale, w_scale, out_dtype=torch.float16)
+        return [("inf", "output", int(out.isinf().sum()), out.isinf().nonzero()[0].tolist())]
+
+    result = torch_shim.run(program)
+    assert result.found == result.value
+    assert result.findings[0]["verdict"] == "created"
+
+
+def test_trap_mode_stops_pytorch_with_the_report_written(torch_shim):
+    def program():
+        tensors = operands("rowwise")
+        multiply(tensors)
+        step = captured(lambda: multiply(tensors))
+        tensors["weight_scale"][7] = float("nan")
+        return digest(step())
+
+    result = torch_shim.run(program, check=False, QUANTSAN_TRAP="1")
+    assert result.returncode != 0
+    assert result.found == [("scale-nan", "weight_scale", 1, [7])]
+
+
+@pytest.mark.parametrize("granularity", ["PerTensor", "PerRow"])
+def test_a_trained_torchao_model_has_no_error(torch_shim, granularity):
+    def program():
+        import torch
+        from torchao import quantization as ao
+        from transformers import AutoModel, AutoTokenizer
+
+        model = AutoModel.from_pretrained(MODEL, dtype=torch.bfloat16).cuda().eval()
+        sentences = ["The cat sat on the mat.", "Interest rates rose again in the spring quarter."]
+        batch = AutoTokenizer.from_pretrained(MODEL)(sentences, padding=True, return_tensors="pt")
+        with torch.no_grad():
+            exact = model(**batch.to("cuda")).last_hidden_state
+            config = ao.Float8DynamicActivationFloat8WeightConfig(
+                granularity=getattr(ao, granularity)()
+            )
+            ao.quantize_(model, config)
+            quantized = model(**batch).last_hidden_state
+        return torch.cosine_similarity(exact.flatten(), quantized.flatten(), dim=0).item()
+
+    result = torch_shim.run(program)
+    assert result.value > 0.98
+    assert (result.found, result.messages) == ([], [])
+    assert result.summary["checked"] == 6 * 6 + 1, "every linear layer, and the pooler"

@@ -1,0 +1,33 @@
+"""What the tests of real PyTorch programs share. They import torch only in the child."""
+
+import hashlib
+
+
+def captured(work):
+    """A function that replays `work` and returns its output."""
+    import torch
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = work()
+    return lambda: (graph.replay(), out)[1]
+
+
+def digest(tensor):
+    return hashlib.sha256(tensor.float().cpu().numpy().tobytes()).hexdigest()
+
+
+def plant_in_each(tensors, step):
+    """Two NaNs where there is room, in one operand at a time, each gone before the next."""
+    expected = []
+    for role, tensor in tensors.items():
+        assert step().isfinite().all()
+        saved = tensor.clone()
+        first, last = [n * 2 // 3 for n in tensor.shape], [n - 1 for n in tensor.shape]
+        tensor[tuple(first)] = tensor[tuple(last)] = float("nan")
+        step().isfinite().all().item()
+        tensor.copy_(saved)
+        is_scale = role.endswith("scale")
+        index = first[:1] if is_scale and tensor.shape[-1] == 1 else first
+        expected.append(("scale-nan" if is_scale else "nan", role, 1 + (first != last), index))
+    return expected

@@ -1,0 +1,123 @@
+"""Where a program's tensors live: host memory, or a CUDA device behind the driver API."""
+
+import ctypes
+from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
+
+import numpy as np
+import tvm_ffi
+
+from harness import BUILD
+
+KERNEL_NODE = 0
+
+
+class Host:
+    device = (1, 0)
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.memory = []
+
+    def allocate(self, size):
+        """Never freed, so that no two tensors of a program share an address or a site."""
+        self.memory.append(np.empty(size + 256, np.uint8))
+        return -(-self.memory[-1].ctypes.data // 256) * 256
+
+    def copy(self, to, source, size):
+        ctypes.memmove(to, source, size)
+
+    enqueue_copy = copy
+
+    def capture(self, work):
+        return work
+
+    def synchronize(self):
+        pass
+
+
+class Graph:
+    def __init__(self, machine, handle):
+        self.machine, self.handle, self.executable = machine, handle, c_void_p()
+        machine.call("cuGraphInstantiateWithFlags", byref(self.executable), handle, c_uint64(0))
+
+    def __call__(self):
+        self.machine.call("cuGraphLaunch", self.executable, self.machine.stream)
+
+    def destroy(self):
+        self.machine.call("cuGraphExecDestroy", self.executable)
+        self.machine.call("cuGraphDestroy", self.handle)
+
+    def shape(self):
+        """Each node as `kind(what it waits for)`. Tests' ops are copies, so kernels are checks."""
+
+        def listed(function, owner, *more):
+            nodes, count = (c_void_p * 64)(), c_size_t(64)
+            self.machine.call(function, owner, nodes, *more, byref(count))
+            return [c_void_p(node) for node in nodes[: count.value]]
+
+        def describe(node):
+            kind = c_int()
+            self.machine.call("cuGraphNodeGetType", node, byref(kind))
+            before = listed("cuGraphNodeGetDependencies_v2", node, (c_uint64 * 64)())
+            name = "check" if kind.value == KERNEL_NODE else "copy"
+            return f"{name}({' '.join(sorted(map(describe, before)))})"
+
+        return sorted(map(describe, listed("cuGraphGetNodes", self.handle)))
+
+
+class Cuda:
+    def __init__(self, folder, library, ordinal=0):
+        self.folder, self.library, self.device = folder, library, (2, ordinal)
+        self.driver = ctypes.CDLL(str(library))
+        self.context, self.stream = c_void_p(), c_void_p()
+        self.call("cuInit", 0)
+        self.call("cuDevicePrimaryCtxRetain", byref(self.context), ordinal)
+        self.call("cuCtxSetCurrent", self.context)
+        self.call("cuStreamCreate", byref(self.stream), 0)
+        self.use_stream(self.stream)
+
+    def use_stream(self, stream):
+        self.stream = stream
+        device = tvm_ffi.device("cuda", self.device[1])
+        tvm_ffi.use_raw_stream(device, stream.value or 0).__enter__()
+
+    def call(self, name, *arguments):
+        result = getattr(self.driver, name)(*arguments)
+        if result:
+            raise RuntimeError(f"{name} returned {result}")
+
+    def allocate(self, size):
+        address = c_uint64()
+        self.call("cuMemAlloc_v2", byref(address), c_size_t(max(size, 1)))
+        return address.value
+
+    def free_bytes(self):
+        free = c_size_t()
+        self.call("cuMemGetInfo_v2", byref(free), byref(c_size_t()))
+        return free.value
+
+    def copy(self, to, source, size):
+        self.call("cuMemcpy", c_uint64(to), c_uint64(source), c_size_t(size))
+
+    def enqueue_copy(self, to, source, size):
+        arguments = c_uint64(to), c_uint64(source), c_size_t(size), self.stream
+        self.call("cuMemcpyDtoDAsync_v2", *arguments)
+
+    def capture(self, work):
+        """In the global mode, which forbids the most."""
+        graph = c_void_p()
+        self.call("cuStreamBeginCapture_v2", self.stream, 0)
+        try:
+            work()
+        finally:
+            self.call("cuStreamEndCapture", self.stream, byref(graph))
+        return Graph(self, graph)
+
+    def synchronize(self):
+        self.call("cuStreamSynchronize", self.stream)
+
+
+def create(kind, folder):
+    if kind == "host":
+        return Host(folder)
+    return Cuda(folder, "libcuda.so.1" if kind == "gpu" else BUILD / "tests/libcuda.so.1")

@@ -1,0 +1,98 @@
+"""Runs a program under the shim, and reads what it reported."""
+
+import json
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import cloudpickle
+
+from harness import BUILD
+
+LIBRARY = BUILD / "libquantsan.so"
+
+
+def of_type(log, name):
+    return [line for line in log if line["type"] == name]
+
+
+def brief(findings):
+    return [(f["kind"], f["role"], f["count"], f["first"]) for f in findings]
+
+
+class Result:
+    def __init__(self, process, folder):
+        self.returncode = process.returncode
+        self.stdout, self.stderr = process.stdout, process.stderr
+        self.logs = [
+            [json.loads(line) for line in path.read_text().splitlines()]
+            for path in sorted((folder / "log").glob("*.jsonl"))
+        ]
+        value = folder / "value"
+        self.value = pickle.loads(value.read_bytes()) if value.exists() else None
+
+    @property
+    def log(self):
+        (log,) = self.logs
+        return log
+
+    @property
+    def findings(self):
+        return of_type(self.log, "finding")
+
+    @property
+    def found(self):
+        return brief(self.findings)
+
+    @property
+    def summary(self):
+        return of_type(self.log, "summary")[-1]
+
+    @property
+    def reasons(self):
+        """Why calls went unchecked, by op."""
+        return {op["op"]: op["reasons"] for op in self.summary["ops"] if op["reasons"]}
+
+    @property
+    def messages(self):
+        """What the shim said besides its start line, findings and summary."""
+        routine = tuple(f"[quantsan] {word}" for word in ("version", "ERROR", "SUMMARY"))
+        lines = self.stderr.splitlines()
+        return [x for x in lines if x.startswith("[quantsan]") and not x.startswith(routine)]
+
+    def assert_silent(self, checked):
+        assert [line["type"] for line in self.log if line["type"] != "summary"] == ["start"]
+        assert self.messages == []
+        assert (self.summary["checked"], self.summary["unchecked"]) == (checked, 0)
+
+
+class Shim:
+    """`machine` is host, standin (the stand-in driver), gpu, or torch for a program of its own."""
+
+    def __init__(self, machine, folder):
+        self.machine, self.folder = machine, folder
+
+    def run(self, program, rules=None, check=True, preload=True, **variables):
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        (folder / "program").write_bytes(cloudpickle.dumps(program))
+        env = os.environ | {"QUANTSAN_LOG": str(folder / "log"), "OPENBLAS_NUM_THREADS": "1"}
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+        if preload:
+            env["LD_PRELOAD"] = str(LIBRARY)
+        if rules is not None:
+            path = folder / "test.rules"
+            path.write_bytes(rules.encode() if isinstance(rules, str) else rules)
+            env["QUANTSAN_RULES"] = str(path)
+        process = subprocess.run(
+            [sys.executable, "-m", "harness.child", folder, self.machine],
+            env=env | variables,
+            capture_output=True,
+            text=True,
+            timeout=900,
+        )
+        print(process.stdout, process.stderr[-6000:])
+        assert not check or process.returncode == 0
+        return Result(process, folder)

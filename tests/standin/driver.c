@@ -1,0 +1,158 @@
+/* The stand-in driver's devices, contexts, memory and kernels. */
+#include "driver.h"
+
+#include <malloc.h>
+
+#include "job.h"
+
+enum { DEVICES = 2, MAX_PUSHES = 8, MULTIPROCESSORS = 3 };
+
+struct CUctx_st {
+    int unused;
+};
+
+static struct CUctx_st contexts[DEVICES];
+static _Thread_local CUcontext stack[MAX_PUSHES];
+static _Thread_local int top;
+static size_t allocated;
+
+bool standin_told_to_fail(const char *name)
+{
+    const char *chosen = getenv("STANDIN_FAIL");
+    return chosen && strcmp(chosen, name) == 0;
+}
+
+CUresult cuInit(unsigned flags)
+{
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
+{
+    *context = &contexts[device];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice device)
+{
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
+{
+    MAY_FAIL();
+    *value = attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? MULTIPROCESSORS : 9;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context)
+{
+    stack[top] = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context)
+{
+    *context = stack[top];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent(CUcontext context)
+{
+    stack[++top] = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext *context)
+{
+    *context = stack[top--];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice(CUdevice *device)
+{
+    if (!stack[top])
+        return CUDA_ERROR_INVALID_CONTEXT;
+    *device = (CUdevice)(stack[top] - contexts);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetId(CUcontext context, unsigned long long *id)
+{
+    *id = context - contexts;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address)
+{
+    *(int *)value = 0;
+    return CUDA_SUCCESS;
+}
+
+/* Fresh memory holds 0xFF, NaN in every format, so that reading it shows. */
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes)
+{
+    MAY_FAIL();
+    if (!standin_may_wait())
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    *address = (CUdeviceptr)memset(memalign(256, bytes), 0xFF, bytes);
+    allocated += bytes;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetInfo(size_t *available, size_t *total)
+{
+    *total = (size_t)1 << 36;
+    *available = *total - allocated;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostRegister(void *address, size_t bytes, unsigned flags)
+{
+    MAY_FAIL();
+    return standin_may_wait() ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *host, unsigned flags)
+{
+    MAY_FAIL();
+    *address = (CUdeviceptr)host;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes)
+{
+    if (!standin_may_wait())
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    standin_run_queues();
+    memcpy((void *)to, (void *)from, bytes);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLibraryLoadData(CUlibrary *library, const void *code, CUjit_option *jit_options,
+                           void **jit_values, unsigned jit_count, CUlibraryOption *options,
+                           void **values, unsigned count)
+{
+    MAY_FAIL();
+    const uint32_t fatbin_magic = 0xBA55ED50;
+    *library = (CUlibrary)code;
+    if (*(const uint32_t *)code != fatbin_magic)
+        return CUDA_ERROR_INVALID_IMAGE;
+    return standin_may_wait() ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+}
+
+CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name)
+{
+    MAY_FAIL();
+    static struct CUfunc_st few = {sizeof(struct qs_short_job)};
+    static struct CUfunc_st many = {sizeof(struct qs_job)};
+    *kernel = (CUkernel)(strcmp(name, "quantsan_check") == 0 ? &few : &many);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel)
+{
+    MAY_FAIL();
+    *function = (CUfunction)kernel;
+    return CUDA_SUCCESS;
+}

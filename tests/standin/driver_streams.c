@@ -1,0 +1,399 @@
+/* The stand-in driver's streams, captures and graphs. */
+#include "driver.h"
+#include "run.h"
+
+enum { MAX_EDGES = 8, MAX_NODES = 1024 };
+
+struct CUgraphNode_st {
+    CUgraphNodeType type;
+    union {
+        struct {
+            uint32_t blocks;
+            struct qs_job job;
+        } kernel;
+        struct {
+            void *to;
+            const void *from; /* null: fill with `value` */
+            int value;
+            size_t bytes;
+        } copy;
+    };
+    size_t edge_count;
+    CUgraphNode edges[MAX_EDGES];
+    bool done;
+};
+
+struct CUuserObject_st {
+    void *data;
+    CUhostFn destroy;
+    CUuserObject next;
+};
+
+struct CUgraph_st {
+    int references;
+    size_t node_count;
+    CUgraphNode nodes[MAX_NODES];
+    CUuserObject objects;
+};
+
+struct CUstream_st {
+    CUcontext context;
+    CUstreamCaptureStatus status;
+    cuuint64_t capture_id;
+    CUgraph graph;
+    size_t edge_count;
+    CUgraphNode edges[MAX_EDGES];
+};
+
+/* Every stream shares one queue of graphs. A launch outside a capture is a graph of one node. */
+static CUgraph *queue;
+static size_t queued;
+
+static struct CUstream_st default_stream;
+static CUstream capturing;
+static _Thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+static uint32_t seed = 1;
+
+int standin_waits;
+
+static uint32_t pick(size_t count)
+{
+    seed = seed * 1664525 + 1013904223;
+    return (seed >> 8) % count;
+}
+
+static CUstream resolve(CUstream stream)
+{
+    return stream ? stream : &default_stream;
+}
+
+bool standin_may_wait(void)
+{
+    standin_waits++;
+    if (!capturing || thread_mode == CU_STREAM_CAPTURE_MODE_RELAXED)
+        return true;
+    capturing->status = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+    return false;
+}
+
+static void run_node(CUgraphNode node)
+{
+    if (node->type == CU_GRAPH_NODE_TYPE_KERNEL) {
+        uint32_t blocks = node->kernel.blocks;
+        uint32_t first = pick(blocks);
+        bool backwards = pick(2);
+        for (uint32_t i = 0; i < blocks; i++)
+            qs_run_block(&node->kernel.job, (first + (backwards ? blocks - i : i)) % blocks, blocks);
+    } else if (node->copy.from) {
+        memcpy(node->copy.to, node->copy.from, node->copy.bytes);
+    } else {
+        memset(node->copy.to, node->copy.value, node->copy.bytes);
+    }
+    node->done = true;
+}
+
+static bool is_ready(CUgraphNode node)
+{
+    for (size_t i = 0; i < node->edge_count; i++)
+        if (!node->edges[i]->done)
+            return false;
+    return !node->done;
+}
+
+static void run_graph(CUgraph graph)
+{
+    for (size_t i = 0; i < graph->node_count; i++)
+        graph->nodes[i]->done = false;
+    for (size_t left = graph->node_count; left; left--) {
+        size_t i = pick(graph->node_count);
+        while (!is_ready(graph->nodes[i]))
+            i = (i + 1) % graph->node_count;
+        run_node(graph->nodes[i]);
+    }
+}
+
+CUresult cuGraphDestroy(CUgraph graph)
+{
+    if (--graph->references)
+        return CUDA_SUCCESS;
+    for (CUuserObject object = graph->objects, next; object; object = next) {
+        next = object->next;
+        object->destroy(object->data);
+        free(object);
+    }
+    for (size_t i = 0; i < graph->node_count; i++)
+        free(graph->nodes[i]);
+    free(graph);
+    return CUDA_SUCCESS;
+}
+
+void standin_run_queues(void)
+{
+    for (size_t i = 0; i < queued; i++) {
+        run_graph(queue[i]);
+        cuGraphDestroy(queue[i]);
+    }
+    queued = 0;
+}
+
+static CUgraph new_graph(void)
+{
+    CUgraph graph = calloc(1, sizeof *graph);
+    graph->references = 1;
+    return graph;
+}
+
+static void enqueue(CUgraph graph)
+{
+    queue = reallocarray(queue, queued + 1, sizeof(CUgraph));
+    queue[queued++] = graph;
+}
+
+static CUgraphNode add_node(CUgraph graph, CUgraphNode node, const CUgraphNode *edges, size_t count)
+{
+    if (graph->node_count == MAX_NODES || count > MAX_EDGES)
+        abort();
+    node->edge_count = count;
+    for (size_t i = 0; i < count; i++)
+        node->edges[i] = edges[i];
+    return graph->nodes[graph->node_count++] = node;
+}
+
+static CUresult submit(CUstream stream, CUgraphNode node)
+{
+    stream = resolve(stream);
+    if (stream->status == CU_STREAM_CAPTURE_STATUS_INVALIDATED) {
+        free(node);
+        return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    }
+    if (stream->graph) {
+        stream->edges[0] = add_node(stream->graph, node, stream->edges, stream->edge_count);
+        stream->edge_count = 1;
+    } else {
+        enqueue(new_graph());
+        add_node(queue[queued - 1], node, NULL, 0);
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUgraphNode kernel_node(CUfunction function, uint32_t blocks, uint32_t lanes, void *argument)
+{
+    if (lanes != QS_LANES || blocks < 1 || blocks > QS_MAX_BLOCKS)
+        abort();
+    CUgraphNode node = calloc(1, sizeof *node);
+    node->type = CU_GRAPH_NODE_TYPE_KERNEL;
+    node->kernel.blocks = blocks;
+    memcpy(&node->kernel.job, argument, function->argument_bytes);
+    return node;
+}
+
+static CUgraphNode copy_node(CUdeviceptr to, CUdeviceptr from, int value, size_t bytes)
+{
+    CUgraphNode node = calloc(1, sizeof *node);
+    node->type = from ? CU_GRAPH_NODE_TYPE_MEMCPY : CU_GRAPH_NODE_TYPE_MEMSET;
+    node->copy.to = (void *)to;
+    node->copy.from = (void *)from;
+    node->copy.value = value;
+    node->copy.bytes = bytes;
+    return node;
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments,
+                          void **extra)
+{
+    MAY_FAIL();
+    CUcontext current;
+    cuCtxGetCurrent(&current);
+    if (!current || (config->hStream && config->hStream->context != current))
+        return CUDA_ERROR_INVALID_CONTEXT;
+    return submit(config->hStream,
+                  kernel_node(function, config->gridDimX, config->blockDimX, arguments[0]));
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)
+{
+    return submit(stream, copy_node(to, from, 0, bytes));
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream)
+{
+    MAY_FAIL();
+    return submit(stream, copy_node(to, 0, value, bytes));
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags)
+{
+    MAY_FAIL();
+    *stream = calloc(1, sizeof **stream);
+    return cuCtxGetCurrent(&(*stream)->context);
+}
+
+CUresult cuStreamDestroy(CUstream stream)
+{
+    free(stream);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCtx(CUstream stream, CUcontext *context)
+{
+    *context = stream->context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamSynchronize(CUstream stream)
+{
+    MAY_FAIL();
+    if (resolve(stream)->graph)
+        stream->status = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+    if (!standin_may_wait() || resolve(stream)->graph)
+        return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+    standin_run_queues();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
+{
+    MAY_FAIL();
+    CUstreamCaptureMode previous = thread_mode;
+    thread_mode = *mode;
+    *mode = previous;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
+{
+    static cuuint64_t captures;
+    stream->status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    stream->capture_id = ++captures;
+    stream->graph = new_graph();
+    stream->edge_count = 0;
+    capturing = stream;
+    return CUDA_SUCCESS;
+}
+
+/* The real driver lets a node that was added by hand dangle. Here that is an error, since the next
+ * op could overwrite what the node is reading. */
+static bool is_joined(CUstream stream, CUgraphNode node)
+{
+    for (size_t i = 0; i < stream->edge_count; i++)
+        if (stream->edges[i] == node)
+            return true;
+    for (size_t n = 0; n < stream->graph->node_count; n++)
+        for (size_t i = 0; i < stream->graph->nodes[n]->edge_count; i++)
+            if (stream->graph->nodes[n]->edges[i] == node)
+                return true;
+    return false;
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
+{
+    CUresult result = CUDA_SUCCESS;
+    for (size_t i = 0; i < stream->graph->node_count; i++)
+        if (!is_joined(stream, stream->graph->nodes[i]))
+            result = CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
+    if (stream->status == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
+        result = CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    *graph = stream->graph;
+    *stream = (struct CUstream_st){.context = stream->context};
+    capturing = NULL;
+    return result;
+}
+
+CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
+                                CUgraph *graph, const CUgraphNode **edges,
+                                const CUgraphEdgeData **edge_data, size_t *count)
+{
+    stream = resolve(stream);
+    *status = stream->status;
+    if (stream->status == CU_STREAM_CAPTURE_STATUS_ACTIVE) {
+        *id = stream->capture_id;
+        *graph = stream->graph;
+        *edges = stream->edges;
+        *count = stream->edge_count;
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode *edges,
+                                           const CUgraphEdgeData *edge_data, size_t count,
+                                           unsigned flags)
+{
+    if (flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES)
+        stream->edge_count = 0;
+    if (stream->edge_count + count > MAX_EDGES)
+        abort();
+    for (size_t i = 0; i < count; i++)
+        stream->edges[stream->edge_count++] = edges[i];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *edges,
+                              size_t count, const CUDA_KERNEL_NODE_PARAMS *with)
+{
+    MAY_FAIL();
+    *node = add_node(graph,
+                     kernel_node(with->func, with->gridDimX, with->blockDimX, with->kernelParams[0]),
+                     edges, count);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphKernelNodeSetAttribute(CUgraphNode node, CUkernelNodeAttrID attribute,
+                                       const CUkernelNodeAttrValue *value)
+{
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count)
+{
+    *count = graph->node_count;
+    memcpy(nodes, graph->nodes, *count * sizeof(CUgraphNode));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type)
+{
+    *type = node->type;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphNodeGetDependencies(CUgraphNode node, CUgraphNode *edges,
+                                    CUgraphEdgeData *edge_data, size_t *count)
+{
+    *count = node->edge_count;
+    memcpy(edges, node->edges, *count * sizeof(CUgraphNode));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, unsigned long long flags)
+{
+    graph->references++;
+    *executable = (CUgraphExec)graph;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec executable)
+{
+    return cuGraphDestroy((CUgraph)executable);
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream)
+{
+    ((CUgraph)executable)->references++;
+    enqueue((CUgraph)executable);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuUserObjectCreate(CUuserObject *object, void *data, CUhostFn destroy, unsigned references,
+                            unsigned flags)
+{
+    *object = malloc(sizeof **object);
+    **object = (struct CUuserObject_st){data, destroy, NULL};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned count, unsigned flags)
+{
+    object->next = graph->objects;
+    graph->objects = object;
+    return CUDA_SUCCESS;
+}

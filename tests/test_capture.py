@@ -1,0 +1,175 @@
+"""The CUDA executor: where its nodes go, what it never does, and how it gives up."""
+
+import ctypes
+import threading
+
+import pytest
+
+from harness.machine import Cuda
+from harness.modules import GEMM_RULES, Gemm
+
+NAN = float("nan")
+BAD_SCALE = ("scale-nan", "weight_scale", 1, [2])
+
+
+def graph_shape(machine):
+    """A copy, the op (also a copy), and a copy."""
+    gemm = Gemm(machine)
+    return machine.capture(lambda: (gemm.kernel(), gemm(), gemm.kernel())).shape()
+
+
+def test_input_checks_ride_beside_the_op_and_output_checks_follow_it(cuda):
+    op, beside = "copy(copy())", "check(copy())"
+    fast = cuda.run(graph_shape, GEMM_RULES, QUANTSAN_LEVEL="fast")
+    assert fast.value == sorted(["copy()", op, beside, f"copy({beside} {op})"])
+    behind = f"check({beside} {op})"
+    full = cuda.run(graph_shape, GEMM_RULES)
+    assert full.value == sorted(["copy()", op, beside, behind, f"copy({behind})"])
+
+
+def test_in_trap_mode_the_op_waits_for_its_input_check(cuda):
+    result = cuda.run(graph_shape, GEMM_RULES, QUANTSAN_TRAP="1")
+    assert max(result.value, key=len) == "copy(check(copy(check(copy()))))"
+    assert len(result.value) == 5
+
+
+def test_set_up_inside_a_capture_takes_under_64_mib(standin):
+    def program(machine):
+        gemm = Gemm(machine)
+        free = machine.free_bytes()
+        replay = machine.capture(gemm)
+        gemm.w_scale[2] = NAN
+        replay()
+        return free - machine.free_bytes()
+
+    result = standin.run(program, GEMM_RULES)
+    assert result.found == [BAD_SCALE]
+    assert 0 < result.value <= 64 << 20
+
+
+def test_nothing_waits_or_allocates_after_set_up(standin):
+    def program(machine):
+        waits = ctypes.c_int.in_dll(machine.driver, "standin_waits")
+        first, *others = (Gemm(machine) for _ in range(4))
+        others[1].w_scale[2] = NAN
+        counts = [waits.value]
+        first()
+        counts.append(waits.value)
+        for gemm in others:
+            gemm()
+            machine.capture(gemm)()
+        return [*counts, waits.value]
+
+    result = standin.run(program, GEMM_RULES)
+    before, after_set_up, at_the_end = result.value
+    assert before < after_set_up == at_the_end
+    assert result.found == [BAD_SCALE]
+
+
+def test_graphs_share_a_site_and_give_their_scratch_back(cuda):
+    captures = 17_000  # more than there are scratch slots
+
+    def program(machine):
+        gemm = Gemm(machine)
+        gemm.w_scale[2] = NAN
+        for number in range(captures):
+            graph = machine.capture(gemm)
+            if number % 1000 == 0:
+                graph()
+                machine.synchronize()
+            graph.destroy()
+
+    result = cuda.run(program, GEMM_RULES)
+    assert result.found == [BAD_SCALE]
+    assert (result.summary["checked"], result.summary["repeats"]) == (captures, 16)
+
+
+@pytest.mark.parametrize("captured", [False, True])
+def test_an_op_that_fails_keeps_its_error_and_its_output_is_not_read(cuda, captured):
+    def program(machine):
+        gemm = Gemm(machine)
+        gemm.kernel = lambda: int("the library's own complaint")
+
+        def step():
+            with pytest.raises(ValueError, match="own complaint"):
+                gemm()
+            Gemm.kernel(gemm)
+
+        (machine.capture(step) if captured else step)()
+        gemm = Gemm(machine)
+        gemm.w_scale[2] = NAN
+        gemm()
+
+    result = cuda.run(program, GEMM_RULES)
+    assert result.found == [BAD_SCALE]
+    assert result.reasons == {"test_gemm": {"rejected": 1}}
+
+
+def test_the_default_stream_works_on_a_thread_with_no_current_context(cuda):
+    def program(machine):
+        gemm = Gemm(machine)
+        gemm.w_scale[2] = NAN
+        gemm.out[...] = 1
+        gemm.kernel = lambda: None
+        thread = threading.Thread(target=gemm)
+        thread.start()
+        thread.join()
+        gemm.out.download()
+
+    assert cuda.run(program, GEMM_RULES).found == [BAD_SCALE]
+
+
+def test_each_device_is_checked_in_its_own_context(standin):
+    def program(machine):
+        gemms = [Gemm(machine), Gemm(Cuda(machine.folder, machine.library, ordinal=1))]
+        for gemm in gemms:
+            gemm.x[0, 0] = NAN
+            gemm()
+
+    result = standin.run(program, GEMM_RULES)
+    assert result.found == [("nan", "input", 1, [0, 0])] * 2
+
+
+def test_a_capture_that_the_host_broke_is_skipped_and_checking_goes_on(cuda):
+    def program(machine):
+        gemm = Gemm(machine)
+        gemm.kernel = lambda: None
+        gemm.out[...] = 1
+        gemm.w_scale[2] = NAN
+
+        def broken():
+            machine.driver.cuStreamSynchronize(machine.stream)
+            gemm()
+
+        with pytest.raises(RuntimeError, match="cuStreamEndCapture"):
+            machine.capture(broken)
+        gemm()
+
+    result = cuda.run(program, GEMM_RULES)
+    assert (result.found, result.messages) == ([BAD_SCALE], [])
+    assert result.reasons == {"test_gemm": {"stream": 1}}
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        "cuLibraryLoadData",
+        "cuKernelGetFunction",
+        "cuMemsetD8Async",
+        "cuMemHostRegister_v2",
+        "cuGraphAddKernelNode_v2",
+        "cuLaunchKernelEx",
+    ],
+)
+def test_a_driver_failure_stops_checking_with_one_message_and_the_host_runs_on(standin, function):
+    def program(machine):
+        gemm = Gemm(machine)
+        machine.capture(gemm)()
+        gemm()
+        return float(gemm.out.download()[0, 0])
+
+    result = standin.run(program, GEMM_RULES, STANDIN_FAIL=function)
+    (message,) = result.messages
+    assert function.removesuffix("_v2") in message
+    assert (result.value, result.summary["stopped"], result.summary["checked"]) == (1, True, 0)
+    assert "NOTHING WAS CHECKED" in result.stderr
