@@ -62,8 +62,8 @@ QS_INLINE void qs_run_block(const struct qs_job *job, uint32_t block, uint32_t b
         const struct qs_operand *operand = &job->operands[i];
         uint32_t tiles = operand->region.tiles;
         if (first < tiles && (!operand->gate || *operand->gate != 0))
-            dirty |= qs_scan_tiles(&operand->region, first, tiles, blocks,
-                                   &header->scratch->tallies[i]);
+            dirty |=
+                qs_scan_tiles(&operand->region, first, tiles, blocks, &header->scratch->tallies[i]);
         if (header->opens || header->scanned >> i > 1)
             first = (first + blocks - tiles % blocks) % blocks;
     }

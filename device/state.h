@@ -10,7 +10,7 @@ enum { QS_MAX_OPERANDS = 16, QS_WEIGHT_SAMPLES = 8, QS_SITE_FAULTS = 24 };
 struct qs_site_memory {
     uint64_t runs, dirty_runs, last_dirty_run, repeats;
     uint8_t samples[QS_WEIGHT_SAMPLES]; /* bytes of the weight, as of the last run */
-    uint32_t origin_serial;              /* the origin under which the site last ran */
+    uint32_t origin_serial;             /* the origin under which the site last ran */
     uint32_t runs_under_origin;
     uint32_t fault_count;
     uint32_t faults[QS_SITE_FAULTS]; /* keys of what has been published */

@@ -196,7 +196,10 @@ def test_a_weight_shared_by_a_batch_and_a_bias_per_batch(standin):
         more = {"epilogue": lt.EPILOGUE_BIAS, "bias_type": 0, "bias_batch_stride": M + 4}
         lt.Library(machine).open().matmul(**fp8(machine, (3,), a=shared, bias=bias, **more))
 
-    assert standin.run(program).found == [("nan", "weight", 3, [0, 4, 5]), ("nan", "weight", 1, [2, 6])]
+    assert standin.run(program).found == [
+        ("nan", "weight", 3, [0, 4, 5]),
+        ("nan", "weight", 1, [2, 6]),
+    ]
 
 
 def test_c_is_not_read_when_beta_is_zero(standin):

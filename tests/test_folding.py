@@ -144,7 +144,10 @@ def test_an_origin_that_never_runs_again_stops_hiding_others(shim):
         for _ in range(3):
             stays()
 
-    assert places(shim.run(program, GEMM_RULES)) == [(1, "input", "arrived"), (2, "input", "arrived")]
+    assert places(shim.run(program, GEMM_RULES)) == [
+        (1, "input", "arrived"),
+        (2, "input", "arrived"),
+    ]
 
 
 def test_a_weight_damaged_anew_is_reported_anew_but_not_without_end(shim):

@@ -55,7 +55,9 @@ def test_a_rolling_sample_finds_any_rewritten_weight_within_32_runs_and_counts_a
         for row in rows:
             gemm = Gemm(machine, LARGE)
             places = [row, row + 1, 1023], [5, 6, 4095]
-            replays(machine, gemm, lambda g=gemm, p=places: g.w.__setitem__(p, NAN), row % 7 + 1, 32)
+            replays(
+                machine, gemm, lambda g=gemm, p=places: g.w.__setitem__(p, NAN), row % 7 + 1, 32
+            )
 
     result = shim.run(program, GEMM_RULES)
     assert result.found == [("nan", "weight", 3, [row, 5]) for row in rows]

@@ -58,14 +58,22 @@ def test_every_code_is_classified_as_ml_dtypes_does(shim):
 
     def program(machine):
         groups = [
-            codes.view(FLOATS[name]) for name in FLOATS for codes in codes_by_class(name) if len(codes)
+            codes.view(FLOATS[name])
+            for name in FLOATS
+            for codes in codes_by_class(name)
+            if len(codes)
         ]
         return scan_all(machine, [Tensor(machine, g.view(np.uint8), g) for g in groups])
 
     result = shim.run(program, WEIGHT_RULES)
     assert reported(result) == result.value
     counts = [(f["format"], f["kind"], f["count"]) for f in result.findings]
-    assert counts[:4] == [("e4m3", "nan", 2), ("e5m2", "nan", 6), ("e5m2", "inf", 2), ("e8m0", "nan", 1)]
+    assert counts[:4] == [
+        ("e4m3", "nan", 2),
+        ("e5m2", "nan", 6),
+        ("e5m2", "inf", 2),
+        ("e8m0", "nan", 1),
+    ]
 
 
 def random_view(machine, random, pools):

@@ -39,8 +39,8 @@ void qs_context_leave(bool pushed)
 static bool load_kernel(const char *name, CUfunction *function)
 {
     CUkernel kernel;
-    return (library ||
-            QS_MUST(cuLibraryLoadData, &library, qs_kernels_fatbin, NULL, NULL, 0, NULL, NULL, 0)) &&
+    return (library || QS_MUST(cuLibraryLoadData, &library, qs_kernels_fatbin, NULL, NULL, 0, NULL,
+                               NULL, 0)) &&
            QS_MUST(cuLibraryGetKernel, &kernel, library, name) &&
            QS_MUST(cuKernelGetFunction, function, kernel);
 }

@@ -37,8 +37,9 @@ static uint32_t blocks_for(uint64_t tiles, int limit)
 static CUfunction kernel_for(const struct qs_ticket *ticket)
 {
     const struct qs_context *context = ticket->cuda.context;
-    return ticket->plan.operand_count <= QS_SHORT_JOB_OPERANDS && !qs_tune[10] ? context->short_kernel
-                                                               : context->long_kernel;
+    return ticket->plan.operand_count <= QS_SHORT_JOB_OPERANDS && !qs_tune[10]
+               ? context->short_kernel
+               : context->long_kernel;
 }
 
 /* A capture that the host broke is no failure of the shim's. */
@@ -62,7 +63,8 @@ static enum qs_outcome launch(const struct qs_ticket *ticket, const struct qs_jo
         attrs[n].id = CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
         attrs[n++].value.sharedMemCarveout = 100;
     }
-    CUlaunchConfig config = {blocks, 1, 1, QS_LANES, 1, 1, .hStream = ticket->call->stream, attrs, n};
+    CUlaunchConfig config = {blocks, 1, 1, QS_LANES, 1, 1, .hStream = ticket->call->stream,
+                             attrs,  n};
     void *arguments[] = {(void *)job};
     return outcome_of(qs_driver.cuLaunchKernelEx(&config, kernel_for(ticket), arguments, NULL),
                       "cuLaunchKernelEx");
@@ -78,14 +80,28 @@ static enum qs_outcome add_beside(struct qs_ticket *ticket)
 
     uint64_t tiles = qs_plan_opening_tiles(&ticket->plan, false);
     void *arguments[] = {(void *)qs_plan_opening(&ticket->plan, cuda->closing_blocks)};
-    CUDA_KERNEL_NODE_PARAMS parameters = {
-        kernel_for(ticket), blocks_for(qs_divide_up(tiles, qs_tune[7]), qs_tune[1]), 1, 1, QS_LANES, 1, 1, .kernelParams = arguments};
-    enum qs_outcome o = outcome_of(qs_driver.cuGraphAddKernelNode_v2(&tnode, capture.graph, cuda->dependencies,
-                                                        cuda->dependency_count, &parameters),
-                      "cuGraphAddKernelNode");
+    CUDA_KERNEL_NODE_PARAMS parameters = {kernel_for(ticket),
+                                          blocks_for(qs_divide_up(tiles, qs_tune[7]), qs_tune[1]),
+                                          1,
+                                          1,
+                                          QS_LANES,
+                                          1,
+                                          1,
+                                          .kernelParams = arguments};
+    enum qs_outcome o =
+        outcome_of(qs_driver.cuGraphAddKernelNode_v2(&tnode, capture.graph, cuda->dependencies,
+                                                     cuda->dependency_count, &parameters),
+                   "cuGraphAddKernelNode");
     CUkernelNodeAttrValue v;
-    if (qs_tune[5]) { v.priority = -3; QS_MUST(cuGraphKernelNodeSetAttribute, tnode, CU_LAUNCH_ATTRIBUTE_PRIORITY, &v); }
-    if (qs_tune[9] & 1) { v.sharedMemCarveout = 100; QS_MUST(cuGraphKernelNodeSetAttribute, tnode, CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, &v); }
+    if (qs_tune[5]) {
+        v.priority = -3;
+        QS_MUST(cuGraphKernelNodeSetAttribute, tnode, CU_LAUNCH_ATTRIBUTE_PRIORITY, &v);
+    }
+    if (qs_tune[9] & 1) {
+        v.sharedMemCarveout = 100;
+        QS_MUST(cuGraphKernelNodeSetAttribute, tnode,
+                CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, &v);
+    }
     return o;
 }
 
@@ -104,8 +120,12 @@ static enum qs_outcome open_in_context(struct qs_ticket *ticket)
     header->memory = cuda->context->memory;
     header->mailbox = cuda->context->mailbox;
     header->in_graph = capture.graph != NULL;
-    if (qs_tune[8] & 1) { plan->closes = false; header->written = 0; }
-    if (qs_tune[8] & 4) header->sampled = 0;
+    if (qs_tune[8] & 1) {
+        plan->closes = false;
+        header->written = 0;
+    }
+    if (qs_tune[8] & 4)
+        header->sampled = 0;
 
     int limit = cuda->context->multiprocessors * BLOCKS_PER_MULTIPROCESSOR;
     cuda->closing_blocks = blocks_for(qs_plan_closing_tiles(plan), qs_tune[6]);
@@ -115,7 +135,8 @@ static enum qs_outcome open_in_context(struct qs_ticket *ticket)
         cuda->dependency_count = capture.dependency_count;
         for (size_t i = 0; i < capture.dependency_count; i++)
             cuda->dependencies[i] = capture.dependencies[i];
-        if (qs_tune[0]) return add_beside(ticket);
+        if (qs_tune[0])
+            return add_beside(ticket);
         return QS_CHECKED;
     }
     uint32_t blocks = blocks_for(qs_plan_opening_tiles(plan, plan->first_run), limit);
@@ -127,19 +148,27 @@ static enum qs_outcome close_in_context(struct qs_ticket *ticket)
     struct qs_cuda_call *cuda = &ticket->cuda;
     struct qs_plan *plan = &ticket->plan;
     if (cuda->beside && qs_tune[4]) {
-        uint32_t b = blocks_for(qs_plan_opening_tiles(plan, false) + qs_plan_closing_tiles(plan), qs_tune[6]);
-        plan->closes = false; plan->inputs |= plan->job.header.written;
+        uint32_t b = blocks_for(qs_plan_opening_tiles(plan, false) + qs_plan_closing_tiles(plan),
+                                qs_tune[6]);
+        plan->closes = false;
+        plan->inputs |= plan->job.header.written;
         return launch(ticket, qs_plan_opening(plan, 0), b);
     }
-    if (cuda->beside && (qs_tune[8] & 2)) { plan->job.header.traps = true; cuda->beside = false; }
-    if (cuda->beside && !qs_tune[0]) add_beside(ticket);
+    if (cuda->beside && (qs_tune[8] & 2)) {
+        plan->job.header.traps = true;
+        cuda->beside = false;
+    }
+    if (cuda->beside && !qs_tune[0])
+        add_beside(ticket);
     if (cuda->beside && !qs_tune[3])
-        QS_MUST(cuStreamUpdateCaptureDependencies_v2, ticket->call->stream, &tnode, NULL, 1, CU_STREAM_ADD_CAPTURE_DEPENDENCIES);
+        QS_MUST(cuStreamUpdateCaptureDependencies_v2, ticket->call->stream, &tnode, NULL, 1,
+                CU_STREAM_ADD_CAPTURE_DEPENDENCIES);
     enum qs_outcome o = QS_CHECKED;
     if (plan->closes)
         o = launch(ticket, qs_plan_closing(plan, cuda->closing_blocks), cuda->closing_blocks);
     if (cuda->beside && qs_tune[3])
-        QS_MUST(cuStreamUpdateCaptureDependencies_v2, ticket->call->stream, &tnode, NULL, 1, CU_STREAM_ADD_CAPTURE_DEPENDENCIES);
+        QS_MUST(cuStreamUpdateCaptureDependencies_v2, ticket->call->stream, &tnode, NULL, 1,
+                CU_STREAM_ADD_CAPTURE_DEPENDENCIES);
     return o;
 }
 
@@ -154,7 +183,8 @@ static enum qs_outcome in_context(struct qs_ticket *ticket,
 
 static enum qs_outcome open_call(struct qs_ticket *ticket)
 {
-    if (qs_tune[11]) return QS_STOPPED;
+    if (qs_tune[11])
+        return QS_STOPPED;
     enum qs_outcome outcome = qs_context_of(ticket->call, &ticket->cuda.context);
     return outcome == QS_CHECKED ? in_context(ticket, open_in_context) : outcome;
 }

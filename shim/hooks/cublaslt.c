@@ -65,9 +65,9 @@ static bool begin(const struct major *major, const struct qs_matmul *matmul, str
         const struct qs_cublaslt *library = &major_##version.library;                              \
         if (!library->matmul)                                                                      \
             return CUBLAS_STATUS_NOT_INITIALIZED;                                                  \
-        struct qs_matmul matmul = {library,       operation,     alpha,         beta,              \
-                                   {a, a_layout}, {b, b_layout}, {c, c_layout}, {d, d_layout},     \
-                                   stream};                                                        \
+        struct qs_matmul matmul = {library,       operation,     alpha,                            \
+                                   beta,          {a, a_layout}, {b, b_layout},                    \
+                                   {c, c_layout}, {d, d_layout}, stream};                          \
         struct qs_call call;                                                                       \
         struct qs_ticket ticket;                                                                   \
         bool begun = begin(&major_##version, &matmul, &call, &ticket);                             \

@@ -5,7 +5,8 @@
 
 #include "call.h"
 
-/* One major version's functions. Descriptors are opaque, so only their own library can read them. */
+/* One major version's functions. Descriptors are opaque, so only their own library can read them.
+ */
 struct qs_cublaslt {
     __typeof__(cublasLtMatmul) *matmul;
     __typeof__(cublasLtMatmulDescGetAttribute) *operation_attribute;

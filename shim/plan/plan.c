@@ -79,8 +79,8 @@ static void pick_samples(const struct qs_view *weight, const uint8_t **samples)
 enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
 {
     struct qs_job_header *header = &plan->job.header;
-    *header =
-        (struct qs_job_header){.traps = qs_options.trap, .quantizes = call->op->kind == QS_OP_QUANTIZE};
+    *header = (struct qs_job_header){.traps = qs_options.trap,
+                                     .quantizes = call->op->kind == QS_OP_QUANTIZE};
     plan->operand_count = 0;
     plan->inputs = 0;
     plan->in_front = qs_options.trap;

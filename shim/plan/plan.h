@@ -7,10 +7,10 @@
 struct qs_plan {
     struct qs_job job; /* the executor adds its memory, then picks a launch with the calls below */
     int operand_count;
-    uint16_t inputs;   /* scanned whole by the opening launch */
-    bool in_front;     /* the inputs must be scanned before the op starts */
-    bool first_run;    /* of the site, so sampled weights will be scanned whole */
-    bool closes;       /* a closing launch is due */
+    uint16_t inputs; /* scanned whole by the opening launch */
+    bool in_front;   /* the inputs must be scanned before the op starts */
+    bool first_run;  /* of the site, so sampled weights will be scanned whole */
+    bool closes;     /* a closing launch is due */
 };
 
 enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan);

@@ -101,9 +101,10 @@ void qs_finding_text(const struct qs_record *record, struct qs_line *line)
     if (is_weight(record))
         put_weight_advice(record, line);
     else if (record->verdict == QS_CREATED)
-        qs_put(line, "  Every operand that was checked going in is finite, so it arose in this op.\n"
-                     "  Next: look for an overflow (a scale too large for the output type), then "
-                     "try another kernel.\n");
+        qs_put(line,
+               "  Every operand that was checked going in is finite, so it arose in this op.\n"
+               "  Next: look for an overflow (a scale too large for the output type), then "
+               "try another kernel.\n");
     else
         put_arrival_advice(record, line);
 }

@@ -1,4 +1,5 @@
-/* The line buffer, and the escaping that keeps users' text from acting on a terminal or a parser. */
+/* The line buffer, and the escaping that keeps users' text from acting on a terminal or a parser.
+ */
 #include "report/line.h"
 
 #include <inttypes.h>

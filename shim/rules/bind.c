@@ -129,10 +129,10 @@ static enum qs_outcome add_operand(const struct binding *binding, const struct q
     if (call->count == QS_MAX_OPERANDS)
         return QS_OVER_LIMIT;
     struct qs_call_operand *operand = &call->operands[call->count];
-    *operand = (struct qs_call_operand){
-        .name = clause->label,
-        .role = clause->role,
-        .written = clause->role == QS_OUTPUT || clause->role == QS_OUTPUT_SCALE};
+    *operand = (struct qs_call_operand){.name = clause->label,
+                                        .role = clause->role,
+                                        .written = clause->role == QS_OUTPUT ||
+                                                   clause->role == QS_OUTPUT_SCALE};
 
     struct qs_view data;
     bool has_data = clause->of.name != QS_NO_ARGUMENT;

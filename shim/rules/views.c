@@ -1,5 +1,5 @@
-/* Formats come from the rule, since E8M0 and FP4 travel as integers; and a block scale's shape comes
- * from its data, since scales travel as flat, padded buffers. */
+/* Formats come from the rule, since E8M0 and FP4 travel as integers; and a block scale's shape
+ * comes from its data, since scales travel as flat, padded buffers. */
 #include "rules/views.h"
 
 static int64_t values_per_element(const struct qs_view *view)

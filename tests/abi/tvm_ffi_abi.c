@@ -1,4 +1,5 @@
-/* Holds the shim's own declarations of TVM-FFI's ABI to the real headers. It passes by compiling. */
+/* Holds the shim's own declarations of TVM-FFI's ABI to the real headers. It passes by compiling.
+ */
 #include "hooks/tvm_ffi_abi.h"
 
 #include <tvm/ffi/c_api.h>

@@ -44,7 +44,11 @@ def block_scale_gemm(rows, quantized_input):
     tensors = {"weight": w, "weight_scale": w_scale}
     if not quantized_input:
         x = x.bfloat16()
-        return tensors | {"input": x}, lambda: fp8_blockscale_gemm_sm90(x, w, None, w_scale), x.float() @ weight.t()
+        return (
+            tensors | {"input": x},
+            lambda: fp8_blockscale_gemm_sm90(x, w, None, w_scale),
+            x.float() @ weight.t(),
+        )
     stored = scale(K // 128, -(-rows // 4) * 4)
     stored[:, rows:] = float("nan")
     x_scale = stored.t()[:rows]

@@ -83,7 +83,8 @@ static void run_node(CUgraphNode node)
         uint32_t first = pick(blocks);
         bool backwards = pick(2);
         for (uint32_t i = 0; i < blocks; i++)
-            qs_run_block(&node->kernel.job, (first + (backwards ? blocks - i : i)) % blocks, blocks);
+            qs_run_block(&node->kernel.job, (first + (backwards ? blocks - i : i)) % blocks,
+                         blocks);
     } else if (node->copy.from) {
         memcpy(node->copy.to, node->copy.from, node->copy.bytes);
     } else {
@@ -331,9 +332,9 @@ CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNod
                               size_t count, const CUDA_KERNEL_NODE_PARAMS *with)
 {
     MAY_FAIL();
-    *node = add_node(graph,
-                     kernel_node(with->func, with->gridDimX, with->blockDimX, with->kernelParams[0]),
-                     edges, count);
+    *node = add_node(
+        graph, kernel_node(with->func, with->gridDimX, with->blockDimX, with->kernelParams[0]),
+        edges, count);
     return CUDA_SUCCESS;
 }
 

@@ -1,5 +1,6 @@
-/* A stand-in for FlashInfer's modules, loaded by the real TVM-FFI under their file names. It exports
- * their functions and runners; each takes any arguments and runs the body that the test has set. */
+/* A stand-in for FlashInfer's modules, loaded by the real TVM-FFI under their file names. It
+ * exports their functions and runners; each takes any arguments and runs the body that the test has
+ * set. */
 #include <tvm/ffi/extra/module.h>
 #include <tvm/ffi/function.h>
 

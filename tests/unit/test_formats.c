@@ -1,5 +1,6 @@
 /* The word-wide test must agree with the per-element one, which tests/test_scan.py holds to
- * ml_dtypes. A miss would hide a fault; a false hit would only be slow, so nothing else shows it. */
+ * ml_dtypes. A miss would hide a fault; a false hit would only be slow, so nothing else shows it.
+ */
 #include "unit.h"
 
 #include <math.h>
