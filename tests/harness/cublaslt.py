@@ -1,4 +1,4 @@
-"""cublasLtMatmul through ctypes, on the stand-in library or NVIDIA's. Constants are cublasLt.h's."""
+"""cublasLtMatmul through ctypes, on the stand-in library or NVIDIA's, with cublasLt.h's values."""
 
 import ctypes
 from ctypes import byref, c_float, c_int32, c_int64, c_size_t, c_uint64, c_void_p
