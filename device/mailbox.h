@@ -17,7 +17,7 @@ enum qs_role {
 
 QS_INLINE bool qs_is_scale(enum qs_role role)
 {
-    return role == QS_INPUT_SCALE || role == QS_WEIGHT_SCALE || role == QS_OUTPUT_SCALE;
+    return role != QS_INPUT && role != QS_WEIGHT && role != QS_OUTPUT;
 }
 
 enum qs_verdict { QS_ARRIVED, QS_CREATED, QS_ERASED };

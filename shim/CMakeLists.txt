@@ -12,7 +12,8 @@ add_library(shim_core STATIC
     exec/context.c exec/cuda.c exec/driver.c exec/host.c exec/scratch.c
     plan/lower.c plan/plan.c
     report/finding.c report/line.c report/output.c report/reporter.c report/summary.c
-    rules/bind.c rules/clause.c rules/parse.c rules/rules.c rules/views.c rules/words.c
+    rules/bind.c rules/binding.c rules/clause.c rules/parse.c rules/rules.c rules/terms.c
+    rules/views.c rules/words.c
     state/coverage.c state/sites.c)
 add_dependencies(shim_core kernels)
 target_include_directories(shim_core PUBLIC .

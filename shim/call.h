@@ -1,6 +1,7 @@
 /* The one neutral description of a hooked call, whatever library and ABI it came through. */
 #pragma once
 
+#include "indices.h"
 #include "state.h"
 #include "state/coverage.h"
 
@@ -19,13 +20,28 @@ struct qs_call_operand {
     const char *name; /* valid for the life of the process */
     enum qs_role role;
     bool written;
+    bool is_static; /* a constant of the model, though no weight */
+    bool is_cache;  /* paged: only some of its entries are ever scanned */
+    bool has_token_axis;
+    uint8_t token_axis;
     const float *gate; /* as in qs_operand */
 };
 
 enum { QS_CURRENT_DEVICE = -1 };
 
+/* What only some rules say. All zeros is an op that says nothing. */
+struct qs_call_traits {
+    struct qs_rows rows;
+    bool warms_up; /* it is called on uninitialised weights before the run is armed */
+    bool has_tactic;
+    int32_t tactic;
+};
+
 struct qs_call {
     struct qs_op *op;
+    struct qs_call_traits traits;
+    bool expects_results;            /* more outputs are added once the op has returned them */
+    enum qs_outcome results_outcome; /* of adding them */
     bool on_gpu;
     int device; /* an ordinal, or QS_CURRENT_DEVICE */
     void *stream;

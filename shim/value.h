@@ -1,6 +1,8 @@
 /* The arguments of a foreign call as plain values. Hooks decode into these; rules bind them. */
 #pragma once
 
+#include <stddef.h>
+
 #include "call.h"
 
 enum qs_value_type {
@@ -38,6 +40,10 @@ struct qs_value {
         struct qs_tensor tensor;
         double number;
         struct {
+            const char *data; /* need not end in a null */
+            size_t size;
+        } string;
+        struct {
             const void *items; /* in the hook's own form */
             int64_t count;
         } list;
@@ -49,4 +55,5 @@ struct qs_arguments {
     const void *items;
     int count;
     struct qs_value (*decode)(const void *items, int64_t index);
+    const char *const *names; /* from a schema; null if there is none */
 };

@@ -262,6 +262,8 @@ enum qs_outcome qs_describe_matmul(const struct qs_matmul *matmul, struct qs_cal
         return QS_BAD_SIGNATURE;
     if (!is_quantized(type_of(&self, &matmul->a)) && !is_quantized(type_of(&self, &matmul->b)))
         return QS_NOT_QUANTIZED;
+    call->traits = (struct qs_call_traits){0};
+    call->expects_results = false;
     call->on_gpu = true;
     call->device = QS_CURRENT_DEVICE;
     call->stream = matmul->stream;

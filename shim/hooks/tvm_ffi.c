@@ -32,7 +32,7 @@ static int call_checked(void *function, struct qs_tvm_any *arguments, int32_t co
 {
     qs_tvm_call *forward = qs_tvm_runtime()->call;
     struct qs_call call;
-    if (!describe(function, &(struct qs_arguments){arguments, count, qs_tvm_decode}, &call))
+    if (!describe(function, &(struct qs_arguments){arguments, count, qs_tvm_decode, NULL}, &call))
         return forward(function, arguments, count, result);
     struct qs_ticket ticket;
     qs_before(&call, &ticket);

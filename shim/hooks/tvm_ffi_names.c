@@ -126,7 +126,8 @@ void qs_tvm_name_function(void *function, void *module, struct qs_tvm_sequence n
     get_module_name(module, module_name);
     snprintf(function_name, sizeof function_name, "%.*s", (int)name.size, (const char *)name.data);
     qs_tvm_release_unused();
-    add(&(struct named){function, .function = qs_rules_find(module_name, function_name)});
+    add(&(struct named){function,
+                        .function = qs_rules_find(QS_TVM_FFI, module_name, function_name)});
 }
 
 const struct qs_entry_point *qs_tvm_entry_point(void *function)

@@ -56,8 +56,10 @@ struct qs_value qs_tvm_decode(const void *items, int64_t index)
         return tensor_value(contents(any));
     case QS_TVM_C_STRING:
     case QS_TVM_INLINE_STRING:
-    case QS_TVM_STRING:
-        return (struct qs_value){.type = QS_VALUE_STRING};
+    case QS_TVM_STRING: {
+        struct qs_tvm_sequence text = qs_tvm_string(any);
+        return (struct qs_value){QS_VALUE_STRING, .string = {text.data, text.size}};
+    }
     case QS_TVM_ARRAY:
     case QS_TVM_LIST: {
         const struct qs_tvm_sequence *list = contents(any);

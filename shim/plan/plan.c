@@ -88,7 +88,7 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
     const struct qs_view *weight = NULL;
     for (int i = 0; i < call->count; i++) {
         const struct qs_call_operand *operand = &call->operands[i];
-        if (!is_present(&operand->view))
+        if (!is_present(&operand->view) || operand->is_cache)
             continue;
         if (!weight && operand->role == QS_WEIGHT && operand->view.layout == QS_STRIDED)
             weight = &operand->view;

@@ -1,115 +1,54 @@
-/* Matches a signature, picks the clause for each argument, and gathers the operands. What does not
- * fit leaves the whole call unchecked: nothing is guessed. */
+/* Picks the clause for each argument, and gathers the operands. What does not fit leaves the whole
+ * call unchecked: nothing is guessed. */
 #include "rules/bind.h"
 
+#include "rules/binding.h"
 #include "rules/views.h"
 
-struct binding {
-    const struct qs_rule *rule;
-    const struct qs_arguments *arguments;
-    int16_t position[QS_MAX_NAMES]; /* of each name, in the signature that matched */
-};
-
-static struct qs_value argument(const struct qs_arguments *arguments, int position)
+static bool is_written(const struct qs_clause *clause)
 {
-    return arguments->decode(arguments->items, position);
+    return clause->role == QS_OUTPUT || clause->role == QS_OUTPUT_SCALE;
 }
 
-static bool fits(const struct qs_signature *signature, const struct qs_arguments *arguments)
+static bool names_operand(const struct qs_clause *clause, struct qs_reference target)
 {
-    if (signature->count != arguments->count)
-        return false;
-    for (int i = 0; i < signature->count; i++)
-        if (!(signature->parameters[i].accepts >> argument(arguments, i).type & 1))
-            return false;
-    return true;
+    return (clause->action == QS_SCAN || clause->action == QS_IGNORE) &&
+           clause->target.name == target.name && clause->target.item == target.item;
 }
 
-static bool match(const struct qs_entry_point *entry_point, struct binding *binding)
+/* An argument that is updated in place has one clause for what is read and one for what is
+ * written. */
+static bool are_rivals(const struct qs_clause *clause, const struct qs_clause *other)
 {
-    for (int r = 0; r < entry_point->rule_count; r++) {
-        const struct qs_rule *rule = entry_point->rules[r];
-        for (int s = 0; s < rule->signature_count; s++) {
-            const struct qs_signature *signature = &rule->signatures[s];
-            if (!fits(signature, binding->arguments))
-                continue;
-            binding->rule = rule;
-            for (int name = 0; name < rule->name_count; name++)
-                binding->position[name] = QS_NO_ARGUMENT;
-            for (int i = 0; i < signature->count; i++)
-                binding->position[signature->parameters[i].name] = (int16_t)i;
-            return true;
-        }
-    }
-    return false;
+    if (clause->action != QS_SCAN)
+        return other->action == clause->action;
+    return names_operand(other, clause->target) &&
+           (other->action == QS_IGNORE || is_written(other) == is_written(clause));
 }
 
-/* None, if this version has no such argument or the list no such item. */
-static struct qs_value value_of(const struct binding *binding, struct qs_reference reference)
-{
-    struct qs_value none = {.type = QS_VALUE_NONE};
-    if (reference.name == QS_NO_ARGUMENT || binding->position[reference.name] == QS_NO_ARGUMENT)
-        return none;
-    struct qs_value value = argument(binding->arguments, binding->position[reference.name]);
-    if (reference.item == QS_WHOLE_ARGUMENT)
-        return value;
-    if (value.type != QS_VALUE_LIST || reference.item >= value.list.count)
-        return none;
-    return binding->arguments->decode(value.list.items, reference.item);
-}
-
-static long dtype_of(const struct qs_tensor *tensor)
-{
-    if (tensor->dtype == QS_DTYPE_FORMAT)
-        return tensor->format;
-    return tensor->dtype == QS_DTYPE_INTEGER ? QS_INT8 + __builtin_ctz(tensor->element_bytes) : -1;
-}
-
-static bool has_property(const struct qs_value *value, enum qs_property property, long expected)
-{
-    switch (property) {
-    case QS_VALUE_OF:
-        return value->type == QS_VALUE_NUMBER && value->number == (double)expected;
-    case QS_DTYPE_OF:
-        return value->type == QS_VALUE_TENSOR && dtype_of(&value->tensor) == expected;
-    case QS_RANK_OF:
-        return value->type == QS_VALUE_TENSOR && value->tensor.rank == expected;
-    default:
-        return (value->type == QS_VALUE_LIST ? value->list.count : 0) == expected;
-    }
-}
-
-static bool holds(const struct binding *binding, const struct qs_clause *clause)
-{
-    for (int i = 0; i < clause->condition_count; i++) {
-        const struct qs_condition *condition = &clause->conditions[i];
-        struct qs_value value = value_of(binding, condition->subject);
-        if (has_property(&value, condition->property, condition->value) == condition->negated)
-            return false;
-    }
-    return true;
-}
-
-static const struct qs_clause *clause_for(const struct binding *binding, struct qs_reference target)
+static const struct qs_clause *first_that_holds(const struct qs_binding *binding,
+                                                const struct qs_clause *like)
 {
     for (int i = 0; i < binding->rule->clause_count; i++) {
         const struct qs_clause *clause = &binding->rule->clauses[i];
-        if (clause->target.name == target.name && clause->target.item == target.item &&
-            holds(binding, clause))
+        if (are_rivals(like, clause) && qs_binding_holds(binding, clause))
             return clause;
     }
     return NULL;
 }
 
 /* The view of the data that a scale belongs to, as the data's own clause gives it. */
-static enum qs_outcome data_view(const struct binding *binding, struct qs_reference of,
+static enum qs_outcome data_view(const struct qs_binding *binding, struct qs_reference of,
                                  struct qs_view *view)
 {
-    const struct qs_clause *clause = clause_for(binding, of);
-    struct qs_value value = value_of(binding, of);
-    if (!clause || clause->of.name != QS_NO_ARGUMENT || value.type != QS_VALUE_TENSOR)
-        return QS_BAD_SIGNATURE;
-    return qs_view_of(&value.tensor, clause, NULL, view);
+    struct qs_value value = qs_binding_value(binding, of);
+    for (int i = 0; value.type == QS_VALUE_TENSOR && i < binding->rule->clause_count; i++) {
+        const struct qs_clause *clause = &binding->rule->clauses[i];
+        if (names_operand(clause, of) && clause->of.name == QS_NO_ARGUMENT &&
+            qs_binding_holds(binding, clause))
+            return qs_view_of(&value.tensor, clause, NULL, view);
+    }
+    return QS_BAD_SIGNATURE;
 }
 
 static enum qs_outcome place(const struct qs_tensor *tensor, struct qs_call *call)
@@ -123,16 +62,26 @@ static enum qs_outcome place(const struct qs_tensor *tensor, struct qs_call *cal
     return together && tensor->place != QS_ELSEWHERE ? QS_CHECKED : QS_BAD_DEVICE;
 }
 
-static enum qs_outcome add_operand(const struct binding *binding, const struct qs_clause *clause,
+static bool is_attention_scale(enum qs_role role)
+{
+    return role == QS_Q_SCALE || role == QS_K_SCALE || role == QS_V_SCALE;
+}
+
+static enum qs_outcome add_operand(const struct qs_binding *binding, const struct qs_clause *clause,
                                    const struct qs_tensor *tensor, struct qs_call *call)
 {
     if (call->count == QS_MAX_OPERANDS)
         return QS_OVER_LIMIT;
+    long token_axis = clause->is_cache && clause->token_axis < 0 ? 1 : clause->token_axis;
     struct qs_call_operand *operand = &call->operands[call->count];
-    *operand = (struct qs_call_operand){.name = clause->label,
-                                        .role = clause->role,
-                                        .written = clause->role == QS_OUTPUT ||
-                                                   clause->role == QS_OUTPUT_SCALE};
+    *operand =
+        (struct qs_call_operand){.name = clause->label,
+                                 .role = clause->role,
+                                 .written = is_written(clause),
+                                 .is_static = clause->is_static || is_attention_scale(clause->role),
+                                 .is_cache = clause->is_cache,
+                                 .has_token_axis = token_axis >= 0,
+                                 .token_axis = (uint8_t)token_axis};
 
     struct qs_view data;
     bool has_data = clause->of.name != QS_NO_ARGUMENT;
@@ -141,41 +90,86 @@ static enum qs_outcome add_operand(const struct binding *binding, const struct q
         outcome = data_view(binding, clause->of, &data);
     if (outcome == QS_CHECKED)
         outcome = qs_view_of(tensor, clause, has_data ? &data : NULL, &operand->view);
-    call->count++;
+    if (outcome == QS_CHECKED && token_axis >= operand->view.rank)
+        outcome = QS_BAD_LAYOUT;
+    call->count += outcome == QS_CHECKED;
     return outcome;
 }
 
-static bool is_empty(const struct qs_value *value)
-{
-    if (value->type != QS_VALUE_TENSOR)
-        return value->type == QS_VALUE_NONE;
-    for (int axis = 0; axis < value->tensor.rank; axis++)
-        if (value->tensor.shape[axis] <= 0)
-            return true;
-    return false;
-}
-
-static enum qs_outcome apply(const struct binding *binding, const struct qs_clause *clause,
+static enum qs_outcome apply(const struct qs_binding *binding, const struct qs_clause *clause,
                              struct qs_call *call)
 {
-    struct qs_value value = value_of(binding, clause->target);
-    if (is_empty(&value))
+    struct qs_value value = qs_binding_value(binding, clause->target);
+    if (value.type == QS_VALUE_NONE)
         return QS_CHECKED;
-    const struct qs_clause *chosen = clause_for(binding, clause->target);
+    const struct qs_clause *chosen = first_that_holds(binding, clause);
     /* An argument that the rule scans in other modes must not pass silently in this one. */
     if (!chosen)
-        return clause->action == QS_SCAN ? QS_BAD_MODE : QS_CHECKED;
-    if (chosen != clause || clause->action != QS_SCAN)
+        return QS_BAD_MODE;
+    if (chosen != clause || (value.type == QS_VALUE_NUMBER && is_attention_scale(clause->role)))
         return QS_CHECKED;
     if (value.type != QS_VALUE_TENSOR)
         return QS_BAD_SIGNATURE;
     return add_operand(binding, clause, &value.tensor, call);
 }
 
+static enum qs_outcome add_operands(const struct qs_binding *binding, struct qs_call *call)
+{
+    enum qs_outcome outcome = QS_CHECKED;
+    for (int i = 0; i < binding->rule->clause_count && outcome == QS_CHECKED; i++) {
+        const struct qs_clause *clause = &binding->rule->clauses[i];
+        if (clause->action != QS_SCAN)
+            continue;
+        bool is_result = clause->target.name == QS_RESULTS;
+        call->expects_results |= is_result;
+        if (is_result == (binding->results != NULL))
+            outcome = apply(binding, clause, call);
+    }
+    return outcome;
+}
+
+static enum qs_outcome add_rows(const struct qs_binding *binding, struct qs_call *call)
+{
+    const struct qs_clause *clause =
+        first_that_holds(binding, &(struct qs_clause){.action = QS_GRADE_ROWS});
+    if (!clause || call->count == 0)
+        return QS_CHECKED;
+    struct qs_rows *rows = &call->traits.rows;
+    rows->source = clause->source;
+    rows->has_padding_slot = clause->padding_slot >= 0;
+    rows->padding_slot = (int32_t)clause->padding_slot;
+    rows->has_null_slot = binding->rule->engine;
+    for (int i = 0; i < QS_MAX_ROW_LISTS; i++) {
+        struct qs_value value = qs_binding_value(binding, clause->lists[i]);
+        if (value.type == QS_VALUE_NONE)
+            continue;
+        if (value.type != QS_VALUE_TENSOR)
+            return QS_BAD_SIGNATURE;
+        enum qs_outcome outcome = place(&value.tensor, call);
+        if (outcome == QS_CHECKED)
+            outcome = qs_indices_of(&value.tensor, &rows->lists[i]);
+        if (outcome != QS_CHECKED)
+            return outcome;
+    }
+    return QS_CHECKED;
+}
+
+static void add_tactic(const struct qs_binding *binding, struct qs_call_traits *traits)
+{
+    const struct qs_clause *clause =
+        first_that_holds(binding, &(struct qs_clause){.action = QS_NAME_TACTIC});
+    if (!clause)
+        return;
+    struct qs_value value = qs_binding_value(binding, clause->target);
+    traits->has_tactic =
+        value.type == QS_VALUE_NUMBER && value.number >= INT32_MIN && value.number <= INT32_MAX;
+    traits->tactic = traits->has_tactic ? (int32_t)value.number : 0;
+}
+
 static bool takes_tensor(const struct qs_arguments *arguments)
 {
     for (int i = 0; i < arguments->count; i++)
-        if (argument(arguments, i).type == QS_VALUE_TENSOR)
+        if (arguments->decode(arguments->items, i).type == QS_VALUE_TENSOR)
             return true;
     return false;
 }
@@ -184,21 +178,38 @@ enum qs_outcome qs_bind(const struct qs_entry_point *entry_point,
                         const struct qs_arguments *arguments, struct qs_call *call)
 {
     call->count = 0;
-    call->on_gpu = false;
+    call->on_gpu = call->expects_results = false;
+    call->results_outcome = QS_CHECKED;
     if (entry_point->rule_count == 0) {
         call->op = takes_tensor(arguments) ? entry_point->unruled : NULL;
         return QS_NO_RULE;
     }
-    struct binding binding;
+    struct qs_binding binding;
     binding.arguments = arguments;
+    binding.results = NULL;
     call->op = entry_point->rules[0]->op;
-    if (!match(entry_point, &binding))
-        return QS_BAD_SIGNATURE;
+    enum qs_outcome outcome = qs_binding_match(entry_point, &binding);
+    if (outcome != QS_CHECKED)
+        return outcome;
+    if (first_that_holds(&binding, &(struct qs_clause){.action = QS_SKIP_CALL})) {
+        call->op = NULL;
+        return QS_NOTHING_TO_SCAN;
+    }
 
-    bool skipped = clause_for(&binding, (struct qs_reference){QS_NO_ARGUMENT, QS_WHOLE_ARGUMENT});
-    call->op = skipped ? NULL : binding.rule->op;
-    enum qs_outcome outcome = skipped ? QS_NOTHING_TO_SCAN : QS_CHECKED;
-    for (int i = 0; i < binding.rule->clause_count && outcome == QS_CHECKED; i++)
-        outcome = apply(&binding, &binding.rule->clauses[i], call);
-    return outcome;
+    call->op = binding.rule->op;
+    call->traits = (struct qs_call_traits){.warms_up = binding.rule->warms_up};
+    add_tactic(&binding, &call->traits);
+    outcome = add_operands(&binding, call);
+    return outcome == QS_CHECKED ? add_rows(&binding, call) : outcome;
+}
+
+void qs_bind_results(const struct qs_entry_point *entry_point, const struct qs_arguments *arguments,
+                     const struct qs_arguments *results, struct qs_call *call)
+{
+    struct qs_binding binding;
+    binding.arguments = arguments;
+    binding.results = results;
+    call->results_outcome = qs_binding_match(entry_point, &binding);
+    if (call->results_outcome == QS_CHECKED)
+        call->results_outcome = add_operands(&binding, call);
 }

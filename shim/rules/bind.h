@@ -7,3 +7,7 @@
  * it has no rule and takes no tensor, or its rule says that it runs no kernel. */
 enum qs_outcome qs_bind(const struct qs_entry_point *entry_point,
                         const struct qs_arguments *arguments, struct qs_call *call);
+
+/* Adds the outputs that the op returned, for a call that expects them. Call it before qs_after. */
+void qs_bind_results(const struct qs_entry_point *entry_point, const struct qs_arguments *arguments,
+                     const struct qs_arguments *results, struct qs_call *call);

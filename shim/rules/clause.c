@@ -1,85 +1,23 @@
-/* Parses the lines of a rule that speak of arguments:
+/* Parses the lines of a rule that speak of arguments. Each may end in `if CONDITION...`:
  *
- *     ROLE TARGET [FORMAT] [of=DATA] [layout=L] [block=N] [batched] [if CONDITION...]
- *     ignore TARGET [if CONDITION...]
- *     skip if CONDITION...
+ *     ROLE TARGET [FORMAT] [SETTING...]
+ *     ignore TARGET
+ *     tactic TARGET
+ *     rows|reads SOURCE LIST... [SETTING]
+ *     skip
  */
 #include <strings.h>
 
 #include "rules/parser.h"
 
-#define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 #define QS_FORMAT(id, name, bits, special, payload) name,
 
-static bool parse_integer(const struct qs_parser *parser, const char *text, long least, long *value)
-{
-    enum { MOST = 1 << 30 };
-    char *end;
-    *value = strtol(text, &end, 10);
-    if (end == text || *end || *value < least || *value > MOST)
-        return qs_parse_error(parser, "'%.60s' is not a whole number from %ld to %d", text, least,
-                              MOST);
-    return true;
-}
+static const struct qs_reference nothing = {QS_NO_ARGUMENT, QS_WHOLE_ARGUMENT};
 
-/* NAME or NAME[ITEM] */
-static bool parse_reference(const struct qs_parser *parser, const char *text,
-                            struct qs_reference *reference)
-{
-    char copy[QS_MAX_OP_NAME];
-    size_t length = strlen(text);
-    if (length >= sizeof copy)
-        return qs_parse_error(parser, "a name takes at most %d bytes", QS_MAX_OP_NAME - 1);
-    memcpy(copy, text, length + 1);
-
-    long item = QS_WHOLE_ARGUMENT;
-    char *bracket = strchr(copy, '[');
-    if (bracket && copy[length - 1] == ']') {
-        *bracket = copy[length - 1] = '\0';
-        if (!parse_integer(parser, bracket + 1, 0, &item))
-            return false;
-    }
-    const struct qs_rule *rule = parser->rule;
-    if (!rule->signature_count)
-        return qs_parse_error(parser, "an args line must come before '%.60s' is used", copy);
-    reference->name = qs_parse_choice(parser, "argument", copy, rule->names, rule->name_count);
-    reference->item = (int)item;
-    return reference->name >= 0;
-}
-
-/* REFERENCE[.PROPERTY]=VALUE, or the same with != */
-static bool parse_condition(const struct qs_parser *parser, char *word,
-                            struct qs_condition *condition)
-{
-    static const char *const properties[] = {"value", "dtype", "rank", "count"};
-    static const char *const truths[] = {"false", "true"};
-    static const char *const dtypes[QS_DTYPE_NAME_COUNT] = {
-#include "formats.def"
-        "int8", "int16", "int32", "int64"};
-
-    char *value = strchr(word, '=');
-    if (!value || value == word)
-        return qs_parse_error(parser, "'%.60s' is no condition. Allowed: NAME=VALUE, NAME!=VALUE",
-                              word);
-    condition->negated = value[-1] == '!';
-    value[-condition->negated] = '\0';
-    value += strspn(value + 1, "=") + 1;
-
-    const char *subject = strsep(&word, ".");
-    int property =
-        word ? qs_parse_choice(parser, "property", word, properties, COUNT(properties)) : 0;
-    if (property < 0 || !parse_reference(parser, subject, &condition->subject))
-        return false;
-    condition->property = (enum qs_property)property;
-    if (property == QS_DTYPE_OF) {
-        /* Signed and unsigned integers are the same carrier. */
-        value += strncasecmp(value, "uint", 4) == 0;
-        condition->value = qs_parse_choice(parser, "dtype", value, dtypes, COUNT(dtypes));
-        return condition->value >= 0;
-    }
-    condition->value = qs_index_of(value, truths, COUNT(truths));
-    return condition->value >= 0 || parse_integer(parser, value, -(1 << 30), &condition->value);
-}
+/* The words of a line, from the second up to its `if`. */
+struct phrase {
+    char *const *word, *const *end;
+};
 
 static bool parse_format(const struct qs_parser *parser, const char *word, struct qs_clause *clause)
 {
@@ -89,30 +27,108 @@ static bool parse_format(const struct qs_parser *parser, const char *word, struc
     static const char own[] = "float|";
     clause->or_own_format = strncasecmp(word, own, strlen(own)) == 0;
     word += clause->or_own_format ? strlen(own) : 0;
-    clause->format = qs_parse_choice(parser, "format", word, formats, COUNT(formats));
+    clause->format = qs_parse_choice(parser, "format", word, formats, QS_LENGTH(formats));
     return clause->format >= 0;
 }
 
 static bool parse_setting(const struct qs_parser *parser, char *word, struct qs_clause *clause)
 {
-    enum { OF, LAYOUT, BLOCK, BATCHED };
-    static const char *const settings[] = {"of", "layout", "block", "batched"};
+    enum { OF, LAYOUT, BLOCK, TOKENS, BATCHED, STATIC };
+    static const char *const settings[] = {"of", "layout", "block", "tokens", "batched", "static"};
     static const char *const layouts[] = {"as-passed", "linear", "transposed", "128x4", "8x4"};
     const char *key = strsep(&word, "=");
-    int setting = qs_parse_choice(parser, "setting", key, settings, COUNT(settings));
+    int setting = qs_parse_choice(parser, "setting", key, settings, QS_LENGTH(settings));
     if (setting < 0)
         return false;
-    if ((setting == BATCHED) == (word != NULL))
-        return qs_parse_error(parser, "expected of=DATA, layout=LAYOUT, block=N or batched");
+    if ((setting >= BATCHED) == (word != NULL))
+        return qs_parse_error(
+            parser, "expected of=DATA, layout=LAYOUT, block=N, tokens=AXIS, batched or static");
     if (setting == OF)
-        return parse_reference(parser, word, &clause->of);
+        return qs_parse_reference(parser, word, &clause->of);
     if (setting == BLOCK)
-        return parse_integer(parser, word, 1, &clause->block);
-    if (setting == BATCHED)
-        return clause->batched = true;
-    int layout = qs_parse_choice(parser, "layout", word, layouts, COUNT(layouts));
+        return qs_parse_integer(parser, word, 1, &clause->block);
+    if (setting == TOKENS)
+        return qs_parse_integer(parser, word, 0, &clause->token_axis);
+    if (setting >= BATCHED)
+        return *(setting == BATCHED ? &clause->batched : &clause->is_static) = true;
+    int layout = qs_parse_choice(parser, "layout", word, layouts, QS_LENGTH(layouts));
     clause->layout = (enum qs_scale_layout)layout;
     return layout >= 0;
+}
+
+static bool parse_operand(const struct qs_parser *parser, struct phrase phrase,
+                          struct qs_clause *clause)
+{
+    if (phrase.word == phrase.end)
+        return qs_parse_error(parser, "expected an argument's name after '%s'", phrase.word[-1]);
+    clause->label = *phrase.word;
+    if (!qs_parse_reference(parser, *phrase.word++, &clause->target))
+        return false;
+    for (char *const *word = phrase.word; word < phrase.end; word++) {
+        if (clause->action != QS_SCAN)
+            return qs_parse_error(parser, "expected 'if', not '%.60s'", *word);
+        bool is_format =
+            word == phrase.word && !strchr(*word, '=') && strcasecmp(*word, "static") != 0;
+        if (!(is_format ? parse_format(parser, *word, clause)
+                        : parse_setting(parser, *word, clause)))
+            return false;
+    }
+    return true;
+}
+
+static const struct {
+    const char *line, *name, *lists;
+} sources[QS_ROW_SOURCE_COUNT] = {
+#define QS_ROW_SOURCE(id, line, name, lists) [QS_ROWS_##id] = {line, name, lists},
+#include "row_sources.def"
+#undef QS_ROW_SOURCE
+};
+
+static bool parse_source(const struct qs_parser *parser, const char *word, struct qs_clause *clause)
+{
+    const char *names[QS_ROW_SOURCE_COUNT];
+    enum qs_row_source ids[QS_ROW_SOURCE_COUNT];
+    int count = 0;
+    for (int id = QS_ROWS_OF_BATCH + 1; id < QS_ROW_SOURCE_COUNT; id++) {
+        if (strcasecmp(sources[id].line, parser->words.word[0]) == 0) {
+            ids[count] = (enum qs_row_source)id;
+            names[count++] = sources[id].name;
+        }
+    }
+    int choice = qs_parse_choice(parser, "source of rows", word, names, count);
+    clause->source = choice < 0 ? QS_ROWS_OF_BATCH : ids[choice];
+    return choice >= 0;
+}
+
+static bool parse_rows(const struct qs_parser *parser, struct phrase phrase,
+                       struct qs_clause *clause)
+{
+    if (!parse_source(parser, phrase.word < phrase.end ? *phrase.word++ : "", clause))
+        return false;
+    const char *lists = sources[clause->source].lists;
+    int count = 0;
+    for (const char *at = lists; *at; at++)
+        count += at == lists || *at == ' ';
+    const char *setting = clause->source == QS_ROWS_SLOTS                               ? "padding="
+                          : qs_reads_cache(&(struct qs_rows){.source = clause->source}) ? "queries="
+                                                                                        : NULL;
+
+    if (setting && phrase.end > phrase.word &&
+        strncasecmp(phrase.end[-1], setting, strlen(setting)) == 0) {
+        const char *value = *--phrase.end + strlen(setting);
+        if (!(clause->source == QS_ROWS_SLOTS
+                  ? qs_parse_integer(parser, value, 0, &clause->padding_slot)
+                  : qs_parse_reference(parser, value, &clause->lists[QS_QUERY_OFFSETS])))
+            return false;
+    }
+    if (phrase.end - phrase.word != count)
+        return qs_parse_error(parser, "expected '%s %s%s%s'%s%s", sources[clause->source].line,
+                              sources[clause->source].name, count ? " " : "", lists,
+                              setting ? ", then at most " : "", setting ? setting : "");
+    for (int i = 0; i < count; i++)
+        if (!qs_parse_reference(parser, phrase.word[i], &clause->lists[i]))
+            return false;
+    return true;
 }
 
 static bool is_complete(const struct qs_parser *parser, const struct qs_clause *clause)
@@ -126,44 +142,46 @@ static bool is_complete(const struct qs_parser *parser, const struct qs_clause *
         return qs_parse_error(parser, "by-block needs of=DATA");
     if (clause->action == QS_SKIP_CALL && !clause->condition_count)
         return qs_parse_error(parser, "expected 'skip if CONDITION'");
+    if (clause->is_cache && clause->layout != QS_AS_PASSED)
+        return qs_parse_error(parser, "a cache takes no layout");
+    if (clause->target.name == QS_RESULTS && clause->action != QS_IGNORE &&
+        (clause->is_cache || (clause->role != QS_OUTPUT && clause->role != QS_OUTPUT_SCALE)))
+        return qs_parse_error(parser, "a result can only be an output or an output_scale");
     return true;
 }
 
 static bool parse_words(const struct qs_parser *parser, struct qs_clause *clause)
 {
-    char *const *word = parser->words.word + 1;
     char *const *end = parser->words.word + parser->words.count;
-    if (clause->action != QS_SKIP_CALL) {
-        if (word == end)
-            return qs_parse_error(parser, "expected an argument's name after '%s'", word[-1]);
-        clause->label = *word;
-        if (!parse_reference(parser, *word++, &clause->target))
-            return false;
+    struct phrase phrase = {parser->words.word + 1, parser->words.word + 1};
+    while (phrase.end < end && strcasecmp(*phrase.end, "if") != 0)
+        phrase.end++;
+
+    if (clause->action == QS_SKIP_CALL) {
+        if (phrase.word < phrase.end)
+            return qs_parse_error(parser, "expected 'if', not '%.60s'", *phrase.word);
+    } else if (!(clause->action == QS_GRADE_ROWS ? parse_rows : parse_operand)(parser, phrase,
+                                                                               clause)) {
+        return false;
     }
-    for (char *const *first = word; word < end && strcasecmp(*word, "if") != 0; word++) {
-        if (clause->action != QS_SCAN)
-            return qs_parse_error(parser, "expected 'if', not '%.60s'", *word);
-        bool is_format = word == first && !strchr(*word, '=');
-        if (!(is_format ? parse_format(parser, *word, clause)
-                        : parse_setting(parser, *word, clause)))
-            return false;
-    }
+
+    char *const *word = phrase.end;
     if (word < end && (end - word < 2 || end - word > QS_MAX_CONDITIONS + 1))
         return qs_parse_error(parser, "'if' takes 1 to %d conditions", QS_MAX_CONDITIONS);
     while (end - word > 1)
-        if (!parse_condition(parser, *++word, &clause->conditions[clause->condition_count++]))
+        if (!qs_parse_condition(parser, *++word, &clause->conditions[clause->condition_count++]))
             return false;
     return is_complete(parser, clause);
 }
 
-bool qs_parse_clause(struct qs_parser *parser, enum qs_action action, enum qs_role role)
+bool qs_parse_clause(struct qs_parser *parser, struct qs_clause clause)
 {
     struct qs_rule *rule = parser->rule;
-    struct qs_clause clause = {.action = action,
-                               .target = {QS_NO_ARGUMENT, QS_WHOLE_ARGUMENT},
-                               .role = role,
-                               .format = QS_OWN_FORMAT,
-                               .of = {QS_NO_ARGUMENT, QS_WHOLE_ARGUMENT}};
+    clause.target = clause.of = nothing;
+    for (int i = 0; i < QS_MAX_ROW_LISTS; i++)
+        clause.lists[i] = nothing;
+    clause.format = QS_OWN_FORMAT;
+    clause.token_axis = clause.padding_slot = -1;
     if (rule->clause_count == QS_MAX_CLAUSES)
         return qs_parse_error(parser, "a rule takes at most %d operand lines", QS_MAX_CLAUSES);
     if (!parse_words(parser, &clause))

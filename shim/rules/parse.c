@@ -40,15 +40,18 @@ int qs_parse_choice(const struct qs_parser *parser, const char *what, const char
     return index;
 }
 
-static bool parse_match(struct qs_parser *parser)
+static bool parse_match(struct qs_parser *parser, enum qs_abi abi)
 {
     struct qs_rule *rule = parser->rule;
     if (parser->words.count != 3)
-        return qs_parse_error(parser, "expected 'tvm-ffi MODULE FUNCTION'");
+        return qs_parse_error(parser, "expected '%s'",
+                              abi == QS_TORCH ? "torch-op NAMESPACE NAME"
+                                              : "tvm-ffi MODULE FUNCTION");
     if (rule->match_count == QS_MAX_MATCHES)
-        return qs_parse_error(parser, "a rule takes at most %d tvm-ffi lines", QS_MAX_MATCHES);
+        return qs_parse_error(parser, "a rule takes at most %d tvm-ffi and torch-op lines",
+                              QS_MAX_MATCHES);
     rule->matches[rule->match_count++] =
-        (struct qs_match){parser->words.word[1], parser->words.word[2]};
+        (struct qs_match){abi, parser->words.word[1], parser->words.word[2]};
     return true;
 }
 
@@ -73,6 +76,7 @@ static bool parse_parameter(struct qs_parser *parser, char *word, struct qs_para
         return false;
     if (!*name || strpbrk(name, "[].=!|?"))
         return qs_parse_error(parser, "'%.60s' is no argument name. Allowed: NAME[:TYPE][?]", name);
+    parameter->declared = (uint8_t)type;
     parameter->accepts = accepted[type] | optional << QS_VALUE_NONE;
 
     struct qs_rule *rule = parser->rule;
@@ -87,15 +91,18 @@ static bool parse_parameter(struct qs_parser *parser, char *word, struct qs_para
     return true;
 }
 
-static bool parse_signature(struct qs_parser *parser)
+static bool parse_signature(struct qs_parser *parser, bool by_name_only)
 {
     struct qs_rule *rule = parser->rule;
     if (rule->signature_count == QS_MAX_SIGNATURES)
-        return qs_parse_error(parser, "a rule takes at most %d args lines", QS_MAX_SIGNATURES);
+        return qs_parse_error(parser, "a rule takes at most %d args and named lines",
+                              QS_MAX_SIGNATURES);
     struct qs_signature *signature = &rule->signatures[rule->signature_count++];
+    signature->by_name_only = by_name_only;
     signature->count = parser->words.count - 1;
     if (signature->count < 1 || signature->count > QS_MAX_ARGUMENTS)
-        return qs_parse_error(parser, "args takes 1 to %d arguments", QS_MAX_ARGUMENTS);
+        return qs_parse_error(parser, "%s takes 1 to %d arguments", by_name_only ? "named" : "args",
+                              QS_MAX_ARGUMENTS);
 
     bool used[QS_MAX_NAMES] = {false};
     for (int i = 0; i < signature->count; i++) {
@@ -127,14 +134,37 @@ static bool begin_rule(struct qs_parser *parser)
     return true;
 }
 
+static bool parse_flag(const struct qs_parser *parser, bool *flag)
+{
+    *flag = true;
+    return parser->words.count == 1 ||
+           qs_parse_error(parser, "expected nothing after '%s'", parser->words.word[0]);
+}
+
 static bool parse_line(struct qs_parser *parser)
 {
-    enum { RULE = QS_ROLE_COUNT, MATCH, ARGS, IGNORE, SKIP, KEYWORD_COUNT };
+    enum {
+        CACHE = QS_ROLE_COUNT,
+        RULE,
+        TVM_FFI,
+        TORCH_OP,
+        ARGS,
+        NAMED,
+        IGNORE,
+        SKIP,
+        ROWS,
+        READS,
+        TACTIC,
+        ENGINE,
+        WARMS_UP,
+        KEYWORD_COUNT
+    };
     static const char *const keywords[KEYWORD_COUNT] = {
 #define QS_ROLE(id, name) name,
 #include "roles.def"
 #undef QS_ROLE
-        "rule", "tvm-ffi", "args", "ignore", "skip"};
+        "cache", "rule", "tvm-ffi", "torch-op", "args",   "named",   "ignore",
+        "skip",  "rows", "reads",   "tactic",   "engine", "warms-up"};
     const char *first = parser->words.word[0];
     int keyword = qs_parse_choice(parser, "keyword", first, keywords, KEYWORD_COUNT);
     if (keyword < 0)
@@ -145,13 +175,40 @@ static bool parse_line(struct qs_parser *parser)
         return begin_rule(parser);
     if (!parser->rule)
         return qs_parse_error(parser, "expected 'rule NAME KIND' before '%s'", first);
-    if (keyword == MATCH)
-        return parse_match(parser);
-    if (keyword == ARGS)
-        return parse_signature(parser);
-    if (keyword == IGNORE || keyword == SKIP)
-        return qs_parse_clause(parser, keyword == SKIP ? QS_SKIP_CALL : QS_IGNORE, QS_INPUT);
-    return qs_parse_clause(parser, QS_SCAN, (enum qs_role)keyword);
+
+    struct qs_clause clause = {.action = QS_SCAN};
+    switch (keyword) {
+    case TVM_FFI:
+    case TORCH_OP:
+        return parse_match(parser, keyword == TORCH_OP ? QS_TORCH : QS_TVM_FFI);
+    case ARGS:
+    case NAMED:
+        return parse_signature(parser, keyword == NAMED);
+    case ENGINE:
+        return parse_flag(parser, &parser->rule->engine);
+    case WARMS_UP:
+        return parse_flag(parser, &parser->rule->warms_up);
+    case IGNORE:
+        clause.action = QS_IGNORE;
+        break;
+    case SKIP:
+        clause.action = QS_SKIP_CALL;
+        break;
+    case ROWS:
+    case READS:
+        clause.action = QS_GRADE_ROWS;
+        break;
+    case TACTIC:
+        clause.action = QS_NAME_TACTIC;
+        break;
+    case CACHE:
+        clause.is_cache = true;
+        clause.role = parser->rule->kind == QS_OP_KV_WRITE ? QS_OUTPUT : QS_INPUT;
+        break;
+    default:
+        clause.role = (enum qs_role)keyword;
+    }
+    return qs_parse_clause(parser, clause);
 }
 
 static void discard_rule(struct qs_parser *parser)
@@ -170,8 +227,10 @@ static struct qs_rule **end_rule(struct qs_parser *parser, struct qs_rule **end)
     if (!rule->match_count || !rule->clause_count) {
         int line = parser->words.line;
         parser->words.line = parser->rule_line;
-        qs_parse_error(parser, "rule '%.60s' needs a tvm-ffi line, an args line and an operand",
-                       rule->name);
+        qs_parse_error(
+            parser,
+            "rule '%.60s' needs a tvm-ffi line or a torch-op line, an args line and an operand",
+            rule->name);
         parser->words.line = line;
         discard_rule(parser);
         return end;

@@ -1,8 +1,11 @@
-/* What the two halves of the rule parser share: parse.c reads rules, clause.c their operands. */
+/* What the parts of the rule parser share: parse.c reads rules, clause.c their lines about
+ * arguments, and terms.c the words of those. */
 #pragma once
 
 #include "rules/rule.h"
 #include "rules/words.h"
+
+#define QS_LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
 
 struct qs_parser {
     const char *file;
@@ -23,8 +26,16 @@ int qs_index_of(const char *word, const char *const *choices, int count);
 int qs_parse_choice(const struct qs_parser *parser, const char *what, const char *word,
                     const char *const *choices, int count);
 
-/* Reads the current line, whose first word has given `action` and `role`. */
-bool qs_parse_clause(struct qs_parser *parser, enum qs_action action, enum qs_role role);
+bool qs_parse_integer(const struct qs_parser *parser, const char *text, long least, long *value);
+
+/* NAME or NAME[ITEM] */
+bool qs_parse_reference(const struct qs_parser *parser, const char *text,
+                        struct qs_reference *reference);
+
+bool qs_parse_condition(const struct qs_parser *parser, char *word, struct qs_condition *condition);
+
+/* Reads the rest of the current line. `clause` holds what its first word says. */
+bool qs_parse_clause(struct qs_parser *parser, struct qs_clause clause);
 
 /* Appends the rules in `text` to the list that ends at `*end`, and returns its new end. The rules
  * point into the text. A rule with an error gets one message and is left out whole. */

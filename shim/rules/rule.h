@@ -11,26 +11,39 @@ enum {
     QS_MAX_CLAUSES = 64,
     QS_MAX_CONDITIONS = 4,
     QS_NO_ARGUMENT = -1,
+    QS_RESULTS = -2, /* in place of an argument: the list of what the op returns */
     QS_WHOLE_ARGUMENT = -1,
 };
 
+enum qs_declared_type {
+    QS_DECLARED_TENSOR,
+    QS_DECLARED_INT,
+    QS_DECLARED_BOOL,
+    QS_DECLARED_FLOAT,
+    QS_DECLARED_STR,
+    QS_DECLARED_LIST,
+    QS_DECLARED_ANY,
+};
+
 struct qs_parameter {
-    uint8_t accepts; /* a bit per qs_value_type */
-    uint8_t name;    /* an index into the rule's names */
+    uint8_t declared; /* enum qs_declared_type */
+    uint8_t accepts;  /* a bit per qs_value_type */
+    uint8_t name;     /* an index into the rule's names */
 };
 
 struct qs_signature {
+    bool by_name_only; /* it need not list every argument, nor list them in order */
     int count;
     struct qs_parameter parameters[QS_MAX_ARGUMENTS];
 };
 
 /* An argument, or one item of a list. */
 struct qs_reference {
-    int name; /* or QS_NO_ARGUMENT */
+    int name; /* or QS_NO_ARGUMENT, or QS_RESULTS */
     int item; /* or QS_WHOLE_ARGUMENT */
 };
 
-enum qs_property { QS_VALUE_OF, QS_DTYPE_OF, QS_RANK_OF, QS_COUNT_OF };
+enum qs_property { QS_VALUE_OF, QS_DTYPE_OF, QS_RANK_OF, QS_COUNT_OF, QS_IS_NONE, QS_TEXT_OF };
 
 /* The dtypes that a condition can name are the formats, then these. */
 enum { QS_INT8 = QS_FORMAT_COUNT, QS_INT16, QS_INT32, QS_INT64, QS_DTYPE_NAME_COUNT };
@@ -40,16 +53,18 @@ struct qs_condition {
     enum qs_property property;
     bool negated;
     long value;
+    const char *pattern; /* for QS_TEXT_OF */
 };
 
-enum qs_action { QS_SCAN, QS_IGNORE, QS_SKIP_CALL };
+enum qs_action { QS_SCAN, QS_IGNORE, QS_SKIP_CALL, QS_GRADE_ROWS, QS_NAME_TACTIC };
 
 /* The formats that an operand can be given are those of formats.def, then these. */
 enum { QS_BY_BLOCK = QS_FORMAT_COUNT, QS_OWN_FORMAT };
 
 enum qs_scale_layout { QS_AS_PASSED, QS_LINEAR, QS_TRANSPOSED, QS_TILED_128X4, QS_TILED_8X4 };
 
-/* A line that says what to do with one argument. The first whose conditions hold applies. */
+/* A line that says what to do with arguments. Of those that speak of the same thing, the first
+ * whose conditions hold applies. */
 struct qs_clause {
     enum qs_action action;
     struct qs_reference target;
@@ -60,12 +75,19 @@ struct qs_clause {
     struct qs_reference of;
     enum qs_scale_layout layout;
     long block;
-    bool batched;
+    bool batched, is_static, is_cache;
+    long token_axis; /* negative if not given */
+    enum qs_row_source source;
+    struct qs_reference lists[QS_MAX_ROW_LISTS];
+    long padding_slot; /* negative if not given */
     int condition_count;
     struct qs_condition conditions[QS_MAX_CONDITIONS];
 };
 
+enum qs_abi { QS_TVM_FFI, QS_TORCH };
+
 struct qs_match {
+    enum qs_abi abi;
     const char *module, *function; /* shell patterns */
 };
 
@@ -74,6 +96,7 @@ struct qs_rule {
     const char *name;
     enum qs_op_kind kind;
     struct qs_op *op;
+    bool engine, warms_up;
     int match_count, signature_count, name_count, clause_count;
     struct qs_match matches[QS_MAX_MATCHES];
     struct qs_signature signatures[QS_MAX_SIGNATURES];

@@ -53,20 +53,22 @@ void qs_rules_load(const char *files)
         qs_parse_rules("built-in rules", builtin, end);
 }
 
-static bool names(const struct qs_rule *rule, const char *module, const char *function)
+static bool names(const struct qs_rule *rule, enum qs_abi abi, const char *module,
+                  const char *function)
 {
     for (int i = 0; i < rule->match_count; i++)
-        if (fnmatch(rule->matches[i].module, module, FNM_CASEFOLD) == 0 &&
+        if (rule->matches[i].abi == abi &&
+            fnmatch(rule->matches[i].module, module, FNM_CASEFOLD) == 0 &&
             fnmatch(rule->matches[i].function, function, FNM_CASEFOLD) == 0)
             return true;
     return false;
 }
 
-struct qs_entry_point qs_rules_find(const char *module, const char *function)
+struct qs_entry_point qs_rules_find(enum qs_abi abi, const char *module, const char *function)
 {
     struct qs_entry_point found = {0};
     for (const struct qs_rule *rule = rules; rule; rule = rule->next)
-        if (found.rule_count < QS_MAX_CANDIDATES && names(rule, module, function))
+        if (found.rule_count < QS_MAX_CANDIDATES && names(rule, abi, module, function))
             found.rules[found.rule_count++] = rule;
     if (found.rule_count == 0) {
         /* Attention modules have names of 200 letters: the function's must survive the cut. */

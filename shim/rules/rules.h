@@ -15,4 +15,5 @@ struct qs_entry_point {
 /* `files` is a colon-separated list, or null. */
 void qs_rules_load(const char *files);
 
-struct qs_entry_point qs_rules_find(const char *module, const char *function);
+/* Call it when the function is registered or loaded: that is how an engine is noticed. */
+struct qs_entry_point qs_rules_find(enum qs_abi abi, const char *module, const char *function);

@@ -45,8 +45,14 @@ static enum qs_outcome reinterpret(struct qs_view *view, int64_t carrier_bytes)
     if (bytes == carrier_bytes)
         return QS_CHECKED;
     int last = view->rank - 1;
-    if (view->stride[last] != 1 && view->shape[last] != 1)
-        return QS_BAD_LAYOUT;
+    if (view->stride[last] != 1 && view->shape[last] != 1) {
+        /* Such as four scales to an int32, in a column-major matrix: they get an axis of their own.
+         */
+        if (view->rank == QS_MAX_RANK)
+            return QS_BAD_LAYOUT;
+        last = view->rank++;
+        view->shape[last] = 1;
+    }
     view->stride[last] = 1;
     for (int axis = 0; axis <= last; axis++) {
         int64_t *scaled = axis == last ? &view->shape[axis] : &view->stride[axis];
@@ -114,4 +120,25 @@ enum qs_outcome qs_view_of(const struct qs_tensor *tensor, const struct qs_claus
     if (outcome != QS_CHECKED || clause->layout == QS_AS_PASSED || !data)
         return outcome;
     return lay_out(clause, data, view);
+}
+
+enum qs_outcome qs_indices_of(const struct qs_tensor *tensor, struct qs_indices *indices)
+{
+    if (tensor->dtype != QS_DTYPE_INTEGER ||
+        (tensor->element_bytes != 4 && tensor->element_bytes != 8))
+        return QS_BAD_DTYPE;
+    struct qs_view view;
+    enum qs_outcome outcome = copy_geometry(tensor, &view);
+    if (outcome != QS_CHECKED)
+        return outcome;
+    int last = view.rank - 1;
+    int64_t width = last ? view.shape[last] : 1;
+    int64_t stride = view.shape[0] > 1 ? view.stride[0] : 0;
+    if (stride < 0 || (width > 1 && view.stride[last] != 1) || !view.data ||
+        (uintptr_t)view.data % tensor->element_bytes)
+        return QS_BAD_LAYOUT;
+    if (view.shape[0] > INT32_MAX || width > INT32_MAX || stride > INT32_MAX)
+        return QS_OVER_LIMIT;
+    *indices = (struct qs_indices){view.data, view.shape[0], width, stride, tensor->element_bytes};
+    return QS_CHECKED;
 }

@@ -6,3 +6,6 @@
 /* `data` is the view of the clause's `of`, or null. */
 enum qs_outcome qs_view_of(const struct qs_tensor *tensor, const struct qs_clause *clause,
                            const struct qs_view *data, struct qs_view *view);
+
+/* The first and the last axis of a tensor of integers. */
+enum qs_outcome qs_indices_of(const struct qs_tensor *tensor, struct qs_indices *indices);

@@ -1,0 +1,120 @@
+/* Matches signatures, by name or by position, and evaluates conditions. */
+#include "rules/binding.h"
+
+#include <fnmatch.h>
+#include <stdio.h>
+#include <strings.h>
+
+static int position_by_name(const struct qs_arguments *arguments, const char *name)
+{
+    for (int i = 0; i < arguments->count; i++)
+        if (strcasecmp(arguments->names[i], name) == 0)
+            return i;
+    return QS_NO_ARGUMENT;
+}
+
+static enum qs_outcome fit(const struct qs_rule *rule, const struct qs_signature *signature,
+                           struct qs_binding *binding)
+{
+    const struct qs_arguments *arguments = binding->arguments;
+    if (!arguments->names && (signature->by_name_only || signature->count != arguments->count))
+        return QS_BAD_SIGNATURE;
+    for (int name = 0; name < rule->name_count; name++)
+        binding->position[name] = QS_NO_ARGUMENT;
+
+    for (int i = 0; i < signature->count; i++) {
+        const struct qs_parameter *parameter = &signature->parameters[i];
+        const char *name = rule->names[parameter->name];
+        if (arguments->names && strcmp(name, "_") == 0)
+            continue;
+        int position = arguments->names ? position_by_name(arguments, name) : i;
+        enum qs_value_type type =
+            position < 0 ? QS_VALUE_NONE : arguments->decode(arguments->items, position).type;
+        if (!(parameter->accepts >> type & 1))
+            return position < 0 ? QS_MISSING_ARGUMENT : QS_BAD_SIGNATURE;
+        binding->position[parameter->name] = (int16_t)position;
+    }
+    return QS_CHECKED;
+}
+
+enum qs_outcome qs_binding_match(const struct qs_entry_point *entry_point,
+                                 struct qs_binding *binding)
+{
+    bool all_lack_an_argument = true;
+    for (int r = 0; r < entry_point->rule_count; r++) {
+        binding->rule = entry_point->rules[r];
+        for (int s = 0; s < binding->rule->signature_count; s++) {
+            enum qs_outcome outcome = fit(binding->rule, &binding->rule->signatures[s], binding);
+            if (outcome == QS_CHECKED)
+                return outcome;
+            all_lack_an_argument &= outcome == QS_MISSING_ARGUMENT;
+        }
+    }
+    return all_lack_an_argument ? QS_MISSING_ARGUMENT : QS_BAD_SIGNATURE;
+}
+
+static struct qs_value look_up(const struct qs_binding *binding, struct qs_reference reference)
+{
+    struct qs_value none = {.type = QS_VALUE_NONE};
+    const struct qs_arguments *arguments = binding->arguments, *results = binding->results;
+    if (reference.name == QS_RESULTS && results && reference.item < results->count)
+        return results->decode(results->items, reference.item);
+    if (reference.name < 0 || binding->position[reference.name] == QS_NO_ARGUMENT)
+        return none;
+    struct qs_value value = arguments->decode(arguments->items, binding->position[reference.name]);
+    if (reference.item == QS_WHOLE_ARGUMENT)
+        return value;
+    if (value.type != QS_VALUE_LIST || reference.item >= value.list.count)
+        return none;
+    return arguments->decode(value.list.items, reference.item);
+}
+
+struct qs_value qs_binding_value(const struct qs_binding *binding, struct qs_reference reference)
+{
+    struct qs_value value = look_up(binding, reference);
+    for (int axis = 0; value.type == QS_VALUE_TENSOR && axis < value.tensor.rank; axis++)
+        if (value.tensor.shape[axis] <= 0)
+            value.type = QS_VALUE_NONE;
+    return value;
+}
+
+static long dtype_of(const struct qs_tensor *tensor)
+{
+    if (tensor->dtype == QS_DTYPE_FORMAT)
+        return tensor->format;
+    return tensor->dtype == QS_DTYPE_INTEGER ? QS_INT8 + __builtin_ctz(tensor->element_bytes) : -1;
+}
+
+static bool fits_pattern(const struct qs_value *value, const char *pattern)
+{
+    char text[QS_MAX_OP_NAME];
+    snprintf(text, sizeof text, "%.*s", (int)value->string.size, value->string.data);
+    return fnmatch(pattern, text, FNM_CASEFOLD) == 0;
+}
+
+static bool has_property(const struct qs_binding *binding, const struct qs_condition *condition)
+{
+    struct qs_value value = look_up(binding, condition->subject);
+    switch (condition->property) {
+    case QS_VALUE_OF:
+        return value.type == QS_VALUE_NUMBER && value.number == (double)condition->value;
+    case QS_DTYPE_OF:
+        return value.type == QS_VALUE_TENSOR && dtype_of(&value.tensor) == condition->value;
+    case QS_RANK_OF:
+        return value.type == QS_VALUE_TENSOR && value.tensor.rank == condition->value;
+    case QS_COUNT_OF:
+        return (value.type == QS_VALUE_LIST ? value.list.count : 0) == condition->value;
+    case QS_TEXT_OF:
+        return value.type == QS_VALUE_STRING && fits_pattern(&value, condition->pattern);
+    default:
+        return qs_binding_value(binding, condition->subject).type == QS_VALUE_NONE;
+    }
+}
+
+bool qs_binding_holds(const struct qs_binding *binding, const struct qs_clause *clause)
+{
+    for (int i = 0; i < clause->condition_count; i++)
+        if (has_property(binding, &clause->conditions[i]) == clause->conditions[i].negated)
+            return false;
+    return true;
+}

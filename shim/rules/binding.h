@@ -1,0 +1,21 @@
+/* A rule joined to the arguments of one call: what its names stand for, and whether its conditions
+ * hold. */
+#pragma once
+
+#include "rules/rules.h"
+
+struct qs_binding {
+    const struct qs_rule *rule;
+    const struct qs_arguments *arguments;
+    const struct qs_arguments *results; /* null before the op has returned */
+    int16_t position[QS_MAX_NAMES];     /* of each name, in the signature that matched */
+};
+
+/* Takes the first rule and signature that fit `binding->arguments`. */
+enum qs_outcome qs_binding_match(const struct qs_entry_point *entry_point,
+                                 struct qs_binding *binding);
+
+/* None, if this version has no such argument, the list no such item or the tensor no element. */
+struct qs_value qs_binding_value(const struct qs_binding *binding, struct qs_reference reference);
+
+bool qs_binding_holds(const struct qs_binding *binding, const struct qs_clause *clause);
