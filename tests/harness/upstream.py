@@ -1,44 +1,67 @@
-"""Signatures, read from the source in FlashInfer's wheels (requirements/upstream.txt)."""
+"""The source in the wheels that requirements/upstream.txt pins, and the C++ signatures in it."""
 
+import ast
 import re
 import zipfile
 from functools import cache
 
 from harness import ROOT
 
-VERSIONS = re.findall(r"flashinfer-python==(\S+)", (ROOT / "requirements/upstream.txt").read_text())
+# The first that is part of a C++ type gives its word in a rule's args line.
+TYPE_WORDS = {
+    "Variant": "any",
+    "Array": "list",
+    "Tensor": "tensor",
+    "string": "str",
+    "String": "str",
+    "bool": "bool",
+    "double": "float",
+    "float": "float",
+    "": "int",
+}
+
+
+def versions(package):
+    pins = (ROOT / "requirements/upstream.txt").read_text()
+    return re.findall(rf"^{package}==(\S+)", pins, re.M)
 
 
 @cache
-def wheel(version):
-    (path,) = (ROOT / f".cache/upstream/flashinfer-python-{version}").glob("*.whl")
+def wheel(package, version):
+    (path,) = (ROOT / f".cache/upstream/{package}-{version}").glob("*.whl")
     return zipfile.ZipFile(path)
 
 
-@cache
-def source(version, name):
-    return wheel(version).read(f"flashinfer/{name}").decode()
+def source(package, version, path):
+    """Empty if this version has no such file."""
+    archive = wheel(package, version)
+    return archive.read(path).decode() if path in archive.NameToInfo else ""
 
 
 @cache
-def code(version, file):
-    return re.sub(r"//[^\n]*|/\*.*?\*/", "", source(version, f"data/csrc/{file}"), flags=re.S)
+def code(package, version, path):
+    return re.sub(r"//[^\n]*|/\*.*?\*/", "", source(package, version, path), flags=re.S)
 
 
-def parameter(declaration):
-    """As (name, type) in the words of a rule's args line."""
-    cpp_type, name = declaration.rsplit(None, 1)
-    words = {"Array": "list", "Tensor": "tensor", "bool": "bool", "double": "float", "": "int"}
-    word = next(word for part, word in words.items() if part in cpp_type)
-    return name, word + "?" * ("Optional" in cpp_type)
+@cache
+def syntax(package, version, path):
+    return ast.parse(source(package, version, path))
 
 
-def signature(version, file, function):
-    """Of an export or a runner's method, or None if this version has no such function."""
-    text = code(version, file)
-    export = re.search(rf"EXPORT_TYPED_FUNC\(\s*{function},\s*(?:\w+::)?(\w+)\)", text)
+def parameters(declarations):
+    """Each as (name, type), in the words of a rule's args line."""
+    found = []
+    for declaration in re.split(r",(?![^<]*>)", declarations):
+        cpp_type, name = declaration.split("=")[0].rsplit(None, 1)
+        word = next(word for part, word in TYPE_WORDS.items() if part in cpp_type)
+        found.append((name, word + "?" * ("optional" in cpp_type.lower())))
+    return found
+
+
+def declarations(text, function):
+    """The parameter list of an export or a runner's method, or None if there is no such one."""
+    export = re.search(rf"EXPORT_TYPED_FUNC\(\s*{function},\s*(?:\w+::)*(\w+)\)", text)
     if export:
-        found = re.search(rf"\b{export[1]}\s*\(([^()]*)\)\s*[{{;]", text)
-    else:
-        found = re.search(rf'name == "{function}"\).*?\[this\]\(([^()]*)\)', text, re.S)
-    return found and [parameter(p) for p in re.split(r",(?![^<]*>)", found[1])]
+        return re.search(rf"\b{export[1]}\s*\(([^()]*)\)\s*[{{;]", text)[1]
+    method = re.search(rf'name == "{function}"\).*?\[this\]\(([^()]*)\)', text, re.S)
+    return method and method[1]

@@ -1,0 +1,14 @@
+"""The entry points that have built-in TVM-FFI rules, and a call of each in each of its modes.
+
+The tables are written from the libraries' source, not from the rules. operands.py has their
+vocabulary, flashinfer.py finds the signatures, and drive.py makes the calls.
+"""
+
+from ffi_rules import (
+    flashinfer_gemm,
+    flashinfer_moe,
+    flashinfer_quantize,
+)
+
+TABLES = (flashinfer_quantize, flashinfer_gemm, flashinfer_moe)
+ENTRY_POINTS = [entry for table in TABLES for entry in table.ENTRY_POINTS]

@@ -1,0 +1,36 @@
+"""Reads the built-in rule files, as far as is needed to hold them to something else."""
+
+import re
+from dataclasses import dataclass, field
+
+from harness import ROOT
+
+ROLE = re.compile(r"(input|weight|output)(_scale)?|[qkv]_scale|cache")
+
+
+@dataclass
+class Rule:
+    functions: list = field(default_factory=list)  # (module, function) patterns
+    signatures: list = field(default_factory=list)
+    checked: dict = field(default_factory=dict)  # the targets of its operand lines, in order
+
+
+def parameter(word):
+    name, _, kind = word.removesuffix("?").partition(":")
+    return name, (kind or "tensor") + "?" * word.endswith("?")
+
+
+def read(library):
+    rules = {}
+    for path in sorted((ROOT / "shim/rules/builtin").glob(f"{library}*.rules")):
+        text = re.sub(r"#.*", "", path.read_text()).replace("\\\n", "")
+        for keyword, *words in filter(None, map(str.split, text.splitlines())):
+            if keyword == "rule":
+                rule = rules[words[0]] = Rule()
+            elif keyword == "tvm-ffi":
+                rule.functions.append(tuple(words))
+            elif keyword == "args":
+                rule.signatures.append([parameter(word) for word in words])
+            elif ROLE.fullmatch(keyword):
+                rule.checked[words[0]] = None
+    return rules

@@ -1,0 +1,98 @@
+"""The built-in TVM-FFI rules: held to the libraries' source, driven with faults, and documented.
+
+The runtime is the real TVM-FFI. The modules are stand-ins with the real names and signatures.
+"""
+
+import re
+from fnmatch import fnmatch
+
+import pytest
+
+from ffi_rules import ENTRY_POINTS, rule_files
+from ffi_rules.drive import arguments_of, faults_of, run_each
+from harness import ROOT
+from harness.shim import of_type
+
+LIBRARIES = ["flashinfer"]
+RULES = {name: rule for x in LIBRARIES for name, rule in rule_files.read(x).items()}
+
+
+def entry_points_of(rule):
+    return [entry for entry in ENTRY_POINTS if entry.rule == rule]
+
+
+def is_named(entry, module, function):
+    return fnmatch(entry.module, module) and fnmatch(entry.function, function)
+
+
+def test_every_table_row_has_its_rule():
+    assert {entry.rule for entry in ENTRY_POINTS} == set(RULES)
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_a_rule_says_what_the_source_says(name):
+    rule, entries = RULES[name], entry_points_of(name)
+    assert {tuple(x) for x in rule.signatures} == {tuple(entry.parameters) for entry in entries}
+    assert all(any(is_named(entry, *line) for entry in entries) for line in rule.functions)
+    assert all(any(is_named(entry, *line) for line in rule.functions) for entry in entries)
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_the_tables_plant_a_fault_in_all_that_a_rule_checks(name):
+    entries = entry_points_of(name)
+    modes = [(entry, mode) for entry in entries for mode in entry.modes.values()]
+    planted = {f.label for e, mode in modes for f in faults_of(arguments_of(e.parameters, mode))}
+    packed = {label for _, mode in modes for label, x in mode.items() if getattr(x, "is_packed", 0)}
+    assert planted | packed == set(RULES[name].checked)
+    declared = {parameter for entry in entries for parameter, _ in entry.parameters}
+    assert {argument for _, mode in modes for argument in mode} <= declared
+
+
+def expected(rule, fault):
+    if not fault:
+        return []
+    kind = "scale-nan" if fault.operand.is_scale else "nan"
+    places = [list(map(int, place)) for place in zip(*fault.places, strict=True)]
+    return [(rule, kind, fault.role, fault.label, fault.operand.format, len(places), places[0])]
+
+
+def reported(log):
+    fields = "op", "kind", "role", "operand", "format", "count", "first"
+    findings = [line for line in of_type(log, "finding") if line["severity"] != "note"]
+    return [tuple(finding[field] for field in fields) for finding in findings]
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_each_fault_is_found_and_each_healthy_twin_is_silent(host, name):
+    calls, titles = [], []
+    for entry in entry_points_of(name):
+        for title, mode in entry.modes.items():
+            arguments = arguments_of(entry.parameters, mode)
+            for fault in [None, *faults_of(arguments)]:
+                calls.append((entry, arguments, fault))
+                titles.append(f"{entry}, {title}, {fault.label if fault else 'healthy'}")
+
+    result = host.run(lambda machine: run_each(machine, calls), QUANTSAN_ARM="now")
+    assert result.messages == []
+    logs = {log[0]["pid"]: log for log in result.logs}
+    for pid, (_, _, fault), title in zip(result.value, calls, titles, strict=True):
+        summary = of_type(logs[pid], "summary")[-1]
+        counted = [(op["op"], op["checked"], op["reasons"]) for op in summary["ops"]]
+        assert counted == [(name, 1, {})], title
+        assert reported(logs[pid]) == expected(name, fault), title
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_the_support_table_says_what_the_rules_say(library):
+    page = (ROOT / f"docs/support-{library}.md").read_text()
+    rows = [line.split("|")[1:-1] for line in page.splitlines() if line.startswith("| `")]
+    rows = [[re.findall(r"[^`,\s]+", cell) for cell in row[:4]] for row in rows if len(row) == 5]
+    assert sorted(rows) == sorted(
+        [
+            [name],
+            ["::".join(line) for line in rule.functions],
+            sorted({entry.version for entry in entry_points_of(name)}),
+            list(rule.checked),
+        ]
+        for name, rule in rule_files.read(library).items()
+    )
