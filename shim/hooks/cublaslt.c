@@ -28,7 +28,9 @@ static void resolve(struct major *major)
         dlvsym(scope, "cublasLtMatmulDescGetAttribute", major->soname);
     major->library.layout_attribute =
         dlvsym(scope, "cublasLtMatrixLayoutGetAttribute", major->soname);
-    major->op = qs_op_named("cublasLtMatmul", QS_OP_GEMM);
+    /* The tables' lock is safe across a fork only once the process is enabled. */
+    if (qs_process_enabled())
+        major->op = qs_op_named("cublasLtMatmul", QS_OP_GEMM);
 }
 
 static bool begin(const struct major *major, const struct qs_matmul *matmul, struct qs_call *call,

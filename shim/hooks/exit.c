@@ -9,10 +9,12 @@
 
 static void (*next_exit)(int);
 
-/* Looked up now because dlsym is not safe where _exit is: in a signal handler, or after vfork. */
-__attribute__((constructor)) static void find_next_exit(void)
+__attribute__((constructor)) static void prepare(void)
 {
+    /* dlsym is not safe where _exit is: in a signal handler, or after vfork. */
     next_exit = (void (*)(int))dlsym(RTLD_NEXT, "_exit");
+    /* quick_exit runs no destructor, and reaches _exit inside glibc, past the hook. */
+    at_quick_exit(qs_reporter_finish);
 }
 
 __attribute__((destructor)) static void finish(void)

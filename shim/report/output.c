@@ -94,7 +94,7 @@ const char *qs_log_create(const char *folder, const char *host)
 {
     if (make_folder(folder) && create_file(host))
         return log_path;
-    qs_say("QUANTSAN_LOG=%s is not a folder that can be written (%m). Findings go to standard "
+    qs_say("QUANTSAN_LOG=%.400s is not a folder that can be written (%m). Findings go to standard "
            "error only.",
            folder);
     qs_log_forget();
@@ -107,7 +107,7 @@ void qs_log_append(const struct qs_line *line)
         return;
     int file = open(log_path, O_WRONLY | O_APPEND | O_CLOEXEC);
     if (file < 0 || !write_all(file, line)) {
-        qs_say("cannot write %s (%m). Findings go to standard error only.", log_path);
+        qs_say("cannot write %.400s (%m). Findings go to standard error only.", log_path);
         qs_log_forget();
     }
     if (file >= 0)
