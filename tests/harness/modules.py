@@ -25,11 +25,11 @@ rule test_quantize quantize
 """
 
 
-def load(machine, name="kernels"):
+def load(machine, name="kernels", **options):
     path = machine.folder / f"{name}.so"
     if not path.exists():
         shutil.copy(BUILD / "tests/standin_module.so", path)
-    return tvm_ffi.load_module(str(path))
+    return tvm_ffi.load_module(str(path), **options)
 
 
 class Gemm:
