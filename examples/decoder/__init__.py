@@ -1,0 +1,1 @@
+"""A paged-KV decoder loop made of real serving kernels. It knows nothing of quantsan."""
