@@ -1,22 +1,42 @@
-"""Step time of the reference workload at each level, over the time without the shim.
+"""Step time of a workload at each level, over the time without the shim.
 
 One process per level stays up and they take turns, so that clocks and heat treat them alike. A
 second process without the shim shows the noise.
 """
 
+import argparse
 import os
 import statistics
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 ROUNDS = 7
+BENCH = Path(__file__).resolve().parent
+
+
+class Workload(NamedTuple):
+    program: str
+    heading: str
+    requests: list[str]
+
+
+WORKLOADS = {
+    "reference": Workload(
+        "workload.py",
+        "Scales, M",
+        [f"{recipe} {rows}" for recipe in ("tensor", "block") for rows in (16, 128, 4096)],
+    ),
+    # 13 and 100 rows are padded to 16 and 128, with NaN.
+    "decoder": Workload("decode_step.py", "Decoder, live rows", ["13", "16", "100", "128"]),
+}
 
 
 class Worker:
-    def __init__(self, variables: dict[str, str]) -> None:
+    def __init__(self, program: str, variables: dict[str, str]) -> None:
         self.process = subprocess.Popen(
-            [sys.executable, str(Path(__file__).with_name("workload.py"))],
+            [sys.executable, BENCH / program],
             env=os.environ | variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -46,19 +66,29 @@ def step_times(workers: list[Worker], request: str) -> list[float]:
     return [statistics.median(times[worker]) for worker in workers]
 
 
-def main() -> None:
-    shim = {"LD_PRELOAD": str(Path(sys.argv[1]).resolve())}
+def measure(workload: Workload, library: Path) -> None:
+    shim = {"LD_PRELOAD": str(library.resolve())}
     levels = [shim | {"QUANTSAN_LEVEL": level} for level in ("fast", "full")]
-    workers = [Worker(variables) for variables in ({}, {}, *levels)]
-    table = ["| Scales | M | Unchecked, ms | Again | fast | full |", "|---|--:|--:|--:|--:|--:|"]
-    for recipe in ("tensor", "block"):
-        for rows in (16, 128, 4096):
-            unchecked, *others = step_times(workers, f"{recipe} {rows}")
-            ratios = " | ".join(f"{time / unchecked:.3f}" for time in others)
-            table.append(f"| {recipe} | {rows} | {unchecked:.3f} | {ratios} |")
+    workers = [Worker(workload.program, variables) for variables in ({}, {}, *levels)]
+    table = [
+        f"| {workload.heading} | Unchecked, ms | Again | fast | full |",
+        "|---|--:|--:|--:|--:|",
+    ]
+    for request in workload.requests:
+        unchecked, *others = step_times(workers, request)
+        ratios = " | ".join(f"{time / unchecked:.3f}" for time in others)
+        table.append(f"| {request} | {unchecked:.3f} | {ratios} |")
     for worker in workers:
         worker.process.communicate()
     print("", *table, sep="\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("library", type=Path)
+    parser.add_argument("workload", choices=WORKLOADS, nargs="?", default="reference")
+    args = parser.parse_args()
+    measure(WORKLOADS[args.workload], args.library)
 
 
 if __name__ == "__main__":
