@@ -3,7 +3,9 @@
 find_program(QUANTSAN_NVCC nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin REQUIRED)
 file(REAL_PATH "${QUANTSAN_NVCC}" nvcc_path)
 cmake_path(GET nvcc_path PARENT_PATH nvcc_folder)
-find_path(QUANTSAN_CUDA_INCLUDE cublasLt.h HINTS "${nvcc_folder}/../include" REQUIRED)
+# The nvcc on PATH may be a wrapper script outside the toolkit.
+find_path(QUANTSAN_CUDA_INCLUDE cublasLt.h HINTS "${nvcc_folder}/../include"
+          PATHS /usr/local/cuda/include REQUIRED)
 
 add_library(cuda_headers INTERFACE)
 target_include_directories(cuda_headers SYSTEM INTERFACE "${QUANTSAN_CUDA_INCLUDE}")
