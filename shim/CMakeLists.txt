@@ -23,7 +23,11 @@ target_link_libraries(shim_core PUBLIC checks cuda_headers ${CMAKE_DL_LIBS} pthr
 
 add_library(quantsan SHARED
     hooks/cublaslt.c hooks/cublaslt_describe.c hooks/exit.c
+    hooks/torch.c hooks/torch_arguments.c hooks/torch_ops.c hooks/torch_register.c
+    hooks/torch_runtime.c hooks/torch_schema.c hooks/torch_trampolines.c hooks/torch_unwind.c
+    hooks/torch_values.c
     hooks/tvm_ffi.c hooks/tvm_ffi_names.c hooks/tvm_ffi_runtime.c hooks/tvm_ffi_values.c)
+set_source_files_properties(hooks/torch.c PROPERTIES COMPILE_OPTIONS -fexceptions)
 target_link_libraries(quantsan PRIVATE shim_core)
 # nodelete: the reporter thread runs this code until the process ends.
 target_link_options(quantsan PRIVATE

@@ -28,6 +28,8 @@ add_tvm_ffi_module(standin_module standin/module.cc)
 add_library(tvm_ffi_abi OBJECT abi/tvm_ffi_abi.c)
 target_link_libraries(tvm_ffi_abi PRIVATE shim_core tvm_ffi_headers)
 
+include(torch.cmake)
+
 foreach(name formats line)
     add_executable(test_${name} unit/test_${name}.c)
     target_link_libraries(test_${name} PRIVATE shim_core cmocka)

@@ -1,0 +1,23 @@
+# What tests the PyTorch hook. It builds against the PyTorch of requirements/torch.txt.
+execute_process(
+    COMMAND "${QUANTSAN_PYTHON}" -c
+            "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
+    OUTPUT_VARIABLE torch_folder OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+add_library(torch_headers INTERFACE)
+target_include_directories(torch_headers SYSTEM INTERFACE "${torch_folder}/include")
+
+add_library(torch_abi OBJECT abi/torch_abi.cc)
+target_link_libraries(torch_abi PRIVATE shim_core torch_headers)
+
+# It targets PyTorch 2.10 and has no RUNPATH, so it loads into any later PyTorch.
+add_library(standin_extension MODULE standin/extension.cc)
+target_compile_definitions(standin_extension PRIVATE TORCH_TARGET_VERSION=0x020a000000000000)
+target_link_libraries(standin_extension PRIVATE torch_headers "${torch_folder}/lib/libtorch_cpu.so")
+set_target_properties(standin_extension PROPERTIES PREFIX "" SKIP_BUILD_RPATH ON)
+
+add_executable(test_torch_schema unit/test_torch_schema.c ../shim/hooks/torch_schema.c)
+target_include_directories(test_torch_schema PRIVATE ../shim)
+target_compile_options(test_torch_schema PRIVATE -fsanitize=address,undefined -fno-sanitize-recover)
+target_link_options(test_torch_schema PRIVATE -fsanitize=address,undefined)
+target_link_libraries(test_torch_schema PRIVATE cmocka)
+add_test(NAME unit.torch_schema COMMAND test_torch_schema)
