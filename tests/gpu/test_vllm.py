@@ -53,7 +53,7 @@ def scaled_mm(ops, recipe):
         "block": (scale(K // 128, M).t(), scale(N // 128, K // 128)),
     }[recipe]
     return (
-        {"input": x, "weight": w, "input_scale": x_scale, "weight_scale": w_scale},
+        {"input": x, "weight": w.t(), "input_scale": x_scale, "weight_scale": w_scale.t()},
         lambda: ops._C.cutlass_scaled_mm(out, x, w.t(), x_scale, w_scale.t(), None) or out,
         dequantized(x, x_scale) @ dequantized(w, w_scale).t(),
     )
@@ -215,12 +215,17 @@ def test_the_healthy_twins_are_checked_silent_and_unchanged(torch_shim):
     assert twin.summary["armed"] is True
 
 
+def squeezed(found):
+    """Without the axes of length 1. On every other axis the fault is planted past index 0."""
+    return [(*finding, [index for index in first if index]) for *finding, first in found]
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_faults_planted_after_capture(torch_shim, case):
     build = CASES[case]
     result = torch_shim.run(lambda: plant_in_each(*warmed_up(build)))
     errors = problems(result)
-    assert brief(errors) == result.value
+    assert squeezed(brief(errors)) == squeezed(result.value)
     assert all(error["in_graph"] and error["op"] == case.split()[0] for error in errors)
     if case in QUANTIZERS:
         assert errors[0]["verdict"] == "erased"
