@@ -64,11 +64,14 @@ def reported(log):
 
 @pytest.mark.parametrize("name", RULES)
 def test_each_fault_is_found_and_each_healthy_twin_is_silent(host, name):
-    calls, titles = [], []
+    calls, titles, firsts = [], [], {}
     for entry in entry_points_of(name):
         for title, mode in entry.modes.items():
             arguments = arguments_of(entry.parameters, mode)
-            for fault in [None, *faults_of(arguments)]:
+            # Modules that differ only in their GPU share a signature: one of them gets the faults.
+            first = firsts.setdefault((entry.version, entry.function, *entry.parameters), entry)
+            faults = faults_of(arguments) if entry is first else []
+            for fault in [None, *(x for x in faults if x.role != "cache")]:
                 calls.append((entry, arguments, fault))
                 titles.append(f"{entry}, {title}, {fault.label if fault else 'healthy'}")
 

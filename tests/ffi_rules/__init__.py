@@ -5,10 +5,22 @@ vocabulary, flashinfer.py finds the signatures, and drive.py makes the calls.
 """
 
 from ffi_rules import (
+    flashinfer_allreduce,
+    flashinfer_attention,
+    flashinfer_fused_quantize,
     flashinfer_gemm,
+    flashinfer_kv,
     flashinfer_moe,
     flashinfer_quantize,
 )
 
-TABLES = (flashinfer_quantize, flashinfer_gemm, flashinfer_moe)
+TABLES = (
+    flashinfer_quantize,
+    flashinfer_fused_quantize,
+    flashinfer_allreduce,
+    flashinfer_gemm,
+    flashinfer_moe,
+    flashinfer_kv,
+    flashinfer_attention,
+)
 ENTRY_POINTS = [entry for table in TABLES for entry in table.ENTRY_POINTS]

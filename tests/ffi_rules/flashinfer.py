@@ -37,11 +37,11 @@ def variant_parameters(version, generator, index):
     tree = syntax(version, "jit/attention/modules.py")
     bodies = [f for f in tree.body if getattr(f, "name", "").lstrip("_") == generator]
     lists = [n for f in bodies for n in ast.walk(f) if isinstance(n, ast.List)]
-    lists = [n for n in lists if isinstance(n.elts[0], ast.Constant)]
+    lists = [n for n in lists if isinstance(n.elts[0], ast.Constant) and n.elts[0].value != "fa2"]
     lists.sort(key=lambda node: (node.lineno, node.col_offset))
     tensors, _, scalars, types = lists[4 * index : 4 * index + 4]
     tensors, scalars, types = map(ast.literal_eval, (tensors, scalars, types))
-    added = [f"Optional<Tensor> {name}" for name in tensors]
+    added = [f"{'Optional<Tensor>' if 'maybe' in name else 'Tensor'} {name}" for name in tensors]
     return "".join(f", {x}" for x in added + list(map("{} {}".format, types, scalars)))
 
 

@@ -1,7 +1,9 @@
 """FlashInfer's GEMMs."""
 
+import numpy as np
+
 from ffi_rules.flashinfer import entry_points
-from ffi_rules.operands import In, InScale, Out, Unread, Weight, WeightScale, packed
+from ffi_rules.operands import In, InScale, Integers, Out, Unread, Weight, WeightScale, packed
 
 M, N, K = 5, 32, 160
 JIT = "jit/gemm/core.py"
@@ -37,6 +39,68 @@ def bmm(data):
         A_scale=InScale("fp32", 1),
         B_scale=WeightScale("fp32", 1),
         bias=Weight("fp16", N),
+    )
+
+
+def groupwise(major):
+    scales = InScale("fp32", M, 2) if major == "K" else InScale("fp32", 2, M)
+    return dict(
+        A=In("e4m3", M, 256),
+        B=Weight("e4m3", 128, 256),
+        SFA=scales,
+        SFB=WeightScale("fp32", *((1, 2) if major == "K" else (2, 1))),
+        C=Out("bf16", M, 128),
+        scale_major_mode=major,
+    )
+
+
+def trtllm(scales, block, layout):
+    is_fp8 = scales == "e8m0"
+    return dict(
+        a=In("e4m3", M, K) if is_fp8 else packed(M, K),
+        b=Weight("e4m3", 128, K) if is_fp8 else packed(128, K),
+        a_scale=InScale(scales, M, K // block, layout=layout, carrier="uint8"),
+        b_scale=WeightScale(scales, 128, K // block, **TILED),
+        globalScale=None if is_fp8 else InScale("fp32", 1),
+        out=Out("bf16", M, 128),
+        use_8x4_sf_layout=layout == "8x4",
+    )
+
+
+TRTLLM = {
+    f"{scales} {layout}": trtllm(scales, block, layout)
+    for scales, block in (("e8m0", 32), ("e4m3", 16))
+    for layout in ("128x4", "8x4")
+}
+TRTLLM["deepseek"] = dict(
+    a=In("e4m3", M, 256),
+    b=Weight("e4m3", 128, 256),
+    a_scale=InScale("fp32", M, 2),
+    b_scale=WeightScale("fp32", 2, 1),
+    out=Out("bf16", M, 128),
+)
+
+# Two groups fill 8 of 12 rows.
+FILLED = np.s_[:8]
+GROUPED = dict(m_indptr=Integers([0, 4, 8]), D=Out("bf16", 12, 128, live=FILLED))
+GROUPED_A = dict(A=In("e4m3", 12, 256, live=FILLED))
+GROUPED_FP8 = (
+    GROUPED
+    | GROUPED_A
+    | dict(
+        B=Weight("e4m3", 2, 128, 256),
+        SFB=WeightScale("fp32", 2, 1, 2),
+        scale_granularity_m=1,
+        scale_major_mode="K",
+    )
+)
+GROUPED_FILES = {f"gemm_sm{sm}": f"group_gemm_sm{sm}_binding.cu" for sm in (100, 120)}
+
+
+def grouped_fp4(scales, block):
+    return GROUPED | dict(
+        B=packed(2, 96, 256),
+        SFB=WeightScale(scales, 2, 96, 256 // block, **TILED, passed_as=(2, 128, -1)),
     )
 
 
@@ -78,5 +142,70 @@ ENTRY_POINTS = [
             | dict(input=In("e4m3", M, 384), scales_a=InScale("fp32", M, 3, layout="transposed")),
             "bf16": BLOCKSCALE | dict(input=In("bf16", M, 384), scales_a=Unread("fp32", (M, 3))),
         },
+    ),
+    *entry_points(
+        "fp8_gemm",
+        JIT,
+        {"fp8_gemm_cutlass": "fp8_gemm_cutlass.cu"},
+        "fp8_gemm",
+        {
+            "plain": dict(
+                mat1=In("e4m3", 2, M, K),
+                mat2=Weight("e4m3", 2, N, K),
+                scale_a=InScale("fp32", 1),
+                scale_b=WeightScale("fp32", 1),
+                out=Out("bf16", 2, M, N),
+            )
+        },
+    ),
+    *entry_points(
+        "gemm_fp8_nt_groupwise",
+        JIT,
+        {f"gemm_sm{sm}": f"gemm_sm{sm}_binding.cu" for sm in (100, 120)},
+        "gemm_fp8_nt_groupwise",
+        {x: groupwise(x) for x in ("K", "MN")},
+    ),
+    *entry_points(
+        "trtllm_gemm", JIT, {"trtllm_gemm": "trtllm_gemm_runner.cu"}, "trtllm_gemm", TRTLLM
+    ),
+    *entry_points(
+        "trtllm_low_latency_gemm",
+        JIT,
+        {"trtllm_low_latency_gemm": "trtllm_low_latency_gemm_runner.cu"},
+        "trtllm_low_latency_gemm",
+        {
+            "plain": dict(
+                a=In("e4m3", M, 256),
+                b=Weight("e4m3", 2, N, 128),
+                globalScale=InScale("fp32", 1),
+                out=Out("bf16", M, N),
+            )
+        },
+    ),
+    *entry_points(
+        "group_gemm_fp8_nt_groupwise",
+        JIT,
+        GROUPED_FILES,
+        "group_gemm_fp8_nt_groupwise",
+        {
+            "K": GROUPED_FP8 | dict(SFA=InScale("fp32", 12, 2, live=FILLED)),
+            "MN": GROUPED_FP8
+            | dict(SFA=InScale("fp32", 2, 12, live=np.s_[:, FILLED]), scale_major_mode="MN"),
+            "blocks of rows": GROUPED_FP8 | dict(scale_granularity_m=128),
+        },
+    ),
+    *entry_points(
+        "group_gemm_mxfp4_nt_groupwise",
+        JIT,
+        GROUPED_FILES,
+        "group_gemm_mxfp4_nt_groupwise",
+        {"plain": grouped_fp4("e8m0", 32) | GROUPED_A},
+    ),
+    *entry_points(
+        "group_gemm_nvfp4_nt_groupwise",
+        JIT,
+        {"gemm_sm120": GROUPED_FILES["gemm_sm120"]},
+        "group_gemm_nvfp4_nt_groupwise",
+        {"plain": grouped_fp4("e4m3", 16) | dict(alpha=WeightScale("fp32", 2))},
     ),
 ]

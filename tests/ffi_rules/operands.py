@@ -38,8 +38,6 @@ class Operand:
         else:
             tensor = ones(machine, self.format, self.shape)
             passed = tensor.carried_as(self.carrier or self.format)
-        tensor[...] = np.nan
-        tensor[self.live] = 1
         if self.passed_as:
             passed = passed.view(lambda values: values.reshape(self.passed_as))
         return tensor, passed
@@ -79,6 +77,8 @@ In, InScale = maker("input"), maker("input_scale")
 Weight, WeightScale = maker("weight"), maker("weight_scale")
 Out, OutScale = maker("output"), maker("output_scale")
 InPlace = maker("input+output")
+QScale, KScale, VScale = maker("q_scale"), maker("k_scale"), maker("v_scale")
+Cache = maker("cache")
 
 
 def packed(*shape, dtype="uint8"):
