@@ -3,17 +3,18 @@
 The runtime is the real TVM-FFI. The modules are stand-ins with the real names and signatures.
 """
 
+import fnmatch
 import re
-from fnmatch import fnmatch
 
 import pytest
 
-from ffi_rules import ENTRY_POINTS, rule_files
+from ffi_rules import ENTRY_POINTS, flashinfer, rule_files, sglang
 from ffi_rules.drive import arguments_of, faults_of, run_each
 from harness import ROOT
 from harness.shim import of_type
 
-LIBRARIES = ["flashinfer"]
+LIBRARIES = {"flashinfer": flashinfer, "sglang": sglang}
+QUANTIZED = re.compile("quant|fp8|fp4|int4|int8|e4m3|w4a|marlin")
 RULES = {name: rule for x in LIBRARIES for name, rule in rule_files.read(x).items()}
 
 
@@ -22,7 +23,7 @@ def entry_points_of(rule):
 
 
 def is_named(entry, module, function):
-    return fnmatch(entry.module, module) and fnmatch(entry.function, function)
+    return fnmatch.fnmatch(entry.module, module) and fnmatch.fnmatch(entry.function, function)
 
 
 def test_every_table_row_has_its_rule():
@@ -85,12 +86,15 @@ def test_each_fault_is_found_and_each_healthy_twin_is_silent(host, name):
         assert reported(logs[pid]) == expected(name, fault), title
 
 
-@pytest.mark.parametrize("library", LIBRARIES)
-def test_the_support_table_says_what_the_rules_say(library):
+def table(library, columns):
     page = (ROOT / f"docs/support-{library}.md").read_text()
     rows = [line.split("|")[1:-1] for line in page.splitlines() if line.startswith("| `")]
-    rows = [[re.findall(r"[^`,\s]+", cell) for cell in row[:4]] for row in rows if len(row) == 5]
-    assert sorted(rows) == sorted(
+    return [[re.findall(r"[^`,\s]+", x) for x in row] for row in rows if len(row) == columns]
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_the_support_table_says_what_the_rules_say(library):
+    assert sorted(row[:4] for row in table(library, 5)) == sorted(
         [
             [name],
             ["::".join(line) for line in rule.functions],
@@ -99,3 +103,17 @@ def test_the_support_table_says_what_the_rules_say(library):
         ]
         for name, rule in rule_files.read(library).items()
     )
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_the_page_lists_each_quantization_entry_point_with_no_rule(library):
+    left = set(filter(QUANTIZED.search, LIBRARIES[library].exports()))
+    left -= {entry.export for entry in ENTRY_POINTS}
+    for patterns, (count,), _ in table(library, 3):
+        matched = set()
+        for pattern in patterns:
+            assert fnmatch.filter(left - matched, pattern), pattern
+            matched.update(fnmatch.filter(left, pattern))
+        assert len(matched) == int(count), sorted(matched)
+        left -= matched
+    assert left == set()

@@ -11,6 +11,7 @@ class EntryPoint:
     version: str
     parameters: list  # as the release's source declares them
     modes: dict  # by name, the arguments that matter in it
+    export: str  # as its library's `exports` lists it
     is_runner: bool = False
 
     def __str__(self):

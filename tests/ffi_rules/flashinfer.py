@@ -45,6 +45,18 @@ def variant_parameters(version, generator, index):
     return "".join(f", {x}" for x in added + list(map("{} {}".format, types, scalars)))
 
 
+def exports():
+    """Every `FILE::FUNCTION` of either release."""
+    found, folder = set(), "flashinfer/data/csrc/"
+    for version in VERSIONS:
+        archive = upstream.wheel(PACKAGE, version)
+        for path in archive.namelist():
+            if path.startswith(folder):
+                names = re.findall(rb"EXPORT_TYPED_FUNC\(\s*(\w+)", archive.read(path))
+                found |= {f"{path.removeprefix(folder)}::{name.decode()}" for name in names}
+    return found
+
+
 def entry_points(rule, generator, files, functions, modes, variant=None):
     """`files` gives each module's binding. A release takes part where it has module and function.
 
@@ -62,8 +74,8 @@ def entry_points(rule, generator, files, functions, modes, variant=None):
                     added = variant_parameters(version, *variant) if variant else ""
                     declared = declared.replace(" ADDITIONAL_FUNC_PARAMS", added)
                     parameters = upstream.parameters(declared)
-                    entry = rule, module, function, version, parameters, modes, not generator
-                    found.append(EntryPoint(*entry))
+                    entry = rule, module, function, version, parameters, modes
+                    found.append(EntryPoint(*entry, f"{file}::{function}", not generator))
     assert {entry.module for entry in found} == set(files), rule
     assert {entry.function for entry in found} == set(functions.split()), rule
     return found

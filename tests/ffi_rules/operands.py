@@ -17,6 +17,7 @@ class Operand:
     layout: str | None = None  # of a flat buffer of block scales
     carrier: str | None = None  # the dtype that it travels as
     passed_as: tuple | None = None  # the shape that it travels in
+    column_major: int | None = None  # the axis that is stored after the next, padded to 4
     live: tuple = ()  # an index of the part that means something
 
     @property
@@ -31,12 +32,23 @@ class Operand:
         grid = np.arange(np.prod(self.shape)).reshape(self.shape)
         return np.sort(grid[self.live], axis=None)
 
+    def allocate(self, machine):
+        if (axis := self.column_major) is None:
+            return ones(machine, self.format, self.shape)
+        rows, columns = self.shape[axis : axis + 2]
+        stored = *self.shape[:axis], columns, -(-rows // 4) * 4, *self.shape[axis + 2 :]
+        logical = tuple(map(slice, self.shape))
+        tensor = Unread(self.format, stored).build(machine)
+        tensor = tensor.view(lambda values: values.swapaxes(axis, axis + 1)[logical])
+        tensor[...] = 1
+        return tensor
+
     def build(self, machine):
         """The tensor to plant faults in, and the argument that shows its memory."""
         if self.layout:
             tensor = passed = Scales(machine, self.format, self.shape, self.layout, self.carrier)
         else:
-            tensor = ones(machine, self.format, self.shape)
+            tensor = self.allocate(machine)
             passed = tensor.carried_as(self.carrier or self.format)
         if self.passed_as:
             passed = passed.view(lambda values: values.reshape(self.passed_as))
@@ -84,6 +96,14 @@ Cache = maker("cache")
 def packed(*shape, dtype="uint8"):
     """4-bit data of that logical shape."""
     return Unread(dtype, (*shape[:-1], shape[-1] // (2 * np.dtype(dtype).itemsize)), is_packed=True)
+
+
+def words(scale, *shape, **settings):
+    """A column-major matrix of int32, each four scales of E8M0."""
+    major = len(shape) - 2
+    return scale(
+        "e8m0", *shape, 4, carrier="int32", passed_as=shape, column_major=major, **settings
+    )
 
 
 def unread(operand):

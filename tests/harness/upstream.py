@@ -11,6 +11,7 @@ from harness import ROOT
 TYPE_WORDS = {
     "Variant": "any",
     "Array": "list",
+    "Tuple": "list",
     "Tensor": "tensor",
     "string": "str",
     "String": "str",
@@ -48,14 +49,24 @@ def syntax(package, version, path):
     return ast.parse(source(package, version, path))
 
 
+def split(declarations):
+    """At the commas outside template arguments."""
+    parts = []
+    for part in declarations.split(","):
+        is_open = parts and parts[-1].count("<") > parts[-1].count(">")
+        parts.append(f"{parts.pop()},{part}" if is_open else part)
+    return parts
+
+
+def type_word(cpp_type):
+    word = next(word for part, word in TYPE_WORDS.items() if part in cpp_type)
+    return word + "?" * ("optional" in cpp_type.lower())
+
+
 def parameters(declarations):
     """Each as (name, type), in the words of a rule's args line."""
-    found = []
-    for declaration in re.split(r",(?![^<]*>)", declarations):
-        cpp_type, name = declaration.split("=")[0].rsplit(None, 1)
-        word = next(word for part, word in TYPE_WORDS.items() if part in cpp_type)
-        found.append((name, word + "?" * ("optional" in cpp_type.lower())))
-    return found
+    words = [declaration.split("=")[0].split() for declaration in split(declarations)]
+    return [(x[-1] if len(x) > 1 else "_", type_word(" ".join(x[:-1] or x))) for x in words]
 
 
 def declarations(text, function):
