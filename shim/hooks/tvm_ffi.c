@@ -11,11 +11,9 @@
 QS_EXPORT qs_tvm_call TVMFFIFunctionCall;
 
 /* False for a call that is forwarded with no check. */
-static bool describe(void *function, const struct qs_arguments *arguments, struct qs_call *call)
+static bool describe(const struct qs_entry_point *entry_point, const struct qs_arguments *arguments,
+                     struct qs_call *call)
 {
-    const struct qs_entry_point *entry_point = qs_tvm_entry_point(function);
-    if (!entry_point)
-        return false;
     enum qs_outcome outcome = qs_bind(entry_point, arguments, call);
     if (!call->op)
         return false;
@@ -27,12 +25,39 @@ static bool describe(void *function, const struct qs_arguments *arguments, struc
     return true;
 }
 
+static struct qs_op *unnamed_op;
+
+static void add_unnamed_op(void)
+{
+    unnamed_op = qs_op_named("unnamed TVM-FFI function", QS_OP_OTHER);
+}
+
+/* A CuTe DSL kernel comes from no module. Neither do the runtime's own functions, but those that
+ * take a tensor put it in a container, which they return or are given first. */
+static int call_unnamed(void *function, struct qs_tvm_any *arguments, int32_t count,
+                        struct qs_tvm_any *result)
+{
+    bool may_be_kernel = qs_tvm_has_low_precision(arguments, count) &&
+                         arguments[0].type != QS_TVM_LIST && arguments[0].type != QS_TVM_DICT;
+    int status = qs_tvm_runtime()->call(function, arguments, count, result);
+    if (may_be_kernel && status == 0 && result->type < QS_TVM_FIRST_OBJECT) {
+        static pthread_once_t once = PTHREAD_ONCE_INIT;
+        pthread_once(&once, add_unnamed_op);
+        qs_unchecked(unnamed_op, QS_NO_RULE);
+    }
+    return status;
+}
+
 static int call_checked(void *function, struct qs_tvm_any *arguments, int32_t count,
                         struct qs_tvm_any *result)
 {
+    const struct qs_entry_point *entry_point = qs_tvm_entry_point(function);
+    if (!entry_point)
+        return call_unnamed(function, arguments, count, result);
     qs_tvm_call *forward = qs_tvm_runtime()->call;
     struct qs_call call;
-    if (!describe(function, &(struct qs_arguments){arguments, count, qs_tvm_decode, NULL}, &call))
+    if (!describe(entry_point, &(struct qs_arguments){arguments, count, qs_tvm_decode, NULL},
+                  &call))
         return forward(function, arguments, count, result);
     struct qs_ticket ticket;
     qs_before(&call, &ticket);

@@ -22,6 +22,7 @@ enum qs_tvm_type {
     QS_TVM_ARRAY = 71,
     QS_TVM_MODULE = 73,
     QS_TVM_LIST = 75,
+    QS_TVM_DICT = 76,
 };
 
 struct qs_tvm_any {
@@ -60,6 +61,7 @@ enum qs_dl_code {
     QS_DL_UINT = 1,
     QS_DL_FLOAT = 2,
     QS_DL_BFLOAT = 4,
+    QS_DL_FIRST_FP8 = 7, /* from here to E2M1, every code is FP8, FP6 or FP4 */
     QS_DL_E4M3 = 10,
     QS_DL_E5M2 = 12,
     QS_DL_E8M0 = 14,

@@ -70,6 +70,19 @@ struct qs_value qs_tvm_decode(const void *items, int64_t index)
     }
 }
 
+bool qs_tvm_has_low_precision(const struct qs_tvm_any *arguments, int32_t count)
+{
+    for (int32_t i = 0; i < count; i++) {
+        if (arguments[i].type != QS_TVM_TENSOR && arguments[i].type != QS_TVM_DLTENSOR)
+            continue;
+        const struct qs_dl_tensor *tensor =
+            arguments[i].type == QS_TVM_TENSOR ? contents(&arguments[i]) : arguments[i].pointer;
+        if (tensor->code >= QS_DL_FIRST_FP8 && tensor->code <= QS_DL_E2M1)
+            return true;
+    }
+    return false;
+}
+
 struct qs_tvm_sequence qs_tvm_string(const struct qs_tvm_any *any)
 {
     switch (any->type) {

@@ -9,3 +9,6 @@ struct qs_value qs_tvm_decode(const void *items, int64_t index);
 
 /* Empty if the value is no string. It lives as long as the value does. */
 struct qs_tvm_sequence qs_tvm_string(const struct qs_tvm_any *any);
+
+/* Whether any argument is a tensor of floats of 8 bits or fewer. */
+bool qs_tvm_has_low_precision(const struct qs_tvm_any *arguments, int32_t count);

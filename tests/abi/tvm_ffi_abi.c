@@ -26,6 +26,7 @@ SAME(QS_TVM_TENSOR, kTVMFFITensor);
 SAME(QS_TVM_ARRAY, kTVMFFIArray);
 SAME(QS_TVM_MODULE, kTVMFFIModule);
 SAME(QS_TVM_LIST, kTVMFFIList);
+SAME(QS_TVM_DICT, kTVMFFIDict);
 
 SAME(sizeof(struct qs_tvm_any), sizeof(TVMFFIAny));
 SAME_FIELD(qs_tvm_any, inline_length, TVMFFIAny, small_str_len);
@@ -44,6 +45,7 @@ SAME(QS_DL_INT, kDLInt);
 SAME(QS_DL_UINT, kDLUInt);
 SAME(QS_DL_FLOAT, kDLFloat);
 SAME(QS_DL_BFLOAT, kDLBfloat);
+SAME(QS_DL_FIRST_FP8, kDLFloat8_e3m4);
 SAME(QS_DL_E4M3, kDLFloat8_e4m3fn);
 SAME(QS_DL_E5M2, kDLFloat8_e5m2);
 SAME(QS_DL_E8M0, kDLFloat8_e8m0fnu);

@@ -1,6 +1,6 @@
-/* A stand-in for FlashInfer's modules, loaded by the real TVM-FFI under their file names. It
- * exports their functions and runners; each takes any arguments and runs the body that the test has
- * set. */
+/* A stand-in for FlashInfer's and SGLang's modules, loaded by the real TVM-FFI under their file
+ * names. It exports their functions and runners; each takes any arguments and runs the body that
+ * the test has set. */
 #include <tvm/ffi/extra/module.h>
 #include <tvm/ffi/function.h>
 
@@ -51,6 +51,13 @@ static ffi::Module init(const ffi::String &kind)
         kind == "fused_moe_runner" ? "fused_moe_runner" : "fp8_blockscale_gemm_runner"));
 }
 
+/* Like a compiled CuTe DSL kernel: a function that is looked up in no module. */
+static ffi::Function unnamed()
+{
+    return ffi::Function::FromPacked([](ffi::PackedArgs, ffi::Any *) { run_body(); });
+}
+
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(unnamed, unnamed);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(set_body, set_body);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(init, init);
 
