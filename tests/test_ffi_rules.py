@@ -8,8 +8,9 @@ import re
 
 import pytest
 
-from ffi_rules import ENTRY_POINTS, flashinfer, rule_files, sglang
+from ffi_rules import flashinfer, rule_files, sglang
 from ffi_rules.drive import arguments_of, faults_of, run_each
+from ffi_rules.tables import ENTRY_POINTS
 from harness import ROOT
 from harness.shim import of_type
 

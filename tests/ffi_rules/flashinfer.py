@@ -37,7 +37,8 @@ def variant_parameters(version, generator, index):
     tree = syntax(version, "jit/attention/modules.py")
     bodies = [f for f in tree.body if getattr(f, "name", "").lstrip("_") == generator]
     lists = [n for f in bodies for n in ast.walk(f) if isinstance(n, ast.List)]
-    lists = [n for n in lists if isinstance(n.elts[0], ast.Constant) and n.elts[0].value != "fa2"]
+    tests = [n.comparators[0] for f in bodies for n in ast.walk(f) if isinstance(n, ast.Compare)]
+    lists = [n for n in lists if n not in tests]
     lists.sort(key=lambda node: (node.lineno, node.col_offset))
     tensors, _, scalars, types = lists[4 * index : 4 * index + 4]
     tensors, scalars, types = map(ast.literal_eval, (tensors, scalars, types))
@@ -73,6 +74,7 @@ def entry_points(rule, generator, files, functions, modes, variant=None):
                 if declared := upstream.declarations(text, function):
                     added = variant_parameters(version, *variant) if variant else ""
                     declared = declared.replace(" ADDITIONAL_FUNC_PARAMS", added)
+                    declared = declared.replace(" PROFILER_FUNC_PARAMS", "")
                     parameters = upstream.parameters(declared)
                     entry = rule, module, function, version, parameters, modes
                     found.append(EntryPoint(*entry, f"{file}::{function}", not generator))

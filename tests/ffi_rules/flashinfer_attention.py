@@ -14,6 +14,10 @@ OPTIONS = f"{SIZES}_posenc_0_use_swa_False_use_logits_cap_False"
 DECODE = f"batch_decode_with_kv_cache_{OPTIONS}"
 PREFILL = f"batch_prefill_with_kv_cache_{OPTIONS}_f16qk_False"
 SINK = f"batch_prefill_with_attention_sink_kv_cache_{SIZES}_use_swa_False_"
+SINGLE = OPTIONS.replace("_dtype_idx_i32", "")
+PERSISTENT = (
+    f"batch_attention_with_kv_cache_{SIZES}_posenc_0_use_logits_soft_cap_false_use_profiler_false"
+)
 MLA = f"batch_mla_attention_{TYPES}_head_dim_ckv_512_head_dim_kpe_64_profiler_False"
 XQA = "page_size_16_head_dim_128_head_group_ratio_4_use_sliding_window_False"
 XQA_MLA = f"xqa_mla_input_e4m3_kv_cache_e4m3_{XQA}"
@@ -24,6 +28,11 @@ ONE_EACH = dict(live=LIVE), ROWS
 OFFSETS = Integers([0, 3, 5, 5])
 SEVERAL = dict(live=np.s_[:5]), 7
 LSE = Unread("fp32", (7, 4))
+HEAD_SCALES = dict(
+    maybe_scale_q=QScale("fp32", 4),
+    maybe_scale_k=KScale("fp32", HEADS),
+    maybe_scale_v=VScale("fp32", HEADS),
+)
 
 
 def queries(q, out, rows, format="bf16", shape=(4, 32)):
@@ -56,12 +65,10 @@ def decode(layout):
 
 
 def prefill(layout, format="bf16"):
-    return queries("q", "o", SEVERAL, format) | dict(
-        qo_indptr=OFFSETS,
-        layout=LAYOUTS.index(layout),
-        maybe_scale_q=QScale("fp32", 4),
-        maybe_scale_k=KScale("fp32", HEADS),
-        maybe_scale_v=VScale("fp32", HEADS),
+    return (
+        queries("q", "o", SEVERAL, format)
+        | HEAD_SCALES
+        | dict(qo_indptr=OFFSETS, layout=LAYOUTS.index(layout))
     )
 
 
@@ -85,6 +92,15 @@ def prefill_variants(rule, function, keys, more_fa2):
     ]
 
 
+def single(module, file, generator, index, format="bf16"):
+    keys = dict.fromkeys("kv", In("e4m3", 9, HEADS, 32))
+    mode = queries("q", "o", ({}, 3), format) | keys | HEAD_SCALES | dict(maybe_lse=LSE)
+    files = {module: f"{file}_jit_binding.cu"}
+    return entry_points("single_attention", JIT, files, "run", {"plain": mode}, (generator, index))
+
+
+SINGLE_PREFILL = f"single_prefill_with_kv_cache_{SINGLE}_f16qk_False"
+SINGLE_FA3 = f"{SINGLE_PREFILL}_sm90", "single_prefill_sm90", "gen_single_prefill_module"
 SCALE_CACHES = "maybe_k_cache_sf maybe_v_cache_sf"
 SCALED_PAGES = {
     f"nvfp4 {x}": prefill(x) | paged(x) | nvfp4("paged_k_cache paged_v_cache", SCALE_CACHES, x)
@@ -150,6 +166,20 @@ ENTRY_POINTS = [
     ),
     *prefill_variants("batch_prefill_paged", "paged_run", paged, SCALED_PAGES),
     *prefill_variants("batch_prefill_ragged", "ragged_run", ragged, {}),
+    *single(
+        f"single_decode_with_kv_cache_{SINGLE}", "single_decode", "gen_single_decode_module", 0
+    ),
+    *single(SINGLE_PREFILL, "single_prefill", "gen_single_prefill_module", 0),
+    *single(*SINGLE_FA3, 1),
+    *single(*SINGLE_FA3, 2, "e4m3"),
+    *entry_points(
+        "batch_attention",
+        JIT,
+        {PERSISTENT: "batch_attention_jit_binding.cu"},
+        "run",
+        {"plain": queries("q", "o", ({}, 3))},
+        ("gen_batch_attention_module", 0),
+    ),
     *entry_points(
         "batch_mla",
         JIT,

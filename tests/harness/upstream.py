@@ -71,7 +71,7 @@ def parameters(declarations):
 
 def declarations(text, function):
     """The parameter list of an export or a runner's method, or None if there is no such one."""
-    export = re.search(rf"EXPORT_TYPED_FUNC\(\s*{function},\s*(?:\w+::)*(\w+)\)", text)
+    export = re.search(rf"EXPORT_TYPED_FUNC\(\s*{function},\s*&?(?:\w+::)*(\w+)\)", text)
     if export:
         return re.search(rf"\b{export[1]}\s*\(([^()]*)\)\s*[{{;]", text)[1]
     method = re.search(rf'name == "{function}"\).*?\[this\]\(([^()]*)\)', text, re.S)
