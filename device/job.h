@@ -4,31 +4,69 @@
 
 #include <stddef.h>
 
+#include "indices.h"
 #include "state.h"
 
 struct qs_operand {
-    struct qs_region region;
     const float *gate; /* if set, the op reads this operand only when *gate is not zero */
+    union {
+        struct qs_region region;
+        struct qs_cache cache;
+    };
+    struct qs_shape shape;
     struct qs_label label;
 };
+
+enum qs_work {
+    QS_IDLE,
+    QS_SCAN_WHOLE,
+    QS_SCAN_WINDOW,  /* of a sampled weight */
+    QS_SCAN_ENTRIES, /* that a KV write has written */
+    QS_LABEL_BATCH,
+    QS_WATCH_CACHE, /* for a NaN that is known to be stored in it */
+};
+
+/* Each block does one task, so that no load waits for another operand's. */
+struct qs_task {
+    uint16_t end; /* its blocks are those from the task before's end up to this */
+    uint8_t work; /* enum qs_work */
+    uint8_t operand;
+};
+
+enum { QS_MAX_TASKS = QS_MAX_OPERANDS + 1 };
 
 /* The 16-bit masks hold one bit per operand. */
 struct qs_job_header {
     struct qs_scratch *scratch;
-    uint16_t scanned; /* scanned whole by this launch */
-    uint16_t sampled; /* weights of which a rolling share is scanned */
-    uint16_t written; /* outputs that are checked */
-    uint16_t weights; /* weights and their scales */
-    bool opens;
-    bool in_graph, traps, quantizes;
-    /* How many arrivals end the call: each block of the closing launch, and the opening launch as
-     * one. Zero in an opening launch that is judged alone. */
-    uint32_t closers;
-    uint32_t site;
-    uint32_t position; /* in the model; 0 if unknown */
     struct qs_memory *memory;
-    struct qs_mailbox *mailbox;
+    uint32_t site;
+    uint32_t position; /* of the op's weight in the model; 0 if it has none */
+    /* How many arrivals end the call: each block of the closing launch, and the opening launch as
+     * one. Zero if there is no closing launch. */
+    uint32_t closers;
+    uint32_t blocks;
+    uint16_t read;      /* all that the op reads, but for caches */
+    uint16_t sampled;   /* weights of which a rolling share is scanned */
+    uint16_t written;   /* outputs that are checked */
+    uint16_t weights;   /* weights and their scales */
+    uint16_t constants; /* those, and static scales */
+    uint16_t caches;
+    bool opens;
+    bool in_graph, traps, quantizes, warms_up, has_tactic;
+    bool judged_early; /* this opening launch must trap before the op runs */
+    bool opens_pass;   /* it runs in front of the model's first weight */
+    /* Sites that have turned out to be in front of the first weight, which is this op's. */
+    uint32_t rejoined_count, rejoined_site;
+    struct qs_task tasks[QS_MAX_TASKS];
     const uint8_t *samples[QS_WEIGHT_SAMPLES]; /* null where the op has no weight */
+
+    struct qs_mailbox *mailbox;
+    uint32_t writer;  /* for attention, the site of the KV write to its cache */
+    uint32_t loading; /* numbers the quantizer calls whose input may be a weight; else 0 */
+    int32_t tactic;
+    uint32_t page_size;
+    uint64_t row_count; /* of the op's first activation */
+    struct qs_rows rows;
 };
 
 struct qs_job {
@@ -46,3 +84,31 @@ struct qs_short_job {
 #define QS_FOR_OPERANDS(index, mask)                                                               \
     for (uint32_t index = 0; (uint32_t)(mask) >> (index); (index)++)                               \
         if ((mask) >> (index)&1)
+
+/* A block's part of a task: the items first, first + step, ... below end. */
+struct qs_share {
+    uint32_t first, end, step;
+};
+
+QS_INLINE struct qs_site_memory *qs_site(const struct qs_job *job)
+{
+    return &job->header.memory->sites[job->header.site];
+}
+
+QS_INLINE uint64_t qs_this_run(const struct qs_job *job)
+{
+    return QS_SHARED(qs_site(job)->runs) + 1;
+}
+
+QS_INLINE bool qs_opens_pass(const struct qs_job *job)
+{
+    return job->header.opens_pass || qs_site(job)->opens_pass;
+}
+
+/* Orders the ops of a pass. One with no weight comes just after the last weight that ran. */
+QS_INLINE uint32_t qs_place(const struct qs_job *job)
+{
+    if (job->header.position)
+        return 2 * job->header.position;
+    return qs_opens_pass(job) ? 1 : 2 * job->header.memory->position + 1;
+}

@@ -1,73 +1,206 @@
-/* Turning a call's tallies into findings: which operands are faults, and which only follow. */
+/* Turning a call's tallies into findings: which operands are faults, and which only follow. One
+ * lane runs all of this, after every block of the call has added its tallies. */
 #pragma once
 
-#include "origin.h"
-#include "publish.h"
+#include "suspect.h"
 
-QS_INLINE uint32_t qs_dirty_operands(const struct qs_scratch *scratch)
+/* The operands that have dirt of grade QS_COUNTED, by what they are to the op. */
+struct qs_case {
+    uint32_t constants, inputs, outputs;
+    uint32_t certain; /* those whose dirt is known to be live */
+    uint32_t origin;  /* the site that it follows from */
+    bool armed;
+    bool outputs_clean; /* they were scanned, and are */
+    bool is_error;
+};
+
+QS_INLINE void qs_publish_operand(const struct qs_job *job, uint32_t index, enum qs_verdict verdict,
+                                  uint32_t follows, struct qs_case *verdicts)
 {
-    uint32_t dirty = 0;
-    for (uint32_t i = 0; i < QS_MAX_OPERANDS; i++)
-        if (scratch->tallies[i].count[QS_NAN] || scratch->tallies[i].count[QS_INF])
-            dirty |= 1U << i;
+    struct qs_record record;
+    for (int found = QS_NAN; found <= QS_INF; found++) {
+        if (!job->header.scratch->tallies[index][QS_COUNTED].count[found])
+            continue;
+        qs_draft(job, index, QS_COUNTED, (enum qs_class)found, &record);
+        record.verdict = (uint8_t)verdict;
+        record.follows = follows;
+        record.is_constant = verdicts->constants >> index & 1;
+        if (job->header.written >> index & 1)
+            qs_mark_suspect(job, &record.suspect);
+        verdicts->is_error |= qs_publish(job, &record);
+    }
+}
+
+QS_INLINE enum qs_verdict qs_verdict_of(const struct qs_job *job, const struct qs_case *dirty,
+                                        uint32_t inputs)
+{
+    const struct qs_job_header *header = &job->header;
+    if (dirty->outputs & header->caches)
+        return QS_STORED;
+    if (!inputs)
+        return QS_CREATED;
+    bool converts = header->quantizes || (header->written & header->caches);
+    return converts && dirty->outputs_clean ? QS_ERASED : QS_ARRIVED;
+}
+
+/* Activations that are live, in a run that is armed. */
+QS_COLD void qs_judge_live(const struct qs_job *job, struct qs_case *dirty)
+{
+    const struct qs_job_header *header = &job->header;
+    struct qs_site_memory *site = qs_site(job);
+    uint32_t inputs = dirty->inputs & dirty->certain;
+    uint32_t index = qs_leading_operand(job, inputs ? inputs : dirty->outputs & dirty->certain);
+    enum qs_verdict verdict = qs_verdict_of(job, dirty, inputs);
+    bool from_own_weight = inputs ? site->weight_origin_run == qs_this_run(job) &&
+                                        (dirty->constants || header->memory->origin.fed_back)
+                                  : dirty->constants != 0;
+    qs_publish_operand(job, index, verdict,
+                       !dirty->origin && from_own_weight ? header->site : dirty->origin, dirty);
+
+    if (qs_writes_cache(&header->rows) && verdict != QS_ERASED) {
+        index =
+            verdict == QS_STORED ? qs_leading_operand(job, dirty->outputs & header->caches) : index;
+        site->stored_slot =
+            qs_slot_at(job, index, qs_first_index(&header->scratch->tallies[index][QS_COUNTED]));
+        site->stored_by = dirty->origin ? dirty->origin : header->site;
+    }
+}
+
+/* Activations in a run that is not armed, or in rows that may be padding. */
+QS_COLD void qs_judge_doubtful(const struct qs_job *job, struct qs_case *dirty)
+{
+    const struct qs_job_header *header = &job->header;
+    struct qs_record record;
+    uint32_t index =
+        qs_draft_first(job, dirty->inputs ? dirty->inputs : dirty->outputs, QS_COUNTED, &record);
+    record.verdict = (uint8_t)qs_verdict_of(job, dirty, dirty->inputs);
+    record.is_constant = false;
+    if (header->loading && !header->in_graph && dirty->inputs) {
+        record.loading = header->loading;
+        qs_publish(job, &record);
+        record.loading = 0;
+    }
+    qs_count(job, dirty->armed ? QS_UNGRADED_RUNS : QS_UNARMED_RUNS);
+    record.spot.zone = QS_IN_UNKNOWN_ROW;
+    /* The KV write that arms the run comes after the first ops of its pass. */
+    if (!dirty->origin && !dirty->constants && (!dirty->certain || !header->memory->batch.ever))
+        qs_hold_suspect(job, index, &record, dirty->armed);
+}
+
+QS_INLINE struct qs_case qs_sort_dirt(const struct qs_job *job)
+{
+    const struct qs_job_header *header = &job->header;
+    struct qs_site_memory *site = qs_site(job);
+    uint32_t counted = qs_dirty_operands(header->scratch, QS_COUNTED);
+    struct qs_case dirty = {
+        0, 0, 0, 0, QS_NO_SITE, false, header->written && !header->judged_early, false};
+    if (!counted)
+        return dirty;
+    dirty.armed = qs_is_armed(job);
+    /* A "weight" that changes from run to run is an activation. */
+    dirty.constants = counted & header->constants &
+                      ~(site->changed_run == qs_this_run(job) ? header->weights : 0);
+    if (header->warms_up && !dirty.armed)
+        dirty.constants = 0;
+    dirty.outputs = counted & header->written;
+    dirty.inputs = counted & ~dirty.outputs & ~dirty.constants;
+    dirty.outputs_clean &= !dirty.outputs;
+    QS_FOR_OPERANDS (i, dirty.inputs | dirty.outputs)
+        dirty.certain |= (uint32_t)qs_is_certain(job, i) << i;
+
+    site->dirty_runs += site->last_dirty_run != qs_this_run(job);
+    site->last_dirty_run = qs_this_run(job);
+    site->scan_whole = counted & header->sampled;
     return dirty;
 }
 
-/* One operand speaks for a call's activations. A bad scale comes first: it spoils its data, and
- * not the other way round. */
-QS_INLINE uint32_t qs_leading_operand(const struct qs_job *job, uint32_t dirty)
+/* Returns whether there is an error. */
+QS_COLD bool qs_judge_counted(const struct qs_job *job)
 {
-    uint32_t leader = QS_MAX_OPERANDS;
-    QS_FOR_OPERANDS (i, dirty) {
-        if (qs_is_scale((enum qs_role)job->operands[i].label.role))
-            return i;
-        if (leader == QS_MAX_OPERANDS)
-            leader = i;
+    const struct qs_job_header *header = &job->header;
+    struct qs_memory *memory = header->memory;
+    struct qs_case dirty = qs_sort_dirt(job);
+    bool is_live = dirty.armed && dirty.certain;
+    QS_FOR_OPERANDS (i, dirty.constants)
+        qs_publish_operand(job, i, QS_ARRIVED, QS_NO_SITE, &dirty);
+    if (memory->suspect.site)
+        dirty.is_error |= qs_try_suspect(job, is_live && (dirty.inputs & dirty.certain));
+    bool reads_nan =
+        (header->scratch->reads_stored_nan && (qs_reads_cache(&header->rows) || dirty.outputs)) ||
+        (dirty.inputs & header->caches);
+    if (!dirty.constants && !dirty.inputs && !dirty.outputs && !reads_nan)
+        return dirty.is_error;
+
+    dirty.origin = qs_origin_covering(job);
+    uint32_t stored_by = reads_nan ? memory->sites[header->writer].stored_by : QS_NO_SITE;
+    if (!dirty.origin && stored_by) {
+        dirty.origin = stored_by;
+        qs_set_origin(memory, header->site, stored_by, qs_place(job), false);
     }
-    return leader;
+    if (is_live)
+        qs_judge_live(job, &dirty);
+    else if (dirty.inputs || dirty.outputs)
+        qs_judge_doubtful(job, &dirty);
+    /* A bad weight that left the output clean, like an expert that got no token, explains nothing
+     * downstream. */
+    if (!dirty.origin && (is_live || (dirty.constants && !dirty.outputs_clean)))
+        qs_set_origin(memory, header->site, header->site, qs_place(job), dirty.constants != 0);
+    return dirty.is_error;
 }
 
-/* Run by one lane, after every block of a dirty call has added its tallies. */
+QS_COLD void qs_judge_padding(const struct qs_job *job, uint32_t dirty)
+{
+    struct qs_memory *memory = job->header.memory;
+    memory->batch.padding_is_dirty = true;
+    qs_count(job, QS_PADDING_RUNS);
+    if (memory->padding_noted || !qs_is_armed(job))
+        return;
+    struct qs_record record;
+    uint32_t inputs = dirty & job->header.read;
+    qs_draft_first(job, inputs ? inputs : dirty, QS_PADDING, &record);
+    record.verdict = inputs ? QS_ARRIVED : QS_CREATED;
+    qs_note_padding(job, &record);
+}
+
+/* Attention kernels load block 0 in place of missing pages, so NaN there can reach any sequence.
+ * Every layer writes it alike, and the first speaks for all. */
+QS_COLD void qs_judge_null_slot(const struct qs_job *job, uint32_t dirty)
+{
+    const struct qs_job_header *header = &job->header;
+    struct qs_memory *memory = header->memory;
+    if (!memory->null_slot_site)
+        memory->null_slot_site = header->site;
+    struct qs_record record;
+    uint32_t inputs = dirty & header->read;
+    qs_draft_first(job, inputs ? inputs : dirty, QS_NULL_SLOT, &record);
+    record.severity = QS_WARNING;
+    record.verdict = dirty & header->caches ? QS_STORED : inputs ? QS_ARRIVED : QS_CREATED;
+    record.follows = memory->null_slot_site == header->site ? QS_NO_SITE : memory->null_slot_site;
+    qs_publish(job, &record);
+}
+
 QS_COLD void qs_judge(const struct qs_job *job)
 {
     const struct qs_job_header *header = &job->header;
-    struct qs_site_memory *site = &header->memory->sites[header->site];
+    struct qs_scratch *scratch = header->scratch;
     qs_fence();
-    uint32_t dirty = qs_dirty_operands(header->scratch);
-    uint32_t outputs = dirty & header->written;
-    /* A "weight" that changes from run to run is an activation. */
-    uint32_t weights = site->weight_changed ? 0 : dirty & header->weights;
-    uint32_t inputs = dirty & ~outputs & ~weights;
-    bool outputs_clean = header->written && !outputs && !header->traps;
-    site->dirty_runs++;
-    site->last_dirty_run = site->runs;
-    site->scan_whole = (dirty & header->sampled) || dirty == outputs;
-
-    QS_FOR_OPERANDS (i, weights) {
-        struct qs_ruling ruling = {i, QS_NO_SITE, QS_ARRIVED, true};
-        qs_publish(job, ruling);
-    }
-
-    uint32_t origin = qs_origin_covering(job, site);
-    if (inputs || outputs) {
-        struct qs_ruling ruling = {qs_leading_operand(job, inputs ? inputs : outputs), origin,
-                                   inputs ? QS_ARRIVED : QS_CREATED, false};
-        if (header->quantizes && outputs_clean)
-            ruling.verdict = QS_ERASED;
-        bool from_own_weight =
-            inputs ? site->was_weight_origin && (weights || header->memory->origin.fed_back)
-                   : weights != 0;
-        if (!origin && from_own_weight)
-            ruling.follows = header->site;
-        qs_publish(job, ruling);
-    }
-
-    /* A bad weight that left the output clean, like an expert that got no token, explains nothing
-     * downstream. */
-    if (!origin && (inputs || !outputs_clean))
-        qs_become_origin(job, weights != 0);
-    if (header->traps)
+    uint32_t by_row = qs_reads_cache(&header->rows) ? ~(uint32_t)header->caches : ~0U;
+    uint32_t counted = qs_dirty_operands(scratch, QS_COUNTED);
+    uint32_t padding = qs_dirty_operands(scratch, QS_PADDING);
+    uint32_t null_slot = qs_dirty_operands(scratch, QS_NULL_SLOT);
+    bool is_error = (counted || header->memory->suspect.site || scratch->reads_stored_nan) &&
+                    qs_judge_counted(job);
+    if (padding & by_row)
+        qs_judge_padding(job, padding & by_row);
+    if (null_slot & by_row)
+        qs_judge_null_slot(job, null_slot & by_row);
+    if (is_error && header->traps)
         qs_trap_after_report(job);
-    memset(header->scratch->tallies, 0, sizeof header->scratch->tallies);
-    header->scratch->inputs_dirty = 0;
+
+    QS_FOR_OPERANDS (i, counted | padding | null_slot)
+        memset(scratch->tallies[i], 0, sizeof scratch->tallies[i]);
+    QS_FOR_OPERANDS (i, header->sampled)
+        scratch->swept[i] = 0;
+    scratch->dirt = scratch->slack_inverted = 0;
+    scratch->reads_stored_nan = false;
 }

@@ -7,7 +7,7 @@ static __device__ __forceinline__ void run(const struct qs_job *job)
     /* Does nothing unless this is a programmatic launch, which may start before the op ends. */
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-    qs_run_block(job, blockIdx.x, gridDim.x);
+    qs_run_block(job, blockIdx.x);
 }
 
 extern "C" __global__ void __launch_bounds__(QS_LANES, 4)

@@ -5,6 +5,7 @@
 /* Out of line, so that the dirty path takes no room in the clean path's instruction stream. */
 #define QS_COLD static __device__ __noinline__
 #define QS_UNROLL _Pragma("unroll")
+#define QS_ROLLED _Pragma("unroll 1")
 #define QS_FOR_LANES(lane) for (uint32_t lane = threadIdx.x, once = 1; once; once = 0)
 
 QS_INLINE bool qs_leads_block(void)
@@ -27,6 +28,19 @@ QS_INLINE uint32_t qs_from_leader(uint32_t value)
         slot = value;
     __syncthreads();
     return slot;
+}
+
+/* A barrier. */
+QS_INLINE uint32_t qs_max_in_block(uint32_t value)
+{
+    __shared__ uint32_t maximum;
+    __syncthreads();
+    if (qs_leads_block())
+        maximum = 0;
+    __syncthreads();
+    atomicMax(&maximum, value);
+    __syncthreads();
+    return maximum;
 }
 
 QS_INLINE bool qs_any_in_warp(bool value)
@@ -58,6 +72,11 @@ QS_INLINE uint32_t qs_add32(uint32_t *counter, uint32_t amount)
 QS_INLINE uint64_t qs_add64(uint64_t *counter, uint64_t amount)
 {
     return atomicAdd((unsigned long long *)counter, amount);
+}
+
+QS_INLINE void qs_or64(uint64_t *bits, uint64_t more)
+{
+    atomicOr((unsigned long long *)bits, more);
 }
 
 QS_INLINE void qs_raise64(uint64_t *maximum, uint64_t value)

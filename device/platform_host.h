@@ -8,6 +8,7 @@
 #define QS_INLINE static inline
 #define QS_COLD static __attribute__((noinline, unused))
 #define QS_UNROLL
+#define QS_ROLLED
 #define QS_FOR_LANES(lane) for (uint32_t lane = 0; (lane) < QS_LANES; (lane)++)
 
 QS_INLINE bool qs_leads_block(void)
@@ -21,6 +22,11 @@ QS_INLINE bool qs_any_in_block(bool value)
 }
 
 QS_INLINE uint32_t qs_from_leader(uint32_t value)
+{
+    return value;
+}
+
+QS_INLINE uint32_t qs_max_in_block(uint32_t value)
 {
     return value;
 }
@@ -52,6 +58,11 @@ QS_INLINE uint32_t qs_add32(uint32_t *counter, uint32_t amount)
 QS_INLINE uint64_t qs_add64(uint64_t *counter, uint64_t amount)
 {
     return __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED);
+}
+
+QS_INLINE void qs_or64(uint64_t *bits, uint64_t more)
+{
+    __atomic_fetch_or(bits, more, __ATOMIC_RELAXED);
 }
 
 QS_INLINE void qs_raise64(uint64_t *maximum, uint64_t value)

@@ -10,14 +10,6 @@ enum { QS_REREPORT_LIMIT = 8 };
 
 #define QS_TRAP_PATIENCE_NS 2000000000U
 
-/* The judge's reading of one dirty operand. */
-struct qs_ruling {
-    uint32_t operand;
-    uint32_t follows; /* as in qs_record */
-    enum qs_verdict verdict;
-    bool by_extent; /* another count or place is another fault */
-};
-
 QS_INLINE uint64_t qs_mix(uint64_t key, uint64_t value)
 {
     key = (key ^ value) * 0x9E3779B97F4A7C15U;
@@ -58,67 +50,63 @@ QS_INLINE bool qs_reserve_record(const struct qs_job *job, uint32_t *number)
     return true;
 }
 
-QS_INLINE bool qs_post(const struct qs_job *job, const struct qs_ruling *ruling, int found)
+QS_INLINE bool qs_post(const struct qs_job *job, const struct qs_record *draft)
 {
-    const struct qs_job_header *header = &job->header;
-    const struct qs_site_memory *site = &header->memory->sites[header->site];
-    const struct qs_operand *operand = &job->operands[ruling->operand];
-    const struct qs_tally *tally = &header->scratch->tallies[ruling->operand];
     uint32_t number;
     if (!qs_reserve_record(job, &number))
         return false;
-
-    struct qs_record *record = &header->mailbox->records[number % QS_MAILBOX_RECORDS];
-    record->site = header->site;
-    record->follows = ruling->follows;
-    record->last_clean = header->memory->last_clean;
-    record->run = site->runs;
-    record->count = tally->count[found];
-    record->first = ~tally->first_inverted[found];
-    for (int axis = 0; axis < QS_MAX_RANK; axis++)
-        record->shape[axis] = operand->region.shape[axis];
-    record->label = operand->label;
-    record->rank = operand->region.rank;
-    record->found = (uint8_t)found;
-    record->verdict = (uint8_t)ruling->verdict;
-    record->in_graph = header->in_graph;
-    record->was_clean = site->runs > site->dirty_runs;
-    record->traps = header->traps;
+    struct qs_record *record = &job->header.mailbox->records[number % QS_MAILBOX_RECORDS];
+    *record = *draft;
     qs_fence_to_host();
     QS_SHARED(record->sequence) = number + 1;
     return true;
 }
 
-QS_COLD void qs_publish(const struct qs_job *job, struct qs_ruling ruling)
+/* Returns whether the record is an error in its own right, new or repeated. */
+QS_COLD bool qs_publish(const struct qs_job *job, struct qs_record *record)
 {
-    struct qs_site_memory *site = &job->header.memory->sites[job->header.site];
-    const struct qs_tally *tally = &job->header.scratch->tallies[ruling.operand];
-    for (int found = QS_NAN; found <= QS_INF; found++) {
-        if (!tally->count[found])
-            continue;
-        uint64_t key = qs_mix((uintptr_t)job->operands[ruling.operand].label.name, 0);
-        key = qs_mix(key, 2 * found + (ruling.follows != QS_NO_SITE));
-        uint64_t extent = qs_mix(qs_mix(key, tally->count[found]), tally->first_inverted[found]);
-        bool is_new = !qs_site_knows(site, (uint32_t)key);
-        if (ruling.by_extent && site->fault_count < QS_REREPORT_LIMIT)
-            is_new |= !qs_site_knows(site, (uint32_t)extent);
+    struct qs_mailbox *mailbox = job->header.mailbox;
+    struct qs_site_memory *site = &job->header.memory->sites[record->site];
+    uint32_t resets = QS_SHARED(mailbox->resets);
+    if (site->resets != resets)
+        site->fault_count = 0;
+    site->resets = resets;
 
-        if (ruling.follows)
-            qs_count(job, QS_FOLDED);
-        if (!is_new) {
-            if (!ruling.follows) {
-                qs_count(job, QS_REPEATS);
-                QS_SHARED(job->header.mailbox->site_repeats[job->header.site]) = ++site->repeats;
-            }
-        } else if (site->fault_count < QS_SITE_FAULTS && qs_post(job, &ruling, found)) {
-            qs_site_learn(site, (uint32_t)key);
-            if (!ruling.follows && (job->header.weights >> ruling.operand & 1))
-                qs_site_learn(site, (uint32_t)extent);
-        } else {
-            /* Not learnt, so the next run that has the fault tries again. */
-            qs_count(job, QS_DROPPED);
+    bool stands_alone = !record->follows && !record->loading && record->severity != QS_NOTE;
+    bool is_error = stands_alone && record->severity == QS_ERROR;
+    record->traps = is_error && job->header.traps;
+    uint64_t key = qs_mix((uintptr_t)record->spot.label.name, 0);
+    key = qs_mix(key, record->found | record->severity << 1 | (record->follows != QS_NO_SITE) << 3 | (record->loading != 0) << 4);
+    /* In a weight, another count or place is another fault. */
+    bool by_extent = !record->follows && (record->is_constant || record->loading);
+    uint64_t extent = qs_mix(qs_mix(qs_mix(key, record->count), record->spot.first), record->loading);
+    bool is_new = !qs_site_knows(site, (uint32_t)key) ||
+                  (by_extent && site->fault_count < QS_REREPORT_LIMIT && !qs_site_knows(site, (uint32_t)extent));
+
+    if (record->follows)
+        qs_count(job, QS_FOLDED);
+    if (!is_new) {
+        if (stands_alone) {
+            qs_count(job, QS_REPEATS);
+            QS_SHARED(mailbox->site_repeats[record->site]) = ++site->repeats;
         }
+    } else if (site->fault_count < QS_SITE_FAULTS && qs_post(job, record)) {
+        qs_site_learn(site, (uint32_t)key);
+        /* A weight that has just changed is not taken for a constant until its next run. */
+        if (by_extent || (stands_alone && qs_is_weight((enum qs_role)record->spot.label.role)))
+            qs_site_learn(site, (uint32_t)extent);
+    } else {
+        /* Not learnt, so the next run that has the fault tries again. */
+        qs_count(job, QS_DROPPED);
     }
+    return is_error;
+}
+
+/* This reads host memory, so it is asked only when there is dirt. */
+QS_INLINE bool qs_is_armed(const struct qs_job *job)
+{
+    uint32_t arming = QS_SHARED(job->header.mailbox->arming);
+    return arming == QS_ARMED || (arming == QS_ARMED_BY_WRITE && QS_SHARED(job->header.memory->batch.served));
 }
 
 /* A trap ends the context or the process, so the reporter first gets time to write. */

@@ -1,82 +1,196 @@
 /* One block's share of a job: the entry point of both executors. No block waits for another. Each
- * takes a ticket when it is done, and the last one judges. */
+ * takes a ticket when it is done, and the last one judges.
+ *
+ * A check lasts as long as its chain of dependent loads, since the model's weights have evicted all
+ * of its state from L2. So the clean path is one load of data and one ticket, and everything else
+ * is either loaded alongside or left to runs that are eventful. */
 #pragma once
 
+#include "cause.h"
 #include "judge.h"
 #include "weights.h"
 
-/* A ticket counts arrivals in its low half and dirty arrivals in its high half, so that the clean
- * path needs one atomic and no fence. */
-enum { QS_DIRTY_ARRIVAL = 1 << 16, QS_MAX_BLOCKS = QS_DIRTY_ARRIVAL - 2 };
+/* A ticket counts arrivals in its low half and eventful arrivals in its high half, so that the
+ * clean path needs one atomic and no fence. */
+enum { QS_EVENTFUL_ARRIVAL = 1 << 16, QS_MAX_BLOCKS = QS_EVENTFUL_ARRIVAL - 3 };
 
-/* True for the last of `expected` arrivals, whose `dirty` then speaks for all. */
-QS_INLINE bool qs_arrive_last(uint32_t *ticket, uint32_t expected, bool *dirty)
+/* For an opening launch that is over before the closing one is even planned. */
+enum { QS_NEVER_LAST = QS_MAX_BLOCKS + 2 };
+
+/* True for the last of `expected` arrivals, whose `eventful` then speaks for all. */
+QS_INLINE bool qs_arrive_last(uint32_t *ticket, uint32_t expected, bool *eventful)
 {
     if (expected == 1)
         return true;
-    uint32_t earlier = qs_add32(ticket, *dirty ? QS_DIRTY_ARRIVAL + 1 : 1);
-    if (earlier % QS_DIRTY_ARRIVAL + 1 != expected)
+    uint32_t earlier = qs_add32(ticket, *eventful ? QS_EVENTFUL_ARRIVAL + 1 : 1);
+    if (earlier % QS_EVENTFUL_ARRIVAL + 1 != expected)
         return false;
     *ticket = 0;
-    *dirty |= earlier >= QS_DIRTY_ARRIVAL;
+    *eventful |= earlier >= QS_EVENTFUL_ARRIVAL;
     return true;
 }
 
-QS_COLD void qs_open_run(const struct qs_job *job, bool dirty)
+/* What the calls before this one have left. */
+struct qs_glance {
+    uint32_t origin, suspect, batch_position;
+};
+
+QS_INLINE struct qs_glance qs_glance_back(const struct qs_job *job)
 {
-    struct qs_site_memory *site = &job->header.memory->sites[job->header.site];
-    qs_remember_weight(job, site);
-    qs_origin_note_run(job, site, dirty);
-    site->scan_whole = false;
-    qs_add64(&site->runs, 1);
-    job->header.scratch->inputs_dirty = dirty;
-    qs_fence();
+    struct qs_memory *memory = job->header.memory;
+    struct qs_glance before = {QS_NO_SITE, QS_NO_SITE, 0};
+    if (job->header.opens && qs_leads_block()) {
+        before.origin = QS_SHARED(memory->origin.site);
+        before.suspect = QS_SHARED(memory->suspect.site);
+        before.batch_position = QS_SHARED(memory->batch.position);
+    }
+    return before;
 }
 
-QS_INLINE void qs_finish_block(const struct qs_job *job, uint32_t blocks, bool dirty)
+/* What is left for a block to do once its leader has arrived. */
+enum qs_duty { QS_NO_DUTY, QS_MUST_OPEN, QS_MUST_JUDGE };
+
+QS_INLINE enum qs_duty qs_close(const struct qs_job *job, bool eventful)
+{
+    const struct qs_job_header *header = &job->header;
+    if (header->closers &&
+        !qs_arrive_last(&header->scratch->closing_ticket, header->closers, &eventful))
+        return QS_NO_DUTY;
+    if (!eventful)
+        qs_add64(&qs_site(job)->runs, 1);
+    return eventful ? QS_MUST_JUDGE : QS_NO_DUTY;
+}
+
+QS_INLINE void qs_advance_position(const struct qs_job *job, uint32_t batch_position)
+{
+    const struct qs_job_header *header = &job->header;
+    if (header->position)
+        header->memory->position = header->position;
+    if (header->position && header->position <= batch_position)
+        header->memory->batch.rows = 0;
+}
+
+QS_INLINE enum qs_duty qs_arrive(const struct qs_job *job, struct qs_glance before, bool eventful)
 {
     const struct qs_job_header *header = &job->header;
     if (header->opens) {
-        if (!qs_arrive_last(&header->scratch->opening_ticket, blocks, &dirty))
-            return;
-        qs_open_run(job, dirty);
+        if (!qs_arrive_last(&header->scratch->opening_ticket, header->blocks, &eventful))
+            return QS_NO_DUTY;
+        if (eventful || before.origin || before.suspect || header->rejoined_count)
+            return QS_MUST_OPEN;
+        header->memory->last_clean = header->site;
+        qs_advance_position(job, before.batch_position);
     }
-    if (header->closers &&
-        !qs_arrive_last(&header->scratch->closing_ticket, header->closers, &dirty))
-        return;
-    QS_FOR_OPERANDS (i, header->sampled)
-        header->scratch->swept[i] = 0;
-    if (dirty)
-        qs_judge(job);
+    return qs_close(job, eventful);
 }
 
-QS_INLINE void qs_run_block(const struct qs_job *job, uint32_t block, uint32_t blocks)
+QS_INLINE void qs_open_eventful_run(const struct qs_job *job)
 {
     const struct qs_job_header *header = &job->header;
-    bool doubt = header->opens && header->sampled && qs_lane_distrusts_weight(job);
-    bool dirty = false;
+    struct qs_memory *memory = header->memory;
+    qs_fence();
+    qs_remember_weight(job);
+    qs_site(job)->scan_whole = false;
+    for (uint32_t i = 0; i < header->rejoined_count; i++)
+        memory->sites[header->rejoined_site + i].opens_pass = true;
+    if (memory->origin.site)
+        qs_origin_note_run(job);
+    if (memory->suspect.site)
+        qs_age_suspect(job);
+    qs_advance_position(job, memory->batch.position);
 
-    /* Tiles are dealt round the blocks across operands, so small ones are scanned in parallel. */
-    uint32_t first = block;
-    QS_FOR_OPERANDS (i, header->scanned) {
-        const struct qs_operand *operand = &job->operands[i];
-        uint32_t tiles = operand->region.tiles;
-        if (first < tiles && (!operand->gate || *operand->gate != 0))
-            dirty |=
-                qs_scan_tiles(&operand->region, first, tiles, blocks, &header->scratch->tallies[i]);
-        if (header->opens || header->scanned >> i > 1)
-            first = (first + blocks - tiles % blocks) % blocks;
+    bool inputs_dirty = qs_dirty_operands(header->scratch, QS_COUNTED) & header->read;
+    if (!inputs_dirty)
+        memory->last_clean = header->site;
+    if (header->judged_early && (inputs_dirty || memory->suspect.site))
+        qs_judge(job);
+    qs_fence();
+}
+
+/* Only the leader's `duty` is set. */
+QS_COLD void qs_do_duty(const struct qs_job *job, enum qs_duty duty)
+{
+    if (duty == QS_MUST_OPEN) {
+        qs_open_eventful_run(job);
+        duty = qs_close(job, true);
     }
-    if (header->opens && header->sampled)
-        doubt = qs_any_in_block(doubt | qs_probe_weights(job, first, blocks));
+    if (!qs_any_in_block(duty == QS_MUST_JUDGE))
+        return;
+    if (job->header.written)
+        qs_search_for_cause(job);
+    if (qs_leads_block()) {
+        qs_judge(job);
+        qs_add64(&qs_site(job)->runs, 1);
+    }
+}
 
+QS_INLINE void qs_finish_block(const struct qs_job *job, struct qs_glance before, bool eventful)
+{
+    enum qs_duty duty = qs_leads_block() ? qs_arrive(job, before, eventful) : QS_NO_DUTY;
+    if (qs_any_in_block(duty != QS_NO_DUTY))
+        qs_do_duty(job, duty);
+}
+
+/* For a block in which some lane has met dirt, or doubts a weight. */
+QS_COLD void qs_follow_up(const struct qs_job *job, struct qs_task task, struct qs_share share,
+                          bool dirty, bool doubt)
+{
+    bool is_window = task.work == QS_SCAN_WINDOW;
+    dirty = qs_any_in_warp(dirty) && qs_count_share(job, task.operand, share, !is_window);
     dirty = qs_any_in_block(dirty);
+    doubt = qs_any_in_block(doubt) || (dirty && is_window);
     /* Before an op is blamed for a bad output, the weights behind it are ruled out. */
-    if (dirty && !header->opens && header->sampled)
-        doubt = qs_any_in_block(!QS_SHARED(header->scratch->inputs_dirty));
+    if (dirty && !job->header.opens && job->header.sampled)
+        doubt = qs_any_in_block(qs_leads_block() && qs_output_is_unexplained(job));
     if (doubt)
-        dirty |= qs_any_in_block(qs_sweep_weights(job));
+        qs_sweep_weights(job);
+    qs_finish_block(job, qs_glance_back(job), dirty || doubt);
+}
 
-    if (qs_leads_block())
-        qs_finish_block(job, blocks, dirty);
+QS_COLD void qs_tend_cache(const struct qs_job *job, struct qs_task task, struct qs_share share)
+{
+    bool eventful = false;
+    if (task.work == QS_SCAN_ENTRIES)
+        eventful = qs_any_in_block(qs_scan_written_entries(job, task.operand, share));
+    else if (task.work == QS_WATCH_CACHE)
+        eventful = qs_watch_cache(job);
+    else if (task.work == QS_LABEL_BATCH)
+        qs_label_batch(job);
+    qs_finish_block(job, qs_glance_back(job), eventful);
+}
+
+/* Every call out of line here is the last thing that the block does. A value that had to survive
+ * one would be spilled, and the clean path would wait for its load at once. */
+QS_INLINE void qs_run_block(const struct qs_job *job, uint32_t block)
+{
+    const struct qs_job_header *header = &job->header;
+    uint32_t begin = 0;
+    struct qs_task task = header->tasks[0];
+    for (uint32_t i = 1; block >= task.end; i++) {
+        begin = task.end;
+        task = header->tasks[i];
+    }
+    struct qs_share share = {block - begin, 0, task.end - begin};
+    if (task.work != QS_SCAN_WHOLE && task.work != QS_SCAN_WINDOW) {
+        qs_tend_cache(job, task, share);
+        return;
+    }
+
+    struct qs_glance before = qs_glance_back(job);
+    const struct qs_operand *operand = &job->operands[task.operand];
+    share.end = operand->gate && *operand->gate == 0 ? 0 : operand->region.tiles;
+    struct qs_trust trust = {0, 0, 0};
+    uint32_t runs = 1;
+    if ((header->sampled ? header->sampled : header->weights) >> task.operand & 1) {
+        runs = (uint32_t)QS_SHARED(qs_site(job)->runs);
+        trust = qs_load_trust(job);
+        if (task.work == QS_SCAN_WINDOW)
+            share = qs_window_share(&operand->region, runs, share);
+    }
+    bool dirty = qs_share_is_dirty(&operand->region, share);
+    bool doubt = qs_distrusts(trust, runs);
+    if (qs_any_in_block(dirty || doubt))
+        qs_follow_up(job, task, share, dirty, doubt);
+    else
+        qs_finish_block(job, before, false);
 }

@@ -1,153 +1,123 @@
-/* The non-finite scan of one tile. The clean path only loads and tests whole chunks; counting and
- * locating happen out of line. No byte outside the region's runs is ever loaded. */
+/* The clean path: does a block's share of a region hold anything non-finite? It loads and tests
+ * whole chunks, and leaves counting to count.h. No byte outside the region's runs is loaded. */
 #pragma once
 
-#include "region.h"
-
-/* Indexed by QS_NAN and QS_INF. All zeros is an empty tally. */
-struct qs_tally {
-    uint64_t count[2];
-    uint64_t first_inverted[2]; /* ~index, so that a maximum finds the lowest */
-};
-
-/* Where a tile starts. */
-struct qs_corner {
-    const uint8_t *plane;
-    uint64_t plane_index, row, chunk;
-};
+#include "job.h"
 
 /* One load's share of a run: a whole aligned chunk, part of one at either end, or nothing. */
 struct qs_span {
     const uint8_t *run, *begin, *end;
-    uint64_t row;
+    uint32_t run_number;
 };
 
-QS_INLINE struct qs_corner qs_tile_corner(const struct qs_region *region, uint32_t tile)
+QS_INLINE const uint8_t *qs_run_address(const struct qs_region *region, uint32_t run)
 {
-    struct qs_corner corner = {region->base, 0, 0, (uint64_t)tile * QS_TILE_CHUNKS};
-    if (region->outer_rank == 0)
-        return corner;
-
-    uint32_t band = tile / region->tiles_across;
-    uint32_t plane = band / region->tiles_down;
-    corner.chunk = (uint64_t)(tile - band * region->tiles_across) << region->tile_width_log2;
-    corner.row =
-        (uint64_t)(band - plane * region->tiles_down) * (QS_TILE_CHUNKS >> region->tile_width_log2);
-    corner.plane_index = plane;
-    for (int i = 1; i < region->outer_rank; i++) {
-        uint32_t extent = (uint32_t)region->outer_extent[i];
-        corner.plane += plane % extent * region->outer_stride[i];
-        plane /= extent;
+    const uint8_t *address = region->base;
+    int axis = 0;
+    QS_ROLLED
+    for (; axis + 1 < region->outer_rank; axis++) {
+        address += run % region->outer_extent[axis] * region->outer_stride[axis];
+        run /= region->outer_extent[axis];
     }
-    return corner;
+    return address + run * region->outer_stride[axis];
 }
 
-QS_INLINE struct qs_span qs_tile_span(const struct qs_region *region,
-                                      const struct qs_corner *corner, uint32_t slot)
+QS_INLINE struct qs_span qs_tile_span(const struct qs_region *region, uint32_t tile, uint32_t slot)
 {
-    struct qs_span span;
-    span.row = corner->row + (slot >> region->tile_width_log2);
-    span.run = corner->plane + (int64_t)span.row * region->outer_stride[0];
+    uint32_t width_log2 = region->tile_width_log2;
+    uint32_t band = region->outer_rank ? tile / region->tiles_across : 0;
+    uint64_t chunk = (uint64_t)(tile - band * region->tiles_across) << width_log2 |
+                     (slot & ((1U << width_log2) - 1));
 
-    uint64_t chunk = corner->chunk + (slot & ((1U << region->tile_width_log2) - 1));
+    struct qs_span span;
+    span.run_number = band * (QS_TILE_CHUNKS >> width_log2) + (slot >> width_log2);
+    span.run = qs_run_address(region, span.run_number);
     int64_t begin = (int64_t)(chunk * QS_CHUNK_BYTES - (uintptr_t)span.run % QS_CHUNK_BYTES);
     int64_t end = begin + QS_CHUNK_BYTES;
-    int64_t limit = span.row < region->outer_extent[0] ? (int64_t)region->run_bytes : 0;
+    int64_t limit = span.run_number < region->runs ? (int64_t)region->run_bytes : 0;
     span.begin = span.run + (begin < 0 ? 0 : begin);
     span.end = span.run + (end > limit ? limit : end);
     return span;
 }
 
-/* Looks at each of a lane's elements in the tile. */
-QS_COLD void qs_count_lane(const struct qs_region *region, uint32_t tile, uint32_t lane,
-                           struct qs_tally *tally)
+/* Less than a chunk, with its loads all in flight at once. Zeros are finite in every format. */
+QS_INLINE struct qs_chunk qs_load_part(const uint8_t *begin, int bytes)
 {
-    const struct qs_codes codes = region->codes;
-    const uint32_t shift = codes.bytes / 2;
-    struct qs_corner corner = qs_tile_corner(region, tile);
-    for (uint32_t slot = lane; slot < QS_TILE_CHUNKS; slot += QS_LANES) {
-        struct qs_span span = qs_tile_span(region, &corner, slot);
-        uint64_t run_start =
-            (corner.plane_index * region->outer_extent[0] + span.row) * region->run_bytes;
-        for (const uint8_t *at = span.begin; at < span.end; at += codes.bytes) {
-            enum qs_class found = qs_classify(&codes, qs_load_code(&codes, at));
-            if (found == QS_FINITE)
-                continue;
-            uint64_t index = qs_logical_index(region, (run_start + (at - span.run)) >> shift);
-            if (index == QS_PADDING)
-                continue;
-            tally->count[found] += region->copies;
-            if (~index > tally->first_inverted[found])
-                tally->first_inverted[found] = ~index;
-        }
-    }
+    struct qs_chunk chunk = {{0}};
+    QS_UNROLL
+    for (int i = 0; i < QS_CHUNK_BYTES - 1; i++)
+        chunk.word[i / 4] |= (i < bytes ? (uint32_t)begin[i] : 0) << i % 4 * 8;
+    return chunk;
 }
 
-/* False only if all of the lane's elements in the tile are finite. */
-QS_INLINE bool qs_lane_is_suspect(const struct qs_region *region, uint32_t tile, uint32_t lane)
+/* `loads` has a bit for each of the lane's loads that is less than a chunk. */
+QS_INLINE bool qs_ends_are_dirty(const struct qs_region *region, uint32_t tile, uint32_t lane,
+                                 uint32_t loads)
+{
+    bool dirty = false;
+    QS_ROLLED
+    for (uint32_t slot = lane; loads; slot += QS_LANES, loads >>= 1) {
+        if (!(loads & 1))
+            continue;
+        int bytes = (int)(region->run_bytes % QS_CHUNK_BYTES);
+        const uint8_t *begin = region->base + region->run_bytes - bytes;
+        if (!region->flat) {
+            struct qs_span span = qs_tile_span(region, tile, slot);
+            begin = span.begin;
+            bytes = (int)(span.end - span.begin);
+        }
+        dirty |= qs_chunk_is_dirty(&region->codes, qs_load_part(begin, bytes));
+    }
+    return dirty;
+}
+
+QS_INLINE bool qs_lane_is_dirty(const struct qs_region *region, uint32_t tile, uint32_t lane)
 {
     struct qs_chunk chunks[QS_LOADS_PER_LANE] = {{{0}}};
-    bool suspect = false;
-    uint64_t offset = (uint64_t)tile * QS_TILE_BYTES;
-    if (region->outer_rank == 0 && (uintptr_t)region->base % QS_CHUNK_BYTES == 0 &&
-        offset + QS_TILE_BYTES <= region->run_bytes) {
+    uint32_t partial = 0; /* a bit per load */
+    if (region->flat) {
+        uint64_t offset = (uint64_t)tile * QS_TILE_BYTES + lane * QS_CHUNK_BYTES;
+        int64_t left = (int64_t)(region->run_bytes - offset);
         QS_UNROLL
-        for (size_t i = 0; i < QS_LOADS_PER_LANE; i++)
-            chunks[i] =
-                qs_load_chunk(region->base + offset + (i * QS_LANES + lane) * QS_CHUNK_BYTES);
+        for (int i = 0; i < QS_LOADS_PER_LANE; i++) {
+            int ahead = i * QS_LANES * QS_CHUNK_BYTES;
+            if (left >= ahead + QS_CHUNK_BYTES)
+                chunks[i] = qs_load_chunk(region->base + offset + ahead);
+            else if (left > ahead)
+                partial = 1U << i;
+        }
     } else {
-        struct qs_corner corner = qs_tile_corner(region, tile);
         QS_UNROLL
         for (uint32_t i = 0; i < QS_LOADS_PER_LANE; i++) {
-            struct qs_span span = qs_tile_span(region, &corner, i * QS_LANES + lane);
+            struct qs_span span = qs_tile_span(region, tile, i * QS_LANES + lane);
             if (span.end - span.begin == QS_CHUNK_BYTES)
                 chunks[i] = qs_load_chunk(span.begin);
-            else
-                suspect |= span.begin < span.end;
+            else if (span.begin < span.end)
+                partial |= 1U << i;
         }
     }
+    bool dirty = partial && qs_ends_are_dirty(region, tile, lane, partial);
     QS_UNROLL
     for (int i = 0; i < QS_LOADS_PER_LANE; i++)
-        suspect |= qs_chunk_is_dirty(&region->codes, chunks[i]);
-    return suspect;
+        dirty |= qs_chunk_is_dirty(&region->codes, chunks[i]);
+    return dirty;
 }
 
-QS_COLD bool qs_merge_tally(struct qs_tally *total, const struct qs_tally *share)
+/* Shares count tiles from the tensor's end, which its producer wrote last and is the likeliest to
+ * be still in L2. */
+QS_INLINE uint32_t qs_tile_of(const struct qs_region *region, uint32_t item)
 {
-    for (int found = QS_NAN; found <= QS_INF; found++) {
-        uint64_t count = share->count[found];
-        uint64_t first_inverted = share->first_inverted[found];
-        if (qs_reduce_warp(&count, &first_inverted) && count && total) {
-            qs_add64(&total->count[found], count);
-            qs_raise64(&total->first_inverted[found], first_inverted);
-        }
-    }
-    qs_fence();
-    return share->count[QS_NAN] || share->count[QS_INF];
+    return region->tiles - 1 - item;
 }
 
-/* Scans tiles first, first + step, ... below `end`, and adds what it finds to `total` unless that
- * is null. Returns whether this lane found anything. Tile numbers count from the tensor's end,
- * which its producer wrote last and is the likeliest to be still in L2. */
-QS_INLINE bool qs_scan_tiles(const struct qs_region *region, uint32_t first, uint32_t end,
-                             uint32_t step, struct qs_tally *total)
+/* The lane's answer. */
+QS_INLINE bool qs_share_is_dirty(const struct qs_region *region, struct qs_share share)
 {
-    struct qs_tally share;
-    bool counted = false;
-    for (uint32_t i = first; i < end; i += step) {
-        uint32_t tile = region->tiles - 1 - i;
-        QS_FOR_LANES (lane) {
-            if (!qs_lane_is_suspect(region, tile, lane))
-                continue;
-            if (!counted)
-                memset(&share, 0, sizeof share);
-            counted = true;
-            qs_count_lane(region, tile, lane, &share);
-        }
+    bool dirty = false;
+    QS_ROLLED
+    for (uint32_t item = share.first; item < share.end; item += share.step) {
+        QS_FOR_LANES (lane)
+            dirty |= qs_lane_is_dirty(region, qs_tile_of(region, item), lane);
     }
-    if (!qs_any_in_warp(counted && (share.count[QS_NAN] || share.count[QS_INF])))
-        return false;
-    if (!counted)
-        memset(&share, 0, sizeof share);
-    return qs_merge_tally(total, &share);
+    return dirty;
 }

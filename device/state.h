@@ -3,44 +3,117 @@
 #pragma once
 
 #include "mailbox.h"
-#include "scan.h"
 
-enum { QS_MAX_OPERANDS = 16, QS_WEIGHT_SAMPLES = 8, QS_SITE_FAULTS = 24 };
+enum {
+    QS_MAX_OPERANDS = 16,
+    QS_WEIGHT_SAMPLES = 8,
+    QS_SITE_FAULTS = 20,
+    QS_MAX_BATCH_ROWS = 1 << 18,
+};
 
+/* Runs are numbered from 1. */
 struct qs_site_memory {
-    uint64_t runs, dirty_runs, last_dirty_run, repeats;
+    uint64_t runs;                      /* that have ended */
     uint8_t samples[QS_WEIGHT_SAMPLES]; /* bytes of the weight, as of the last run */
-    uint32_t origin_serial;             /* the origin under which the site last ran */
+    bool scan_whole;                    /* do not trust a sample on the next run */
+    bool opens_pass;                    /* learnt after the site's jobs were captured */
+    uint32_t stored_by;                 /* the origin of a NaN that this KV write has stored */
+    int64_t stored_slot;
+    uint64_t dirty_runs, last_dirty_run, repeats;
+    uint64_t changed_run;       /* the last that saw another weight than the run before */
+    uint64_t weight_origin_run; /* the last that began with the site's own weight as the origin */
+    uint32_t origin_serial;     /* the origin under which the site last ran */
     uint32_t runs_under_origin;
+    uint32_t resets; /* as in the mailbox, when `faults` was last used */
     uint32_t fault_count;
     uint32_t faults[QS_SITE_FAULTS]; /* keys of what has been published */
-    bool scan_whole;                 /* do not trust a sample on the next run */
-    bool weight_changed;             /* since the run before this one */
-    bool was_weight_origin;          /* on the run before this one */
 };
 
 /* The fault that later non-finite activations are taken to follow from. */
 struct qs_origin {
-    uint32_t site; /* QS_NO_SITE when there is none */
+    uint32_t site;   /* where it shows; QS_NO_SITE when there is none */
+    uint32_t blamed; /* where it was reported: for a NaN in the KV cache, another site */
     uint32_t serial;
-    uint32_t position; /* sites before this position cannot follow from it in the same pass */
+    uint32_t place; /* ops before this place cannot follow from it in the same pass */
     bool is_weight;
     bool fed_back; /* a site before it has been dirty since */
 };
 
+/* The rows of the pass that is running, as its last KV write saw them. */
+struct qs_batch {
+    uint32_t rows;      /* 0 once the pass is over */
+    uint32_t live_rows; /* up to the last live one */
+    uint32_t position;  /* of the last weight before the write */
+    bool ever;          /* until there has been a write, every row is live */
+    bool served;        /* as in the mailbox */
+    bool padding_is_dirty; /* in some op since the write */
+};
+
+/* Dirt in rows that may or may not be live, kept until a later op tells. */
+struct qs_suspect {
+    uint32_t site; /* QS_NO_SITE when there is none */
+    uint32_t place;
+    uint64_t row, rows; /* rows is 0 unless the next KV write can say whether `row` is live */
+    bool explained;     /* it may well have come from padding */
+    bool opens_pass, armed;
+    struct qs_record record;
+};
+
 struct qs_memory {
     struct qs_origin origin;
+    struct qs_batch batch;
+    uint32_t position; /* of the last weight that ran */
     uint32_t last_clean;
+    struct qs_suspect suspect;
     uint32_t published;
+    uint32_t null_slot_site; /* the first to write NaN there */
+    bool padding_noted;
     uint64_t counters[QS_COUNTER_COUNT];
+    bool live[QS_MAX_BATCH_ROWS];
     struct qs_site_memory sites[QS_MAX_SITES];
+};
+
+/* What a row is to the op. In a cache that is read, the last two are page tails and block 0. */
+enum qs_grade { QS_COUNTED, QS_PADDING, QS_NULL_SLOT, QS_GRADE_COUNT };
+
+/* Indexed by QS_NAN and QS_INF. All zeros is an empty tally. */
+struct qs_tally {
+    uint64_t count[2];
+    uint64_t first_inverted[2]; /* ~index, so that a maximum finds the lowest */
 };
 
 /* Where the blocks of one call's checks meet. The last of them leaves it zeroed, so calls that are
  * ordered among themselves can share one. */
 struct qs_scratch {
     uint32_t opening_ticket, closing_ticket;
-    uint32_t inputs_dirty;
+    uint64_t dirt;           /* for each grade, a bit per operand whose tally is not empty */
+    uint64_t slack_inverted; /* ~(offset * QS_MAX_OPERANDS + operand) of dirt beside an operand */
+    bool reads_stored_nan;
     uint32_t swept[QS_MAX_OPERANDS]; /* tiles of a sampled weight that some block has claimed */
-    struct qs_tally tallies[QS_MAX_OPERANDS];
+    struct qs_tally tallies[QS_MAX_OPERANDS][QS_GRADE_COUNT];
 };
+
+QS_INLINE uint32_t qs_dirty_operands(const struct qs_scratch *scratch, enum qs_grade grade)
+{
+    return (uint16_t)(QS_SHARED(scratch->dirt) >> grade * QS_MAX_OPERANDS);
+}
+
+QS_INLINE void qs_add_dirt(struct qs_scratch *scratch, uint32_t operand, enum qs_grade grade,
+                           enum qs_class found, uint64_t count, uint64_t first)
+{
+    struct qs_tally *tally = &scratch->tallies[operand][grade];
+    qs_add64(&tally->count[found], count);
+    qs_raise64(&tally->first_inverted[found], ~first);
+    qs_or64(&scratch->dirt, (uint64_t)1 << (grade * QS_MAX_OPERANDS + operand));
+}
+
+/* The class of the tally's lowest index. */
+QS_INLINE enum qs_class qs_first_class(const struct qs_tally *tally)
+{
+    return tally->first_inverted[QS_INF] > tally->first_inverted[QS_NAN] ? QS_INF : QS_NAN;
+}
+
+QS_INLINE uint64_t qs_first_index(const struct qs_tally *tally)
+{
+    return ~tally->first_inverted[qs_first_class(tally)];
+}

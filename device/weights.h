@@ -2,7 +2,7 @@
  * in the same run, shared among the blocks that have the doubt. */
 #pragma once
 
-#include "job.h"
+#include "count.h"
 
 enum { QS_RUNS_PER_ROLL = 32, QS_TILES_PER_CLAIM = 8 };
 
@@ -11,67 +11,78 @@ QS_INLINE uint32_t qs_window_tiles(const struct qs_region *region)
     return (region->tiles + QS_RUNS_PER_ROLL - 1) / QS_RUNS_PER_ROLL;
 }
 
-/* A weight that is new, was dirty, or is not what it was a run ago cannot be sampled: its address
- * may have been reused, or it may be an activation passed in the weight's place. */
-QS_INLINE bool qs_lane_distrusts_weight(const struct qs_job *job)
+QS_INLINE struct qs_share qs_window_share(const struct qs_region *region, uint32_t runs,
+                                          struct qs_share share)
 {
-    struct qs_site_memory *site = &job->header.memory->sites[job->header.site];
-    bool distrusts = QS_SHARED(site->runs) == 0 || QS_SHARED(site->scan_whole);
-    QS_FOR_LANES (lane) {
-        if (lane < QS_WEIGHT_SAMPLES && job->header.samples[lane])
-            distrusts |= *job->header.samples[lane] != QS_SHARED(site->samples[lane]);
-    }
-    return distrusts;
+    uint32_t start = runs % QS_RUNS_PER_ROLL * qs_window_tiles(region);
+    uint32_t end = start + qs_window_tiles(region);
+    share.first += start;
+    share.end = end < share.end ? end : share.end;
+    return share;
 }
 
-QS_INLINE void qs_remember_weight(const struct qs_job *job, struct qs_site_memory *site)
+/* What a lane loads to tell whether the weight can be trusted. It is looked at only after the scan,
+ * which then need not wait for it. */
+struct qs_trust {
+    uint32_t was_dirty, sample, remembered;
+};
+
+QS_INLINE struct qs_trust qs_load_trust(const struct qs_job *job)
 {
+    struct qs_site_memory *site = qs_site(job);
+    struct qs_trust trust = {QS_SHARED(site->scan_whole), 0, 0};
+    QS_FOR_LANES (lane) {
+        /* Where one thread plays every lane, it keeps the first pair that differs. */
+        if (lane < QS_WEIGHT_SAMPLES && job->header.samples[0] &&
+            trust.sample == trust.remembered) {
+            trust.sample = *job->header.samples[lane];
+            trust.remembered = QS_SHARED(site->samples[lane]);
+        }
+    }
+    return trust;
+}
+
+/* A weight that is new, was dirty, or is not what it was a run ago cannot be sampled: its address
+ * may have been reused, or it may be an activation passed in the weight's place. */
+QS_INLINE bool qs_distrusts(struct qs_trust trust, uint32_t runs)
+{
+    return runs == 0 || trust.was_dirty || trust.sample != trust.remembered;
+}
+
+QS_INLINE void qs_remember_weight(const struct qs_job *job)
+{
+    struct qs_site_memory *site = qs_site(job);
+    if (!job->header.weights || !job->header.samples[0])
+        return;
     uint8_t now[QS_WEIGHT_SAMPLES];
     bool changed = false;
     QS_UNROLL
     for (int i = 0; i < QS_WEIGHT_SAMPLES; i++) {
-        now[i] = job->header.samples[i] ? *job->header.samples[i] : 0;
-        changed |= now[i] != QS_SHARED(site->samples[i]);
+        now[i] = *job->header.samples[i];
+        changed |= now[i] != site->samples[i];
     }
-    QS_UNROLL
-    for (int i = 0; i < QS_WEIGHT_SAMPLES; i++)
-        site->samples[i] = now[i];
-    site->weight_changed = changed && QS_SHARED(site->runs) > 0;
-}
-
-/* Scans this block's part of the run's windows, without counting. */
-QS_INLINE bool qs_probe_weights(const struct qs_job *job, uint32_t first, uint32_t blocks)
-{
-    uint32_t turn = QS_SHARED(job->header.memory->sites[job->header.site].runs) % QS_RUNS_PER_ROLL;
-    turn = qs_from_leader(turn);
-    bool hit = false;
-    QS_FOR_OPERANDS (i, job->header.sampled) {
-        const struct qs_region *region = &job->operands[i].region;
-        uint32_t start = turn * qs_window_tiles(region);
-        uint32_t end = start + qs_window_tiles(region);
-        hit |= qs_scan_tiles(region, start + first, end < region->tiles ? end : region->tiles,
-                             blocks, NULL);
-    }
-    return hit;
+    memcpy(site->samples, now, sizeof now);
+    if (changed && qs_this_run(job) > 1)
+        site->changed_run = qs_this_run(job);
 }
 
 /* Tiles are claimed, so each is counted once however many blocks join in, and none waits. */
-QS_COLD bool qs_sweep_weights(const struct qs_job *job)
+QS_COLD void qs_sweep_weights(const struct qs_job *job)
 {
-    struct qs_scratch *scratch = job->header.scratch;
-    bool dirty = false;
     QS_FOR_OPERANDS (i, job->header.sampled) {
         const struct qs_region *region = &job->operands[i].region;
         for (;;) {
             uint32_t first = qs_from_leader(
-                qs_leads_block() ? qs_add32(&scratch->swept[i], QS_TILES_PER_CLAIM) : 0);
+                qs_leads_block() ? qs_add32(&job->header.scratch->swept[i], QS_TILES_PER_CLAIM)
+                                 : 0);
             if (first >= region->tiles)
                 break;
             uint32_t end = first + QS_TILES_PER_CLAIM;
-            dirty |= qs_scan_tiles(region, first, end < region->tiles ? end : region->tiles, 1,
-                                   &scratch->tallies[i]);
+            struct qs_share share = {first, end < region->tiles ? end : region->tiles, 1};
+            if (qs_any_in_warp(qs_share_is_dirty(region, share)))
+                qs_count_share(job, i, share, true);
         }
     }
     qs_fence();
-    return dirty;
+    qs_any_in_block(false);
 }

@@ -10,11 +10,12 @@ set_source_files_properties(embedded.S PROPERTIES OBJECT_DEPENDS
 add_library(shim_core STATIC
     call.c check.c embedded.S options.c process.c
     exec/context.c exec/cuda.c exec/driver.c exec/host.c exec/scratch.c
-    plan/lower.c plan/plan.c
-    report/finding.c report/line.c report/output.c report/reporter.c report/summary.c
+    plan/launches.c plan/lower.c plan/plan.c
+    report/control.c report/finding_json.c report/finding_text.c report/record.c
+    report/line.c report/output.c report/reporter.c report/summary.c
     rules/bind.c rules/binding.c rules/clause.c rules/parse.c rules/rules.c rules/terms.c
     rules/views.c rules/words.c
-    state/coverage.c state/sites.c)
+    state/arming.c state/coverage.c state/loading.c state/sites.c)
 add_dependencies(shim_core kernels)
 target_include_directories(shim_core PUBLIC .
     PRIVATE "${CMAKE_CURRENT_BINARY_DIR}" "${PROJECT_BINARY_DIR}/device")

@@ -49,6 +49,11 @@ struct qs_call {
     struct qs_call_operand operands[QS_MAX_OPERANDS];
 };
 
+/* The first operand of each sort, or null. */
+struct qs_landmarks {
+    const struct qs_call_operand *input, *weight, *output, *cache;
+};
+
 struct qs_format_info {
     const char *name;
     uint32_t bits, special, payload;

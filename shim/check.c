@@ -44,9 +44,16 @@ void qs_after(struct qs_ticket *ticket, bool succeeded)
     int host_errno = errno;
     inside_checked_call = false;
     if (ticket->outcome == QS_CHECKED) {
+        enum qs_outcome results = QS_CHECKED;
         if (!succeeded)
             qs_plan_drop_outputs(&ticket->plan);
+        else if (ticket->call->expects_results)
+            results = ticket->call->results_outcome == QS_CHECKED
+                          ? qs_plan_new_operands(ticket->call, &ticket->plan)
+                          : ticket->call->results_outcome;
         ticket->outcome = ticket->executor->close(ticket, succeeded);
+        if (ticket->outcome == QS_CHECKED)
+            ticket->outcome = results;
     }
     if (ticket->outcome == QS_CHECKED && !succeeded)
         ticket->outcome = QS_REJECTED;

@@ -13,27 +13,34 @@ const char *const qs_level_names[QS_LEVEL_COUNT] = {"off", "fast", "full"};
 /* An env file saved on Windows leaves a carriage return on every value. */
 static const char blanks[] = " \t\r\n";
 
+static int index_of(const char *text, const char *const *words, int count)
+{
+    while (count-- && strcasecmp(text, words[count]) != 0) {
+    }
+    return count;
+}
+
 static bool parse_level(const char *text, enum qs_level *level)
 {
-    for (int i = 0; i < QS_LEVEL_COUNT; i++) {
-        if (strcasecmp(text, qs_level_names[i]) == 0) {
-            *level = (enum qs_level)i;
-            return true;
-        }
-    }
-    return false;
+    int index = index_of(text, qs_level_names, QS_LEVEL_COUNT);
+    *level = index < 0 ? *level : (enum qs_level)index;
+    return index >= 0;
+}
+
+static bool parse_arm(const char *text, enum qs_arm *arm)
+{
+    static const char *const words[QS_ARM_COUNT] = {"auto", "now", "manual"};
+    int index = index_of(text, words, QS_ARM_COUNT);
+    *arm = index < 0 ? *arm : (enum qs_arm)index;
+    return index >= 0;
 }
 
 static bool parse_flag(const char *text, bool *flag)
 {
     static const char *const words[] = {"0", "1", "false", "true", "no", "yes", "off", "on"};
-    for (size_t i = 0; i < sizeof words / sizeof *words; i++) {
-        if (strcasecmp(text, words[i]) == 0) {
-            *flag = i % 2;
-            return true;
-        }
-    }
-    return false;
+    int index = index_of(text, words, sizeof words / sizeof *words);
+    *flag = index < 0 ? *flag : index % 2;
+    return index >= 0;
 }
 
 static bool parse_path(const char *text, const char **path)

@@ -5,7 +5,10 @@
 
 enum qs_level { QS_LEVEL_OFF, QS_LEVEL_FAST, QS_LEVEL_FULL, QS_LEVEL_COUNT };
 
+enum qs_arm { QS_ARM_AUTO, QS_ARM_NOW, QS_ARM_MANUAL, QS_ARM_COUNT };
+
 typedef enum qs_level qs_level_option;
+typedef enum qs_arm qs_arm_option;
 typedef bool qs_flag_option;
 typedef const char *qs_path_option; /* null when not given */
 

@@ -10,7 +10,9 @@
 #include "report/output.h"
 #include "report/reporter.h"
 #include "rules/rules.h"
+#include "state/arming.h"
 #include "state/coverage.h"
+#include "state/loading.h"
 #include "state/sites.h"
 
 pthread_mutex_t qs_tables_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -36,6 +38,8 @@ static void start_child(void)
     qs_reporter_forget();
     qs_coverage_forget();
     qs_sites_forget();
+    qs_arming_forget();
+    qs_loading_forget();
     qs_host_executor.forget();
     qs_cuda_executor.forget();
 }

@@ -46,6 +46,8 @@ def test_one_line_names_the_scale(shim, level):
         "site": 1,
         "run": 4,
         "in_graph": shim.machine != "host",
+        "zone": "live",
+        "tactic": -1,
         "verdict": "arrived",
     }
     assert "(e8m0, 4096 x 448): 1056 scales are 0xFF (NaN), first at [96, 12]" in result.stderr

@@ -15,7 +15,7 @@ struct device_block {
     struct qs_memory memory;
     struct qs_scratch scratch[QS_SCRATCH_SLOTS];
 };
-_Static_assert(sizeof(struct device_block) <= 40 << 20, "with the kernels, well within 64 MiB");
+_Static_assert(sizeof(struct device_block) <= 56 << 20, "with the kernels, within 64 MiB");
 
 static pthread_mutex_t set_up_lock = PTHREAD_MUTEX_INITIALIZER;
 static CUlibrary library;
@@ -45,14 +45,17 @@ static bool load_kernel(const char *name, CUfunction *function)
            QS_MUST(cuKernelGetFunction, function, kernel);
 }
 
-static bool describe_device(struct qs_context *context)
+static bool describe(struct qs_context *context)
 {
     CUdevice device;
-    return QS_MUST(cuCtxGetDevice, &device) &&
-           QS_MUST(cuDeviceGetAttribute, &context->multiprocessors,
-                   CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device) &&
-           QS_MUST(cuDeviceGetAttribute, &context->major,
-                   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
+    int compiled_for = 0;
+    bool described = QS_MUST(cuCtxGetDevice, &device) &&
+                     QS_MUST(cuDeviceGetAttribute, &context->multiprocessors,
+                             CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device) &&
+                     QS_MUST(cuFuncGetAttribute, &compiled_for, CU_FUNC_ATTRIBUTE_PTX_VERSION,
+                             context->short_kernel);
+    context->kernels_wait = compiled_for >= 90;
+    return described;
 }
 
 static bool allocate(struct qs_context *context)
@@ -95,10 +98,9 @@ static bool set_up(struct qs_context *context)
     if (!QS_MUST(cuThreadExchangeStreamCaptureMode, &mode))
         return false;
     bool pushed = qs_context_enter(context->handle);
-    bool ready = !qs_process_stopped() && describe_device(context) &&
-                 load_kernel("quantsan_check", &context->short_kernel) &&
-                 load_kernel("quantsan_check_many", &context->long_kernel) && allocate(context) &&
-                 map_mailbox(context);
+    bool ready = !qs_process_stopped() && load_kernel("quantsan_check", &context->short_kernel) &&
+                 load_kernel("quantsan_check_many", &context->long_kernel) && describe(context) &&
+                 allocate(context) && map_mailbox(context);
     qs_context_leave(pushed);
     return QS_MUST(cuThreadExchangeStreamCaptureMode, &mode) && ready;
 }

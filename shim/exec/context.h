@@ -8,7 +8,8 @@
 struct qs_context {
     CUcontext handle;
     unsigned long long id; /* unlike the handle, never reused */
-    int multiprocessors, major;
+    int multiprocessors;
+    bool kernels_wait; /* for a programmatic dependency: they were compiled for sm_90 or later */
     CUfunction short_kernel, long_kernel;
     struct qs_memory *memory;   /* a device address */
     struct qs_mailbox *mailbox; /* as the device sees it */

@@ -2,11 +2,9 @@
 #include "exec/context.h"
 #include "exec/executor.h"
 #include "process.h"
-#include "run.h"
 
-QS_EXPORT int qs_tune[16] = {0, 132, 0, 0, 0, 0, 528, 1, 0, 0};
-
-enum { BLOCKS_PER_MULTIPROCESSOR = 4 };
+/* Blocks per multiprocessor. Beside an op, a check gets only what the op leaves free. */
+enum { FULL_OCCUPANCY = 4, OCCUPANCY_BESIDE = 2 };
 
 struct capture {
     CUstreamCaptureStatus status;
@@ -29,17 +27,16 @@ static bool query_capture(CUstream stream, struct capture *capture)
     return capture->status != CU_STREAM_CAPTURE_STATUS_INVALIDATED;
 }
 
-static uint32_t blocks_for(uint64_t tiles, int limit)
-{
-    return tiles == 0 ? 1 : tiles < (uint64_t)limit ? (uint32_t)tiles : (uint32_t)limit;
-}
-
 static CUfunction kernel_for(const struct qs_ticket *ticket)
 {
     const struct qs_context *context = ticket->cuda.context;
-    return ticket->plan.operand_count <= QS_SHORT_JOB_OPERANDS && !qs_tune[10]
-               ? context->short_kernel
-               : context->long_kernel;
+    return ticket->plan.operand_count <= QS_SHORT_JOB_OPERANDS ? context->short_kernel
+                                                               : context->long_kernel;
+}
+
+static uint32_t full_grid(const struct qs_ticket *ticket)
+{
+    return ticket->cuda.context->multiprocessors * FULL_OCCUPANCY;
 }
 
 /* A capture that the host broke is no failure of the shim's. */
@@ -50,59 +47,58 @@ static enum qs_outcome outcome_of(CUresult result, const char *name)
     return qs_driver_succeeded(result, name) ? QS_CHECKED : QS_STOPPED;
 }
 
-static enum qs_outcome launch(const struct qs_ticket *ticket, const struct qs_job *job,
-                              uint32_t blocks)
+static enum qs_outcome launch(const struct qs_ticket *ticket, const struct qs_job *job)
 {
-    CUlaunchAttribute attrs[2];
-    int n = 0;
-    if (qs_tune[2] && (!job->header.opens || qs_tune[4])) {
-        attrs[n].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-        attrs[n++].value.programmaticStreamSerializationAllowed = 1;
-    }
-    if (qs_tune[9] & 2) {
-        attrs[n].id = CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
-        attrs[n++].value.sharedMemCarveout = 100;
-    }
-    CUlaunchConfig config = {blocks, 1, 1, QS_LANES, 1, 1, .hStream = ticket->call->stream,
-                             attrs,  n};
+    /* A closing launch may be set up while the op still runs: its kernel waits for the op's end. */
+    CUlaunchAttribute early = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                               .value.programmaticStreamSerializationAllowed = 1};
+    CUlaunchConfig config = {job->header.blocks,
+                             1,
+                             1,
+                             QS_LANES,
+                             1,
+                             1,
+                             .hStream = ticket->call->stream,
+                             &early,
+                             ticket->cuda.beside && ticket->cuda.context->kernels_wait};
     void *arguments[] = {(void *)job};
     return outcome_of(qs_driver.cuLaunchKernelEx(&config, kernel_for(ticket), arguments, NULL),
                       "cuLaunchKernelEx");
 }
 
-static _Thread_local CUgraphNode tnode;
+static enum qs_outcome launch_behind(struct qs_ticket *ticket)
+{
+    return ticket->plan.closes ? launch(ticket, qs_launch_behind(&ticket->plan, full_grid(ticket)))
+                               : QS_CHECKED;
+}
+
+/* The opening launch gets the dependencies that the op had. It is added after the op, which would
+ * otherwise wait for its multiprocessors, and joined only after the closing launch. */
 static enum qs_outcome add_beside(struct qs_ticket *ticket)
 {
     struct qs_cuda_call *cuda = &ticket->cuda;
+    CUstream stream = ticket->call->stream;
     struct capture capture;
-    if (!query_capture(ticket->call->stream, &capture) || !capture.graph)
+    if (!query_capture(stream, &capture) || !capture.graph)
         return QS_BAD_STREAM;
 
-    uint64_t tiles = qs_plan_opening_tiles(&ticket->plan, false);
-    void *arguments[] = {(void *)qs_plan_opening(&ticket->plan, cuda->closing_blocks)};
-    CUDA_KERNEL_NODE_PARAMS parameters = {kernel_for(ticket),
-                                          blocks_for(qs_divide_up(tiles, qs_tune[7]), qs_tune[1]),
-                                          1,
-                                          1,
-                                          QS_LANES,
-                                          1,
-                                          1,
-                                          .kernelParams = arguments};
-    enum qs_outcome o =
-        outcome_of(qs_driver.cuGraphAddKernelNode_v2(&tnode, capture.graph, cuda->dependencies,
+    const struct qs_job *job = qs_launch_beside(&ticket->plan, cuda->context->multiprocessors * OCCUPANCY_BESIDE, full_grid(ticket));
+    void *arguments[] = {(void *)job};
+    CUDA_KERNEL_NODE_PARAMS parameters = {
+        kernel_for(ticket), job->header.blocks, 1, 1, QS_LANES, 1, 1, .kernelParams = arguments};
+    CUgraphNode node;
+    enum qs_outcome outcome =
+        outcome_of(qs_driver.cuGraphAddKernelNode_v2(&node, capture.graph, cuda->dependencies,
                                                      cuda->dependency_count, &parameters),
                    "cuGraphAddKernelNode");
-    CUkernelNodeAttrValue v;
-    if (qs_tune[5]) {
-        v.priority = -3;
-        QS_MUST(cuGraphKernelNodeSetAttribute, tnode, CU_LAUNCH_ATTRIBUTE_PRIORITY, &v);
-    }
-    if (qs_tune[9] & 1) {
-        v.sharedMemCarveout = 100;
-        QS_MUST(cuGraphKernelNodeSetAttribute, tnode,
-                CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, &v);
-    }
-    return o;
+    if (outcome != QS_CHECKED)
+        return outcome;
+    outcome = launch_behind(ticket);
+    enum qs_outcome joined =
+        outcome_of(qs_driver.cuStreamUpdateCaptureDependencies_v2(
+                       stream, &node, NULL, 1, CU_STREAM_ADD_CAPTURE_DEPENDENCIES),
+                   "cuStreamUpdateCaptureDependencies");
+    return outcome == QS_CHECKED ? joined : outcome;
 }
 
 static enum qs_outcome open_in_context(struct qs_ticket *ticket)
@@ -120,56 +116,20 @@ static enum qs_outcome open_in_context(struct qs_ticket *ticket)
     header->memory = cuda->context->memory;
     header->mailbox = cuda->context->mailbox;
     header->in_graph = capture.graph != NULL;
-    if (qs_tune[8] & 1) {
-        plan->closes = false;
-        header->written = 0;
-    }
-    if (qs_tune[8] & 4)
-        header->sampled = 0;
 
-    int limit = cuda->context->multiprocessors * BLOCKS_PER_MULTIPROCESSOR;
-    cuda->closing_blocks = blocks_for(qs_plan_closing_tiles(plan), qs_tune[6]);
     cuda->beside =
         capture.graph && !plan->in_front && capture.dependency_count <= QS_MAX_BESIDE_DEPENDENCIES;
-    if (cuda->beside) {
-        cuda->dependency_count = capture.dependency_count;
-        for (size_t i = 0; i < capture.dependency_count; i++)
-            cuda->dependencies[i] = capture.dependencies[i];
-        if (qs_tune[0])
-            return add_beside(ticket);
-        return QS_CHECKED;
-    }
-    uint32_t blocks = blocks_for(qs_plan_opening_tiles(plan, plan->first_run), limit);
-    return launch(ticket, qs_plan_opening(plan, cuda->closing_blocks), blocks);
+    if (!cuda->beside)
+        return launch(ticket, qs_launch_in_front(plan, full_grid(ticket)));
+    cuda->dependency_count = capture.dependency_count;
+    for (size_t i = 0; i < capture.dependency_count; i++)
+        cuda->dependencies[i] = capture.dependencies[i];
+    return QS_CHECKED;
 }
 
 static enum qs_outcome close_in_context(struct qs_ticket *ticket)
 {
-    struct qs_cuda_call *cuda = &ticket->cuda;
-    struct qs_plan *plan = &ticket->plan;
-    if (cuda->beside && qs_tune[4]) {
-        uint32_t b = blocks_for(qs_plan_opening_tiles(plan, false) + qs_plan_closing_tiles(plan),
-                                qs_tune[6]);
-        plan->closes = false;
-        plan->inputs |= plan->job.header.written;
-        return launch(ticket, qs_plan_opening(plan, 0), b);
-    }
-    if (cuda->beside && (qs_tune[8] & 2)) {
-        plan->job.header.traps = true;
-        cuda->beside = false;
-    }
-    if (cuda->beside && !qs_tune[0])
-        add_beside(ticket);
-    if (cuda->beside && !qs_tune[3])
-        QS_MUST(cuStreamUpdateCaptureDependencies_v2, ticket->call->stream, &tnode, NULL, 1,
-                CU_STREAM_ADD_CAPTURE_DEPENDENCIES);
-    enum qs_outcome o = QS_CHECKED;
-    if (plan->closes)
-        o = launch(ticket, qs_plan_closing(plan, cuda->closing_blocks), cuda->closing_blocks);
-    if (cuda->beside && qs_tune[3])
-        QS_MUST(cuStreamUpdateCaptureDependencies_v2, ticket->call->stream, &tnode, NULL, 1,
-                CU_STREAM_ADD_CAPTURE_DEPENDENCIES);
-    return o;
+    return ticket->cuda.beside ? add_beside(ticket) : launch_behind(ticket);
 }
 
 static enum qs_outcome in_context(struct qs_ticket *ticket,
@@ -183,8 +143,6 @@ static enum qs_outcome in_context(struct qs_ticket *ticket,
 
 static enum qs_outcome open_call(struct qs_ticket *ticket)
 {
-    if (qs_tune[11])
-        return QS_STOPPED;
     enum qs_outcome outcome = qs_context_of(ticket->call, &ticket->cuda.context);
     return outcome == QS_CHECKED ? in_context(ticket, open_in_context) : outcome;
 }

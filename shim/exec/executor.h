@@ -2,14 +2,13 @@
  * for host memory. Both run device/run.h. */
 #pragma once
 
-#include "plan/plan.h"
+#include "plan/launches.h"
 
 enum { QS_MAX_BESIDE_DEPENDENCIES = 8 };
 
 /* What the CUDA executor carries across the op. */
 struct qs_cuda_call {
     struct qs_context *context;
-    uint32_t closing_blocks;
     bool beside; /* the opening launch is still to be added, as a node beside the op */
     size_t dependency_count;
     struct CUgraphNode_st *dependencies[QS_MAX_BESIDE_DEPENDENCIES];

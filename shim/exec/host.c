@@ -1,4 +1,4 @@
-/* Runs the checks on host memory, as one block on the calling thread. */
+/* Runs the checks on host memory, block after block on the calling thread. */
 #include <errno.h>
 
 #include "exec/executor.h"
@@ -31,7 +31,8 @@ static enum qs_outcome run(struct qs_ticket *ticket, const struct qs_job *job)
         uint32_t before = memory->published;
         ticket->plan.job.header.memory = memory;
         ticket->plan.job.header.mailbox = mailbox;
-        qs_run_block(job, 0, 1);
+        for (uint32_t block = 0; block < job->header.blocks; block++)
+            qs_run_block(job, block);
         published = memory->published != before;
     }
     pthread_mutex_unlock(&lock);
@@ -44,13 +45,13 @@ static enum qs_outcome open_call(struct qs_ticket *ticket)
 {
     memset(&ticket->host_scratch, 0, sizeof ticket->host_scratch);
     ticket->plan.job.header.scratch = &ticket->host_scratch;
-    return run(ticket, qs_plan_opening(&ticket->plan, 1));
+    return run(ticket, qs_launch_in_front(&ticket->plan, 1));
 }
 
 static enum qs_outcome close_call(struct qs_ticket *ticket, bool op_succeeded)
 {
     (void)op_succeeded;
-    return ticket->plan.closes ? run(ticket, qs_plan_closing(&ticket->plan, 1)) : QS_CHECKED;
+    return ticket->plan.closes ? run(ticket, qs_launch_behind(&ticket->plan, 1)) : QS_CHECKED;
 }
 
 static void forget(void)

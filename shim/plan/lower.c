@@ -1,4 +1,4 @@
-/* Lowers a view to the region that the scan walks. */
+/* Lowers an operand to the region, or the cache, that the checks walk. */
 #include "plan/lower.h"
 
 static struct qs_codes codes_of(enum qs_format format)
@@ -30,8 +30,9 @@ static void order_axes(const struct qs_view *view, struct qs_region *region)
     }
 }
 
-/* An axis that continues the one before it in memory lengthens that one. */
-static void merge_axes(const struct qs_view *view, struct qs_region *region)
+/* An axis that continues the one before it in memory lengthens that one. False if there are more
+ * runs than a region can number. */
+static bool merge_axes(const struct qs_view *view, struct qs_region *region)
 {
     region->run_bytes = region->codes.bytes;
     for (int i = 0; i < region->stored_rank; i++) {
@@ -40,15 +41,19 @@ static void merge_axes(const struct qs_view *view, struct qs_region *region)
         int last = region->outer_rank - 1;
         if (last < 0 && stride == (int64_t)region->run_bytes) {
             region->run_bytes *= extent;
-        } else if (last >= 0 &&
-                   stride == region->outer_stride[last] * (int64_t)region->outer_extent[last]) {
-            region->outer_extent[last] *= extent;
+            continue;
+        }
+        if (__builtin_mul_overflow(region->runs, extent, &region->runs) || region->runs > INT32_MAX)
+            return false;
+        if (last >= 0 && stride == region->outer_stride[last] * region->outer_extent[last]) {
+            region->outer_extent[last] *= (uint32_t)extent;
         } else {
-            region->outer_extent[last + 1] = extent;
+            region->outer_extent[last + 1] = (uint32_t)extent;
             region->outer_stride[last + 1] = stride;
             region->outer_rank++;
         }
     }
+    return true;
 }
 
 /* How many aligned chunks the worst-placed run touches. */
@@ -72,37 +77,72 @@ static bool cut_into_tiles(struct qs_region *region)
         width /= 2;
 
     uint64_t across = qs_divide_up(chunks, width);
-    uint64_t down = qs_divide_up(region->outer_extent[0], QS_TILE_CHUNKS / width);
-    uint64_t tiles = across * down;
-    for (int i = 1; i < region->outer_rank; i++)
-        if (__builtin_mul_overflow(tiles, region->outer_extent[i], &tiles))
-            return false;
+    uint64_t tiles = across * qs_divide_up(region->runs, QS_TILE_CHUNKS / width);
     region->tile_width_log2 = (uint8_t)__builtin_ctzll(width);
     region->tiles_across = (uint32_t)across;
-    region->tiles_down = (uint32_t)down;
     region->tiles = (uint32_t)tiles;
-    return tiles <= INT32_MAX;
+    region->flat = region->outer_rank == 0 && (uintptr_t)region->base % QS_CHUNK_BYTES == 0;
+    return across <= INT32_MAX && tiles <= INT32_MAX;
 }
 
-enum qs_outcome qs_lower(const struct qs_view *view, struct qs_region *region)
+static enum qs_outcome lower_region(const struct qs_view *view, struct qs_region *region)
 {
     *region = (struct qs_region){.base = view->data,
                                  .codes = codes_of(view->format),
                                  .layout = view->layout,
-                                 .rank = (uint8_t)view->rank,
+                                 .runs = 1,
                                  .outer_extent = {1},
                                  .copies = 1};
-    if ((uintptr_t)view->data % region->codes.bytes)
-        return QS_BAD_LAYOUT;
-    for (int axis = 0; axis < view->rank; axis++)
-        region->shape[axis] = view->shape[axis];
-
     if (view->layout == QS_STRIDED) {
         order_axes(view, region);
-        merge_axes(view, region);
+        if (!merge_axes(view, region))
+            return QS_OVER_LIMIT;
     } else {
         /* One run, padding included: a hit in the padding is dropped when it is located. */
         region->run_bytes = qs_view_extent(view).end;
     }
     return cut_into_tiles(region) ? QS_CHECKED : QS_OVER_LIMIT;
+}
+
+int64_t qs_page_size(const struct qs_call_operand *cache)
+{
+    return cache->token_axis ? cache->view.shape[cache->token_axis] : 1;
+}
+
+static enum qs_outcome lower_cache(const struct qs_call_operand *operand, struct qs_cache *cache)
+{
+    const struct qs_view *view = &operand->view;
+    *cache = (struct qs_cache){.base = view->data, .codes = codes_of(view->format)};
+    int64_t bytes = cache->codes.bytes;
+    int last = view->rank - 1;
+    bool in_chunks = last != operand->token_axis && view->stride[last] == 1 &&
+                     view->shape[last] * bytes % QS_CHUNK_BYTES == 0 &&
+                     (uintptr_t)view->data % QS_CHUNK_BYTES == 0;
+    for (int axis = 0; axis <= last; axis++) {
+        cache->stride[axis] = view->stride[axis] * bytes;
+        in_chunks &=
+            axis == last || view->shape[axis] == 1 || cache->stride[axis] % QS_CHUNK_BYTES == 0;
+    }
+    int64_t page_elements = qs_view_elements(view) / view->shape[0];
+    if (page_elements > INT32_MAX)
+        return QS_OVER_LIMIT;
+    cache->page_size = (uint32_t)qs_page_size(operand);
+    cache->unit_elements = in_chunks ? QS_CHUNK_BYTES / bytes : 1;
+    cache->units = (uint32_t)page_elements / cache->page_size / cache->unit_elements;
+    return QS_CHECKED;
+}
+
+enum qs_outcome qs_lower(const struct qs_call_operand *from, struct qs_operand *to)
+{
+    const struct qs_view *view = &from->view;
+    to->gate = from->gate;
+    to->label = (struct qs_label){from->name, from->role, view->format};
+    to->shape =
+        (struct qs_shape){.rank = (uint8_t)view->rank,
+                          .token_axis = from->has_token_axis ? from->token_axis : QS_NO_AXIS};
+    for (int axis = 0; axis < view->rank; axis++)
+        to->shape.extent[axis] = view->shape[axis];
+    if ((uintptr_t)view->data % qs_element_bytes(view->format))
+        return QS_BAD_LAYOUT;
+    return from->is_cache ? lower_cache(from, &to->cache) : lower_region(view, &to->region);
 }

@@ -1,7 +1,11 @@
-/* From a view to a region. */
+/* From an operand of a call to an operand of a job. */
 #pragma once
 
 #include "call.h"
+#include "job.h"
 
 /* The view must have elements, in a format that has non-finite codes. */
-enum qs_outcome qs_lower(const struct qs_view *view, struct qs_region *region);
+enum qs_outcome qs_lower(const struct qs_call_operand *from, struct qs_operand *to);
+
+/* In tokens. */
+int64_t qs_page_size(const struct qs_call_operand *cache);

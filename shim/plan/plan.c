@@ -3,8 +3,8 @@
 
 #include "options.h"
 #include "plan/lower.h"
+#include "state/loading.h"
 #include "state/sites.h"
-#include "weights.h"
 
 /* Up to these sizes a whole scan costs about as much as a sample. */
 enum { SMALL_WEIGHT_BYTES = 1 << 20, SMALL_WEIGHT_SCALE_BYTES = 4 << 20 };
@@ -19,7 +19,7 @@ static bool is_overwritten(const struct qs_call *call, const struct qs_view *vie
     struct qs_extent read = qs_view_extent(view);
     for (int i = 0; i < call->count; i++) {
         const struct qs_view *output = &call->operands[i].view;
-        if (!call->operands[i].written || !is_present(output))
+        if (!call->operands[i].written || call->operands[i].is_cache || !is_present(output))
             continue;
         struct qs_extent written = qs_view_extent(output);
         int64_t distance = (intptr_t)output->data - (intptr_t)view->data;
@@ -39,28 +39,49 @@ static bool may_sample(const struct qs_call_operand *operand)
     return operand->role == QS_WEIGHT && bytes > SMALL_WEIGHT_BYTES;
 }
 
+static bool is_scanned(const struct qs_call *call, const struct qs_call_operand *operand)
+{
+    if (!is_present(&operand->view) || !qs_formats[operand->view.format].special)
+        return false;
+    if (operand->written && operand->is_cache && !qs_writes_cache(&call->traits.rows))
+        return false;
+    return !operand->written || qs_options.level >= QS_LEVEL_FULL;
+}
+
 static enum qs_outcome add_operand(const struct qs_call *call,
                                    const struct qs_call_operand *operand, struct qs_plan *plan)
 {
     struct qs_job_header *header = &plan->job.header;
-    uint16_t bit = 1U << plan->operand_count;
-    if (operand->role == QS_WEIGHT || operand->role == QS_WEIGHT_SCALE)
-        header->weights |= bit;
-    if (operand->written) {
+    enum qs_outcome outcome = qs_lower(operand, &plan->job.operands[plan->operand_count]);
+    if (outcome != QS_CHECKED)
+        return outcome;
+    uint16_t bit = 1U << plan->operand_count++;
+    if (operand->is_cache)
+        header->caches |= bit;
+    if (operand->written)
         header->written |= bit;
-    } else if (is_overwritten(call, &operand->view)) {
-        plan->in_front = true;
-        plan->inputs |= bit;
-    } else if (may_sample(operand)) {
-        header->sampled |= bit;
-    } else {
-        plan->inputs |= bit;
-    }
+    if (operand->is_cache || operand->written)
+        return QS_CHECKED;
 
-    struct qs_operand *scanned = &plan->job.operands[plan->operand_count++];
-    scanned->gate = operand->gate;
-    scanned->label = (struct qs_label){operand->name, operand->role, operand->view.format};
-    return qs_lower(&operand->view, &scanned->region);
+    header->read |= bit;
+    if (qs_is_weight(operand->role))
+        header->weights |= bit;
+    if (header->weights & bit || operand->is_static)
+        header->constants |= bit;
+    if (is_overwritten(call, &operand->view))
+        plan->in_front = true;
+    else if (may_sample(operand))
+        header->sampled |= bit;
+    return QS_CHECKED;
+}
+
+enum qs_outcome qs_plan_new_operands(const struct qs_call *call, struct qs_plan *plan)
+{
+    enum qs_outcome outcome = QS_CHECKED;
+    for (; plan->operands_seen < call->count && outcome == QS_CHECKED; plan->operands_seen++)
+        if (is_scanned(call, &call->operands[plan->operands_seen]))
+            outcome = add_operand(call, &call->operands[plan->operands_seen], plan);
+    return outcome;
 }
 
 /* The first element and others scattered over the weight, at the same places on every run. */
@@ -76,84 +97,80 @@ static void pick_samples(const struct qs_view *weight, const uint8_t **samples)
     }
 }
 
+static struct qs_landmarks landmarks_of(const struct qs_call *call)
+{
+    struct qs_landmarks marks = {NULL};
+    for (int i = call->count - 1; i >= 0; i--) {
+        const struct qs_call_operand *operand = &call->operands[i];
+        if (!is_present(&operand->view) || operand->view.layout != QS_STRIDED)
+            continue;
+        if (operand->is_cache)
+            marks.cache = operand;
+        else if (operand->role == QS_WEIGHT)
+            marks.weight = operand;
+        else if (operand->role == QS_INPUT && !operand->is_static)
+            marks.input = operand;
+        else if (operand->role == QS_OUTPUT)
+            marks.output = operand;
+    }
+    return marks;
+}
+
+/* The last axis is the hidden one, or the last two where there are heads. */
+static uint64_t row_count(const struct qs_call *call, const struct qs_call_operand *input)
+{
+    const struct qs_view *view = &input->view;
+    if (input->has_token_axis)
+        return view->shape[input->token_axis];
+    const struct qs_rows *rows = &call->traits.rows;
+    int axes = view->rank - (qs_writes_cache(rows) || qs_reads_cache(rows) ? 2 : 1);
+    uint64_t count = view->shape[0];
+    for (int axis = 1; axis < axes; axis++)
+        count *= view->shape[axis];
+    return count;
+}
+
+static void place_in_model(const struct qs_call *call, struct qs_plan *plan)
+{
+    struct qs_job_header *header = &plan->job.header;
+    struct qs_landmarks marks = landmarks_of(call);
+    struct qs_site site = qs_site_of(call, &marks);
+    plan->first_run = site.is_new;
+    header->site = site.id;
+    header->position = site.position;
+    header->opens_pass = site.opens_pass;
+    header->rejoined_site = site.rejoined_site;
+    header->rejoined_count = site.rejoined_count;
+    header->writer = site.writer;
+    header->row_count = marks.input ? row_count(call, marks.input) : 0;
+    header->page_size = marks.cache ? (uint32_t)qs_page_size(marks.cache) : 1;
+    header->loading = qs_loading_note_call(call, &marks, site);
+    if (marks.weight)
+        pick_samples(&marks.weight->view, header->samples);
+}
+
 enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
 {
     struct qs_job_header *header = &plan->job.header;
     *header = (struct qs_job_header){.traps = qs_options.trap,
-                                     .quantizes = call->op->kind == QS_OP_QUANTIZE};
-    plan->operand_count = 0;
-    plan->inputs = 0;
+                                     .quantizes = call->op->kind == QS_OP_QUANTIZE,
+                                     .warms_up = call->traits.warms_up,
+                                     .has_tactic = call->traits.has_tactic,
+                                     .tactic = call->traits.tactic,
+                                     .rows = call->traits.rows};
+    plan->operand_count = plan->operands_seen = 0;
     plan->in_front = qs_options.trap;
-
-    const struct qs_view *weight = NULL;
-    for (int i = 0; i < call->count; i++) {
-        const struct qs_call_operand *operand = &call->operands[i];
-        if (!is_present(&operand->view) || operand->is_cache)
-            continue;
-        if (!weight && operand->role == QS_WEIGHT && operand->view.layout == QS_STRIDED)
-            weight = &operand->view;
-        if (!qs_formats[operand->view.format].special ||
-            (operand->written && qs_options.level < QS_LEVEL_FULL))
-            continue;
-        enum qs_outcome outcome = add_operand(call, operand, plan);
-        if (outcome != QS_CHECKED)
-            return outcome;
-    }
-    if (plan->operand_count == 0)
+    enum qs_outcome outcome = qs_plan_new_operands(call, plan);
+    if (outcome != QS_CHECKED)
+        return outcome;
+    plan->closes = header->written || (call->expects_results && qs_options.level >= QS_LEVEL_FULL);
+    if (plan->operand_count == 0 && !plan->closes)
         return QS_NOTHING_TO_SCAN;
-
-    struct qs_site site = qs_site_of(call, weight);
-    header->site = site.id;
-    plan->first_run = site.is_new;
-    plan->closes = header->written != 0;
-    if (weight) {
-        header->position = site.id;
-        pick_samples(weight, header->samples);
-    }
-    return site.id == QS_NO_SITE ? QS_OVER_LIMIT : QS_CHECKED;
+    place_in_model(call, plan);
+    return header->site == QS_NO_SITE ? QS_OVER_LIMIT : QS_CHECKED;
 }
 
 void qs_plan_drop_outputs(struct qs_plan *plan)
 {
     plan->job.header.written = 0;
-}
-
-uint64_t qs_plan_opening_tiles(const struct qs_plan *plan, bool whole_weights)
-{
-    uint64_t tiles = 0;
-    QS_FOR_OPERANDS (i, plan->inputs)
-        tiles += plan->job.operands[i].region.tiles;
-    QS_FOR_OPERANDS (i, plan->job.header.sampled) {
-        const struct qs_region *region = &plan->job.operands[i].region;
-        tiles += whole_weights ? region->tiles : qs_window_tiles(region);
-    }
-    return tiles;
-}
-
-uint64_t qs_plan_closing_tiles(const struct qs_plan *plan)
-{
-    uint64_t tiles = 0;
-    QS_FOR_OPERANDS (i, plan->job.header.written)
-        tiles += plan->job.operands[i].region.tiles;
-    return tiles;
-}
-
-/* In trap mode the inputs are judged before the op runs. Otherwise the whole call is judged once,
- * at its end, when it is known what became of a bad input. */
-const struct qs_job *qs_plan_opening(struct qs_plan *plan, uint32_t closing_blocks)
-{
-    struct qs_job_header *header = &plan->job.header;
-    header->opens = true;
-    header->scanned = plan->inputs;
-    header->closers = plan->closes && !header->traps ? closing_blocks + 1 : 0;
-    return &plan->job;
-}
-
-const struct qs_job *qs_plan_closing(struct qs_plan *plan, uint32_t closing_blocks)
-{
-    struct qs_job_header *header = &plan->job.header;
-    header->opens = false;
-    header->scanned = header->written;
-    header->closers = closing_blocks + !header->traps;
-    return &plan->job;
 }

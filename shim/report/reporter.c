@@ -9,12 +9,17 @@
 
 #include "options.h"
 #include "process.h"
+#include "report/control.h"
 #include "report/finding.h"
 #include "report/output.h"
 #include "report/summary.h"
+#include "state/arming.h"
 #include "state/coverage.h"
+#include "state/loading.h"
 
 enum { POLL_MS = 5, FIRST_SUMMARY_MS = 50, SLOWEST_SUMMARY_MS = 60000, EXIT_PATIENCE_S = 2 };
+
+enum { MAX_HELD = 256 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic pid_t started_in;
@@ -26,6 +31,11 @@ static struct {
     /* Summaries come quickly after news, then ever more rarely: a server runs for months. */
     uint64_t summary_due_ms, summary_gap_ms;
     bool finished;
+    uint32_t noted_zones; /* the terminal gets one note for each */
+    /* Bad inputs of quantizers, until it is known whether they were weights. */
+    struct qs_record held[MAX_HELD];
+    int held_count;
+    uint64_t not_held;
 } reporter;
 
 /* Room for a summary that lists every op with an escaped name. Untouched pages cost nothing. */
@@ -48,6 +58,7 @@ static void update_summary(void)
     struct qs_summary *summary = &reporter.summary;
     qs_summary_count_calls(summary);
     memset(summary->counters, 0, sizeof summary->counters);
+    summary->counters[QS_DROPPED] = reporter.not_held;
     for (uint64_t i = 0; i < summary->site_count; i++)
         summary->sites[i].repeats = 0;
     for (int m = 0; m < reporter.mailbox_count; m++) {
@@ -85,16 +96,16 @@ static void write_last_summary(void)
     qs_write_text(&line);
 }
 
-static void count_error(uint32_t site)
+static void count_finding(const struct qs_record *record)
 {
     struct qs_summary *summary = &reporter.summary;
-    uint64_t i = 0;
-    while (i < summary->site_count && summary->sites[i].site != site)
-        i++;
-    if (i == summary->site_count && i < QS_MAX_LISTED_SITES)
-        summary->sites[summary->site_count++].site = site;
-    summary->errors++;
+    summary->findings[record->severity]++;
     hasten_summary();
+    uint64_t i = 0;
+    while (i < summary->site_count && summary->sites[i].site != record->site)
+        i++;
+    if (record->severity != QS_NOTE && i == summary->site_count && i < QS_MAX_LISTED_SITES)
+        summary->sites[summary->site_count++].site = record->site;
 }
 
 static void report(const struct qs_record *record)
@@ -104,10 +115,41 @@ static void report(const struct qs_record *record)
     qs_log_append(&line);
     if (record->follows)
         return;
+    count_finding(record);
+    uint32_t zone = record->severity == QS_NOTE ? 1U << record->spot.zone : 0;
+    if (reporter.noted_zones & zone)
+        return;
+    reporter.noted_zones |= zone;
     line = QS_LINE(buffer);
     qs_finding_text(record, &line);
     qs_write_text(&line);
-    count_error(record->site);
+}
+
+static void hold(const struct qs_record *record)
+{
+    if (reporter.held_count < MAX_HELD)
+        reporter.held[reporter.held_count++] = *record;
+    else
+        reporter.not_held++;
+}
+
+static void release_held(bool at_exit)
+{
+    int kept = 0;
+    for (int i = 0; i < reporter.held_count; i++) {
+        struct qs_record *record = &reporter.held[i];
+        enum qs_quantized what = qs_loading_verdict(record->loading, at_exit);
+        if (what == QS_NOT_KNOWN_YET) {
+            reporter.held[kept++] = *record;
+        } else if (what == QS_A_WEIGHT) {
+            record->spot.label.role =
+                qs_is_scale(record->spot.label.role) ? QS_WEIGHT_SCALE : QS_WEIGHT;
+            record->is_constant = true;
+            record->was_clean = false;
+            report(record);
+        }
+    }
+    reporter.held_count = kept;
 }
 
 /* A check in trap mode stops once its records are taken, so they are marked as taken last. */
@@ -119,7 +161,7 @@ static void drain(struct qs_mailbox *mailbox)
         const struct qs_record *record = &mailbox->records[number % QS_MAILBOX_RECORDS];
         if (__atomic_load_n(&record->sequence, __ATOMIC_ACQUIRE) != number + 1)
             break;
-        report(record);
+        (record->loading ? hold : report)(record);
         traps |= record->traps;
     }
     if (traps && !reporter.finished) {
@@ -130,16 +172,20 @@ static void drain(struct qs_mailbox *mailbox)
         __atomic_store_n(&mailbox->taken, number, __ATOMIC_RELEASE);
 }
 
-static void drain_all(void)
+static void drain_all(bool at_exit)
 {
+    release_held(false);
     for (int i = 0; i < reporter.mailbox_count; i++)
         drain(reporter.mailboxes[i]);
+    release_held(at_exit);
 }
 
 void qs_reporter_flush(void)
 {
     pthread_mutex_lock(&lock);
-    drain_all();
+    drain_all(false);
+    if (qs_control_poll())
+        hasten_summary();
     if (qs_options.log && !reporter.finished && now_ms() >= reporter.summary_due_ms)
         log_summary(false);
     pthread_mutex_unlock(&lock);
@@ -188,6 +234,8 @@ static void announce(void)
     qs_put_json_string(&line, host);
     qs_put(&line, "}\n");
     qs_log_append(&line);
+    if (path)
+        qs_control_watch(path);
 }
 
 void qs_reporter_start(void)
@@ -215,6 +263,7 @@ struct qs_mailbox *qs_reporter_new_mailbox(void)
     pthread_mutex_lock(&lock);
     reporter.mailboxes[reporter.mailbox_count++] = mailbox;
     pthread_mutex_unlock(&lock);
+    qs_arming_attach(mailbox);
     return mailbox;
 }
 
@@ -227,7 +276,7 @@ void qs_reporter_finish(void)
     struct timespec deadline = {.tv_sec = time(NULL) + EXIT_PATIENCE_S};
     if (pthread_mutex_timedlock(&lock, &deadline) != 0)
         return;
-    drain_all();
+    drain_all(true);
     write_last_summary();
     pthread_mutex_unlock(&lock);
 }
@@ -238,4 +287,5 @@ void qs_reporter_forget(void)
     started_in = 0;
     memset(&reporter, 0, sizeof reporter);
     qs_log_forget();
+    qs_control_forget();
 }

@@ -3,8 +3,6 @@
 
 #include "mailbox.h"
 
-enum { QS_MAX_MAILBOXES = 65 };
-
 /* The first call in a process writes the start line and starts the thread. */
 void qs_reporter_start(void);
 

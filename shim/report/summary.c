@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "process.h"
+#include "state/arming.h"
 #include "state/coverage.h"
 
 static const struct {
@@ -56,6 +57,8 @@ void qs_summary_count_calls(struct qs_summary *summary)
     summary->checked = calls.checked;
     summary->unchecked = calls.unchecked;
     summary->stopped = qs_process_stopped();
+    summary->armed = qs_armed();
+    summary->ever_armed = qs_ever_armed();
 }
 
 /* Lists the vital kinds of which no call was checked. Returns whether there are any. */
@@ -82,14 +85,40 @@ static void put_op_text(const struct qs_op *op, struct calls calls, struct qs_li
     qs_put(line, "\n");
 }
 
+static void put_count(struct qs_line *line, const char *lead, uint64_t count, const char *noun)
+{
+    qs_put(line, "%s%" PRIu64 " %s%s", lead, count, noun, count == 1 ? "" : "s");
+}
+
+static void put_runs_apart(const struct qs_summary *summary, struct qs_line *line)
+{
+    static const char *const where[QS_COUNTER_COUNT] = {[QS_UNARMED_RUNS] = "while not armed",
+                                                        [QS_PADDING_RUNS] = "in padding rows",
+                                                        [QS_UNGRADED_RUNS] =
+                                                            "in rows not known to be live"};
+    for (int i = 0; i < QS_COUNTER_COUNT; i++) {
+        if (where[i] && summary->counters[i]) {
+            qs_put(line, "  Non-finite values %s, counted apart", where[i]);
+            put_count(line, ": ", summary->counters[i], "op run");
+            qs_put(line, ".\n");
+        }
+    }
+    if (!summary->ever_armed)
+        qs_put(line, "  NEVER ARMED, so faults in activations were not reported. Serve a request, "
+                     "or set QUANTSAN_ARM=now.\n");
+}
+
 void qs_summary_text(const struct qs_summary *summary, struct qs_line *line)
 {
+    const uint64_t *findings = summary->findings;
     qs_put(line, "[quantsan] SUMMARY (pid %d): ", getpid());
-    if (summary->checked == 0 && summary->errors == 0)
+    if (summary->checked == 0 && findings[QS_ERROR] == 0)
         qs_put(line, "NOTHING WAS CHECKED");
     else
-        qs_put(line, "%" PRIu64 " error%s", summary->errors, summary->errors == 1 ? "" : "s");
-    if (summary->errors)
+        put_count(line, "", findings[QS_ERROR], "error");
+    if (findings[QS_WARNING])
+        put_count(line, ", ", findings[QS_WARNING], "warning");
+    if (findings[QS_ERROR] || findings[QS_WARNING])
         qs_put(line, " (repeats: %" PRIu64 ", consequences: %" PRIu64 ")",
                summary->counters[QS_REPEATS], summary->counters[QS_FOLDED]);
     qs_put(line, "; calls checked: %" PRIu64 ", unchecked: %" PRIu64 "\n", summary->checked,
@@ -104,6 +133,7 @@ void qs_summary_text(const struct qs_summary *summary, struct qs_line *line)
     }
     if (put_never_checked(line, "  No call of these kinds was checked: ", ""))
         qs_put(line, ".\n");
+    put_runs_apart(summary, line);
     if (summary->counters[QS_DROPPED])
         qs_put(line, "  There was no room to record a finding %" PRIu64 " times.\n",
                summary->counters[QS_DROPPED]);
@@ -131,14 +161,30 @@ static void put_op_json(const struct qs_op *op, struct calls calls, struct qs_li
 
 void qs_summary_json(const struct qs_summary *summary, bool final, struct qs_line *line)
 {
-    qs_put(line,
-           "{\"type\": \"summary\", \"checked\": %" PRIu64 ", \"unchecked\": %" PRIu64
-           ", \"errors\": %" PRIu64 ", \"warnings\": 0, \"repeats\": %" PRIu64
-           ", \"consequences\": %" PRIu64 ", \"dropped\": %" PRIu64
-           ", \"stopped\": %s, \"final\": %s, \"never_checked\": [",
-           summary->checked, summary->unchecked, summary->errors, summary->counters[QS_REPEATS],
-           summary->counters[QS_FOLDED], summary->counters[QS_DROPPED],
-           summary->stopped ? "true" : "false", final ? "true" : "false");
+    const struct {
+        const char *name;
+        uint64_t value;
+    } counts[] = {{"checked", summary->checked},
+                  {"unchecked", summary->unchecked},
+                  {"errors", summary->findings[QS_ERROR]},
+                  {"warnings", summary->findings[QS_WARNING]},
+                  {"notes", summary->findings[QS_NOTE]},
+                  {"repeats", summary->counters[QS_REPEATS]},
+                  {"consequences", summary->counters[QS_FOLDED]},
+                  {"dropped", summary->counters[QS_DROPPED]},
+                  {"unarmed", summary->counters[QS_UNARMED_RUNS]},
+                  {"padding", summary->counters[QS_PADDING_RUNS]},
+                  {"ungraded", summary->counters[QS_UNGRADED_RUNS]}},
+      flags[] = {{"armed", summary->armed},
+                 {"never_armed", !summary->ever_armed},
+                 {"stopped", summary->stopped},
+                 {"final", final}};
+    qs_put(line, "{\"type\": \"summary\"");
+    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++)
+        qs_put(line, ", \"%s\": %" PRIu64, counts[i].name, counts[i].value);
+    for (size_t i = 0; i < sizeof flags / sizeof *flags; i++)
+        qs_put(line, ", \"%s\": %s", flags[i].name, flags[i].value ? "true" : "false");
+    qs_put(line, ", \"never_checked\": [");
     put_never_checked(line, "", "\"");
 
     qs_put(line, "], \"sites\": [");

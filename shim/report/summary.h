@@ -8,16 +8,16 @@ enum { QS_MAX_LISTED_SITES = 64 };
 
 /* All 64-bit, so that two can be compared as memory. */
 struct qs_summary {
-    uint64_t checked, unchecked, errors;
+    uint64_t checked, unchecked, findings[QS_SEVERITY_COUNT];
     uint64_t counters[QS_COUNTER_COUNT];
-    uint64_t stopped;
-    uint64_t site_count; /* the first sites that had an error */
+    uint64_t stopped, armed, ever_armed;
+    uint64_t site_count; /* the first sites that had an error or a warning */
     struct {
         uint64_t site, repeats;
     } sites[QS_MAX_LISTED_SITES];
 };
 
-/* Fills in `checked`, `unchecked` and `stopped`. */
+/* Fills in `checked`, `unchecked`, `stopped` and the arming. */
 void qs_summary_count_calls(struct qs_summary *summary);
 
 void qs_summary_text(const struct qs_summary *summary, struct qs_line *line);

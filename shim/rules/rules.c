@@ -7,6 +7,7 @@
 
 #include "report/output.h"
 #include "rules/parser.h"
+#include "state/arming.h"
 
 enum { MAX_FILE_BYTES = 1 << 20 };
 
@@ -70,6 +71,8 @@ struct qs_entry_point qs_rules_find(enum qs_abi abi, const char *module, const c
     for (const struct qs_rule *rule = rules; rule; rule = rule->next)
         if (found.rule_count < QS_MAX_CANDIDATES && names(rule, abi, module, function))
             found.rules[found.rule_count++] = rule;
+    if (found.rule_count && found.rules[0]->engine)
+        qs_arming_notice_engine();
     if (found.rule_count == 0) {
         /* Attention modules have names of 200 letters: the function's must survive the cut. */
         char name[QS_MAX_OP_NAME];

@@ -39,7 +39,7 @@ static enum qs_outcome copy_geometry(const struct qs_tensor *tensor, struct qs_v
 }
 
 /* A carrier's last axis is split or joined into elements of the format. */
-static enum qs_outcome reinterpret(struct qs_view *view, int64_t carrier_bytes)
+static enum qs_outcome reinterpret(struct qs_view *view, int64_t carrier_bytes, bool may_add_axis)
 {
     int64_t bytes = qs_element_bytes(view->format);
     if (bytes == carrier_bytes)
@@ -48,7 +48,7 @@ static enum qs_outcome reinterpret(struct qs_view *view, int64_t carrier_bytes)
     if (view->stride[last] != 1 && view->shape[last] != 1) {
         /* Such as four scales to an int32, in a column-major matrix: they get an axis of their own.
          */
-        if (view->rank == QS_MAX_RANK)
+        if (!may_add_axis || view->rank == QS_MAX_RANK)
             return QS_BAD_LAYOUT;
         last = view->rank++;
         view->shape[last] = 1;
@@ -116,7 +116,7 @@ enum qs_outcome qs_view_of(const struct qs_tensor *tensor, const struct qs_claus
         if (!can_carry(tensor, view->format, clause->role))
             return QS_BAD_DTYPE;
     }
-    outcome = reinterpret(view, tensor->element_bytes);
+    outcome = reinterpret(view, tensor->element_bytes, qs_is_scale(clause->role));
     if (outcome != QS_CHECKED || clause->layout == QS_AS_PASSED || !data)
         return outcome;
     return lay_out(clause, data, view);

@@ -3,13 +3,14 @@
 
 #include "call.h"
 
+/* The fields are as in a job's header. */
 struct qs_site {
     uint32_t id; /* QS_NO_SITE past the limit */
-    bool is_new;
+    uint32_t position, writer, rejoined_site, rejoined_count;
+    bool is_new, opens_pass;
 };
 
-/* `weight` is null for an op that has none. */
-struct qs_site qs_site_of(const struct qs_call *call, const struct qs_view *weight);
+struct qs_site qs_site_of(const struct qs_call *call, const struct qs_landmarks *marks);
 
 const struct qs_op *qs_site_op(uint32_t id);
 

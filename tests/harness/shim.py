@@ -59,7 +59,9 @@ class Result:
     @property
     def messages(self):
         """What the shim said besides its start line, findings and summary."""
-        routine = tuple(f"[quantsan] {word}" for word in ("version", "ERROR", "SUMMARY"))
+        routine = tuple(
+            f"[quantsan] {word}" for word in ("version", "ERROR", "WARNING", "NOTE", "SUMMARY")
+        )
         lines = self.stderr.splitlines()
         return [x for x in lines if x.startswith("[quantsan]") and not x.startswith(routine)]
 

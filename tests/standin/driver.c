@@ -41,7 +41,7 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device)
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
     MAY_FAIL();
-    *value = attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? MULTIPROCESSORS : 9;
+    *value = MULTIPROCESSORS;
     return CUDA_SUCCESS;
 }
 
@@ -147,6 +147,13 @@ CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *nam
     static struct CUfunc_st few = {sizeof(struct qs_short_job)};
     static struct CUfunc_st many = {sizeof(struct qs_job)};
     *kernel = (CUkernel)(strcmp(name, "quantsan_check") == 0 ? &few : &many);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function)
+{
+    MAY_FAIL();
+    *value = 90;
     return CUDA_SUCCESS;
 }
 

@@ -83,8 +83,7 @@ static void run_node(CUgraphNode node)
         uint32_t first = pick(blocks);
         bool backwards = pick(2);
         for (uint32_t i = 0; i < blocks; i++)
-            qs_run_block(&node->kernel.job, (first + (backwards ? blocks - i : i)) % blocks,
-                         blocks);
+            qs_run_block(&node->kernel.job, (first + (backwards ? blocks - i : i)) % blocks);
     } else if (node->copy.from) {
         memcpy(node->copy.to, node->copy.from, node->copy.bytes);
     } else {
@@ -335,12 +334,6 @@ CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNod
     *node = add_node(
         graph, kernel_node(with->func, with->gridDimX, with->blockDimX, with->kernelParams[0]),
         edges, count);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuGraphKernelNodeSetAttribute(CUgraphNode node, CUkernelNodeAttrID attribute,
-                                       const CUkernelNodeAttrValue *value)
-{
     return CUDA_SUCCESS;
 }
 

@@ -9,10 +9,10 @@
 
 static struct qs_codes codes_of(enum qs_format format)
 {
-    struct qs_region region;
+    struct qs_operand operand;
     struct qs_view view = {.format = format, .rank = 1, .shape = {1}};
-    assert_int_equal(qs_lower(&view, &region), QS_CHECKED);
-    return region.codes;
+    assert_int_equal(qs_lower(&(struct qs_call_operand){.view = view}, &operand), QS_CHECKED);
+    return operand.region.codes;
 }
 
 static void assert_agrees_in_every_place(const struct qs_codes *codes, uint32_t code,

@@ -1,0 +1,161 @@
+/* Paged KV caches. Only entries that an op names are read: those that a step writes, and those
+ * that attention has read when its output is bad. */
+#pragma once
+
+#include "rows.h"
+
+QS_INLINE int64_t qs_slot_of_index(const struct qs_operand *operand, uint64_t index)
+{
+    const struct qs_shape *shape = &operand->shape;
+    uint64_t page = index / qs_elements_from(shape, 1), size = operand->cache.page_size;
+    return (int64_t)(page * size + index / qs_elements_from(shape, shape->token_axis + 1) % size);
+}
+
+/* One unit of one entry. With a grade below QS_GRADE_COUNT, what it finds is also tallied. */
+QS_COLD bool qs_scan_unit(const struct qs_job *job, uint32_t operand, int64_t slot, uint32_t unit,
+                          enum qs_grade grade)
+{
+    const struct qs_cache *cache = &job->operands[operand].cache;
+    const struct qs_shape *shape = &job->operands[operand].shape;
+    uint64_t page = (uint64_t)slot / cache->page_size;
+    if (slot < 0 || page >= shape->extent[0])
+        return false;
+    const uint8_t *at = cache->base + (int64_t)page * cache->stride[0];
+    uint64_t index = 0, inner = 1;
+    uint32_t rest = unit * cache->unit_elements;
+    for (int axis = shape->rank - 1; axis > 0; axis--) {
+        uint32_t extent = (uint32_t)shape->extent[axis];
+        uint32_t place = (uint32_t)(slot - page * cache->page_size);
+        if (axis != shape->token_axis) {
+            place = rest % extent;
+            rest /= extent;
+        }
+        at += place * cache->stride[axis];
+        index += place * inner;
+        inner *= extent;
+    }
+    if (cache->unit_elements > 1 && !qs_chunk_is_dirty(&cache->codes, qs_load_chunk(at)))
+        return false;
+
+    bool dirty = false;
+    for (uint32_t i = 0; i < cache->unit_elements; i++) {
+        enum qs_class found =
+            qs_classify(&cache->codes, qs_load_code(&cache->codes, at + i * cache->codes.bytes));
+        dirty |= found != QS_FINITE;
+        if (found != QS_FINITE && grade < QS_GRADE_COUNT)
+            qs_add_dirt(job->header.scratch, operand, grade, found, 1, page * inner + index + i);
+    }
+    if (dirty)
+        qs_fence();
+    return dirty;
+}
+
+/* The share's items are groups of QS_LANES units. */
+QS_COLD bool qs_scan_written_entries(const struct qs_job *job, uint32_t operand,
+                                     struct qs_share share)
+{
+    uint32_t units = job->operands[operand].cache.units;
+    uint64_t total = job->header.row_count * units;
+    bool dirty = false;
+    QS_FOR_LANES (lane) {
+        for (uint64_t i = (uint64_t)share.first * QS_LANES + lane; i < total;
+             i += (uint64_t)share.step * QS_LANES) {
+            int64_t slot = qs_slot_of_row(job, (int64_t)(i / units));
+            enum qs_grade grade = qs_grade_slot(&job->header.rows, slot);
+            if (grade != QS_PADDING)
+                dirty |= qs_scan_unit(job, operand, slot, (uint32_t)(i % units), grade);
+        }
+    }
+    return dirty;
+}
+
+/* A sequence's pages, as far as its table really reaches. */
+QS_INLINE int64_t qs_page_count(const struct qs_job *job, int64_t length)
+{
+    const struct qs_rows *rows = &job->header.rows;
+    int64_t most = rows->source == QS_ROWS_TABLE ? rows->lists[0].width : rows->lists[0].count;
+    int64_t pages = length > 0 ? (int64_t)qs_divide_up(length, job->header.page_size) : 0;
+    return pages < most ? pages : most;
+}
+
+/* Negative if the table has no such page. */
+QS_INLINE int64_t qs_page_of(const struct qs_job *job, int64_t sequence, int64_t number)
+{
+    const struct qs_indices *lists = job->header.rows.lists;
+    int64_t page = job->header.rows.source == QS_ROWS_TABLE
+                       ? qs_index_at(&lists[0], sequence, number)
+                       : qs_index(&lists[0], qs_index(&lists[1], sequence) + number);
+    return page <= INT32_MAX ? page : -1;
+}
+
+QS_INLINE void qs_search_page(const struct qs_job *job, int64_t page, int64_t used,
+                              enum qs_grade rest)
+{
+    uint32_t size = job->header.page_size;
+    QS_FOR_OPERANDS (i, job->header.caches) {
+        uint32_t units = job->operands[i].cache.units;
+        QS_FOR_LANES (lane) {
+            for (uint64_t item = lane; page >= 0 && item < (uint64_t)size * units;
+                 item += QS_LANES) {
+                int64_t token = (int64_t)(item / units);
+                qs_scan_unit(job, i, page * size + token, (uint32_t)(item % units),
+                             token < used ? QS_COUNTED : rest);
+            }
+        }
+    }
+}
+
+/* Tallies what one row of queries attended to, the tail of its last page, and block 0, which
+ * kernels load in place of pages that do not exist. Run by one whole block. */
+QS_COLD void qs_search_pages(const struct qs_job *job, int64_t row)
+{
+    int64_t sequence = qs_sequence_of_row(job, row);
+    int64_t length = qs_sequence_length(job, sequence);
+    int64_t pages = qs_page_count(job, length);
+    for (int64_t number = 0; number < pages; number++)
+        qs_search_page(job, qs_page_of(job, sequence, number),
+                       length - number * job->header.page_size, QS_PADDING);
+    qs_search_page(job, 0, 0, QS_NULL_SLOT);
+}
+
+QS_INLINE bool qs_lane_reads_slot(const struct qs_job *job, int64_t slot)
+{
+    int64_t size = job->header.page_size;
+    bool reads = false;
+    for (int64_t sequence = 0; sequence < qs_sequence_count(&job->header.rows); sequence++) {
+        int64_t length = qs_sequence_length(job, sequence);
+        QS_FOR_LANES (lane) {
+            for (int64_t number = lane; number < qs_page_count(job, length); number += QS_LANES)
+                reads |= qs_page_of(job, sequence, number) == slot / size &&
+                         number * size + slot % size < length;
+        }
+    }
+    return reads;
+}
+
+/* A NaN that was stored comes back at every step, until its sequence ends. Tells the judge when
+ * this run reads it or, for an op with no page table, may. Run by one whole block. */
+QS_COLD bool qs_watch_cache(const struct qs_job *job)
+{
+    struct qs_site_memory *writer = &job->header.memory->sites[job->header.writer];
+    if (!qs_any_in_block(QS_SHARED(writer->stored_by) != QS_NO_SITE))
+        return false;
+    int64_t slot = writer->stored_slot;
+    bool dirty = false;
+    QS_FOR_OPERANDS (i, job->header.caches) {
+        QS_FOR_LANES (lane) {
+            for (uint32_t unit = lane; unit < job->operands[i].cache.units; unit += QS_LANES)
+                dirty |= qs_scan_unit(job, i, slot, unit, QS_GRADE_COUNT);
+        }
+    }
+    dirty = qs_any_in_block(dirty);
+    bool reads = qs_any_in_block(
+        dirty && (!qs_reads_cache(&job->header.rows) || qs_lane_reads_slot(job, slot)));
+    if (qs_leads_block()) {
+        if (!dirty)
+            writer->stored_by = QS_NO_SITE;
+        job->header.scratch->reads_stored_nan = reads;
+        qs_fence();
+    }
+    return reads;
+}

@@ -1,0 +1,114 @@
+/* Reads the control file: words, obeyed in order each time that the file is written. */
+#include "report/control.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "report/output.h"
+#include "rules/words.h"
+#include "state/arming.h"
+
+enum { MAX_BYTES = 4096 };
+
+static const struct {
+    const char *word;
+    void (*obey)(void);
+} commands[] = {{"arm", qs_arm}, {"disarm", qs_disarm}, {"reset", qs_reset}};
+
+enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
+
+static char path[PATH_MAX];
+static struct stat seen;
+static struct timespec process_start;
+
+/* The clock that stamps files. */
+__attribute__((constructor)) static void note_process_start(void)
+{
+    clock_gettime(CLOCK_REALTIME_COARSE, &process_start);
+}
+
+static int compare_times(struct timespec left, struct timespec right)
+{
+    if (left.tv_sec != right.tv_sec)
+        return left.tv_sec < right.tv_sec ? -1 : 1;
+    return (left.tv_nsec > right.tv_nsec) - (left.tv_nsec < right.tv_nsec);
+}
+
+static void obey(const char *word, int line_number)
+{
+    int i = 0;
+    while (i < COMMAND_COUNT && strcasecmp(word, commands[i].word) != 0)
+        i++;
+    if (i == COMMAND_COUNT) {
+        qs_say("%.400s:%d: unknown command '%.60s'. Allowed: arm, disarm, reset.", path,
+               line_number, word);
+        return;
+    }
+    commands[i].obey();
+    char buffer[64];
+    struct qs_line line = QS_LINE(buffer);
+    qs_put(&line, "{\"type\": \"control\", \"command\": \"%s\"}\n", commands[i].word);
+    qs_log_append(&line);
+}
+
+/* Returns why the file is not obeyed, or null. */
+static const char *read_commands(char text[MAX_BYTES + 1])
+{
+    if (!S_ISREG(seen.st_mode))
+        return "it is not a plain file";
+    if ((seen.st_uid != geteuid() && seen.st_uid != 0) || seen.st_mode & (S_IWGRP | S_IWOTH))
+        return "it must belong to this user or root, and be writable by its owner alone (chmod "
+               "go-w)";
+    if (seen.st_size > MAX_BYTES)
+        return "it is over the limit of 4096 bytes";
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0)
+        return "it cannot be read";
+    ssize_t size = read(file, text, seen.st_size);
+    close(file);
+    if (size < 0)
+        return "it cannot be read";
+    text[size] = '\0';
+    return memchr(text, '\0', size) ? "it is UTF-16 or binary; save it as UTF-8" : NULL;
+}
+
+bool qs_control_poll(void)
+{
+    struct stat now;
+    if (!path[0] || stat(path, &now) != 0 ||
+        (now.st_ino == seen.st_ino && now.st_size == seen.st_size &&
+         compare_times(now.st_ctim, seen.st_ctim) == 0))
+        return false;
+    seen = now;
+    /* What an earlier run was told must not arm this one in its warm-up. */
+    if (compare_times(now.st_mtim, process_start) < 0)
+        return false;
+
+    char text[MAX_BYTES + 1];
+    const char *problem = read_commands(text);
+    if (problem) {
+        qs_say("%.400s is not obeyed: %s.", path, problem);
+        return false;
+    }
+    struct qs_words words;
+    for (qs_words_open(&words, text); qs_words_next(&words);)
+        for (int i = 0; i < words.count && i < QS_MAX_WORDS; i++)
+            obey(words.word[i], words.line);
+    return true;
+}
+
+void qs_control_watch(const char *log_path)
+{
+    snprintf(path, sizeof path, "%.*s/control", (int)(strrchr(log_path, '/') - log_path), log_path);
+    qs_control_poll();
+}
+
+void qs_control_forget(void)
+{
+    path[0] = '\0';
+    memset(&seen, 0, sizeof seen);
+}

@@ -1,0 +1,13 @@
+/* The control file, which arms, disarms and resets a running process. The reporter's lock guards
+ * all of this. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Starts to watch the file `control` beside the log. */
+void qs_control_watch(const char *log_path);
+
+/* Obeys the file if it has changed, and returns whether it had. */
+bool qs_control_poll(void);
+
+void qs_control_forget(void);

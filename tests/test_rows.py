@@ -1,0 +1,129 @@
+"""Each way in which an op says which of its rows are live, and the search of an operand's slack."""
+
+import numpy as np
+import pytest
+
+from harness.engine import call, integers
+from harness.modules import load
+from harness.tensors import Scales, ones
+
+NAN = float("nan")
+RULE = "rule op {kind}\n tvm-ffi kernels op\n args x w a? b? c? d?\n input x\n {w} w\n {line}\n"
+
+# The line, the shape of x, the lists, and the live rows of x's six. Pages hold two tokens.
+CASES = {
+    "groups": ("moe", "rows groups a", (6, 16), [[0, -1, 0, 3, -1, -1]], [0, 2, 3]),
+    "counts": ("moe", "rows counts a", (2, 3, 16), [[1, 2]], [0, 3, 4]),
+    "below": ("moe", "rows below a", (6, 16), [[0, 1, 4]], [0, 1, 2, 3]),
+    "ranges": ("moe", "rows ranges a b", (6, 16), [[0, 4], [[2, 9], [1, 9]]], [0, 1, 4]),
+    "slots": ("kv-write", "rows slots a", (6, 1, 16), [[5, -1, 0, 2]], [0, 2, 3]),
+    "pages": (
+        "kv-write",
+        "rows pages a b c d",
+        (6, 1, 16),
+        [[0, 0, -1, 1, 7, 1], [0, 3, 0, 1, 0, 50], [4, 2, 3], [0, 2, 3]],
+        [0, 1, 3],
+    ),
+    "table": (
+        "attention",
+        "reads table a b",
+        (6, 1, 16),
+        [[[1], [2], [3]], [2, 0, 1]],
+        [0, 1, 4, 5],
+    ),
+    "indptr": (
+        "attention",
+        "reads indptr a b c queries=d",
+        (6, 1, 16),
+        [[1, 2], [0, 1, 1, 2], [1, 1, 1], [0, 2, 3, 5]],
+        [0, 1, 3, 4],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_only_live_rows_count_and_the_lists_are_read_at_each_replay(shim, case):
+    kind, line, shape, lists, live = CASES[case]
+
+    def program(machine):
+        module, x = load(machine), ones(machine, "bf16", shape)
+        w = ones(machine, "e4m3", (6, 2, 1, 16))
+        tensors = [integers(machine, np.zeros_like(values)) for values in lists]
+        arguments = x, w, *tensors, *[None] * (4 - len(lists))
+        replay = machine.capture(lambda: call(module, "op", *arguments))
+        for tensor, values in zip(tensors, lists, strict=True):
+            tensor[...] = values
+        rows = x.view(lambda values: values.reshape(6, 16))
+        rows[...] = NAN
+        rows[live] = 1
+        replay()
+        rows[live, 3] = NAN
+        replay()
+
+    result = shim.run(
+        program, RULE.format(kind=kind, w="weight" if kind == "moe" else "cache", line=line)
+    )
+    note, error = result.findings
+    assert (note["severity"], note["count"]) == ("note", 16 * (6 - len(live)))
+    assert (error["severity"], error["count"], error["run"]) == ("error", len(live), 2)
+
+
+@pytest.mark.parametrize(
+    ("shape", "tokens", "entry"),
+    [
+        ((5, 4, 2, 16), 1, np.s_[3, 1]),
+        ((5, 2, 4, 16), 2, np.s_[3, :, 1]),
+        ((5, 2, 16, 4), 3, np.s_[3, :, :, 1]),
+        ((20, 2, 16), 0, np.s_[13]),
+    ],
+)
+def test_an_entry_is_found_in_any_cache_layout(shim, shape, tokens, entry):
+    def program(machine):
+        cache = ones(machine, "e4m3", shape)
+        cache[...] = NAN
+        arguments = ones(machine, "bf16", (1, 2, 16)), cache, integers(machine, [13]), *[None] * 3
+        cache[entry] = 1
+        call(load(machine), "op", *arguments)
+        cache[entry] = NAN
+        call(load(machine), "op", *arguments)
+
+    rule = RULE.format(kind="kv-write", w="cache", line="rows slots a")
+    (error,) = shim.run(program, rule.replace("cache w", f"cache w tokens={tokens}")).findings
+    assert (error["count"], error["slot"], error["run"]) == (32, 13, 2)
+
+
+SLACK_RULE = """
+rule op gemm
+  tvm-ffi kernels op
+  args x scales out
+  input x
+  input_scale scales e8m0 of=x block=32 layout=128x4
+  output out
+"""
+
+
+@pytest.mark.parametrize(
+    ("dirty", "suspect"),
+    [
+        ("x", ("x", "k-padding", 3 * 128 + 100)),
+        ("scales", ("scales", "scale-padding", 2 * 16 + 3)),
+        (None, None),
+    ],
+)
+def test_a_bad_output_from_clean_inputs_names_the_suspect_byte(shim, dirty, suspect):
+    def program(machine):
+        x, out = ones(machine, "e4m3", (5, 96), pitch=128), ones(machine, "bf16", (5, 8))
+        tensors = {"x": x, "scales": Scales(machine, "e8m0", (5, 3), "128x4")}
+        for name, tensor in tensors.items():
+            tensor.storage[tensor.storage == 0xFF] = 0
+            if name == dirty:
+                tensor.storage[suspect[2]] = 0xFF
+            tensor.upload()
+        call(load(machine), "op", *tensors.values(), out)
+        out[3] = NAN
+        call(load(machine), "op", *tensors.values(), out)
+
+    (error,) = shim.run(program, SLACK_RULE).findings
+    assert (error["role"], error["verdict"], error["run"]) == ("output", "created", 2)
+    named = error.get("suspect")
+    assert (named and (named["operand"], named["zone"], named["byte"])) == suspect
