@@ -324,3 +324,21 @@ def test_only_glibc_is_needed():
     assert [
         name for name in needed if not re.fullmatch("ld-linux.*|lib(c|dl|m|pthread)", name)
     ] == []
+
+
+def test_only_the_hooks_are_exported():
+    symbols = [line.split() for line in inspect("nm", "-D", "--defined-only").splitlines()]
+    assert sorted(name for _, kind, name in symbols if kind != "A") == [
+        "TVMFFIFunctionCall",
+        "_Exit",
+        "_exit",
+        "aoti_torch_library_def",
+        "aoti_torch_library_impl",
+        "aoti_torch_library_init_def",
+        "aoti_torch_library_init_fragment",
+        "aoti_torch_library_init_impl",
+        "cublasLtMatmul@libcublasLt.so.12",
+        "cublasLtMatmul@libcublasLt.so.13",
+        "torch_library_def_with_tags",
+        "torch_library_impl",
+    ]
