@@ -40,6 +40,10 @@ def test_each_kind_of_finding_is_listed():
     assert names("log.md", "Kinds") == {row[1] for row in rows("shim/report/findings.def")}
 
 
+def test_each_zone_is_listed():
+    assert names("log.md", "Zones") == {row[1] for row in rows("device/zones.def")}
+
+
 def test_each_reason_is_listed_with_its_wording():
     _checked, *reasons = (row[1:3] for row in rows("shim/state/outcomes.def"))
     assert sorted(row[:2] for row in table("log.md", "Reasons")) == sorted(reasons)
@@ -64,15 +68,16 @@ def test_each_type_and_field_of_a_real_log_is_described(host):
     assert result.findings[0]["verdict"] in names("log.md", "Verdicts")
 
 
-@pytest.mark.parametrize("line_type", ["start", "finding", "consequence", "summary"])
+@pytest.mark.parametrize("line_type", ["start", "finding", "consequence", "control", "summary"])
 def test_each_described_field_is_one_that_the_reporter_writes(line_type):
     source = "".join(path.read_text() for path in (ROOT / "shim/report").glob("*.c"))
     fields = names("log.md", line_type)
     assert fields
-    assert fields <= set(re.findall(r'\\"(\w+)\\":', source))
+    written = re.findall(r'\\"(\w+)\\":', source) + re.findall(r'{"(\w+)", ', source)
+    assert fields <= set(written)
 
 
-@pytest.mark.parametrize("name", ["options.md", "log.md", "testing.md"])
+@pytest.mark.parametrize("name", ["options.md", "log.md", "testing.md", "serving.md", "rules.md"])
 def test_links_and_paths_lead_somewhere(name):
     links = re.findall(r"\]\(([\w.-]*)(?:#([\w-]+))?\)", page(name))
     assert links

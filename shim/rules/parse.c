@@ -213,6 +213,7 @@ static bool parse_line(struct qs_parser *parser)
 
 static void discard_rule(struct qs_parser *parser)
 {
+    parser->errors++;
     if (parser->rule)
         free(parser->rule->clauses);
     free(parser->rule);
@@ -246,9 +247,8 @@ struct qs_rule **qs_parse_rules(const char *file, char *text, struct qs_rule **e
     /* Enough to mend a real file, and no flood from a file that holds no rules at all. */
     enum { MAX_ERRORS = 20 };
     struct qs_parser parser = {.file = file};
-    int errors = 0;
     qs_words_open(&parser.words, text);
-    while (errors < MAX_ERRORS && qs_words_next(&parser.words)) {
+    while (parser.errors < MAX_ERRORS && qs_words_next(&parser.words)) {
         if (strcasecmp(parser.words.word[0], "rule") == 0) {
             end = end_rule(&parser, end);
             parser.skipping = false;
@@ -256,10 +256,11 @@ struct qs_rule **qs_parse_rules(const char *file, char *text, struct qs_rule **e
         if (!parser.skipping && !parse_line(&parser)) {
             discard_rule(&parser);
             parser.skipping = true;
-            errors++;
         }
     }
-    if (errors == MAX_ERRORS)
-        qs_say("%.400s: %d errors. The rest of the file is not read.", file, errors);
+    if (parser.errors >= MAX_ERRORS)
+        qs_say("%.400s: %d errors. The rest of the file is not read.", file, parser.errors);
+    else if (!parser.errors && !parser.rule_line)
+        qs_say("%.400s holds no rule. One starts with 'rule NAME KIND'.", file);
     return end_rule(&parser, end);
 }

@@ -11,7 +11,7 @@ struct qs_parser {
     const char *file;
     struct qs_words words;
     struct qs_rule *rule; /* the one being read; null if there is none, or it had an error */
-    int rule_line;
+    int rule_line, errors;
     bool skipping; /* the rest of a rule that had an error */
 };
 

@@ -68,11 +68,17 @@ static bool names(const struct qs_rule *rule, enum qs_abi abi, const char *modul
 struct qs_entry_point qs_rules_find(enum qs_abi abi, const char *module, const char *function)
 {
     struct qs_entry_point found = {0};
-    for (const struct qs_rule *rule = rules; rule; rule = rule->next)
-        if (found.rule_count < QS_MAX_CANDIDATES && names(rule, abi, module, function))
-            found.rules[found.rule_count++] = rule;
-    if (found.rule_count && found.rules[0]->engine)
-        qs_arming_notice_engine();
+    for (const struct qs_rule *rule = rules; rule; rule = rule->next) {
+        if (!names(rule, abi, module, function))
+            continue;
+        if (found.rule_count == QS_MAX_CANDIDATES) {
+            qs_say("more than %d rules name %.100s::%.100s. Those from '%.60s' on are not used for it.", QS_MAX_CANDIDATES, module, function, rule->name);
+            break;
+        }
+        found.rules[found.rule_count++] = rule;
+        if (rule->engine)
+            qs_arming_notice_engine();
+    }
     if (found.rule_count == 0) {
         /* Attention modules have names of 200 letters: the function's must survive the cut. */
         char name[QS_MAX_OP_NAME];

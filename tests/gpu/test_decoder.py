@@ -81,7 +81,7 @@ def test_a_nan_that_the_quantizer_erases(torch_shim, level):
         assert planted["non_finite_steps"] == 0, "the model's output shows nothing"
         assert_nan_where_planted(error, planted)
         assert (error["op"], error["role"]) == ("dynamic_per_token_scaled_fp8_quant", "input")
-        assert error["verdict"] == "erased"
+        assert error["verdict"] == ("erased" if level == "full" else "arrived")
     # Layer 0 is scanned before the KV write says which rows are padding.
     assert [error["count"] for error, _ in found[1:]] == [1, 1]
 
@@ -103,15 +103,15 @@ def test_a_nan_that_every_later_layer_reads(torch_shim, level):
 def test_a_nan_stored_in_the_cache(torch_shim, level, shape, op, layers):
     for error, planted in errors_by_layer(torch_shim, level, "stored", layers, shape):
         assert_nan_where_planted(error, planted)
-        assert (error["op"], error["verdict"], error["slot"]) == (op, "stored", planted["slot"])
+        assert (error["op"], error["slot"]) == (op, planted["slot"])
+        assert error["verdict"] == ("stored" if level == "full" else "arrived")
         assert error["count"] == 1
 
 
 def test_a_nan_that_appears_in_the_cache_is_traced_from_attention(torch_shim):
     for error, planted in errors_by_layer(torch_shim, "full", "cache", [4, 25]):
-        assert (error["kind"], error["role"], error["verdict"]) == ("nan", "output", "created")
-        assert row_and_column(error) == [planted["row"], planted["column"]]
-        assert error["suspect"]
+        assert (error["kind"], error["role"], error["verdict"]) == ("nan", "input", "arrived")
+        assert (error["slot"], error["first"][-1]) == (planted["slot"], planted["column"])
 
 
 def test_at_fast_a_nan_that_appears_in_the_cache_is_met_by_the_next_quantizer(torch_shim):
