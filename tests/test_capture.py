@@ -24,7 +24,7 @@ def test_input_checks_ride_beside_the_op_and_output_checks_follow_it(cuda):
     assert fast.value == sorted(["copy()", op, beside, f"copy({beside} {op})"])
     behind = f"check({op})"
     full = cuda.run(graph_shape, GEMM_RULES)
-    assert full.value == sorted(["copy()", op, beside, behind, f"copy({behind} {beside})"])
+    assert full.value == sorted(["copy()", op, beside, behind, f"copy({beside} {behind})"])
 
 
 def test_in_trap_mode_the_op_waits_for_its_input_check(cuda):

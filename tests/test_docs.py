@@ -83,6 +83,6 @@ def test_links_and_paths_lead_somewhere(name):
     assert links
     for target, anchor in links:
         headings = re.findall(r"^#+ (.*)", page(target or name), re.M)
-        assert not anchor or anchor in [text.lower().replace(" ", "-") for text in headings]
+        assert not anchor or anchor in [h.strip("`").lower().replace(" ", "-") for h in headings]
     paths = re.findall(r"`((?:tests|scripts|requirements)/[\w./]+)", page(name))
     assert [path for path in paths if not (ROOT / path).exists()] == []
