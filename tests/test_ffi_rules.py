@@ -44,8 +44,8 @@ def test_the_tables_plant_a_fault_in_all_that_a_rule_checks(name):
     entries = entry_points_of(name)
     modes = [(entry, mode) for entry in entries for mode in entry.modes.values()]
     planted = {f.label for e, mode in modes for f in faults_of(arguments_of(e.parameters, mode))}
-    packed = {label for _, mode in modes for label, x in mode.items() if getattr(x, "is_packed", 0)}
-    assert planted | packed == set(RULES[name].checked)
+    named = {label for _, mode in modes for label, x in mode.items() if getattr(x, "is_named", 0)}
+    assert planted | named == set(RULES[name].checked)
     declared = {parameter for entry in entries for parameter, _ in entry.parameters}
     assert {argument for _, mode in modes for argument in mode} <= declared
 
@@ -55,7 +55,8 @@ def expected(rule, fault):
         return []
     kind = "scale-nan" if fault.operand.is_scale else "nan"
     places = [list(map(int, place)) for place in zip(*fault.places, strict=True)]
-    return [(rule, kind, fault.role, fault.label, fault.operand.format, len(places), places[0])]
+    role = fault.role.removesuffix(" cache")
+    return [(rule, kind, role, fault.label, fault.operand.format, len(places), places[0])]
 
 
 def reported(log):
@@ -73,12 +74,12 @@ def test_each_fault_is_found_and_each_healthy_twin_is_silent(host, name):
             # Modules that differ only in their GPU share a signature: one of them gets the faults.
             first = firsts.setdefault((entry.version, entry.function, *entry.parameters), entry)
             faults = faults_of(arguments) if entry is first else []
-            for fault in [None, *(x for x in faults if x.role != "cache")]:
+            for fault in [None, *faults]:
                 calls.append((entry, arguments, fault))
                 titles.append(f"{entry}, {title}, {fault.label if fault else 'healthy'}")
 
     result = host.run(lambda machine: run_each(machine, calls), QUANTSAN_ARM="now")
-    assert result.messages == []
+    assert [x for x in result.messages if not x.startswith("[quantsan] NOTE")] == []
     logs = {log[0]["pid"]: log for log in result.logs}
     for pid, (_, _, fault), title in zip(result.value, calls, titles, strict=True):
         summary = of_type(logs[pid], "summary")[-1]

@@ -20,9 +20,10 @@ class Fault:
 
     @property
     def places(self):
-        """The middle and the last of the live elements, which may be one and the same."""
+        """Two live elements, or the only one. In a cache that is read, the first sequence's."""
         live = self.operand.live_indices()
-        return np.unravel_index(np.unique(live[[len(live) // 2, -1]]), self.operand.shape)
+        other = len(live) // 4 if self.role == "input cache" else -1
+        return np.unravel_index(np.unique(live[[len(live) // 2, other]]), self.operand.shape)
 
 
 def arguments_of(parameters, mode):
@@ -64,6 +65,8 @@ def call(machine, module, function, arguments, fault):
             output.upload()
         if fault and fault.role.startswith("output"):
             tensors[fault.label][fault.places] = np.nan
+        elif fault and fault.role == "input cache":
+            outputs[0][0] = np.nan  # Only a bad output makes quantsan search the pages.
 
     built = [build(name, value) for name, value in arguments.items()]
     if fault and not fault.role.startswith("output"):

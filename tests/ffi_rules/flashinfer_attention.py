@@ -4,7 +4,7 @@ import numpy as np
 
 from ffi_rules import pages
 from ffi_rules.flashinfer import entry_points
-from ffi_rules.operands import In, Integers, KScale, Out, QScale, Unread, VScale, packed
+from ffi_rules.operands import In, Integers, KScale, Out, QScale, Unread, VScale, packed, unread
 from ffi_rules.pages import HEADS, HELD, LAYOUTS, LIVE, ROWS, cache
 
 JIT = "jit/attention/modules.py"
@@ -92,6 +92,13 @@ def prefill_variants(rule, function, keys, more_fa2):
     ]
 
 
+def persistent(layout):
+    held = Unread("e4m3", cache("e4m3", HELD, layout, 32).shape, is_named=True)
+    return queries("q", "o", ({}, 3)) | dict(
+        k_cache=held, v_cache=held, layout_code=LAYOUTS.index(layout)
+    )
+
+
 def single(module, file, generator, index, format="bf16"):
     keys = dict.fromkeys("kv", In("e4m3", 9, HEADS, 32))
     mode = queries("q", "o", ({}, 3), format) | keys | HEAD_SCALES | dict(maybe_lse=LSE)
@@ -107,7 +114,13 @@ SCALED_PAGES = {
     for x in LAYOUTS
 } | {"per token and head": prefill("NHD") | paged("NHD") | caches(SCALE_CACHES, "fp32", "NHD")}
 
-BATCH_MLA = dict(q_nope=In("bf16", 3, 4, 32), q_pe=In("bf16", 3, 4, 16), o=Out("bf16", 3, 4, 32))
+BATCH_MLA = dict(
+    q_nope=In("bf16", 3, 4, 32),
+    q_pe=In("bf16", 3, 4, 16),
+    o=Out("bf16", 3, 4, 32),
+    ckv_cache=Unread("e4m3", (6, 4, 32), is_named=True),
+    kpe_cache=Unread("e4m3", (6, 4, 16), is_named=True),
+)
 CUTLASS_MLA = (
     queries("q_nope_pe", "out", ONE_EACH, "e4m3")
     | caches("ckv_kpe_cache", "e4m3", None, 48)
@@ -139,8 +152,10 @@ TRTLLM = caches("key_cache value_cache", "e4m3", "HND", 32) | dict(
 CONTEXT = TRTLLM | queries("query", "out", SEVERAL, "e4m3") | dict(cum_seq_lens_q=OFFSETS)
 CONTEXT_MODES = {
     "fp8": CONTEXT | BMM_SCALES,
-    "nvfp4": CONTEXT
-    | nvfp4("key_cache value_cache", "key_block_scales value_block_scales", "HND")
+    "nvfp4 cache": CONTEXT
+    | nvfp4("key_cache value_cache", "key_block_scales value_block_scales", "HND"),
+    "nvfp4 output": CONTEXT
+    | dict.fromkeys(("key_cache", "value_cache"), unread(TRTLLM["key_cache"]))
     | dict(out=packed(7, 4, 32), out_scale_factor=Unread("e4m3", (128, 8))),
 }
 DECODE_MODES = CONTEXT_MODES | {
@@ -177,7 +192,7 @@ ENTRY_POINTS = [
         JIT,
         {PERSISTENT: "batch_attention_jit_binding.cu"},
         "run",
-        {"plain": queries("q", "o", ({}, 3))},
+        {x: persistent(x) for x in LAYOUTS},
         ("gen_batch_attention_module", 0),
     ),
     *entry_points(

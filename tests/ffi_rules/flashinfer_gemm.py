@@ -206,6 +206,6 @@ ENTRY_POINTS = [
         JIT,
         {"gemm_sm120": GROUPED_FILES["gemm_sm120"]},
         "group_gemm_nvfp4_nt_groupwise",
-        {"plain": grouped_fp4("e4m3", 16) | dict(alpha=WeightScale("fp32", 2))},
+        {"plain": grouped_fp4("e4m3", 16) | dict(A=packed(12, 256), alpha=WeightScale("fp32", 2))},
     ),
 ]

@@ -39,9 +39,7 @@ class Operand:
         stored = *self.shape[:axis], columns, -(-rows // 4) * 4, *self.shape[axis + 2 :]
         logical = tuple(map(slice, self.shape))
         tensor = Unread(self.format, stored).build(machine)
-        tensor = tensor.view(lambda values: values.swapaxes(axis, axis + 1)[logical])
-        tensor[...] = 1
-        return tensor
+        return tensor.view(lambda values: values.swapaxes(axis, axis + 1)[logical])
 
     def build(self, machine):
         """The tensor to plant faults in, and the argument that shows its memory."""
@@ -50,6 +48,8 @@ class Operand:
         else:
             tensor = self.allocate(machine)
             passed = tensor.carried_as(self.carrier or self.format)
+        tensor[...] = np.nan
+        tensor[self.live] = 1
         if self.passed_as:
             passed = passed.view(lambda values: values.reshape(self.passed_as))
         return tensor, passed
@@ -61,7 +61,7 @@ class Unread:
 
     dtype: str
     shape: tuple
-    is_packed: bool = False
+    is_named: bool = False  # by its rule, which needs its shape or its address
 
     def build(self, machine):
         tensor = ones(machine, self.dtype, self.shape)
@@ -90,12 +90,12 @@ Weight, WeightScale = maker("weight"), maker("weight_scale")
 Out, OutScale = maker("output"), maker("output_scale")
 InPlace = maker("input+output")
 QScale, KScale, VScale = maker("q_scale"), maker("k_scale"), maker("v_scale")
-Cache = maker("cache")
+WrittenCache, ReadCache = maker("output cache"), maker("input cache")
 
 
 def packed(*shape, dtype="uint8"):
     """4-bit data of that logical shape."""
-    return Unread(dtype, (*shape[:-1], shape[-1] // (2 * np.dtype(dtype).itemsize)), is_packed=True)
+    return Unread(dtype, (*shape[:-1], shape[-1] // (2 * np.dtype(dtype).itemsize)), is_named=True)
 
 
 def words(scale, *shape, **settings):

@@ -5,7 +5,7 @@ Two sequences hold 6 and 3 tokens, in pages [3, 1] and [4]. A third is empty: it
 
 import numpy as np
 
-from ffi_rules.operands import Cache, Integers
+from ffi_rules.operands import Integers, ReadCache, WrittenCache
 
 PAGES, PAGE_SIZE, HEADS = 6, 4, 2
 LAYOUTS = "NHD", "HND"  # in the order of FlashInfer's enum
@@ -25,4 +25,5 @@ def cache(format, slots, layout, *width, **settings):
         used = used[..., None].repeat(HEADS, -1)
     if layout == "HND":
         used = used.swapaxes(1, 2)
-    return Cache(format, *used.shape, *width, live=used, **settings)
+    cache = WrittenCache if slots == WRITTEN else ReadCache
+    return cache(format, *used.shape, *width, live=used, **settings)

@@ -1,6 +1,6 @@
 """SGLang's KV-cache writers."""
 
-from ffi_rules.operands import Cache, In, Integers, KScale, Out, Unread, VScale
+from ffi_rules.operands import In, Integers, KScale, Out, Unread, VScale, WrittenCache
 from ffi_rules.pages import LIVE, ROWS, WRITTEN
 from ffi_rules.sglang import jit_entry_point
 
@@ -12,7 +12,7 @@ def rows(format, width, carrier=None):
 
 
 def cache(format, width, carrier=None):
-    return Cache(format, 24, width, live=WRITTEN, carrier=carrier)
+    return WrittenCache(format, 24, width, live=WRITTEN, carrier=carrier)
 
 
 def store(format, carrier=None):
