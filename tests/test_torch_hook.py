@@ -114,6 +114,19 @@ def test_checks_join_a_graph_on_the_current_stream(torch_shim):
     assert result.findings[0]["in_graph"]
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_returned_tensor_is_checked(torch_shim, device):
+    def program():
+        for fault in (None, "answer"):
+            _, x, _, _, answer = operands(device, fault)
+            returned = extension().gemm.new(x, answer)
+            assert torch.equal(returned.view(torch.int16), answer.view(torch.int16))
+
+    result = torch_shim.run(program, RULES)
+    assert result.found == [("nan", "output", 1, [1, 2])]
+    assert (counts(result), result.reasons) == ({"standin_new": 2}, {})
+
+
 def test_a_schema_from_python_binds_by_position(torch_shim):
     def program():
         ops = extension()

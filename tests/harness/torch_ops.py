@@ -4,6 +4,7 @@
 """
 
 import ctypes
+import os
 import re
 from functools import cache, reduce
 from pathlib import Path
@@ -36,18 +37,39 @@ def library(kind, *arguments):
     return handle
 
 
-def declare(space, schema, body=lambda *_, **__: None, key="CPU", in_python=False):
-    """The kernel hands its stack to a twin op, whose Python kernel is `body`."""
-    name = schema[: schema.index("(")].strip()
-    twins = torch.library.Library(f"twin_{len(keep_alive)}", "DEF")
-    twins.define(re.sub(r"^[^(]*", "body", schema))
-    twins.impl("body", body, "CompositeExplicitAutograd")
+def python_kernel(schema, body):
+    """It hands its stack to helper ops, so that PyTorch itself unpacks the slots and fills them.
+
+    Each result has an op of its own: the dispatcher of PyTorch 2.11 mixes up the types of several.
+    """
+    plain = re.sub(r"(?<=Tensor)\([^)]*\)|!", "", schema[schema.index("(") :])
+    parameters, _, returns = plain.rpartition("->")
+    types = re.findall(r"[^\s,()]+", returns)
+    helpers, results = torch.library.Library(f"helpers_{len(keep_alive)}", "DEF"), []
+
+    def run(*arguments, **named):
+        returned = body(*arguments, **named)
+        results[:] = [returned] if len(types) == 1 else returned or []
+
+    steps = [(f"{parameters} -> ()", run, 0)]
+    steps += [(f"() -> {x}", lambda: results.pop(0), slot) for slot, x in enumerate(types)]
+    for i, (signature, function, _) in enumerate(steps):
+        helpers.define(f"step_{i}{signature}")
+        helpers.impl(f"step_{i}", function, "CompositeExplicitAutograd")
 
     @KERNEL
-    def kernel(stack, _arguments, _results):
-        call("torch_call_dispatcher", f"{twins.ns}::body", "", ctypes.c_void_p(stack), VERSION_2_10)
+    def kernel(stack, _argument_count, _result_count):
+        for i, (*_, slot) in enumerate(steps):
+            at = ctypes.c_void_p(stack + 8 * slot)
+            if call("torch_call_dispatcher", f"{helpers.ns}::step_{i}", "", at, VERSION_2_10):
+                os.abort()  # A ctypes callback cannot raise.
 
-    keep_alive.append((twins, kernel))
+    keep_alive.append((helpers, kernel))
+    return kernel
+
+
+def declare(space, schema, body=lambda *_, **__: None, key="CPU", in_python=False):
+    name, kernel = schema[: schema.index("(")], python_kernel(schema, body)
     if in_python:
         torch.library.define(f"{space}::{name}", schema[schema.index("(") :])
     else:
