@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cache.h"
-#include "scan.h"
+#include "count.h"
 
 /* Kernels load K in tiles of up to this many bytes. */
 enum { QS_K_TILE_BYTES = 128 };
@@ -25,8 +25,10 @@ QS_COLD bool qs_output_is_unexplained(const struct qs_job *job)
 QS_INLINE void qs_probe_slack(const struct qs_job *job, uint32_t operand, const uint8_t *at)
 {
     const struct qs_region *region = &job->operands[operand].region;
-    if (at >= region->base && qs_classify(&region->codes, qs_load_code(&region->codes, at)) != QS_FINITE)
-        qs_raise64(&job->header.scratch->slack_inverted, ~((uint64_t)(at - region->base) * QS_MAX_OPERANDS + operand));
+    if (at >= region->base &&
+        qs_classify(&region->codes, qs_load_code(&region->codes, at)) != QS_FINITE)
+        qs_raise64(&job->header.scratch->slack_inverted,
+                   ~((uint64_t)(at - region->base) * QS_MAX_OPERANDS + operand));
 }
 
 QS_INLINE void qs_search_swizzle_padding(const struct qs_job *job, uint32_t index, uint32_t lane)
@@ -56,6 +58,16 @@ QS_INLINE void qs_search_gaps(const struct qs_job *job, uint32_t index, uint32_t
     }
 }
 
+/* What padding.h let the scan pass over. An operand that the op overwrote holds its bad output by
+ * now, so live rows are left alone. */
+QS_INLINE void qs_tally_skipped_rows(const struct qs_job *job, uint32_t index)
+{
+    struct qs_share all = {0, job->operands[index].region.tiles, 1};
+    if (qs_any_in_block(job->header.memory->batch.padding_is_dirty &&
+                        !(job->header.constants >> index & 1)))
+        qs_count_share(job, index, all, 1 << QS_PADDING | !qs_is_certain(job, index) << QS_COUNTED);
+}
+
 /* Run by one whole block, once all others are done. */
 QS_COLD void qs_search_for_cause(const struct qs_job *job)
 {
@@ -76,6 +88,7 @@ QS_COLD void qs_search_for_cause(const struct qs_job *job)
         const struct qs_operand *operand = &job->operands[i];
         if (operand->gate && *operand->gate == 0)
             continue;
+        qs_tally_skipped_rows(job, i);
         QS_FOR_LANES (lane) {
             if (operand->region.layout == QS_STRIDED)
                 qs_search_gaps(job, i, lane);

@@ -47,3 +47,21 @@ QS_INLINE bool qs_chunk_is_dirty(const struct qs_codes *codes, struct qs_chunk c
     }
     return borrows & codes->lowest << (8 * codes->bytes - 1);
 }
+
+/* The top bit of each element of the word that is not zero. */
+QS_INLINE uint32_t qs_nonzero_elements(const struct qs_codes *codes, uint32_t word)
+{
+    uint32_t tops = codes->lowest << (8 * codes->bytes - 1);
+    return (((word & ~tops) + ~tops) | word) & tops;
+}
+
+/* The top bit of each element of the word that is of the class. */
+QS_INLINE uint32_t qs_elements_of_class(const struct qs_codes *codes, uint32_t word,
+                                        enum qs_class wanted)
+{
+    uint32_t tops = codes->lowest << (8 * codes->bytes - 1);
+    uint32_t non_finite = tops ^ qs_nonzero_elements(codes, ~word & codes->special);
+    uint32_t nan =
+        codes->payload ? qs_nonzero_elements(codes, word & codes->payload * codes->lowest) : tops;
+    return non_finite & (wanted == QS_NAN ? nan : ~nan);
+}

@@ -9,6 +9,9 @@
 
 struct qs_operand {
     const float *gate; /* if set, the op reads this operand only when *gate is not zero */
+    /* One row of the batch, in runs or, if there is only one run, in bytes. 0 unless the operand's
+     * rows follow one another in memory order. */
+    uint64_t row_span;
     union {
         struct qs_region region;
         struct qs_cache cache;
@@ -102,7 +105,7 @@ QS_INLINE uint64_t qs_this_run(const struct qs_job *job)
 
 QS_INLINE bool qs_opens_pass(const struct qs_job *job)
 {
-    return job->header.opens_pass || qs_site(job)->opens_pass;
+    return job->header.opens_pass || (!job->header.position && QS_SHARED(qs_site(job)->opens_pass));
 }
 
 /* Orders the ops of a pass. One with no weight comes just after the last weight that ran. */

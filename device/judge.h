@@ -152,7 +152,6 @@ QS_COLD void qs_judge_padding(const struct qs_job *job, uint32_t dirty)
 {
     struct qs_memory *memory = job->header.memory;
     memory->batch.padding_is_dirty = true;
-    qs_count(job, QS_PADDING_RUNS);
     if (memory->padding_noted || !qs_is_armed(job))
         return;
     struct qs_record record;

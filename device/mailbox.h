@@ -71,7 +71,6 @@ enum qs_counter {
     QS_DROPPED,
     /* Runs of an op that held non-finite values which raise no error: */
     QS_UNARMED_RUNS,
-    QS_PADDING_RUNS,
     QS_UNGRADED_RUNS,
     QS_COUNTER_COUNT
 };

@@ -64,6 +64,11 @@ QS_INLINE struct qs_chunk qs_load_chunk(const uint8_t *aligned)
     return {{value.x, value.y, value.z, value.w}};
 }
 
+QS_INLINE uint32_t qs_bits_set(uint32_t word)
+{
+    return __popc(word);
+}
+
 QS_INLINE uint32_t qs_add32(uint32_t *counter, uint32_t amount)
 {
     return atomicAdd(counter, amount);
@@ -91,7 +96,8 @@ QS_INLINE bool qs_swap_if32(uint32_t *word, uint32_t expected, uint32_t value)
 
 QS_INLINE void qs_fence(void)
 {
-    __threadfence();
+    /* All that a ticket needs, and much cheaper than __threadfence. */
+    asm volatile("fence.acq_rel.gpu;" ::: "memory");
 }
 
 QS_INLINE void qs_fence_to_host(void)

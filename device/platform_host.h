@@ -50,6 +50,11 @@ QS_INLINE struct qs_chunk qs_load_chunk(const uint8_t *aligned)
     return chunk;
 }
 
+QS_INLINE uint32_t qs_bits_set(uint32_t word)
+{
+    return __builtin_popcount(word);
+}
+
 QS_INLINE uint32_t qs_add32(uint32_t *counter, uint32_t amount)
 {
     return __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED);

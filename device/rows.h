@@ -12,7 +12,8 @@ QS_INLINE int64_t qs_slot_of_row(const struct qs_job *job, int64_t row)
         return entry;
     int64_t page_size = job->header.page_size;
     int64_t position = qs_index(&lists[1], row), start = qs_index(&lists[3], entry);
-    int64_t page = position < 0 || start < 0 ? -1 : qs_index(&lists[2], start + position / page_size);
+    int64_t page =
+        position < 0 || start < 0 ? -1 : qs_index(&lists[2], start + position / page_size);
     return page < 0 ? -1 : page * page_size + position % page_size;
 }
 
@@ -100,7 +101,9 @@ QS_INLINE uint64_t qs_row_width(const struct qs_operand *operand, uint64_t rows)
 {
     const struct qs_shape *shape = &operand->shape;
     if (shape->token_axis != QS_NO_AXIS)
-        return shape->extent[shape->token_axis] == rows ? qs_elements_from(shape, shape->token_axis + 1) : 0;
+        return shape->extent[shape->token_axis] == rows
+                   ? qs_elements_from(shape, shape->token_axis + 1)
+                   : 0;
     /* Only a scale can have one element per row and no axis for it. */
     int axes = shape->rank - !qs_is_scale((enum qs_role)operand->label.role);
     uint64_t leading = 1;
@@ -117,7 +120,8 @@ QS_INLINE bool qs_batch_is_current(const struct qs_job *job)
 {
     const struct qs_batch *batch = &job->header.memory->batch;
     uint32_t position = job->header.position;
-    return batch->rows && !qs_writes_cache(&job->header.rows) && !qs_opens_pass(job) &&
+    bool opens_pass = qs_opens_pass(job);
+    return batch->rows && !qs_writes_cache(&job->header.rows) && !opens_pass &&
            !(position && position <= batch->position);
 }
 
@@ -169,7 +173,8 @@ QS_INLINE struct qs_grader qs_grader_for(const struct qs_job *job, uint32_t inde
     return grader;
 }
 
-QS_INLINE uint64_t qs_narrow_to_row(struct qs_grader *grader, uint64_t index, uint64_t width, uint64_t rows)
+QS_INLINE uint64_t qs_narrow_to_row(struct qs_grader *grader, uint64_t index, uint64_t width,
+                                    uint64_t rows)
 {
     uint64_t row = index / width;
     if (grader->begin < row * width)
@@ -179,7 +184,8 @@ QS_INLINE uint64_t qs_narrow_to_row(struct qs_grader *grader, uint64_t index, ui
     return row < rows ? row : row % rows;
 }
 
-QS_INLINE enum qs_grade qs_grade_index(const struct qs_job *job, struct qs_grader *grader, uint64_t index)
+QS_INLINE enum qs_grade qs_grade_index(const struct qs_job *job, struct qs_grader *grader,
+                                       uint64_t index)
 {
     if (index >= grader->begin && index < grader->end)
         return grader->grade;
@@ -188,10 +194,13 @@ QS_INLINE enum qs_grade qs_grade_index(const struct qs_job *job, struct qs_grade
     grader->end = UINT64_MAX;
     grader->grade = QS_COUNTED;
     if (grader->own_width)
-        grader->grade = qs_grade_row(job, (int64_t)qs_narrow_to_row(grader, index, grader->own_width, job->header.row_count));
+        grader->grade =
+            qs_grade_row(job, (int64_t)qs_narrow_to_row(grader, index, grader->own_width,
+                                                        job->header.row_count));
     /* Another stream may have ended the pass since the grader was made. */
     uint32_t rows = memory->batch.rows;
-    if (grader->batch_width && rows && !memory->live[qs_narrow_to_row(grader, index, grader->batch_width, rows)])
+    if (grader->batch_width && rows &&
+        !memory->live[qs_narrow_to_row(grader, index, grader->batch_width, rows)])
         grader->grade = QS_PADDING;
     return grader->grade;
 }
@@ -216,7 +225,12 @@ QS_COLD void qs_label_batch(const struct qs_job *job)
     serves = qs_any_in_block(serves);
     if (!qs_leads_block())
         return;
-    struct qs_batch batch = {rows <= QS_MAX_BATCH_ROWS ? (uint32_t)rows : 0, live_rows, position, true, had_served || serves, false};
+    struct qs_batch batch = {rows <= QS_MAX_BATCH_ROWS ? (uint32_t)rows : 0,
+                             live_rows,
+                             position,
+                             true,
+                             had_served || serves,
+                             false};
     memory->batch = batch;
     if (serves && !had_served) {
         QS_SHARED(job->header.mailbox->served) = 1;

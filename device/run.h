@@ -8,6 +8,7 @@
 
 #include "cause.h"
 #include "judge.h"
+#include "padding.h"
 #include "weights.h"
 
 /* A ticket counts arrivals in its low half and eventful arrivals in its high half, so that the
@@ -136,7 +137,8 @@ QS_COLD void qs_follow_up(const struct qs_job *job, struct qs_task task, struct 
                           bool dirty, bool doubt)
 {
     bool is_window = task.work == QS_SCAN_WINDOW;
-    dirty = qs_any_in_warp(dirty) && qs_count_share(job, task.operand, share, !is_window);
+    dirty = qs_any_in_warp(dirty) &&
+            qs_count_share(job, task.operand, share, is_window ? 0 : QS_ALL_GRADES);
     dirty = qs_any_in_block(dirty);
     doubt = qs_any_in_block(doubt) || (dirty && is_window);
     /* Before an op is blamed for a bad output, the weights behind it are ruled out. */
@@ -187,10 +189,21 @@ QS_INLINE void qs_run_block(const struct qs_job *job, uint32_t block)
         if (task.work == QS_SCAN_WINDOW)
             share = qs_window_share(&operand->region, runs, share);
     }
-    bool dirty = qs_share_is_dirty(&operand->region, share);
-    bool doubt = qs_distrusts(trust, runs);
-    if (qs_any_in_block(dirty || doubt))
-        qs_follow_up(job, task, share, dirty, doubt);
-    else
-        qs_finish_block(job, before, false);
+
+    struct qs_reach reach = qs_whole(&operand->region);
+    QS_ROLLED
+    for (bool is_second_look = false;; is_second_look = true) {
+        bool dirty = qs_share_is_dirty(&operand->region, reach, share);
+        bool doubt = qs_distrusts(trust, runs);
+        if (!qs_any_in_block(dirty || doubt)) {
+            if (is_second_look && qs_leads_block())
+                header->memory->batch.padding_is_dirty = true;
+            qs_finish_block(job, before, false);
+            return;
+        }
+        if (is_second_look || !qs_leave_out_padding(job, task.operand, &reach)) {
+            qs_follow_up(job, task, share, dirty, doubt);
+            return;
+        }
+    }
 }

@@ -4,6 +4,18 @@
 
 #include "job.h"
 
+/* How much of a region is looked at: all of it, or only its leading rows. */
+struct qs_reach {
+    uint64_t run_bytes;
+    uint32_t runs;
+};
+
+QS_INLINE struct qs_reach qs_whole(const struct qs_region *region)
+{
+    struct qs_reach reach = {region->run_bytes, region->runs};
+    return reach;
+}
+
 /* One load's share of a run: a whole aligned chunk, part of one at either end, or nothing. */
 struct qs_span {
     const uint8_t *run, *begin, *end;
@@ -22,7 +34,8 @@ QS_INLINE const uint8_t *qs_run_address(const struct qs_region *region, uint32_t
     return address + run * region->outer_stride[axis];
 }
 
-QS_INLINE struct qs_span qs_tile_span(const struct qs_region *region, uint32_t tile, uint32_t slot)
+QS_INLINE struct qs_span qs_tile_span(const struct qs_region *region, struct qs_reach reach,
+                                      uint32_t tile, uint32_t slot)
 {
     uint32_t width_log2 = region->tile_width_log2;
     uint32_t band = region->outer_rank ? tile / region->tiles_across : 0;
@@ -34,7 +47,7 @@ QS_INLINE struct qs_span qs_tile_span(const struct qs_region *region, uint32_t t
     span.run = qs_run_address(region, span.run_number);
     int64_t begin = (int64_t)(chunk * QS_CHUNK_BYTES - (uintptr_t)span.run % QS_CHUNK_BYTES);
     int64_t end = begin + QS_CHUNK_BYTES;
-    int64_t limit = span.run_number < region->runs ? (int64_t)region->run_bytes : 0;
+    int64_t limit = span.run_number < reach.runs ? (int64_t)reach.run_bytes : 0;
     span.begin = span.run + (begin < 0 ? 0 : begin);
     span.end = span.run + (end > limit ? limit : end);
     return span;
@@ -51,18 +64,18 @@ QS_INLINE struct qs_chunk qs_load_part(const uint8_t *begin, int bytes)
 }
 
 /* `loads` has a bit for each of the lane's loads that is less than a chunk. */
-QS_INLINE bool qs_ends_are_dirty(const struct qs_region *region, uint32_t tile, uint32_t lane,
-                                 uint32_t loads)
+QS_INLINE bool qs_ends_are_dirty(const struct qs_region *region, struct qs_reach reach,
+                                 uint32_t tile, uint32_t lane, uint32_t loads)
 {
     bool dirty = false;
     QS_ROLLED
     for (uint32_t slot = lane; loads; slot += QS_LANES, loads >>= 1) {
         if (!(loads & 1))
             continue;
-        int bytes = (int)(region->run_bytes % QS_CHUNK_BYTES);
-        const uint8_t *begin = region->base + region->run_bytes - bytes;
+        int bytes = (int)(reach.run_bytes % QS_CHUNK_BYTES);
+        const uint8_t *begin = region->base + reach.run_bytes - bytes;
         if (!region->flat) {
-            struct qs_span span = qs_tile_span(region, tile, slot);
+            struct qs_span span = qs_tile_span(region, reach, tile, slot);
             begin = span.begin;
             bytes = (int)(span.end - span.begin);
         }
@@ -71,13 +84,14 @@ QS_INLINE bool qs_ends_are_dirty(const struct qs_region *region, uint32_t tile, 
     return dirty;
 }
 
-QS_INLINE bool qs_lane_is_dirty(const struct qs_region *region, uint32_t tile, uint32_t lane)
+QS_INLINE bool qs_lane_is_dirty(const struct qs_region *region, struct qs_reach reach,
+                                uint32_t tile, uint32_t lane)
 {
     struct qs_chunk chunks[QS_LOADS_PER_LANE] = {{{0}}};
     uint32_t partial = 0; /* a bit per load */
     if (region->flat) {
         uint64_t offset = (uint64_t)tile * QS_TILE_BYTES + lane * QS_CHUNK_BYTES;
-        int64_t left = (int64_t)(region->run_bytes - offset);
+        int64_t left = (int64_t)(reach.run_bytes - offset);
         QS_UNROLL
         for (int i = 0; i < QS_LOADS_PER_LANE; i++) {
             int ahead = i * QS_LANES * QS_CHUNK_BYTES;
@@ -89,14 +103,14 @@ QS_INLINE bool qs_lane_is_dirty(const struct qs_region *region, uint32_t tile, u
     } else {
         QS_UNROLL
         for (uint32_t i = 0; i < QS_LOADS_PER_LANE; i++) {
-            struct qs_span span = qs_tile_span(region, tile, i * QS_LANES + lane);
+            struct qs_span span = qs_tile_span(region, reach, tile, i * QS_LANES + lane);
             if (span.end - span.begin == QS_CHUNK_BYTES)
                 chunks[i] = qs_load_chunk(span.begin);
             else if (span.begin < span.end)
                 partial |= 1U << i;
         }
     }
-    bool dirty = partial && qs_ends_are_dirty(region, tile, lane, partial);
+    bool dirty = partial && qs_ends_are_dirty(region, reach, tile, lane, partial);
     QS_UNROLL
     for (int i = 0; i < QS_LOADS_PER_LANE; i++)
         dirty |= qs_chunk_is_dirty(&region->codes, chunks[i]);
@@ -111,13 +125,14 @@ QS_INLINE uint32_t qs_tile_of(const struct qs_region *region, uint32_t item)
 }
 
 /* The lane's answer. */
-QS_INLINE bool qs_share_is_dirty(const struct qs_region *region, struct qs_share share)
+QS_INLINE bool qs_share_is_dirty(const struct qs_region *region, struct qs_reach reach,
+                                 struct qs_share share)
 {
     bool dirty = false;
     QS_ROLLED
     for (uint32_t item = share.first; item < share.end; item += share.step) {
         QS_FOR_LANES (lane)
-            dirty |= qs_lane_is_dirty(region, qs_tile_of(region, item), lane);
+            dirty |= qs_lane_is_dirty(region, reach, qs_tile_of(region, item), lane);
     }
     return dirty;
 }

@@ -30,7 +30,8 @@ QS_INLINE void qs_age_suspect(const struct qs_job *job)
 {
     const struct qs_job_header *header = &job->header;
     struct qs_suspect *suspect = &header->memory->suspect;
-    bool starts_pass = header->position ? header->position <= header->memory->position : qs_opens_pass(job);
+    bool starts_pass =
+        header->position ? header->position <= header->memory->position : qs_opens_pass(job);
     suspect->opens_pass |= suspect->site - header->rejoined_site < header->rejoined_count;
     if (suspect->site == header->site || (starts_pass && !suspect->opens_pass))
         qs_clear_suspect(job);
@@ -41,7 +42,8 @@ QS_INLINE void qs_age_suspect(const struct qs_job *job)
 }
 
 /* `record` is of the operand `index`. */
-QS_COLD void qs_hold_suspect(const struct qs_job *job, uint32_t index, const struct qs_record *record, bool armed)
+QS_COLD void qs_hold_suspect(const struct qs_job *job, uint32_t index,
+                             const struct qs_record *record, bool armed)
 {
     const struct qs_job_header *header = &job->header;
     struct qs_suspect *suspect = &header->memory->suspect;
@@ -56,7 +58,8 @@ QS_COLD void qs_hold_suspect(const struct qs_job *job, uint32_t index, const str
     suspect->place = qs_place(job);
     suspect->row = row;
     suspect->rows = rows;
-    suspect->explained = record->verdict != QS_CREATED && header->memory->batch.padding_is_dirty;
+    suspect->explained = (record->verdict != QS_CREATED || header->quantizes) &&
+                         header->memory->batch.padding_is_dirty;
     suspect->opens_pass = qs_opens_pass(job);
     suspect->armed = armed;
     suspect->record = *record;

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from harness.engine import call, integers
-from harness.modules import load
+from harness.engine import ENGINE_RULES, Engine, call, integers
+from harness.modules import Gemm, load
 from harness.tensors import Scales, ones
 
 NAN = float("nan")
@@ -127,3 +127,46 @@ def test_a_bad_output_from_clean_inputs_names_the_suspect_byte(shim, dirty, susp
     assert (error["role"], error["verdict"], error["run"]) == ("output", "created", 2)
     named = error.get("suspect")
     assert (named and (named["operand"], named["zone"], named["byte"])) == suspect
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_one_live_nan_among_dirty_padding_is_found_in_any_layout(shim, seed):
+    """Past the first note, padding is skipped by where it lies in memory."""
+
+    def program(machine):
+        random, engine, expected = np.random.default_rng(seed), Engine(machine), []
+        engine.start().dirty_padding(2)
+        engine.step(2)
+        engine.dirty_padding(4)
+        cache = engine.layers[0].cache
+        for _ in range(40):
+            rows, width = random.integers(2, 70), random.choice([1, 3, 8, 100, 4096])
+            live = random.integers(1, rows)
+            x = ones(
+                machine,
+                random.choice(["e4m3", "bf16", "fp32"]),
+                (rows, width),
+                width + random.choice([0, 0, 5, 16]),
+            )
+            if random.random() < 0.2:
+                x = ones(machine, "bf16", (width, rows)).view(np.transpose)
+            x[live:] = NAN
+            key = ones(machine, "bf16", (rows, *cache.values.shape[2:]))
+            key[live:] = NAN
+            slots = integers(machine, [5] * live + [-1] * (rows - live))
+            gemm = Gemm(machine)
+            gemm.x = x
+            for is_faulty in (False, True):
+                first = [int(live - 1), int(random.choice([0, width - 1]))]
+                x[tuple(first)] = NAN if is_faulty else 1
+                engine.layers[0].gemm()
+                call(engine.module, "op", key, cache, slots, False)
+                gemm()
+            expected.append((1, first, 2))
+            x[live - 1] = 1
+            gemm()
+        return expected
+
+    result = shim.run(program, ENGINE_RULES)
+    errors = [f for f in result.findings if f["severity"] == "error"]
+    assert [(f["count"], f["first"], f["run"]) for f in errors] == result.value

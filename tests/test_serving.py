@@ -1,4 +1,4 @@
-"""Inside a serving engine: padding is normal, and a fault in a live row is named where it starts."""
+"""In a serving engine, padding is normal, and a fault in a live row is named where it starts."""
 
 import pytest
 
@@ -39,7 +39,6 @@ def test_nan_in_padding_is_no_error_as_the_batch_changes(shim, level, sglang, tr
     result = run(shim, serve, level, sglang, QUANTSAN_TRAP=trap)
     assert errors(result, "op") == []
     assert result.summary["armed"]
-    assert result.summary["padding"] > 0
     assert result.summary["ungraded"] > 0
     assert [f["zone"] for f in result.findings].count("padding-row") == 1
     assert result.stderr.count("NOTE") <= 2

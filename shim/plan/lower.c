@@ -1,6 +1,8 @@
 /* Lowers an operand to the region, or the cache, that the checks walk. */
 #include "plan/lower.h"
 
+#include "rows.h"
+
 static struct qs_codes codes_of(enum qs_format format)
 {
     const struct qs_format_info *info = &qs_formats[format];
@@ -132,7 +134,18 @@ static enum qs_outcome lower_cache(const struct qs_call_operand *operand, struct
     return QS_CHECKED;
 }
 
-enum qs_outcome qs_lower(const struct qs_call_operand *from, struct qs_operand *to)
+static uint64_t row_span(const struct qs_operand *operand, uint64_t rows)
+{
+    const struct qs_region *region = &operand->region;
+    uint64_t bytes = qs_row_width(operand, rows) * region->codes.bytes;
+    if (!region->row_major || bytes * rows != region->run_bytes * region->runs)
+        return 0;
+    if (region->outer_rank == 0)
+        return bytes;
+    return bytes % region->run_bytes ? 0 : bytes / region->run_bytes;
+}
+
+enum qs_outcome qs_lower(const struct qs_call_operand *from, uint64_t rows, struct qs_operand *to)
 {
     const struct qs_view *view = &from->view;
     to->gate = from->gate;
@@ -144,5 +157,11 @@ enum qs_outcome qs_lower(const struct qs_call_operand *from, struct qs_operand *
         to->shape.extent[axis] = view->shape[axis];
     if ((uintptr_t)view->data % qs_element_bytes(view->format))
         return QS_BAD_LAYOUT;
-    return from->is_cache ? lower_cache(from, &to->cache) : lower_region(view, &to->region);
+    to->row_span = 0;
+    if (from->is_cache)
+        return lower_cache(from, &to->cache);
+    enum qs_outcome outcome = lower_region(view, &to->region);
+    if (outcome == QS_CHECKED)
+        to->row_span = row_span(to, rows);
+    return outcome;
 }

@@ -4,8 +4,8 @@
 #include "call.h"
 #include "job.h"
 
-/* The view must have elements, in a format that has non-finite codes. */
-enum qs_outcome qs_lower(const struct qs_call_operand *from, struct qs_operand *to);
+/* The view must have elements, in a format that has non-finite codes. `rows` is the op's. */
+enum qs_outcome qs_lower(const struct qs_call_operand *from, uint64_t rows, struct qs_operand *to);
 
 /* In tokens. */
 int64_t qs_page_size(const struct qs_call_operand *cache);

@@ -52,7 +52,8 @@ static enum qs_outcome add_operand(const struct qs_call *call,
                                    const struct qs_call_operand *operand, struct qs_plan *plan)
 {
     struct qs_job_header *header = &plan->job.header;
-    enum qs_outcome outcome = qs_lower(operand, &plan->job.operands[plan->operand_count]);
+    enum qs_outcome outcome =
+        qs_lower(operand, header->row_count, &plan->job.operands[plan->operand_count]);
     if (outcome != QS_CHECKED)
         return outcome;
     uint16_t bit = 1U << plan->operand_count++;
@@ -130,10 +131,10 @@ static uint64_t row_count(const struct qs_call *call, const struct qs_call_opera
     return count;
 }
 
-static void place_in_model(const struct qs_call *call, struct qs_plan *plan)
+static void place_in_model(const struct qs_call *call, struct qs_landmarks marks,
+                           struct qs_plan *plan)
 {
     struct qs_job_header *header = &plan->job.header;
-    struct qs_landmarks marks = landmarks_of(call);
     struct qs_site site = qs_site_of(call, &marks);
     plan->first_run = site.is_new;
     header->site = site.id;
@@ -142,7 +143,6 @@ static void place_in_model(const struct qs_call *call, struct qs_plan *plan)
     header->rejoined_site = site.rejoined_site;
     header->rejoined_count = site.rejoined_count;
     header->writer = site.writer;
-    header->row_count = marks.input ? row_count(call, marks.input) : 0;
     header->page_size = marks.cache ? (uint32_t)qs_page_size(marks.cache) : 1;
     header->loading = qs_loading_note_call(call, &marks, site);
     if (marks.weight)
@@ -158,6 +158,8 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
                                      .has_tactic = call->traits.has_tactic,
                                      .tactic = call->traits.tactic,
                                      .rows = call->traits.rows};
+    struct qs_landmarks marks = landmarks_of(call);
+    header->row_count = marks.input ? row_count(call, marks.input) : 0;
     plan->operand_count = plan->operands_seen = 0;
     plan->in_front = qs_options.trap;
     enum qs_outcome outcome = qs_plan_new_operands(call, plan);
@@ -166,7 +168,7 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
     plan->closes = header->written || (call->expects_results && qs_options.level >= QS_LEVEL_FULL);
     if (plan->operand_count == 0 && !plan->closes)
         return QS_NOTHING_TO_SCAN;
-    place_in_model(call, plan);
+    place_in_model(call, marks, plan);
     return header->site == QS_NO_SITE ? QS_OVER_LIMIT : QS_CHECKED;
 }
 

@@ -122,7 +122,7 @@ void qs_finding_text(const struct qs_record *record, struct qs_line *line)
     put_values(record, line);
     if (record->severity == QS_NOTE)
         qs_put(line,
-               "  This is in %s, and has reached no live row. The summary counts such runs.\n",
+               "  This is in %s, and has reached no live row. No more such notes are printed.\n",
                qs_zones[record->spot.zone].phrase);
     else if (record->spot.zone == QS_IN_NULL_SLOT)
         qs_put(line, "  It goes to slot 0, which belongs to no sequence but which attention "

@@ -92,10 +92,8 @@ static void put_count(struct qs_line *line, const char *lead, uint64_t count, co
 
 static void put_runs_apart(const struct qs_summary *summary, struct qs_line *line)
 {
-    static const char *const where[QS_COUNTER_COUNT] = {[QS_UNARMED_RUNS] = "while not armed",
-                                                        [QS_PADDING_RUNS] = "in padding rows",
-                                                        [QS_UNGRADED_RUNS] =
-                                                            "in rows not known to be live"};
+    static const char *const where[QS_COUNTER_COUNT] = {
+        [QS_UNARMED_RUNS] = "while not armed", [QS_UNGRADED_RUNS] = "in rows not known to be live"};
     for (int i = 0; i < QS_COUNTER_COUNT; i++) {
         if (where[i] && summary->counters[i]) {
             qs_put(line, "  Non-finite values %s, counted apart", where[i]);
@@ -173,7 +171,6 @@ void qs_summary_json(const struct qs_summary *summary, bool final, struct qs_lin
                   {"consequences", summary->counters[QS_FOLDED]},
                   {"dropped", summary->counters[QS_DROPPED]},
                   {"unarmed", summary->counters[QS_UNARMED_RUNS]},
-                  {"padding", summary->counters[QS_PADDING_RUNS]},
                   {"ungraded", summary->counters[QS_UNGRADED_RUNS]}},
       flags[] = {{"armed", summary->armed},
                  {"never_armed", !summary->ever_armed},

@@ -44,7 +44,7 @@ def test_a_healthy_run_is_silent_armed_and_unchanged(torch_shim, layers, steps, 
         assert problems(result) == []
         assert (result.summary["errors"], result.summary["warnings"]) == (0, 0)
         assert result.summary["armed"] is True
-        assert result.reasons == {}
+        assert all(op.endswith("::plan") for op in result.reasons), "which runs no kernel"
 
 
 def errors_by_layer(shim, level, kind, layers, shape="vllm"):
@@ -97,7 +97,7 @@ def test_a_nan_that_every_later_layer_reads(torch_shim, level):
 @pytest.mark.parametrize("level", LEVELS)
 @pytest.mark.parametrize(
     ("shape", "op", "layers"),
-    [("vllm", "reshape_and_cache_flash", [0, 19]), ("sglang", "store_cache", [11])],
+    [("vllm", "reshape_and_cache_flash", [0, 19]), ("sglang", "sglang_store_cache", [11])],
     ids=SHAPES,
 )
 def test_a_nan_stored_in_the_cache(torch_shim, level, shape, op, layers):

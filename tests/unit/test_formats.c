@@ -11,7 +11,7 @@ static struct qs_codes codes_of(enum qs_format format)
 {
     struct qs_operand operand;
     struct qs_view view = {.format = format, .rank = 1, .shape = {1}};
-    assert_int_equal(qs_lower(&(struct qs_call_operand){.view = view}, &operand), QS_CHECKED);
+    assert_int_equal(qs_lower(&(struct qs_call_operand){.view = view}, 0, &operand), QS_CHECKED);
     return operand.region.codes;
 }
 
