@@ -341,4 +341,5 @@ def test_only_the_hooks_are_exported():
         "cublasLtMatmul@libcublasLt.so.13",
         "torch_library_def_with_tags",
         "torch_library_impl",
+        "torch_library_impl_v2",
     ]

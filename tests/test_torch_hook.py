@@ -3,6 +3,7 @@
 import gc
 import os
 import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -212,6 +213,18 @@ def test_every_format_is_read_through_strides_and_offsets(torch_shim):
     }
 
 
+def test_a_broadcast_scale_is_read_through_its_zero_strides(torch_shim):
+    def program():
+        op = declare("test", "op(Tensor descale) -> ()")
+        for value in (1, NAN):
+            op(torch.tensor([value, NAN])[0].expand(3, 2))
+
+    rules = "rule op attention\ntorch-op test op\nnamed descale\nk_scale descale"
+    result = torch_shim.run(program, rules)
+    assert result.found == [("scale-nan", "k_scale", 6, [0, 0])]
+    assert result.findings[0]["run"] == 2
+
+
 def test_what_cannot_be_bound_runs_untouched_and_is_listed(torch_shim):
     x = torch.tensor([NAN])
     cases = {
@@ -283,6 +296,16 @@ def test_kernels_past_the_limit_still_run_and_are_listed(torch_shim):
     assert counts(result) == {"ruled": limit - for_any_op}
     assert result.summary["unchecked"] == for_any_op + 3
     assert result.reasons["ruled"] == {"limit": 2}
+
+
+def test_every_way_to_register_that_this_pytorch_has_is_hooked():
+    headers = Path(torch.__file__).parent / "include/torch/csrc"
+    shims = "inductor/aoti_torch/c/shim.h", "stable/c/shim.h"
+    text = "".join((headers / shim).read_text() for shim in shims)
+    declared = set(re.findall(r"(\w*torch_library_(?:init|def|impl)\w*)\(", text))
+    hooked = re.findall(r"HOOKED\((\w+)", (ROOT / "shim/hooks/torch_imports.def").read_text())
+    assert "torch_library_impl" in declared
+    assert declared <= set(hooked)
 
 
 @pytest.mark.parametrize("level", ["full", "off"])

@@ -83,3 +83,10 @@ int32_t torch_library_impl(qs_torch_library library, const char *name, qs_torch_
 {
     return FORWARD(torch_library_impl, library, name, substitute(library, name, kernel), version);
 }
+
+int32_t torch_library_impl_v2(qs_torch_library library, const char *name, qs_torch_kernel *kernel,
+                              uint64_t version, uint64_t target_version)
+{
+    return FORWARD(torch_library_impl_v2, library, name, substitute(library, name, kernel), version,
+                   target_version);
+}

@@ -38,6 +38,10 @@ static int take_index(int limit)
 
 qs_torch_kernel *qs_torch_trampoline(const struct qs_torch_op *op, qs_torch_kernel *real)
 {
+    /* One of PyTorch's registration functions may call another, and so reach the hook again. */
+    for (int i = 0; i < COUNT; i++)
+        if (real == trampolines[i])
+            return real;
     struct qs_torch_target target = {real, op, qs_rules_find(QS_TORCH, op->space, op->name)};
     int index = take_index(target.entry_point.rule_count ? COUNT : QS_TORCH_TRAMPOLINES_FOR_ANY_OP);
     if (index < 0) {

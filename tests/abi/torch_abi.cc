@@ -10,10 +10,6 @@
 
 #include "hooks/torch_abi.h"
 
-#if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 12
-#define QS_TORCH_BEFORE_2_12
-#endif
-
 #define QS_TORCH_IMPORT(name, ...)                                                                 \
     static_assert(std::is_same_v<decltype(name), int32_t(__VA_ARGS__)>);
 #define QS_TORCH_HOOKED QS_TORCH_IMPORT
