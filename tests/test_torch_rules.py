@@ -92,14 +92,15 @@ def test_each_fault_is_found_and_each_healthy_twin_is_silent(torch_shim, table):
     assert not wrong, "\n".join(wrong)
 
 
-def test_modes_whose_rows_cannot_be_told_apart_are_counted_as_unchecked(torch_shim):
+def test_modes_that_a_rule_leaves_out_are_counted_as_unchecked(torch_shim):
     switches = {
         "situ_and_mul_quant": {"num_valid_tokens": integers([1]), "topk": 2},
+        "fused_qkv_insert": {"slot_mapping": None},
         "deep_gemm_pack_scales": {"psum_layout": integers([1])},
         "humming_process_input": {"expert_tokens": integers([1])},
         "humming_process_input.alloc": {"scatter_idx": integers([[1]])},
     }
-    calls = [Call(*RULES[name].schemas()[-1], mode) for name, mode in switches.items()]
+    calls = [Call(*RULES[name].schemas()[0], mode) for name, mode in switches.items()]
     assert list(outcomes(torch_shim, calls)) == [
         ([(name, 0, {"scale-mode": 1})], []) for name in switches
     ]

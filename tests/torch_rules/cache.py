@@ -129,7 +129,7 @@ MODES = {
     },
     "deepseek_v4_kv_insert": fused(kv=rows(In, 32)),
     "kimi_k3_kv_insert": fused(kv_c_normed=rows(In, D), k_pe=rows(In, D)),
-    "fused_qknorm_rope_cache": {"plain": SLOTS | {"qkv": rows(In, 3 * HEADS * D)}},
+    "fused_qkv_insert": {"plain": SLOTS | {"qkv": rows(In, 3 * HEADS * D)}},
     "flash_attention_3": {
         "fp8": paged("e4m3", "page_table")
         | {
