@@ -11,59 +11,82 @@ QS_INLINE int64_t qs_slot_of_index(const struct qs_operand *operand, uint64_t in
     return (int64_t)(page * size + index / qs_elements_from(shape, shape->token_axis + 1) % size);
 }
 
-/* One unit of one entry. With a grade below QS_GRADE_COUNT, what it finds is also tallied. */
-QS_COLD bool qs_scan_unit(const struct qs_job *job, uint32_t operand, int64_t slot, uint32_t unit,
-                          enum qs_grade grade)
+struct qs_unit {
+    const uint8_t *at; /* null if the cache has no such slot */
+    uint64_t index;    /* logical, of its first element */
+};
+
+QS_INLINE struct qs_unit qs_find_unit(const struct qs_operand *operand, int64_t slot,
+                                      uint32_t number)
 {
-    const struct qs_cache *cache = &job->operands[operand].cache;
-    const struct qs_shape *shape = &job->operands[operand].shape;
-    uint64_t page = (uint64_t)slot / cache->page_size;
-    if (slot < 0 || page >= shape->extent[0])
-        return false;
-    const uint8_t *at = cache->base + (int64_t)page * cache->stride[0];
-    uint64_t index = 0, inner = 1;
-    uint32_t rest = unit * cache->unit_elements;
+    const struct qs_cache *cache = &operand->cache;
+    const struct qs_shape *shape = &operand->shape;
+    struct qs_unit unit = {NULL, 0};
+    uint32_t page = (uint32_t)slot / cache->page_size;
+    if (slot < 0 || slot > UINT32_MAX || page >= shape->extent[0])
+        return unit;
+    unit.at = cache->base + page * cache->stride[0];
+    uint32_t rest = number * cache->unit_elements, inner = 1;
+    QS_ROLLED
     for (int axis = shape->rank - 1; axis > 0; axis--) {
         uint32_t extent = (uint32_t)shape->extent[axis];
-        uint32_t place = (uint32_t)(slot - page * cache->page_size);
+        uint32_t place = (uint32_t)slot - page * cache->page_size;
         if (axis != shape->token_axis) {
             place = rest % extent;
             rest /= extent;
         }
-        at += place * cache->stride[axis];
-        index += place * inner;
+        unit.at += place * cache->stride[axis];
+        unit.index += place * inner;
         inner *= extent;
     }
-    if (cache->unit_elements > 1 && !qs_chunk_is_dirty(&cache->codes, qs_load_chunk(at)))
-        return false;
-
-    bool dirty = false;
-    for (uint32_t i = 0; i < cache->unit_elements; i++) {
-        enum qs_class found =
-            qs_classify(&cache->codes, qs_load_code(&cache->codes, at + i * cache->codes.bytes));
-        dirty |= found != QS_FINITE;
-        if (found != QS_FINITE && grade < QS_GRADE_COUNT)
-            qs_add_dirt(job->header.scratch, operand, grade, found, 1, page * inner + index + i);
-    }
-    if (dirty)
-        qs_fence();
-    return dirty;
+    unit.index += (uint64_t)page * inner;
+    return unit;
 }
 
-/* The share's items are groups of QS_LANES units. */
-QS_COLD bool qs_scan_written_entries(const struct qs_job *job, uint32_t operand,
-                                     struct qs_share share)
+QS_INLINE bool qs_unit_is_dirty(const struct qs_cache *cache, struct qs_unit unit)
 {
-    uint32_t units = job->operands[operand].cache.units;
-    uint64_t total = job->header.row_count * units;
+    if (!unit.at)
+        return false;
+    return cache->unit_elements > 1
+               ? qs_chunk_is_dirty(&cache->codes, qs_load_chunk(unit.at))
+               : qs_classify(&cache->codes, qs_load_code(&cache->codes, unit.at)) != QS_FINITE;
+}
+
+QS_COLD void qs_tally_unit(const struct qs_job *job, uint32_t operand, int64_t slot,
+                           uint32_t number, enum qs_grade grade)
+{
+    const struct qs_cache *cache = &job->operands[operand].cache;
+    struct qs_unit unit = qs_find_unit(&job->operands[operand], slot, number);
+    if (!qs_unit_is_dirty(cache, unit))
+        return;
+    for (uint32_t i = 0; i < cache->unit_elements; i++) {
+        enum qs_class found = qs_classify(
+            &cache->codes, qs_load_code(&cache->codes, unit.at + i * cache->codes.bytes));
+        if (found != QS_FINITE)
+            qs_add_dirt(job->header.scratch, operand, grade, found, 1, unit.index + i);
+    }
+    qs_fence();
+}
+
+/* Returns whether the lane met dirt in what a KV write has written, and with `tallies` counts it.
+ * The share's items are groups of QS_LANES units. */
+QS_INLINE bool qs_scan_written_entries(const struct qs_job *job, uint32_t index,
+                                       struct qs_share share, bool tallies)
+{
+    const struct qs_operand *operand = &job->operands[index];
+    uint32_t units = operand->cache.units, total = (uint32_t)job->header.row_count * units;
     bool dirty = false;
     QS_FOR_LANES (lane) {
-        for (uint64_t i = (uint64_t)share.first * QS_LANES + lane; i < total;
-             i += (uint64_t)share.step * QS_LANES) {
-            int64_t slot = qs_slot_of_row(job, (int64_t)(i / units));
+        QS_ROLLED
+        for (uint32_t i = share.first * QS_LANES + lane; i < total; i += share.step * QS_LANES) {
+            int64_t slot = qs_slot_of_row(job, i / units);
             enum qs_grade grade = qs_grade_slot(&job->header.rows, slot);
-            if (grade != QS_PADDING)
-                dirty |= qs_scan_unit(job, operand, slot, (uint32_t)(i % units), grade);
+            if (grade == QS_PADDING ||
+                !qs_unit_is_dirty(&operand->cache, qs_find_unit(operand, slot, i % units)))
+                continue;
+            dirty = true;
+            if (tallies)
+                qs_tally_unit(job, index, slot, i % units, grade);
         }
     }
     return dirty;
@@ -98,8 +121,8 @@ QS_INLINE void qs_search_page(const struct qs_job *job, int64_t page, int64_t us
             for (uint64_t item = lane; page >= 0 && item < (uint64_t)size * units;
                  item += QS_LANES) {
                 int64_t token = (int64_t)(item / units);
-                qs_scan_unit(job, i, page * size + token, (uint32_t)(item % units),
-                             token < used ? QS_COUNTED : rest);
+                qs_tally_unit(job, i, page * size + token, (uint32_t)(item % units),
+                              token < used ? QS_COUNTED : rest);
             }
         }
     }
@@ -138,14 +161,13 @@ QS_INLINE bool qs_lane_reads_slot(const struct qs_job *job, int64_t slot)
 QS_COLD bool qs_watch_cache(const struct qs_job *job)
 {
     struct qs_site_memory *writer = &job->header.memory->sites[job->header.writer];
-    if (!qs_any_in_block(QS_SHARED(writer->stored_by) != QS_NO_SITE))
-        return false;
     int64_t slot = writer->stored_slot;
     bool dirty = false;
     QS_FOR_OPERANDS (i, job->header.caches) {
         QS_FOR_LANES (lane) {
             for (uint32_t unit = lane; unit < job->operands[i].cache.units; unit += QS_LANES)
-                dirty |= qs_scan_unit(job, i, slot, unit, QS_GRADE_COUNT);
+                dirty |= qs_unit_is_dirty(&job->operands[i].cache,
+                                          qs_find_unit(&job->operands[i], slot, unit));
         }
     }
     dirty = qs_any_in_block(dirty);

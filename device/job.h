@@ -77,11 +77,12 @@ struct qs_job {
     struct qs_operand operands[QS_MAX_OPERANDS];
 };
 
-/* The kernel argument for the usual call: a launch copies all of it, used or not. */
-enum { QS_SHORT_JOB_OPERANDS = 6 };
-struct qs_short_job {
+/* The usual call has a few contiguous operands. It gets a kernel of its own, whose argument is
+ * short and whose clean path has no other code to jump over: instructions miss the cache too. */
+enum { QS_PLAIN_JOB_OPERANDS = 6 };
+struct qs_plain_job {
     struct qs_job_header header;
-    struct qs_operand operands[QS_SHORT_JOB_OPERANDS];
+    struct qs_operand operands[QS_PLAIN_JOB_OPERANDS];
 };
 
 #define QS_FOR_OPERANDS(index, mask)                                                               \
@@ -114,4 +115,18 @@ QS_INLINE uint32_t qs_place(const struct qs_job *job)
     if (job->header.position)
         return 2 * job->header.position;
     return qs_opens_pass(job) ? 1 : 2 * job->header.memory->position + 1;
+}
+
+QS_INLINE bool qs_is_plain(const struct qs_job *job)
+{
+    const struct qs_job_header *header = &job->header;
+    if ((header->read | header->written | header->caches) >> QS_PLAIN_JOB_OPERANDS)
+        return false;
+    for (uint32_t i = 0, end = 0; end < header->blocks; end = header->tasks[i++].end) {
+        struct qs_task task = header->tasks[i];
+        if ((task.work != QS_SCAN_WHOLE && task.work != QS_SCAN_WINDOW) ||
+            !job->operands[task.operand].region.flat)
+            return false;
+    }
+    return true;
 }

@@ -10,11 +10,12 @@ QS_INLINE int64_t qs_slot_of_row(const struct qs_job *job, int64_t row)
     int64_t entry = qs_index(&lists[0], row);
     if (job->header.rows.source == QS_ROWS_SLOTS || entry < 0)
         return entry;
-    int64_t page_size = job->header.page_size;
     int64_t position = qs_index(&lists[1], row), start = qs_index(&lists[3], entry);
-    int64_t page =
-        position < 0 || start < 0 ? -1 : qs_index(&lists[2], start + position / page_size);
-    return page < 0 ? -1 : page * page_size + position % page_size;
+    if (position < 0 || position > INT32_MAX || start < 0)
+        return -1;
+    uint32_t page_size = job->header.page_size;
+    int64_t page = qs_index(&lists[2], start + (uint32_t)position / page_size);
+    return page < 0 || page > INT32_MAX ? -1 : page * page_size + (uint32_t)position % page_size;
 }
 
 QS_INLINE enum qs_grade qs_grade_slot(const struct qs_rows *rows, int64_t slot)
@@ -206,13 +207,14 @@ QS_INLINE enum qs_grade qs_grade_index(const struct qs_job *job, struct qs_grade
 }
 
 /* Copies a KV write's mask, which may be freed before the pass is over. Run by one whole block. */
-QS_COLD void qs_label_batch(const struct qs_job *job)
+QS_INLINE void qs_label_batch(const struct qs_job *job)
 {
     struct qs_memory *memory = job->header.memory;
     uint64_t rows = job->header.row_count;
     uint32_t position = QS_SHARED(memory->position), live_rows = 0;
     bool had_served = QS_SHARED(memory->batch.served), serves = false;
     QS_FOR_LANES (lane) {
+        QS_ROLLED
         for (uint32_t row = lane; row < rows && row < QS_MAX_BATCH_ROWS; row += QS_LANES) {
             int64_t slot = qs_slot_of_row(job, row);
             bool live = qs_grade_slot(&job->header.rows, slot) == QS_COUNTED;

@@ -132,38 +132,84 @@ QS_INLINE void qs_finish_block(const struct qs_job *job, struct qs_glance before
         qs_do_duty(job, duty);
 }
 
-/* For a block in which some lane has met dirt, or doubts a weight. */
-QS_COLD void qs_follow_up(const struct qs_job *job, struct qs_task task, struct qs_share share,
-                          bool dirty, bool doubt)
+/* Returns, to every lane, whether the judge is needed. */
+QS_INLINE bool qs_count_and_sweep(const struct qs_job *job, struct qs_task task,
+                                  struct qs_share share, bool doubt)
 {
     bool is_window = task.work == QS_SCAN_WINDOW;
-    dirty = qs_any_in_warp(dirty) &&
-            qs_count_share(job, task.operand, share, is_window ? 0 : QS_ALL_GRADES);
-    dirty = qs_any_in_block(dirty);
+    bool dirty =
+        qs_any_in_block(qs_count_share(job, task.operand, share, is_window ? 0 : QS_ALL_GRADES));
     doubt = qs_any_in_block(doubt) || (dirty && is_window);
     /* Before an op is blamed for a bad output, the weights behind it are ruled out. */
     if (dirty && !job->header.opens && job->header.sampled)
         doubt = qs_any_in_block(qs_leads_block() && qs_output_is_unexplained(job));
     if (doubt)
         qs_sweep_weights(job);
-    qs_finish_block(job, qs_glance_back(job), dirty || doubt);
+    return dirty || doubt;
 }
 
-QS_COLD void qs_tend_cache(const struct qs_job *job, struct qs_task task, struct qs_share share)
+/* For a block whose task has met something. */
+QS_COLD void qs_follow_up(const struct qs_job *job, struct qs_task task, struct qs_share share,
+                          bool doubt)
 {
-    bool eventful = false;
+    bool eventful;
     if (task.work == QS_SCAN_ENTRIES)
-        eventful = qs_any_in_block(qs_scan_written_entries(job, task.operand, share));
+        eventful = qs_any_in_block(qs_scan_written_entries(job, task.operand, share, true));
     else if (task.work == QS_WATCH_CACHE)
         eventful = qs_watch_cache(job);
-    else if (task.work == QS_LABEL_BATCH)
-        qs_label_batch(job);
+    else
+        eventful = qs_count_and_sweep(job, task, share, doubt);
     qs_finish_block(job, qs_glance_back(job), eventful);
 }
 
+/* Both of these return, to every lane, whether the task has met something. */
+QS_INLINE bool qs_tend_cache(const struct qs_job *job, struct qs_task task, struct qs_share share)
+{
+    bool met = false;
+    if (task.work == QS_SCAN_ENTRIES)
+        met = qs_scan_written_entries(job, task.operand, share, false);
+    else if (task.work == QS_WATCH_CACHE)
+        met = QS_SHARED(job->header.memory->sites[job->header.writer].stored_by) != QS_NO_SITE;
+    else if (task.work == QS_LABEL_BATCH)
+        qs_label_batch(job);
+    return qs_any_in_block(met);
+}
+
+QS_INLINE bool qs_scan_operand(const struct qs_job *job, bool plain, struct qs_task task,
+                               struct qs_share *share, bool *doubt)
+{
+    const struct qs_job_header *header = &job->header;
+    const struct qs_operand *operand = &job->operands[task.operand];
+    share->end = operand->gate && *operand->gate == 0 ? 0 : operand->region.tiles;
+    struct qs_trust trust = {0, 0, 0};
+    uint32_t runs = 1;
+    if ((header->sampled ? header->sampled : header->weights) >> task.operand & 1) {
+        runs = (uint32_t)QS_SHARED(qs_site(job)->runs);
+        trust = qs_load_trust(job);
+        if (task.work == QS_SCAN_WINDOW)
+            *share = qs_window_share(&operand->region, runs, *share);
+    }
+
+    struct qs_reach reach = qs_whole(&operand->region);
+    bool met, is_second_look = false;
+    QS_ROLLED
+    for (;; is_second_look = true) {
+        met = qs_share_is_dirty(&operand->region, plain || operand->region.flat, reach, *share);
+        *doubt = qs_distrusts(trust, runs);
+        met = qs_any_in_block(met || *doubt);
+        if (!(met && !is_second_look) || !qs_leave_out_padding(job, task.operand, &reach))
+            break;
+    }
+    if (is_second_look && !met && qs_leads_block())
+        header->memory->batch.padding_is_dirty = true;
+    return met;
+}
+
 /* Every call out of line here is the last thing that the block does. A value that had to survive
- * one would be spilled, and the clean path would wait for its load at once. */
-QS_INLINE void qs_run_block(const struct qs_job *job, uint32_t block)
+ * one would be spilled, and local memory is as cold as the rest: that costs microseconds.
+ *
+ * `plain` is a constant, which may be true for a job that qs_is_plain. */
+QS_INLINE void qs_run_block(const struct qs_job *job, uint32_t block, bool plain)
 {
     const struct qs_job_header *header = &job->header;
     uint32_t begin = 0;
@@ -173,37 +219,16 @@ QS_INLINE void qs_run_block(const struct qs_job *job, uint32_t block)
         task = header->tasks[i];
     }
     struct qs_share share = {block - begin, 0, task.end - begin};
-    if (task.work != QS_SCAN_WHOLE && task.work != QS_SCAN_WINDOW) {
-        qs_tend_cache(job, task, share);
-        return;
-    }
-
     struct qs_glance before = qs_glance_back(job);
-    const struct qs_operand *operand = &job->operands[task.operand];
-    share.end = operand->gate && *operand->gate == 0 ? 0 : operand->region.tiles;
-    struct qs_trust trust = {0, 0, 0};
-    uint32_t runs = 1;
-    if ((header->sampled ? header->sampled : header->weights) >> task.operand & 1) {
-        runs = (uint32_t)QS_SHARED(qs_site(job)->runs);
-        trust = qs_load_trust(job);
-        if (task.work == QS_SCAN_WINDOW)
-            share = qs_window_share(&operand->region, runs, share);
-    }
-
-    struct qs_reach reach = qs_whole(&operand->region);
-    QS_ROLLED
-    for (bool is_second_look = false;; is_second_look = true) {
-        bool dirty = qs_share_is_dirty(&operand->region, reach, share);
-        bool doubt = qs_distrusts(trust, runs);
-        if (!qs_any_in_block(dirty || doubt)) {
-            if (is_second_look && qs_leads_block())
-                header->memory->batch.padding_is_dirty = true;
+    bool doubt = false;
+    if (!plain && task.work != QS_SCAN_WHOLE && task.work != QS_SCAN_WINDOW) {
+        if (qs_tend_cache(job, task, share))
+            qs_follow_up(job, task, share, false);
+        else
             qs_finish_block(job, before, false);
-            return;
-        }
-        if (is_second_look || !qs_leave_out_padding(job, task.operand, &reach)) {
-            qs_follow_up(job, task, share, dirty, doubt);
-            return;
-        }
+    } else if (qs_scan_operand(job, plain, task, &share, &doubt)) {
+        qs_follow_up(job, task, share, doubt);
+    } else {
+        qs_finish_block(job, before, false);
     }
 }

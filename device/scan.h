@@ -63,58 +63,64 @@ QS_INLINE struct qs_chunk qs_load_part(const uint8_t *begin, int bytes)
     return chunk;
 }
 
-/* `loads` has a bit for each of the lane's loads that is less than a chunk. */
-QS_INLINE bool qs_ends_are_dirty(const struct qs_region *region, struct qs_reach reach,
-                                 uint32_t tile, uint32_t lane, uint32_t loads)
+QS_INLINE bool qs_chunks_are_dirty(const struct qs_codes *codes, const struct qs_chunk *chunks)
 {
     bool dirty = false;
-    QS_ROLLED
-    for (uint32_t slot = lane; loads; slot += QS_LANES, loads >>= 1) {
-        if (!(loads & 1))
-            continue;
-        int bytes = (int)(reach.run_bytes % QS_CHUNK_BYTES);
-        const uint8_t *begin = region->base + reach.run_bytes - bytes;
-        if (!region->flat) {
-            struct qs_span span = qs_tile_span(region, reach, tile, slot);
-            begin = span.begin;
-            bytes = (int)(span.end - span.begin);
-        }
-        dirty |= qs_chunk_is_dirty(&region->codes, qs_load_part(begin, bytes));
-    }
+    QS_UNROLL
+    for (int i = 0; i < QS_LOADS_PER_LANE; i++)
+        dirty |= qs_chunk_is_dirty(codes, chunks[i]);
     return dirty;
 }
 
-QS_INLINE bool qs_lane_is_dirty(const struct qs_region *region, struct qs_reach reach,
-                                uint32_t tile, uint32_t lane)
+/* The elements after the last whole chunk are left to qs_tail_is_dirty. */
+QS_INLINE bool qs_flat_tile_is_dirty(const struct qs_region *region, struct qs_reach reach,
+                                     uint32_t tile, uint32_t lane)
 {
     struct qs_chunk chunks[QS_LOADS_PER_LANE] = {{{0}}};
-    uint32_t partial = 0; /* a bit per load */
-    if (region->flat) {
-        uint64_t offset = (uint64_t)tile * QS_TILE_BYTES + lane * QS_CHUNK_BYTES;
-        int64_t left = (int64_t)(reach.run_bytes - offset);
-        QS_UNROLL
-        for (int i = 0; i < QS_LOADS_PER_LANE; i++) {
-            int ahead = i * QS_LANES * QS_CHUNK_BYTES;
-            if (left >= ahead + QS_CHUNK_BYTES)
-                chunks[i] = qs_load_chunk(region->base + offset + ahead);
-            else if (left > ahead)
-                partial = 1U << i;
-        }
-    } else {
-        QS_UNROLL
-        for (uint32_t i = 0; i < QS_LOADS_PER_LANE; i++) {
-            struct qs_span span = qs_tile_span(region, reach, tile, i * QS_LANES + lane);
-            if (span.end - span.begin == QS_CHUNK_BYTES)
-                chunks[i] = qs_load_chunk(span.begin);
-            else if (span.begin < span.end)
-                partial |= 1U << i;
-        }
-    }
-    bool dirty = partial && qs_ends_are_dirty(region, reach, tile, lane, partial);
+    uint64_t offset = (uint64_t)tile * QS_TILE_BYTES + lane * QS_CHUNK_BYTES;
+    int64_t left = (int64_t)(reach.run_bytes - offset);
     QS_UNROLL
-    for (int i = 0; i < QS_LOADS_PER_LANE; i++)
-        dirty |= qs_chunk_is_dirty(&region->codes, chunks[i]);
-    return dirty;
+    for (int i = 0; i < QS_LOADS_PER_LANE; i++) {
+        int ahead = i * QS_LANES * QS_CHUNK_BYTES;
+        if (left >= ahead + QS_CHUNK_BYTES)
+            chunks[i] = qs_load_chunk(region->base + offset + ahead);
+    }
+    return qs_chunks_are_dirty(&region->codes, chunks);
+}
+
+/* One element for each lane. This is all of a scalar. */
+QS_INLINE bool qs_tail_is_dirty(const struct qs_region *region, struct qs_reach reach,
+                                uint32_t tile, uint32_t lane)
+{
+    uint64_t offset =
+        reach.run_bytes / QS_CHUNK_BYTES * QS_CHUNK_BYTES + lane * region->codes.bytes;
+    return offset < reach.run_bytes && offset / QS_TILE_BYTES == tile &&
+           qs_classify(&region->codes, qs_load_code(&region->codes, region->base + offset)) !=
+               QS_FINITE;
+}
+
+QS_INLINE bool qs_strided_tile_is_dirty(const struct qs_region *region, struct qs_reach reach,
+                                        uint32_t tile, uint32_t lane)
+{
+    struct qs_chunk chunks[QS_LOADS_PER_LANE] = {{{0}}};
+    uint32_t partial = 0; /* a bit per load that is less than a chunk */
+    QS_UNROLL
+    for (uint32_t i = 0; i < QS_LOADS_PER_LANE; i++) {
+        struct qs_span span = qs_tile_span(region, reach, tile, i * QS_LANES + lane);
+        if (span.end - span.begin == QS_CHUNK_BYTES)
+            chunks[i] = qs_load_chunk(span.begin);
+        else if (span.begin < span.end)
+            partial |= 1U << i;
+    }
+    bool dirty = false;
+    QS_ROLLED
+    for (; partial; partial &= partial - 1) {
+        uint32_t load = qs_bits_set(~partial & (partial - 1));
+        struct qs_span span = qs_tile_span(region, reach, tile, load * QS_LANES + lane);
+        dirty |= qs_chunk_is_dirty(&region->codes,
+                                   qs_load_part(span.begin, (int)(span.end - span.begin)));
+    }
+    return dirty || qs_chunks_are_dirty(&region->codes, chunks);
 }
 
 /* Shares count tiles from the tensor's end, which its producer wrote last and is the likeliest to
@@ -124,15 +130,25 @@ QS_INLINE uint32_t qs_tile_of(const struct qs_region *region, uint32_t item)
     return region->tiles - 1 - item;
 }
 
-/* The lane's answer. */
-QS_INLINE bool qs_share_is_dirty(const struct qs_region *region, struct qs_reach reach,
+/* The lane's answer, which need not be about the elements that it would count. */
+QS_INLINE bool qs_share_is_dirty(const struct qs_region *region, bool flat, struct qs_reach reach,
                                  struct qs_share share)
 {
     bool dirty = false;
+    if (!flat) {
+        QS_ROLLED
+        for (uint32_t item = share.first; item < share.end; item += share.step) {
+            QS_FOR_LANES (lane)
+                dirty |= qs_strided_tile_is_dirty(region, reach, qs_tile_of(region, item), lane);
+        }
+        return dirty;
+    }
     QS_ROLLED
     for (uint32_t item = share.first; item < share.end; item += share.step) {
-        QS_FOR_LANES (lane)
-            dirty |= qs_lane_is_dirty(region, reach, qs_tile_of(region, item), lane);
+        QS_FOR_LANES (lane) {
+            dirty |= qs_flat_tile_is_dirty(region, reach, qs_tile_of(region, item), lane);
+            dirty |= qs_tail_is_dirty(region, reach, qs_tile_of(region, item), lane);
+        }
     }
     return dirty;
 }

@@ -79,7 +79,7 @@ QS_COLD void qs_sweep_weights(const struct qs_job *job)
                 break;
             uint32_t end = first + QS_TILES_PER_CLAIM;
             struct qs_share share = {first, end < region->tiles ? end : region->tiles, 1};
-            if (qs_any_in_warp(qs_share_is_dirty(region, qs_whole(region), share)))
+            if (qs_any_in_block(qs_share_is_dirty(region, region->flat, qs_whole(region), share)))
                 qs_count_share(job, i, share, QS_ALL_GRADES);
         }
     }

@@ -53,7 +53,7 @@ static bool describe(struct qs_context *context)
                      QS_MUST(cuDeviceGetAttribute, &context->multiprocessors,
                              CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device) &&
                      QS_MUST(cuFuncGetAttribute, &compiled_for, CU_FUNC_ATTRIBUTE_PTX_VERSION,
-                             context->short_kernel);
+                             context->plain_kernel);
     context->kernels_wait = compiled_for >= 90;
     return described;
 }
@@ -98,8 +98,9 @@ static bool set_up(struct qs_context *context)
     if (!QS_MUST(cuThreadExchangeStreamCaptureMode, &mode))
         return false;
     bool pushed = qs_context_enter(context->handle);
-    bool ready = !qs_process_stopped() && load_kernel("quantsan_check", &context->short_kernel) &&
-                 load_kernel("quantsan_check_many", &context->long_kernel) && describe(context) &&
+    bool ready = !qs_process_stopped() &&
+                 load_kernel("quantsan_check_plain", &context->plain_kernel) &&
+                 load_kernel("quantsan_check", &context->general_kernel) && describe(context) &&
                  allocate(context) && map_mailbox(context);
     qs_context_leave(pushed);
     return QS_MUST(cuThreadExchangeStreamCaptureMode, &mode) && ready;

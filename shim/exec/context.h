@@ -10,7 +10,7 @@ struct qs_context {
     unsigned long long id; /* unlike the handle, never reused */
     int multiprocessors;
     bool kernels_wait; /* for a programmatic dependency: they were compiled for sm_90 or later */
-    CUfunction short_kernel, long_kernel;
+    CUfunction plain_kernel, general_kernel;
     struct qs_memory *memory;   /* a device address */
     struct qs_mailbox *mailbox; /* as the device sees it */
     struct qs_scratch_pool scratch;

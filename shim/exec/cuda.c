@@ -30,8 +30,7 @@ static bool query_capture(CUstream stream, struct capture *capture)
 static CUfunction kernel_for(const struct qs_ticket *ticket)
 {
     const struct qs_context *context = ticket->cuda.context;
-    return ticket->plan.operand_count <= QS_SHORT_JOB_OPERANDS ? context->short_kernel
-                                                               : context->long_kernel;
+    return qs_is_plain(&ticket->plan.job) ? context->plain_kernel : context->general_kernel;
 }
 
 static uint32_t full_grid(const struct qs_ticket *ticket)
@@ -82,7 +81,8 @@ static enum qs_outcome add_beside(struct qs_ticket *ticket)
     if (!query_capture(stream, &capture) || !capture.graph)
         return QS_BAD_STREAM;
 
-    const struct qs_job *job = qs_launch_beside(&ticket->plan, cuda->context->multiprocessors * OCCUPANCY_BESIDE, full_grid(ticket));
+    const struct qs_job *job = qs_launch_beside(
+        &ticket->plan, cuda->context->multiprocessors * OCCUPANCY_BESIDE, full_grid(ticket));
     void *arguments[] = {(void *)job};
     CUDA_KERNEL_NODE_PARAMS parameters = {
         kernel_for(ticket), job->header.blocks, 1, 1, QS_LANES, 1, 1, .kernelParams = arguments};

@@ -32,7 +32,7 @@ static enum qs_outcome run(struct qs_ticket *ticket, const struct qs_job *job)
         ticket->plan.job.header.memory = memory;
         ticket->plan.job.header.mailbox = mailbox;
         for (uint32_t block = 0; block < job->header.blocks; block++)
-            qs_run_block(job, block);
+            qs_run_block(job, block, false);
         published = memory->published != before;
     }
     pthread_mutex_unlock(&lock);

@@ -39,12 +39,13 @@ static const struct qs_job *opening(struct qs_plan *plan, uint32_t budget, uint3
         add(&tasks, QS_LABEL_BATCH, 0, 1);
     else if (header->writer && header->caches)
         add(&tasks, QS_WATCH_CACHE, 0, 1);
-    QS_FOR_OPERANDS (i, header->read) {
+    /* Blocks start in order, and a window has the longest chain of loads. */
+    QS_FOR_OPERANDS (i, header->sampled) {
         const struct qs_region *region = &plan->job.operands[i].region;
-        bool sampled = header->sampled >> i & 1;
-        add(&tasks, sampled ? QS_SCAN_WINDOW : QS_SCAN_WHOLE, i,
-            sampled && !whole_weights ? qs_window_tiles(region) : region->tiles);
+        add(&tasks, QS_SCAN_WINDOW, i, whole_weights ? region->tiles : qs_window_tiles(region));
     }
+    QS_FOR_OPERANDS (i, header->read & ~header->sampled)
+        add(&tasks, QS_SCAN_WHOLE, i, plan->job.operands[i].region.tiles);
     deal(&tasks, budget);
     header->opens = true;
     header->closers = plan->closes ? closers : 0;

@@ -111,7 +111,8 @@ int64_t qs_page_size(const struct qs_call_operand *cache)
     return cache->token_axis ? cache->view.shape[cache->token_axis] : 1;
 }
 
-static enum qs_outcome lower_cache(const struct qs_call_operand *operand, struct qs_cache *cache)
+static enum qs_outcome lower_cache(const struct qs_call_operand *operand, uint64_t rows,
+                                   struct qs_cache *cache)
 {
     const struct qs_view *view = &operand->view;
     *cache = (struct qs_cache){.base = view->data, .codes = codes_of(view->format)};
@@ -131,7 +132,7 @@ static enum qs_outcome lower_cache(const struct qs_call_operand *operand, struct
     cache->page_size = (uint32_t)qs_page_size(operand);
     cache->unit_elements = in_chunks ? QS_CHUNK_BYTES / bytes : 1;
     cache->units = (uint32_t)page_elements / cache->page_size / cache->unit_elements;
-    return QS_CHECKED;
+    return rows * cache->units <= INT32_MAX ? QS_CHECKED : QS_OVER_LIMIT;
 }
 
 static uint64_t row_span(const struct qs_operand *operand, uint64_t rows)
@@ -159,7 +160,7 @@ enum qs_outcome qs_lower(const struct qs_call_operand *from, uint64_t rows, stru
         return QS_BAD_LAYOUT;
     to->row_span = 0;
     if (from->is_cache)
-        return lower_cache(from, &to->cache);
+        return lower_cache(from, rows, &to->cache);
     enum qs_outcome outcome = lower_region(view, &to->region);
     if (outcome == QS_CHECKED)
         to->row_span = row_span(to, rows);

@@ -159,7 +159,8 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
                                      .tactic = call->traits.tactic,
                                      .rows = call->traits.rows};
     struct qs_landmarks marks = landmarks_of(call);
-    header->row_count = marks.input ? row_count(call, marks.input) : 0;
+    const struct qs_call_operand *rows = marks.input ? marks.input : marks.output;
+    header->row_count = rows ? row_count(call, rows) : 0;
     plan->operand_count = plan->operands_seen = 0;
     plan->in_front = qs_options.trap;
     enum qs_outcome outcome = qs_plan_new_operands(call, plan);

@@ -145,6 +145,7 @@ static bool parse_line(struct qs_parser *parser)
 {
     enum {
         CACHE = QS_ROLE_COUNT,
+        CACHE_SCALE,
         RULE,
         TVM_FFI,
         TORCH_OP,
@@ -163,8 +164,8 @@ static bool parse_line(struct qs_parser *parser)
 #define QS_ROLE(id, name) name,
 #include "roles.def"
 #undef QS_ROLE
-        "cache", "rule", "tvm-ffi", "torch-op", "args",   "named",   "ignore",
-        "skip",  "rows", "reads",   "tactic",   "engine", "warms-up"};
+        "cache",  "cache_scale", "rule", "tvm-ffi", "torch-op", "args",   "named",
+        "ignore", "skip",        "rows", "reads",   "tactic",   "engine", "warms-up"};
     const char *first = parser->words.word[0];
     int keyword = qs_parse_choice(parser, "keyword", first, keywords, KEYWORD_COUNT);
     if (keyword < 0)
@@ -200,6 +201,10 @@ static bool parse_line(struct qs_parser *parser)
         break;
     case TACTIC:
         clause.action = QS_NAME_TACTIC;
+        break;
+    case CACHE_SCALE:
+        clause.is_cache = true;
+        clause.role = parser->rule->kind == QS_OP_KV_WRITE ? QS_OUTPUT_SCALE : QS_INPUT_SCALE;
         break;
     case CACHE:
         clause.is_cache = true;

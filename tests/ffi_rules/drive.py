@@ -19,10 +19,14 @@ class Fault:
     operand: Operand
 
     @property
+    def is_read_cache(self):
+        return self.role.startswith("input") and self.role.endswith("cache")
+
+    @property
     def places(self):
         """Two live elements, or the only one. In a cache that is read, the first sequence's."""
         live = self.operand.live_indices()
-        other = len(live) // 4 if self.role == "input cache" else -1
+        other = len(live) // 4 if self.is_read_cache else -1
         return np.unravel_index(np.unique(live[[len(live) // 2, other]]), self.operand.shape)
 
 
@@ -65,7 +69,7 @@ def call(machine, module, function, arguments, fault):
             output.upload()
         if fault and fault.role.startswith("output"):
             tensors[fault.label][fault.places] = np.nan
-        elif fault and fault.role == "input cache":
+        elif fault and fault.is_read_cache:
             outputs[0][0] = np.nan  # Only a bad output makes quantsan search the pages.
 
     built = [build(name, value) for name, value in arguments.items()]

@@ -47,7 +47,7 @@ def caches(names, format, layout, *width, **settings):
 def nvfp4(names, scale_names, layout):
     data = packed(*cache("e4m3", HELD, layout, 32).shape)
     return dict.fromkeys(names.split(), data) | caches(
-        scale_names, "e4m3", layout, 2, carrier="uint8"
+        scale_names, "e4m3", layout, 2, scales=True, carrier="uint8"
     )
 
 
@@ -112,7 +112,11 @@ SCALE_CACHES = "maybe_k_cache_sf maybe_v_cache_sf"
 SCALED_PAGES = {
     f"nvfp4 {x}": prefill(x) | paged(x) | nvfp4("paged_k_cache paged_v_cache", SCALE_CACHES, x)
     for x in LAYOUTS
-} | {"per token and head": prefill("NHD") | paged("NHD") | caches(SCALE_CACHES, "fp32", "NHD")}
+} | {
+    "per token and head": prefill("NHD")
+    | paged("NHD")
+    | caches(SCALE_CACHES, "fp32", "NHD", scales=True)
+}
 
 BATCH_MLA = dict(
     q_nope=In("bf16", 3, 4, 32),

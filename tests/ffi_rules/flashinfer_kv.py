@@ -33,12 +33,12 @@ def copy(layout):
 
 
 def nvfp4(layout, **more):
-    scales = cache("e4m3", WRITTEN, layout, 2)
+    scales = cache("e4m3", WRITTEN, layout, 2, scales=True)
     return append("bf16", layout, **more, k_scale_cache=scales, v_scale_cache=scales)
 
 
 def token_head(layout):
-    scales = cache("fp32", WRITTEN, layout)
+    scales = cache("fp32", WRITTEN, layout, scales=True)
     return append("bf16", layout, **SLOTS, k_scale_cache=scales, v_scale_cache=scales)
 
 
@@ -77,7 +77,7 @@ MLA_NVFP4 = MLA | dict(
     append_ckv=rows("bf16", 32),
     append_kpe=rows("bf16", 16),
     ckv_cache=packed(pages.PAGES, pages.PAGE_SIZE, 32),
-    ckv_sf_cache=cache("e4m3", WRITTEN, None, 2),
+    ckv_sf_cache=cache("e4m3", WRITTEN, None, 2, scales=True),
 )
 SCALES = dict(k_scale=KScale("fp32", 1), v_scale=VScale("fp32", 1))
 

@@ -26,7 +26,7 @@ class Operand:
 
     @property
     def is_scale(self):
-        return self.role.endswith("scale")
+        return "scale" in self.role
 
     def live_indices(self):
         grid = np.arange(np.prod(self.shape)).reshape(self.shape)
@@ -90,7 +90,7 @@ Weight, WeightScale = maker("weight"), maker("weight_scale")
 Out, OutScale = maker("output"), maker("output_scale")
 InPlace = maker("input+output")
 QScale, KScale, VScale = maker("q_scale"), maker("k_scale"), maker("v_scale")
-WrittenCache, ReadCache = maker("output cache"), maker("input cache")
+WrittenCache = maker("output cache")
 
 
 def packed(*shape, dtype="uint8"):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from harness import ROOT
 
-ROLE = re.compile(r"(input|weight|output)(_scale)?|[qkv]_scale|cache")
+ROLE = re.compile(r"(input|weight|output)(_scale)?|[qkv]_scale|cache(_scale)?")
 
 
 @dataclass

@@ -144,9 +144,9 @@ CUresult cuLibraryLoadData(CUlibrary *library, const void *code, CUjit_option *j
 CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name)
 {
     MAY_FAIL();
-    static struct CUfunc_st few = {sizeof(struct qs_short_job)};
+    static struct CUfunc_st few = {sizeof(struct qs_plain_job)};
     static struct CUfunc_st many = {sizeof(struct qs_job)};
-    *kernel = (CUkernel)(strcmp(name, "quantsan_check") == 0 ? &few : &many);
+    *kernel = (CUkernel)(strcmp(name, "quantsan_check_plain") == 0 ? &few : &many);
     return CUDA_SUCCESS;
 }
 

@@ -9,6 +9,7 @@ struct CUgraphNode_st {
     union {
         struct {
             uint32_t blocks;
+            bool plain;
             struct qs_job job;
         } kernel;
         struct {
@@ -83,7 +84,8 @@ static void run_node(CUgraphNode node)
         uint32_t first = pick(blocks);
         bool backwards = pick(2);
         for (uint32_t i = 0; i < blocks; i++)
-            qs_run_block(&node->kernel.job, (first + (backwards ? blocks - i : i)) % blocks);
+            qs_run_block(&node->kernel.job, (first + (backwards ? blocks - i : i)) % blocks,
+                         node->kernel.plain);
     } else if (node->copy.from) {
         memcpy(node->copy.to, node->copy.from, node->copy.bytes);
     } else {
@@ -183,6 +185,7 @@ static CUgraphNode kernel_node(CUfunction function, uint32_t blocks, uint32_t la
     CUgraphNode node = calloc(1, sizeof *node);
     node->type = CU_GRAPH_NODE_TYPE_KERNEL;
     node->kernel.blocks = blocks;
+    node->kernel.plain = function->argument_bytes == sizeof(struct qs_plain_job);
     memcpy(&node->kernel.job, argument, function->argument_bytes);
     return node;
 }
