@@ -212,6 +212,8 @@ QS_INLINE void qs_label_batch(const struct qs_job *job)
     struct qs_memory *memory = job->header.memory;
     uint64_t rows = job->header.row_count;
     uint32_t position = QS_SHARED(memory->position), live_rows = 0;
+    uint32_t last_rows = QS_SHARED(memory->batch.rows),
+             last_writer = QS_SHARED(memory->batch.writer);
     bool had_served = QS_SHARED(memory->batch.served), serves = false;
     QS_FOR_LANES (lane) {
         QS_ROLLED
@@ -227,9 +229,14 @@ QS_INLINE void qs_label_batch(const struct qs_job *job)
     serves = qs_any_in_block(serves);
     if (!qs_leads_block())
         return;
+    /* The writes have come round and no weight has ended the pass, so this write begins the next.
+     */
+    if (last_rows && job->header.site <= last_writer)
+        memory->position = position = 0;
     struct qs_batch batch = {rows <= QS_MAX_BATCH_ROWS ? (uint32_t)rows : 0,
                              live_rows,
                              position,
+                             job->header.site,
                              true,
                              had_served || serves,
                              false};

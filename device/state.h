@@ -41,11 +41,12 @@ struct qs_origin {
 
 /* The rows of the pass that is running, as its last KV write saw them. */
 struct qs_batch {
-    uint32_t rows;      /* 0 once the pass is over */
-    uint32_t live_rows; /* up to the last live one */
-    uint32_t position;  /* of the last weight before the write */
-    bool ever;          /* until there has been a write, every row is live */
-    bool served;        /* as in the mailbox */
+    uint32_t rows;         /* 0 once the pass is over */
+    uint32_t live_rows;    /* up to the last live one */
+    uint32_t position;     /* of the last weight before the write */
+    uint32_t writer;       /* the site of the write */
+    bool ever;             /* until there has been a write, every row is live */
+    bool served;           /* as in the mailbox */
     bool padding_is_dirty; /* in some op since the write */
 };
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.engine import ENGINE_RULES, PAGE_SIZE, Engine
+from harness.engine import ENGINE_RULES, PAGE_SIZE, Engine, call
 from harness.shim import of_type
 
 NAN, INF = float("nan"), float("inf")
@@ -79,6 +79,20 @@ def test_a_graph_captured_on_the_second_pass_does_not_grade_layer_0_by_the_step_
         engine.step(1)
 
     assert errors(run(shim, plant), "op") == []
+
+
+def test_rows_are_known_in_a_model_whose_first_checked_op_is_the_kv_write(shim):
+    def program(machine):
+        engine = Engine(machine, layers=1)
+        (layer,) = engine.layers
+        write = layer.key, layer.cache, engine.slots, False
+        engine.replay = machine.capture(lambda: (call(engine.module, "op", *write), layer.gemm()))
+        engine.dirty_padding(2)
+        engine.step(2, times=2)
+        layer.gemm.x[1, 5] = NAN
+        engine.step(2)
+
+    assert errors(shim.run(program, ENGINE_RULES), "first", "count") == [([1, 5], 1)]
 
 
 def test_garbage_in_a_pass_with_no_kv_write_is_not_held_against_the_next(shim):
