@@ -77,7 +77,19 @@ def test_each_described_field_is_one_that_the_reporter_writes(line_type):
     assert fields <= set(written)
 
 
-@pytest.mark.parametrize("name", ["options.md", "log.md", "testing.md", "serving.md", "rules.md"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "options.md",
+        "log.md",
+        "testing.md",
+        "serving.md",
+        "rules.md",
+        "support.md",
+        "performance.md",
+        "architecture.md",
+    ],
+)
 def test_links_and_paths_lead_somewhere(name):
     links = re.findall(r"\]\(([\w.-]*)(?:#([\w-]+))?\)", page(name))
     assert links
