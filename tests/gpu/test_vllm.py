@@ -233,6 +233,7 @@ def test_faults_planted_after_capture(torch_shim, case):
     assert squeezed(brief(errors)) == squeezed(expected)
     assert all(error["in_graph"] and error["op"] == case.split()[0] for error in errors)
     if case in QUANTIZERS:
-        assert errors[0]["verdict"] == "erased"
+        goes_on_in_residual = case.startswith("fused_add")
+        assert errors[0]["verdict"] == ("arrived" if goes_on_in_residual else "erased")
     if case in WRITERS:
         assert (errors[0]["verdict"], errors[0]["slot"]) == ("stored", FIRST_SLOT + M * 2 // 3)

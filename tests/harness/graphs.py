@@ -28,6 +28,6 @@ def plant_in_each(tensors, step):
         step().isfinite().all().item()
         tensor.copy_(saved)
         is_scale = role.endswith("scale")
-        index = first[:1] if is_scale and tensor.shape[-1] == 1 else first
+        index = first[:-1] if is_scale and tensor.shape[1:] and tensor.shape[-1] == 1 else first
         expected.append(("scale-nan" if is_scale else "nan", role, 1 + (first != last), index))
     return expected
