@@ -32,7 +32,8 @@ QS_INLINE uint32_t qs_origin_covering(const struct qs_job *job)
 {
     struct qs_origin *origin = &job->header.memory->origin;
     const struct qs_site_memory *site = qs_site(job);
-    if (!origin->site || (site->origin_serial == origin->serial && site->runs_under_origin > QS_RUNS_COVERED))
+    if (!origin->site ||
+        (site->origin_serial == origin->serial && site->runs_under_origin > QS_RUNS_COVERED))
         return QS_NO_SITE;
     if (qs_place(job) >= origin->place)
         return origin->blamed;
@@ -42,7 +43,8 @@ QS_INLINE uint32_t qs_origin_covering(const struct qs_job *job)
     return origin->is_weight ? origin->blamed : QS_NO_SITE;
 }
 
-QS_INLINE void qs_set_origin(struct qs_memory *memory, uint32_t site, uint32_t blamed, uint32_t place, bool is_weight)
+QS_INLINE void qs_set_origin(struct qs_memory *memory, uint32_t site, uint32_t blamed,
+                             uint32_t place, bool is_weight)
 {
     struct qs_origin origin = {site, blamed, memory->origin.serial + 1, place, is_weight, false};
     memory->origin = origin;

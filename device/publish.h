@@ -76,12 +76,15 @@ QS_COLD bool qs_publish(const struct qs_job *job, struct qs_record *record)
     bool is_error = stands_alone && record->severity == QS_ERROR;
     record->traps = is_error && job->header.traps;
     uint64_t key = qs_mix((uintptr_t)record->spot.label.name, 0);
-    key = qs_mix(key, record->found | record->severity << 1 | (record->follows != QS_NO_SITE) << 3 | (record->loading != 0) << 4);
+    key = qs_mix(key, record->found | record->severity << 1 | (record->follows != QS_NO_SITE) << 3 |
+                          (record->loading != 0) << 4);
     /* In a weight, another count or place is another fault. */
     bool by_extent = !record->follows && (record->is_constant || record->loading);
-    uint64_t extent = qs_mix(qs_mix(qs_mix(key, record->count), record->spot.first), record->loading);
+    uint64_t extent =
+        qs_mix(qs_mix(qs_mix(key, record->count), record->spot.first), record->loading);
     bool is_new = !qs_site_knows(site, (uint32_t)key) ||
-                  (by_extent && site->fault_count < QS_REREPORT_LIMIT && !qs_site_knows(site, (uint32_t)extent));
+                  (by_extent && site->fault_count < QS_REREPORT_LIMIT &&
+                   !qs_site_knows(site, (uint32_t)extent));
 
     if (record->follows)
         qs_count(job, QS_FOLDED);
@@ -106,7 +109,8 @@ QS_COLD bool qs_publish(const struct qs_job *job, struct qs_record *record)
 QS_INLINE bool qs_is_armed(const struct qs_job *job)
 {
     uint32_t arming = QS_SHARED(job->header.mailbox->arming);
-    return arming == QS_ARMED || (arming == QS_ARMED_BY_WRITE && QS_SHARED(job->header.memory->batch.served));
+    return arming == QS_ARMED ||
+           (arming == QS_ARMED_BY_WRITE && QS_SHARED(job->header.memory->batch.served));
 }
 
 /* A trap ends the context or the process, so the reporter first gets time to write. */

@@ -66,7 +66,8 @@ QS_INLINE uint64_t qs_swizzle_tile_rows(enum qs_layout layout)
     return layout == QS_SWIZZLED_128X4 ? 128 : 8;
 }
 
-QS_INLINE uint64_t qs_unswizzle(const struct qs_region *region, const struct qs_shape *shape, uint64_t position)
+QS_INLINE uint64_t qs_unswizzle(const struct qs_region *region, const struct qs_shape *shape,
+                                uint64_t position)
 {
     uint64_t rows = shape->extent[shape->rank - 2];
     uint64_t columns = shape->extent[shape->rank - 1];
@@ -85,8 +86,10 @@ QS_INLINE uint64_t qs_unswizzle(const struct qs_region *region, const struct qs_
     return (tile / across / down * rows + row) * columns + column;
 }
 
-/* The row-major logical index of the element that comes at `position` in memory order, or QS_NO_INDEX for the padding of a swizzled layout. */
-QS_INLINE uint64_t qs_logical_index(const struct qs_region *region, const struct qs_shape *shape, uint64_t position)
+/* The row-major logical index of the element that comes at `position` in memory order, or
+ * QS_NO_INDEX for the padding of a swizzled layout. */
+QS_INLINE uint64_t qs_logical_index(const struct qs_region *region, const struct qs_shape *shape,
+                                    uint64_t position)
 {
     if (region->row_major)
         return position;
@@ -108,7 +111,7 @@ QS_INLINE uint64_t qs_logical_index(const struct qs_region *region, const struct
 struct qs_cache {
     const uint8_t *base;
     struct qs_codes codes;
-    int64_t stride[QS_MAX_RANK]; /* in bytes */
+    int64_t stride[QS_MAX_RANK];   /* in bytes */
     uint32_t unit_elements, units; /* of an entry */
     uint32_t page_size;
 };

@@ -72,7 +72,9 @@ struct qs_entry_point qs_rules_find(enum qs_abi abi, const char *module, const c
         if (!names(rule, abi, module, function))
             continue;
         if (found.rule_count == QS_MAX_CANDIDATES) {
-            qs_say("more than %d rules name %.100s::%.100s. Those from '%.60s' on are not used for it.", QS_MAX_CANDIDATES, module, function, rule->name);
+            qs_say("more than %d rules name %.100s::%.100s. Those from '%.60s' on are not used for "
+                   "it.",
+                   QS_MAX_CANDIDATES, module, function, rule->name);
             break;
         }
         found.rules[found.rule_count++] = rule;
