@@ -100,7 +100,7 @@ static void pick_samples(const struct qs_view *weight, const uint8_t **samples)
 
 static struct qs_landmarks landmarks_of(const struct qs_call *call)
 {
-    struct qs_landmarks marks = {NULL};
+    struct qs_landmarks marks = {0};
     for (int i = call->count - 1; i >= 0; i--) {
         const struct qs_call_operand *operand = &call->operands[i];
         if (!is_present(&operand->view) || operand->view.layout != QS_STRIDED)
