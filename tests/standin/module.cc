@@ -61,14 +61,16 @@ TVM_FFI_DLL_EXPORT_TYPED_FUNC(unnamed, unnamed);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(set_body, set_body);
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(init, init);
 
+extern "C" int any_entry_point(void *, const TVMFFIAny *, int32_t, TVMFFIAny *)
+{
+    TVM_FFI_SAFE_CALL_BEGIN();
+    run_body();
+    TVM_FFI_SAFE_CALL_END();
+}
+
 #define ENTRY_POINT(name)                                                                          \
-    extern "C" TVM_FFI_DLL_EXPORT int __tvm_ffi_##name(void *, const TVMFFIAny *, int32_t,         \
-                                                       TVMFFIAny *)                                \
-    {                                                                                              \
-        TVM_FFI_SAFE_CALL_BEGIN();                                                                 \
-        run_body();                                                                                \
-        TVM_FFI_SAFE_CALL_END();                                                                   \
-    }
+    extern "C" TVM_FFI_DLL_EXPORT __attribute__((alias("any_entry_point"))) int __tvm_ffi_##name(  \
+        void *, const TVMFFIAny *, int32_t, TVMFFIAny *);
 
 ENTRY_POINT(op)
 ENTRY_POINT(other_op)
