@@ -23,29 +23,37 @@ QS_INLINE int64_t qs_slot_at(const struct qs_job *job, uint32_t index, uint64_t 
     return qs_slot_of_row(job, (int64_t)(first / width % job->header.row_count));
 }
 
-/* An error about one class of bad value in one operand, which arrived so. */
-QS_COLD void qs_draft(const struct qs_job *job, uint32_t index, enum qs_grade grade,
-                      enum qs_class found, struct qs_record *record)
+/* An error about one place in one operand. The check adds its kind and its count. */
+QS_COLD void qs_begin_record(const struct qs_job *job, uint32_t index, uint64_t first,
+                             struct qs_record *record)
 {
     const struct qs_job_header *header = &job->header;
-    const struct qs_tally *tally = &header->scratch->tallies[index][grade];
-    uint64_t first = ~tally->first_inverted[found];
     memset(record, 0, sizeof *record);
-    qs_mark(&record->spot, &job->operands[index], first,
-            grade == QS_COUNTED   ? QS_IN_LIVE
-            : grade == QS_PADDING ? QS_IN_PADDING_ROW
-                                  : QS_IN_NULL_SLOT);
+    qs_mark(&record->spot, &job->operands[index], first, QS_IN_LIVE);
     record->site = header->site;
-    record->last_clean = header->memory->last_clean;
     record->run = qs_this_run(job);
-    record->count = tally->count[found];
     record->slot = qs_slot_at(job, index, first);
     record->tactic = header->tactic;
     record->has_tactic = header->has_tactic;
-    record->found = (uint8_t)found;
     record->is_constant = header->constants >> index & 1;
     record->is_cache = header->caches >> index & 1;
     record->in_graph = header->in_graph;
+}
+
+/* An error about one class of non-finite value in one operand, which arrived so. */
+QS_COLD void qs_draft(const struct qs_job *job, uint32_t index, enum qs_grade grade,
+                      enum qs_class found, struct qs_record *record)
+{
+    const struct qs_tally *tally = &job->header.scratch->tallies[index][grade];
+    qs_begin_record(job, index, ~tally->first_inverted[found], record);
+    if (grade != QS_COUNTED)
+        record->spot.zone = grade == QS_PADDING ? QS_IN_PADDING_ROW : QS_IN_NULL_SLOT;
+    record->last_clean = job->header.memory->last_clean;
+    record->count = tally->count[found];
+    if (qs_is_scale((enum qs_role)record->spot.label.role))
+        record->kind = found == QS_NAN ? QS_FOUND_SCALE_NAN : QS_FOUND_SCALE_INVALID;
+    else
+        record->kind = found == QS_NAN ? QS_FOUND_NAN : QS_FOUND_INF;
     record->was_clean = record->run > qs_site(job)->dirty_runs;
 }
 

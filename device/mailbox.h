@@ -28,6 +28,18 @@ QS_INLINE bool qs_is_weight(enum qs_role role)
 enum qs_verdict { QS_ARRIVED, QS_CREATED, QS_ERASED, QS_STORED };
 enum qs_severity { QS_ERROR, QS_WARNING, QS_NOTE, QS_SEVERITY_COUNT };
 
+enum qs_finding {
+#define QS_FINDING(id, name) QS_FOUND_##id,
+#include "findings.def"
+#undef QS_FINDING
+};
+
+enum qs_check {
+#define QS_CHECK(id, name) QS_CHECK_##id,
+#include "checks.def"
+#undef QS_CHECK
+};
+
 enum qs_zone {
 #define QS_ZONE(id, name, phrase) QS_IN_##id,
 #include "zones.def"
@@ -59,7 +71,10 @@ struct qs_record {
     int64_t slot;     /* in the KV cache, or negative */
     uint32_t loading; /* as in the job: the reporter must learn whether this was a weight */
     int32_t tactic;
-    uint8_t found;    /* enum qs_class */
+    double values[4]; /* these two are the check's own, for its wording */
+    uint8_t detail;
+    uint8_t check;    /* enum qs_check */
+    uint8_t kind;     /* enum qs_finding */
     uint8_t verdict;  /* enum qs_verdict */
     uint8_t severity; /* enum qs_severity */
     bool has_tactic, is_constant, is_cache, in_graph, was_clean, traps;

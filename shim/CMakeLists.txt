@@ -11,7 +11,7 @@ add_library(shim_core STATIC
     call.c check.c embedded.S options.c process.c
     exec/context.c exec/cuda.c exec/driver.c exec/host.c exec/scratch.c
     plan/launches.c plan/lower.c plan/plan.c
-    report/control.c report/finding_json.c report/finding_text.c report/record.c
+    report/control.c report/finding.c report/non_finite.c report/wording.c
     report/line.c report/output.c report/reporter.c report/summary.c
     rules/bind.c rules/binding.c rules/clause.c rules/parse.c rules/rules.c rules/terms.c
     rules/views.c rules/words.c

@@ -37,7 +37,7 @@ def test_each_level_is_described():
 
 
 def test_each_kind_of_finding_is_listed():
-    assert names("log.md", "Kinds") == {row[1] for row in rows("shim/report/findings.def")}
+    assert names("log.md", "Kinds") == {row[1] for row in rows("device/findings.def")}
 
 
 def test_each_zone_is_listed():

@@ -31,7 +31,7 @@ static struct {
     /* Summaries come quickly after news, then ever more rarely: a server runs for months. */
     uint64_t summary_due_ms, summary_gap_ms;
     bool finished;
-    uint32_t noted_zones; /* the terminal gets one note for each */
+    uint32_t noted_zones; /* the terminal gets one note for each zone outside live data */
     /* Bad inputs of quantizers, until it is known whether they were weights. */
     struct qs_record held[MAX_HELD];
     int held_count;
@@ -116,7 +116,9 @@ static void report(const struct qs_record *record)
     if (record->follows)
         return;
     count_finding(record);
-    uint32_t zone = record->severity == QS_NOTE ? 1U << record->spot.zone : 0;
+    uint32_t zone = record->severity == QS_NOTE && record->spot.zone != QS_IN_LIVE
+                        ? 1U << record->spot.zone
+                        : 0;
     if (reporter.noted_zones & zone)
         return;
     reporter.noted_zones |= zone;

@@ -1,46 +1,26 @@
-/* The wording of a finding: what happened first, what to try last. */
+/* The wording of NaN and infinity. */
 #include <inttypes.h>
-#include <unistd.h>
 
-#include "report/finding.h"
-#include "report/record.h"
+#include "report/wording.h"
 #include "state/sites.h"
 
-static void put_heading(const struct qs_record *record, struct qs_line *line)
+static bool names_last_clean(const struct qs_record *record)
 {
-    static const char *const severities[] = {
-        [QS_ERROR] = "ERROR", [QS_WARNING] = "WARNING", [QS_NOTE] = "NOTE"};
-    qs_put(line, "[quantsan] %s %s in ", severities[record->severity], qs_kind_of(record)->name);
-    qs_put_text(line, qs_site_op(record->site)->name);
-    qs_put(line, ", site %u (pid %d, run %" PRIu64 "%s", record->site, getpid(), record->run,
-           record->in_graph ? ", graph replay" : "");
-    if (record->has_tactic)
-        qs_put(line, ", tactic %d", record->tactic);
-    qs_put(line, ")\n");
-}
-
-static void put_operand(const struct qs_spot *spot, struct qs_line *line)
-{
-    const char *role = qs_role_names[spot->label.role];
-    qs_put(line, "%s", role);
-    if (strcmp(role, spot->label.name) != 0) {
-        qs_put(line, " `");
-        qs_put_text(line, spot->label.name);
-        qs_put(line, "`");
-    }
-    qs_put(line, " (%s, ", qs_formats[spot->label.format].name);
-    qs_put_numbers(line, spot->shape.extent, spot->shape.rank, " x ");
-    qs_put(line, ")");
+    return record->verdict != QS_CREATED && !record->is_constant && !record->is_cache &&
+           !qs_is_weight(record->spot.label.role) && record->last_clean != QS_NO_SITE;
 }
 
 static void put_values(const struct qs_record *record, struct qs_line *line)
 {
-    const struct qs_finding_kind *kind = qs_kind_of(record);
+    bool is_nan = record->kind == QS_FOUND_NAN || record->kind == QS_FOUND_SCALE_NAN;
     qs_put(line, "  ");
-    put_operand(&record->spot, line);
+    qs_put_operand(line, &record->spot);
     qs_put(line, ": %" PRIu64 " %s%s %s, first at ", record->count,
-           kind->in_scales ? "scale" : "value", record->count == 1 ? " is" : "s are",
-           record->spot.label.format == QS_E8M0 ? "0xFF (NaN)" : kind->values_are);
+           qs_is_scale(record->spot.label.role) ? "scale" : "value",
+           record->count == 1 ? " is" : "s are",
+           record->spot.label.format == QS_E8M0 ? "0xFF (NaN)"
+           : is_nan                             ? "NaN"
+                                                : "infinite");
     qs_put_index(line, &record->spot);
     if (record->slot >= 0)
         qs_put(line, ", KV slot %" PRId64, record->slot);
@@ -70,13 +50,10 @@ static void put_creation_advice(const struct qs_record *record, struct qs_line *
                      "try another kernel.\n");
         return;
     }
-    qs_put(line, "  Suspect: a non-finite value in %s of ", qs_zones[suspect->zone].phrase);
-    put_operand(suspect, line);
+    qs_put(line, "  Suspect: a non-finite value in %s of ", qs_zone_phrase(suspect));
+    qs_put_operand(line, suspect);
     qs_put(line, ", at ");
-    if (qs_is_outside_shape(suspect))
-        qs_put(line, "byte %" PRIu64, suspect->first);
-    else
-        qs_put_index(line, suspect);
+    qs_put_index(line, suspect);
     qs_put(
         line,
         ".\n  Next: zero that memory before the op. If the fault goes, the kernel lets it leak.\n");
@@ -93,7 +70,7 @@ static void put_arrival_advice(const struct qs_record *record, struct qs_line *l
     if (record->is_cache) {
         qs_put(line, "\n  Next: no checked write stored it, so look at what else writes the cache: "
                      "transfers, offloading, a write before arming.\n");
-    } else if (qs_names_last_clean(record)) {
+    } else if (names_last_clean(record)) {
         qs_put(line, "\n  Next: look at what ran since ");
         qs_put_text(line, qs_site_op(record->last_clean)->name);
         qs_put(line, " at site %u, the last op checked clean.\n", record->last_clean);
@@ -116,18 +93,36 @@ static void put_advice(const struct qs_record *record, struct qs_line *line)
         put_arrival_advice(record, line);
 }
 
-void qs_finding_text(const struct qs_record *record, struct qs_line *line)
+void qs_non_finite_text(const struct qs_record *record, struct qs_line *line)
 {
-    put_heading(record, line);
     put_values(record, line);
     if (record->severity == QS_NOTE)
         qs_put(line,
                "  This is in %s, and has reached no live row. No more such notes are printed.\n",
-               qs_zones[record->spot.zone].phrase);
+               qs_zone_phrase(&record->spot));
     else if (record->spot.zone == QS_IN_NULL_SLOT)
         qs_put(line, "  It goes to slot 0, which belongs to no sequence but which attention "
                      "kernels may load.\n"
                      "  Next: give dummy runs finite inputs, or a slot of -1.\n");
     else
         put_advice(record, line);
+}
+
+void qs_non_finite_json(const struct qs_record *record, struct qs_line *line)
+{
+    static const char *const verdicts[] = {[QS_ARRIVED] = "arrived",
+                                           [QS_CREATED] = "created",
+                                           [QS_ERASED] = "erased",
+                                           [QS_STORED] = "stored"};
+    qs_put(line, ", \"verdict\": \"%s\"", verdicts[record->verdict]);
+    if (names_last_clean(record)) {
+        qs_put(line, ", \"last_clean\": {\"site\": %u, \"op\": ", record->last_clean);
+        qs_put_json_string(line, qs_site_op(record->last_clean)->name);
+        qs_put(line, "}");
+    }
+    if (record->suspect.label.name) {
+        qs_put(line, ", \"suspect\": {");
+        qs_put_operand_json(line, &record->suspect);
+        qs_put(line, "}");
+    }
 }
