@@ -15,6 +15,8 @@ struct qs_operand {
     union {
         struct qs_region region;
         struct qs_cache cache;
+        struct qs_comparison comparison;
+        struct qs_encoding encoding;
     };
     struct qs_shape shape;
     struct qs_label label;
@@ -23,8 +25,9 @@ struct qs_operand {
 enum qs_work {
     QS_IDLE,
     QS_SCAN_WHOLE,
-    QS_SCAN_WINDOW,  /* of a sampled weight */
-    QS_SCAN_ENTRIES, /* that a KV write has written */
+    QS_SCAN_WINDOW,    /* of a sampled weight */
+    QS_SCAN_ENTRIES,   /* that a KV write has written */
+    QS_COMPARE_BLOCKS, /* of a quantizer's result with its source */
     QS_LABEL_BATCH,
     QS_WATCH_CACHE, /* for a NaN that is known to be stored in it */
 };

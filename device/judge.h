@@ -2,6 +2,7 @@
  * lane runs all of this, after every block of the call has added its tallies. */
 #pragma once
 
+#include "flooring.h"
 #include "suspect.h"
 
 /* The operands that have dirt of grade QS_COUNTED, by what they are to the op. */
@@ -193,6 +194,8 @@ QS_COLD void qs_judge(const struct qs_job *job)
         qs_judge_padding(job, padding & by_row);
     if (null_slot & by_row)
         qs_judge_null_slot(job, null_slot & by_row);
+    if (scratch->lossy)
+        is_error |= qs_judge_losses(job);
     if (is_error && header->traps)
         qs_trap_after_report(job);
 

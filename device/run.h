@@ -157,6 +157,8 @@ QS_COLD void qs_follow_up(const struct qs_job *job, struct qs_task task, struct 
         eventful = qs_any_in_block(qs_scan_written_entries(job, task.operand, share, true));
     else if (task.work == QS_WATCH_CACHE)
         eventful = qs_watch_cache(job);
+    else if (task.work == QS_COMPARE_BLOCKS)
+        eventful = qs_tally_losses(job, task.operand, share);
     else
         eventful = qs_count_and_sweep(job, task, share, doubt);
     qs_finish_block(job, qs_glance_back(job), eventful);
@@ -222,7 +224,9 @@ QS_INLINE void qs_run_block(const struct qs_job *job, uint32_t block, bool plain
     struct qs_glance before = qs_glance_back(job);
     bool doubt = false;
     if (!plain && task.work != QS_SCAN_WHOLE && task.work != QS_SCAN_WINDOW) {
-        if (qs_tend_cache(job, task, share))
+        if (task.work == QS_COMPARE_BLOCKS
+                ? qs_any_in_block(qs_meets_zero_block(job, task.operand, share))
+                : qs_tend_cache(job, task, share))
             qs_follow_up(job, task, share, false);
         else
             qs_finish_block(job, before, false);

@@ -2,6 +2,7 @@
  * all that changes from replay to replay is here. All zeros is the initial state. */
 #pragma once
 
+#include "comparison.h"
 #include "mailbox.h"
 
 enum {
@@ -72,6 +73,7 @@ struct qs_memory {
     uint64_t counters[QS_COUNTER_COUNT];
     bool live[QS_MAX_BATCH_ROWS];
     struct qs_site_memory sites[QS_MAX_SITES];
+    struct qs_loss_origins loss_origins;
 };
 
 /* What a row is to the op. In a cache that is read, the last two are page tails and block 0. */
@@ -92,6 +94,8 @@ struct qs_scratch {
     bool reads_stored_nan;
     uint32_t swept[QS_MAX_OPERANDS]; /* tiles of a sampled weight that some block has claimed */
     struct qs_tally tallies[QS_MAX_OPERANDS][QS_GRADE_COUNT];
+    uint64_t lossy; /* a bit per operand that is a comparison with losses */
+    struct qs_losses losses[QS_MAX_COMPARISONS];
 };
 
 QS_INLINE uint32_t qs_dirty_operands(const struct qs_scratch *scratch, enum qs_grade grade)

@@ -15,6 +15,7 @@ add_library(shim_core STATIC
     report/line.c report/output.c report/reporter.c report/summary.c
     rules/bind.c rules/binding.c rules/clause.c rules/parse.c rules/rules.c rules/terms.c
     rules/views.c rules/words.c
+    plan/comparisons.c report/flooring.c rules/quantizes.c
     state/arming.c state/coverage.c state/loading.c state/sites.c)
 add_dependencies(shim_core kernels)
 target_include_directories(shim_core PUBLIC .

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "indices.h"
+#include "quantization.h"
 #include "state.h"
 #include "state/coverage.h"
 
@@ -35,6 +36,9 @@ struct qs_call_traits {
     bool warms_up; /* it is called on uninitialised weights before the run is armed */
     bool has_tactic;
     int32_t tactic;
+    int quantization_count;
+    enum qs_outcome quantizations_outcome; /* of finding them */
+    struct qs_quantization quantizations[QS_MAX_COMPARISONS];
 };
 
 struct qs_call {

@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "options.h"
+#include "plan/comparisons.h"
 #include "process.h"
 #include "report/reporter.h"
 
@@ -51,6 +52,8 @@ void qs_after(struct qs_ticket *ticket, bool succeeded)
             results = ticket->call->results_outcome == QS_CHECKED
                           ? qs_plan_new_operands(ticket->call, &ticket->plan)
                           : ticket->call->results_outcome;
+        if (succeeded && results == QS_CHECKED)
+            results = qs_plan_comparisons(ticket->call, &ticket->plan);
         ticket->outcome = ticket->executor->close(ticket, succeeded);
         if (ticket->outcome == QS_CHECKED)
             ticket->outcome = results;

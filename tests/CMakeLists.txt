@@ -25,6 +25,9 @@ endforeach()
 
 add_tvm_ffi_module(standin_module standin/module.cc)
 
+add_library(decode MODULE unit/decode.c)
+target_link_libraries(decode PRIVATE checks)
+
 add_library(tvm_ffi_abi OBJECT abi/tvm_ffi_abi.c)
 target_link_libraries(tvm_ffi_abi PRIVATE shim_core tvm_ffi_headers)
 

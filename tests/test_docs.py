@@ -74,6 +74,7 @@ def test_each_described_field_is_one_that_the_reporter_writes(line_type):
     fields = names("log.md", line_type)
     assert fields
     written = re.findall(r'\\"(\w+)\\":', source) + re.findall(r'{"(\w+)", ', source)
+    written += re.findall(r'json_number\(line, "(\w+)"', source)
     assert fields <= set(written)
 
 
@@ -85,6 +86,7 @@ def test_each_described_field_is_one_that_the_reporter_writes(line_type):
         "testing.md",
         "serving.md",
         "rules.md",
+        "flooring.md",
         "support.md",
         "performance.md",
         "architecture.md",

@@ -77,6 +77,11 @@ const struct qs_job *qs_launch_behind(struct qs_plan *plan, uint32_t budget)
         else
             add(&tasks, QS_SCAN_WHOLE, i, operand->region.tiles);
     }
+    QS_FOR_OPERANDS (i, plan->compared) {
+        const struct qs_comparison *blocks = &plan->job.operands[i].comparison;
+        add(&tasks, QS_COMPARE_BLOCKS, i,
+            qs_divide_up((uint64_t)blocks->rows * blocks->row_blocks, QS_LANES));
+    }
     deal(&tasks, budget);
     header->opens = header->judged_early = false;
     header->closers = header->blocks + 1;

@@ -14,7 +14,7 @@ static bool is_present(const struct qs_view *view)
     return view->data && qs_view_elements(view) > 0;
 }
 
-static bool is_overwritten(const struct qs_call *call, const struct qs_view *view)
+bool qs_is_overwritten(const struct qs_call *call, const struct qs_view *view)
 {
     struct qs_extent read = qs_view_extent(view);
     for (int i = 0; i < call->count; i++) {
@@ -69,7 +69,7 @@ static enum qs_outcome add_operand(const struct qs_call *call,
         header->weights |= bit;
     if (header->weights & bit || operand->is_static)
         header->constants |= bit;
-    if (is_overwritten(call, &operand->view))
+    if (qs_is_overwritten(call, &operand->view))
         plan->in_front = true;
     else if (may_sample(operand))
         header->sampled |= bit;
@@ -161,7 +161,7 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
     struct qs_landmarks marks = landmarks_of(call);
     const struct qs_call_operand *rows = marks.input ? marks.input : marks.output;
     header->row_count = rows ? row_count(call, rows) : 0;
-    plan->operand_count = plan->operands_seen = 0;
+    plan->operand_count = plan->operands_seen = plan->compared = 0;
     plan->in_front = qs_options.trap;
     enum qs_outcome outcome = qs_plan_new_operands(call, plan);
     if (outcome != QS_CHECKED)

@@ -8,6 +8,7 @@ struct qs_plan {
     struct qs_job job; /* the executor adds its memory */
     int operand_count; /* of the job */
     int operands_seen; /* of the call */
+    uint16_t compared; /* a bit per operand of the job that is a comparison */
     bool in_front;     /* the inputs must be scanned before the op starts */
     bool first_run;    /* of the site, so sampled weights will be scanned whole */
     bool closes;       /* a closing launch is due */
@@ -17,6 +18,9 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan);
 
 /* For the outputs that the op has returned. */
 enum qs_outcome qs_plan_new_operands(const struct qs_call *call, struct qs_plan *plan);
+
+/* Whether the op writes over what the view holds. */
+bool qs_is_overwritten(const struct qs_call *call, const struct qs_view *view);
 
 /* For an op that failed, and so may not have written them. */
 void qs_plan_drop_outputs(struct qs_plan *plan);

@@ -3,6 +3,7 @@
 #include "report/line.h"
 
 #include <inttypes.h>
+#include <locale.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -69,4 +70,13 @@ void qs_put_numbers(struct qs_line *line, const uint64_t *numbers, int count, co
 {
     for (int i = 0; i < count; i++)
         qs_put(line, "%s%" PRIu64, i ? separator : "", numbers[i]);
+}
+
+void qs_put_json_number(struct qs_line *line, const char *name, double value)
+{
+    locale_t plain = newlocale(LC_NUMERIC_MASK, "C", NULL);
+    locale_t hosts = uselocale(plain);
+    qs_put(line, ", \"%s\": %.7g", name, value);
+    uselocale(hosts);
+    freelocale(plain);
 }

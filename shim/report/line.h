@@ -22,3 +22,6 @@ void qs_put_json_string(struct qs_line *line, const char *text);
 
 void qs_put_numbers(struct qs_line *line, const uint64_t *numbers, int count,
                     const char *separator);
+
+/* A field after a comma. Unlike %g, it keeps to a decimal point in any locale of the host's. */
+void qs_put_json_number(struct qs_line *line, const char *name, double value);

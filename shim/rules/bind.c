@@ -3,6 +3,7 @@
 #include "rules/bind.h"
 
 #include "rules/binding.h"
+#include "rules/quantizes.h"
 #include "rules/views.h"
 
 static bool is_written(const struct qs_clause *clause)
@@ -125,6 +126,7 @@ static enum qs_outcome add_operands(const struct qs_binding *binding, struct qs_
         if (is_result == (binding->results != NULL))
             outcome = apply(binding, clause, call);
     }
+    qs_bind_quantizes(binding, call);
     return outcome;
 }
 

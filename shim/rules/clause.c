@@ -4,11 +4,13 @@
  *     ignore TARGET
  *     tactic TARGET
  *     rows|reads SOURCE LIST... [SETTING]
+ *     quantizes SOURCE RESULT SETTING...
  *     skip
  */
 #include <strings.h>
 
 #include "rules/parser.h"
+#include "rules/quantizes.h"
 
 #define QS_FORMAT(id, name, bits, special, payload) name,
 
@@ -160,6 +162,9 @@ static bool parse_words(const struct qs_parser *parser, struct qs_clause *clause
     if (clause->action == QS_SKIP_CALL) {
         if (phrase.word < phrase.end)
             return qs_parse_error(parser, "expected 'if', not '%.60s'", *phrase.word);
+    } else if (clause->action == QS_COMPARE) {
+        if (!qs_parse_quantizes(parser, phrase.word, phrase.end, clause))
+            return false;
     } else if (!(clause->action == QS_GRADE_ROWS ? parse_rows : parse_operand)(parser, phrase,
                                                                                clause)) {
         return false;

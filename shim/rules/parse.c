@@ -155,6 +155,7 @@ static bool parse_line(struct qs_parser *parser)
         SKIP,
         ROWS,
         READS,
+        QUANTIZES,
         TACTIC,
         ENGINE,
         WARMS_UP,
@@ -164,8 +165,8 @@ static bool parse_line(struct qs_parser *parser)
 #define QS_ROLE(id, name) name,
 #include "roles.def"
 #undef QS_ROLE
-        "cache",  "cache_scale", "rule", "tvm-ffi", "torch-op", "args",   "named",
-        "ignore", "skip",        "rows", "reads",   "tactic",   "engine", "warms-up"};
+        "cache", "cache_scale", "rule",  "tvm-ffi",   "torch-op", "args",   "named",   "ignore",
+        "skip",  "rows",        "reads", "quantizes", "tactic",   "engine", "warms-up"};
     const char *first = parser->words.word[0];
     int keyword = qs_parse_choice(parser, "keyword", first, keywords, KEYWORD_COUNT);
     if (keyword < 0)
@@ -198,6 +199,9 @@ static bool parse_line(struct qs_parser *parser)
     case ROWS:
     case READS:
         clause.action = QS_GRADE_ROWS;
+        break;
+    case QUANTIZES:
+        clause.action = QS_COMPARE;
         break;
     case TACTIC:
         clause.action = QS_NAME_TACTIC;

@@ -56,12 +56,27 @@ struct qs_condition {
     const char *pattern; /* for QS_TEXT_OF */
 };
 
-enum qs_action { QS_SCAN, QS_IGNORE, QS_SKIP_CALL, QS_GRADE_ROWS, QS_NAME_TACTIC };
+enum qs_action { QS_SCAN, QS_IGNORE, QS_SKIP_CALL, QS_GRADE_ROWS, QS_NAME_TACTIC, QS_COMPARE };
 
 /* The formats that an operand can be given are those of formats.def, then these. */
 enum { QS_BY_BLOCK = QS_FORMAT_COUNT, QS_OWN_FORMAT };
 
 enum qs_scale_layout { QS_AS_PASSED, QS_LINEAR, QS_TRANSPOSED, QS_TILED_128X4, QS_TILED_8X4 };
+
+/* A number, or an argument that is one. */
+struct qs_quantity {
+    struct qs_reference argument;
+    double number;
+};
+
+/* A `quantizes` line. Its source is the clause's target. */
+struct qs_quantizes {
+    struct qs_reference result, scales, global;
+    const char *global_label; /* as written */
+    enum qs_global_form global_form;
+    struct qs_quantity block, epsilon;
+    int recipe; /* negative unless the quantizer is a fake one */
+};
 
 /* A line that says what to do with arguments. Of those that speak of the same thing, the first
  * whose conditions hold applies. */
@@ -80,6 +95,7 @@ struct qs_clause {
     enum qs_row_source source;
     struct qs_reference lists[QS_MAX_ROW_LISTS];
     long padding_slot; /* negative if not given */
+    struct qs_quantizes quantizes;
     int condition_count;
     struct qs_condition conditions[QS_MAX_CONDITIONS];
 };

@@ -34,6 +34,7 @@ def copy(layout):
 
 def nvfp4(layout, **more):
     scales = cache("e4m3", WRITTEN, layout, 2, scales=True)
+    more |= dict.fromkeys(("paged_k_cache", "paged_v_cache"), packed(*scales.shape[:-1], 32))
     return append("bf16", layout, **more, k_scale_cache=scales, v_scale_cache=scales)
 
 

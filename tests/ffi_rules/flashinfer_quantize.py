@@ -39,6 +39,7 @@ def batched(scales):
     return dict(
         self=In("bf16", 2, M, 96),
         globalScale=InScale("fp32", 1),
+        valueE2M1=packed(2, M, 96),
         scaleFP8SF=OutScale(scales, 2, M, 6, layout="128x4", carrier="uint8", passed_as=(2, -1)),
         sfUseUE8M0=scales == "e8m0",
     )
@@ -102,6 +103,7 @@ ENTRY_POINTS = [
             "plain": dict(
                 input=In("bf16", M, 96),
                 global_scale=InScale("fp32", 1),
+                fp4_output=packed(M, 96),
                 block_scales=OutScale("e4m3", M, 6, carrier="uint8"),
             )
         },
@@ -112,7 +114,7 @@ ENTRY_POINTS = [
         {"quantization": "flashinfer_quantization_binding.cu"},
         "per_token_group_quant_8bit",
         {
-            "rows": GROUPS,
+            "rows": GROUPS | dict(group_size=128),
             "columns": GROUPS | dict(output_s=Unread("fp32", (2, 8)), column_major=True),
             "int8": GROUPS | dict(output_q=Unread("uint8", (M, 256))),
         },

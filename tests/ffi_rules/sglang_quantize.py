@@ -86,7 +86,7 @@ ENTRY_POINTS = [
         "sglang_per_token_group_quant",
         "per_token_group_quant_8bit_v2",
         "_bf16_t_fp8_e4m3_t_true",
-        FLAT | MASKED,
+        {title: mode | dict(group_size=128) for title, mode in (FLAT | MASKED).items()},
     ),
     quantizer(
         "sglang_mxfp8_group_quant",

@@ -91,7 +91,7 @@ MODES = {
         },
     },
     "per_token_group_fp8_quant": {
-        "fp8": {"input": X, "output_q": CODES, "output_s": GROUP_SCALES},
+        "fp8": {"input": X, "output_q": CODES, "output_s": GROUP_SCALES, "group_size": 128},
         "int8": {"input": X, "output_q": INT8, "output_s": OutScale("fp32", M, 2)},
     },
     "per_token_group_fp8_quant_packed": {
@@ -99,6 +99,7 @@ MODES = {
             "input": In("bf16", M, 1024),
             "output_q": Out("e4m3", M, 1024, passed=with_spare_rows),
             "output_s_packed": OutScale("e8m0", M, 2, 4, passed=in_words),
+            "group_size": 128,
         },
     },
     "rms_norm_static_fp8_quant": {"plain": NORM | {"scale": ONE_SCALE}},

@@ -1,0 +1,200 @@
+/* Parses and binds:
+ *
+ *     quantizes SOURCE RESULT scales=SCALES block=N [GLOBAL] [epsilon=E]
+ *     quantizes SOURCE RESULT emulates=RECIPE [block=N] [GLOBAL] [epsilon=E]
+ */
+#include "rules/quantizes.h"
+
+#include <ctype.h>
+#include <locale.h>
+
+static const struct qs_reference nothing = {QS_NO_ARGUMENT, QS_WHOLE_ARGUMENT};
+
+static const char *const recipe_names[] = {"nvfp4", "mxfp4", "mxfp8"};
+static const struct {
+    enum qs_format codes, scales;
+    int block;
+} recipes[] = {{QS_E2M1, QS_E4M3, 16}, {QS_E2M1, QS_E8M0, 32}, {QS_E4M3, QS_E8M0, 32}};
+
+static bool parse_quantity(const struct qs_parser *parser, const char *text,
+                           struct qs_quantity *quantity)
+{
+    if (!isdigit((unsigned char)*text))
+        return qs_parse_reference(parser, text, &quantity->argument);
+    /* The host's locale may have another decimal point. */
+    locale_t plain = newlocale(LC_NUMERIC_MASK, "C", NULL);
+    if (!plain)
+        return qs_parse_error(parser, "out of memory");
+    char *end;
+    quantity->number = strtod_l(text, &end, plain);
+    freelocale(plain);
+    return (!*end && quantity->number > 0) ||
+           qs_parse_error(parser, "'%.60s' is not a number above 0", text);
+}
+
+static bool parse_setting(const struct qs_parser *parser, char *word, struct qs_quantizes *line)
+{
+    enum { SCALES = QS_GLOBAL_AMAX + 1, EMULATES, BLOCK, EPSILON };
+    static const char *const settings[] = {"global",   "inverse-global", "global-amax", "scales",
+                                           "emulates", "block",          "epsilon"};
+    const char *key = strsep(&word, "=");
+    int setting = qs_parse_choice(parser, "setting", key, settings, QS_LENGTH(settings));
+    if (setting < 0)
+        return false;
+    if (!word)
+        return qs_parse_error(parser, "expected a value after '%s='", settings[setting]);
+    switch (setting) {
+    case SCALES:
+        return qs_parse_reference(parser, word, &line->scales);
+    case EMULATES:
+        line->recipe = qs_parse_choice(parser, "recipe", word, recipe_names, QS_LENGTH(recipes));
+        return line->recipe >= 0;
+    case BLOCK:
+        return parse_quantity(parser, word, &line->block);
+    case EPSILON:
+        return parse_quantity(parser, word, &line->epsilon);
+    default:
+        if (line->global_label)
+            return qs_parse_error(parser, "expected one global scale or amax at most");
+        line->global_form = (enum qs_global_form)setting;
+        line->global_label = word;
+        return qs_parse_reference(parser, word, &line->global);
+    }
+}
+
+bool qs_parse_quantizes(const struct qs_parser *parser, char *const *word, char *const *end,
+                        struct qs_clause *clause)
+{
+    struct qs_quantizes *line = &clause->quantizes;
+    *line = (struct qs_quantizes){.scales = nothing,
+                                  .global = nothing,
+                                  .block.argument = nothing,
+                                  .epsilon.argument = nothing,
+                                  .recipe = -1};
+    if (end - word < 3)
+        return qs_parse_error(parser, "expected 'quantizes SOURCE RESULT SETTING...'");
+    if (!qs_parse_reference(parser, *word++, &clause->target) ||
+        !qs_parse_reference(parser, *word++, &line->result))
+        return false;
+    for (; word < end; word++)
+        if (!parse_setting(parser, *word, line))
+            return false;
+    bool has_block = line->block.number || line->block.argument.name != QS_NO_ARGUMENT;
+    if (line->scales.name == QS_NO_ARGUMENT ? line->recipe < 0 : line->recipe >= 0 || !has_block)
+        return qs_parse_error(parser,
+                              "expected scales=SCALES and block=N, or else emulates=RECIPE");
+    if (!has_block)
+        line->block.number = recipes[line->recipe].block;
+    return true;
+}
+
+static bool is_same(struct qs_reference one, struct qs_reference other)
+{
+    return one.name == other.name && one.item == other.item;
+}
+
+/* An operand has the very label of the line that made it. */
+static int operand_of(const struct qs_rule *rule, const struct qs_call *call,
+                      struct qs_reference target, bool written)
+{
+    for (int c = 0; c < rule->clause_count; c++)
+        for (int i = 0; is_same(rule->clauses[c].target, target) && i < call->count; i++)
+            if (call->operands[i].name == rule->clauses[c].label &&
+                call->operands[i].written == written)
+                return i;
+    return QS_NO_OPERAND;
+}
+
+/* Negative if the argument is no number. */
+static double value_of(const struct qs_binding *binding, struct qs_quantity quantity)
+{
+    if (quantity.argument.name == QS_NO_ARGUMENT)
+        return quantity.number;
+    struct qs_value value = qs_binding_value(binding, quantity.argument);
+    return value.type == QS_VALUE_NUMBER ? value.number : -1;
+}
+
+static enum qs_role role_of_global(const struct qs_rule *rule, struct qs_reference global)
+{
+    for (const struct qs_clause *x = rule->clauses; x < rule->clauses + rule->clause_count; x++)
+        if (x->action == QS_SCAN && is_same(x->target, global))
+            return x->role;
+    return QS_INPUT_SCALE;
+}
+
+static enum qs_outcome bind_global(const struct qs_binding *binding,
+                                   const struct qs_quantizes *line, const struct qs_call *call,
+                                   struct qs_quantization *to)
+{
+    struct qs_value value = qs_binding_value(binding, line->global);
+    to->global_count = 1;
+    to->global_number = value.type == QS_VALUE_NUMBER ? value.number : 1;
+    if (value.type == QS_VALUE_NONE)
+        return QS_CHECKED;
+    to->global_form = line->global_form;
+    to->global_label =
+        (struct qs_label){line->global_label, role_of_global(binding->rule, line->global), QS_FP32};
+    if (value.type == QS_VALUE_NUMBER)
+        return QS_CHECKED;
+
+    /* Its own line has seen to it that it lies where the other operands do. */
+    int index = operand_of(binding->rule, call, line->global, false);
+    if (index == QS_NO_OPERAND)
+        index = operand_of(binding->rule, call, line->global, true);
+    if (index == QS_NO_OPERAND)
+        return QS_BAD_SIGNATURE;
+    const struct qs_view *view = &call->operands[index].view;
+    to->global = view->data;
+    to->global_count = qs_view_elements(view);
+    if (view->format != QS_FP32)
+        return QS_BAD_DTYPE;
+    struct qs_extent extent = qs_view_extent(view);
+    bool is_dense = extent.begin == 0 && extent.end == to->global_count * (int64_t)sizeof(float);
+    return view->data && is_dense ? QS_CHECKED : QS_BAD_LAYOUT;
+}
+
+static enum qs_outcome add_quantization(const struct qs_binding *binding,
+                                        const struct qs_clause *clause, struct qs_call *call)
+{
+    const struct qs_quantizes *line = &clause->quantizes;
+    struct qs_call_traits *traits = &call->traits;
+    bool is_fake = line->recipe >= 0;
+    struct qs_quantization found = {
+        .source = operand_of(binding->rule, call, clause->target, false),
+        .result = operand_of(binding->rule, call, line->result, true),
+        .scales = is_fake ? QS_NO_OPERAND : operand_of(binding->rule, call, line->scales, true),
+        .epsilon = value_of(binding, line->epsilon)};
+    if (found.source == QS_NO_OPERAND || found.result == QS_NO_OPERAND ||
+        (!is_fake && found.scales == QS_NO_OPERAND))
+        return QS_CHECKED;
+    for (int i = 0; i < traits->quantization_count; i++)
+        if (traits->quantizations[i].result == found.result)
+            return QS_CHECKED;
+    if (traits->quantization_count == QS_MAX_COMPARISONS)
+        return QS_OVER_LIMIT;
+
+    double block = value_of(binding, line->block);
+    if (!(block >= 1 && block <= INT32_MAX) || call->operands[found.source].is_cache)
+        return QS_BAD_SIGNATURE;
+    found.block = (int64_t)block;
+    found.code_format =
+        is_fake ? recipes[line->recipe].codes : call->operands[found.result].view.format;
+    found.scale_format =
+        is_fake ? recipes[line->recipe].scales : call->operands[found.scales].view.format;
+    enum qs_outcome outcome = bind_global(binding, line, call, &found);
+    if (outcome == QS_CHECKED)
+        traits->quantizations[traits->quantization_count++] = found;
+    return outcome;
+}
+
+void qs_bind_quantizes(const struct qs_binding *binding, struct qs_call *call)
+{
+    enum qs_outcome outcome = QS_CHECKED;
+    call->traits.quantization_count = 0;
+    for (int i = 0; i < binding->rule->clause_count && outcome == QS_CHECKED; i++) {
+        const struct qs_clause *clause = &binding->rule->clauses[i];
+        if (clause->action == QS_COMPARE && qs_binding_holds(binding, clause))
+            outcome = add_quantization(binding, clause, call);
+    }
+    call->traits.quantizations_outcome = outcome;
+}

@@ -1,0 +1,12 @@
+/* The line of a rule that relates a block quantizer's source to its result. */
+#pragma once
+
+#include "rules/binding.h"
+#include "rules/parser.h"
+
+/* `word` up to `end` are the line's words between the first and its `if`. */
+bool qs_parse_quantizes(const struct qs_parser *parser, char *const *word, char *const *end,
+                        struct qs_clause *clause);
+
+/* For a call that has its operands. What does not fit is left in its `quantizations_outcome`. */
+void qs_bind_quantizes(const struct qs_binding *binding, struct qs_call *call);
