@@ -17,6 +17,8 @@ add_library(shim_core STATIC
     rules/views.c rules/words.c
     plan/comparisons.c report/flooring.c rules/quantizes.c
     state/arming.c state/coverage.c state/loading.c state/sites.c)
+target_sources(shim_core PRIVATE
+    grain.c plan/misfits.c report/scale_shape.c rules/grains.c rules/scale_shape.c)
 add_dependencies(shim_core kernels)
 target_include_directories(shim_core PUBLIC .
     PRIVATE "${CMAKE_CURRENT_BINARY_DIR}" "${PROJECT_BINARY_DIR}/device")

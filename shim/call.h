@@ -1,6 +1,7 @@
 /* The one neutral description of a hooked call, whatever library and ABI it came through. */
 #pragma once
 
+#include "grain.h"
 #include "indices.h"
 #include "quantization.h"
 #include "state.h"
@@ -18,6 +19,7 @@ struct qs_view {
 
 struct qs_call_operand {
     struct qs_view view;
+    struct qs_misfit misfit;
     const char *name; /* valid for the life of the process */
     enum qs_role role;
     bool written;

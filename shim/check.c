@@ -5,6 +5,7 @@
 
 #include "options.h"
 #include "plan/comparisons.h"
+#include "plan/misfits.h"
 #include "process.h"
 #include "report/reporter.h"
 
@@ -29,11 +30,14 @@ void qs_before(const struct qs_call *call, struct qs_ticket *ticket)
     qs_reporter_start();
     ticket->call = call;
     ticket->executor = call->on_gpu ? &qs_cuda_executor : &qs_host_executor;
+    ticket->plan.site_calls = 0;
     ticket->outcome = qs_process_stopped() ? QS_STOPPED : qs_plan_call(call, &ticket->plan);
-    /* A trap may end the process inside the executor, and its summary must count this call. */
-    ticket->counted = qs_options.trap && ticket->outcome == QS_CHECKED && !call->on_gpu;
+    /* A trap may end the process before the op, and its summary must count this call. */
+    ticket->counted = qs_options.trap && ((ticket->outcome == QS_CHECKED && !call->on_gpu) ||
+                                          qs_misfit_severity(call) == QS_ERROR);
     if (ticket->counted)
-        qs_coverage_count(call->op, QS_CHECKED);
+        qs_coverage_count(call->op, ticket->outcome);
+    qs_report_misfits(call, 0, &ticket->plan);
     if (ticket->outcome == QS_CHECKED)
         ticket->outcome = ticket->executor->open(ticket);
     inside_checked_call = ticket->outcome == QS_CHECKED;
@@ -46,6 +50,8 @@ void qs_after(struct qs_ticket *ticket, bool succeeded)
     inside_checked_call = false;
     if (ticket->outcome == QS_CHECKED) {
         enum qs_outcome results = QS_CHECKED;
+        if (ticket->call->expects_results && ticket->call->results_outcome == QS_CHECKED)
+            qs_report_misfits(ticket->call, ticket->plan.operands_seen, &ticket->plan);
         if (!succeeded)
             qs_plan_drop_outputs(&ticket->plan);
         else if (ticket->call->expects_results)

@@ -161,7 +161,6 @@ MISFITS = {
     "other format": ("dtype", lambda m: {"w": ones(m, "e5m2", (8, 64))}),
     "integers of no stated format": ("dtype", lambda m: {"x": spoiled(m).carried_as("uint8")}),
     "unknown mode": ("scale-mode", lambda m: {"mode": 1}),
-    "scale one byte short": ("short-scale", lambda m: {"s": ones(m, "uint8", (511,))}),
     "gaps in a carrier of five axes": (
         "layout",
         lambda m: {"w": ones(m, "int32", (1, 1, 1, 8, 32)).view(lambda v: v[..., ::2])},

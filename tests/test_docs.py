@@ -90,6 +90,7 @@ def test_each_described_field_is_one_that_the_reporter_writes(line_type):
         "support.md",
         "performance.md",
         "architecture.md",
+        "scale-shapes.md",
     ],
 )
 def test_links_and_paths_lead_somewhere(name):

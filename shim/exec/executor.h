@@ -36,3 +36,7 @@ struct qs_executor {
 };
 
 extern const struct qs_executor qs_host_executor, qs_cuda_executor;
+
+/* For a finding made on the host, wherever its operands are. It makes no CUDA call, and a repeat is
+ * only counted. In trap mode an error is written and ends the process. */
+void qs_host_publish(struct qs_record *record);

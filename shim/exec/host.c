@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "exec/executor.h"
+#include "options.h"
 #include "process.h"
 #include "report/reporter.h"
 #include "run.h"
@@ -39,6 +40,26 @@ static enum qs_outcome run(struct qs_ticket *ticket, const struct qs_job *job)
     if (published)
         qs_reporter_flush();
     return ready ? QS_CHECKED : QS_STOPPED;
+}
+
+void qs_host_publish(struct qs_record *record)
+{
+    struct qs_job job = {.header.traps = qs_options.trap};
+    bool published = false;
+    pthread_mutex_lock(&lock);
+    if (set_up()) {
+        uint32_t before = memory->published;
+        job.header.memory = memory;
+        job.header.mailbox = mailbox;
+        qs_publish(&job, record);
+        published = memory->published != before;
+    }
+    pthread_mutex_unlock(&lock);
+    /* The op that follows may not survive its operands, so news is written at once. */
+    if (published)
+        qs_reporter_flush();
+    if (job.header.memory && record->traps)
+        qs_trap_after_report(&job);
 }
 
 static enum qs_outcome open_call(struct qs_ticket *ticket)

@@ -178,6 +178,9 @@ enum qs_outcome qs_plan_comparisons(const struct qs_call *call, struct qs_plan *
     enum qs_outcome outcome = call->traits.quantizations_outcome;
     for (int i = 0; i < call->traits.quantization_count && outcome == QS_CHECKED; i++) {
         const struct qs_view *source = &call->operands[call->traits.quantizations[i].source].view;
+        int scales = call->traits.quantizations[i].scales;
+        if (scales != QS_NO_OPERAND && qs_misfit_is_error(call->operands[scales].misfit.cause))
+            continue;
         if (source->data && qs_view_elements(source) > 0 && !qs_is_overwritten(call, source))
             outcome = add_comparison(call, i, plan);
     }

@@ -3,6 +3,7 @@
 
 #include "options.h"
 #include "plan/lower.h"
+#include "plan/misfits.h"
 #include "state/loading.h"
 #include "state/sites.h"
 
@@ -137,6 +138,7 @@ static void place_in_model(const struct qs_call *call, struct qs_landmarks marks
     struct qs_job_header *header = &plan->job.header;
     struct qs_site site = qs_site_of(call, &marks);
     plan->first_run = site.is_new;
+    plan->site_calls = site.calls;
     header->site = site.id;
     header->position = site.position;
     header->opens_pass = site.opens_pass;
@@ -167,9 +169,11 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
     if (outcome != QS_CHECKED)
         return outcome;
     plan->closes = header->written || (call->expects_results && qs_options.level >= QS_LEVEL_FULL);
-    if (plan->operand_count == 0 && !plan->closes)
+    bool scans = plan->operand_count || plan->closes;
+    if (scans || qs_misfit_severity(call) != QS_NOTE)
+        place_in_model(call, marks, plan);
+    if (!scans)
         return QS_NOTHING_TO_SCAN;
-    place_in_model(call, marks, plan);
     return header->site == QS_NO_SITE ? QS_OVER_LIMIT : QS_CHECKED;
 }
 

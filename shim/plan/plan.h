@@ -5,13 +5,14 @@
 #include "job.h"
 
 struct qs_plan {
-    struct qs_job job; /* the executor adds its memory */
-    int operand_count; /* of the job */
-    int operands_seen; /* of the call */
-    uint16_t compared; /* a bit per operand of the job that is a comparison */
-    bool in_front;     /* the inputs must be scanned before the op starts */
-    bool first_run;    /* of the site, so sampled weights will be scanned whole */
-    bool closes;       /* a closing launch is due */
+    struct qs_job job;   /* the executor adds its memory */
+    int operand_count;   /* of the job */
+    int operands_seen;   /* of the call */
+    uint16_t compared;   /* a bit per operand of the job that is a comparison */
+    uint64_t site_calls; /* made by the host; 0 if the call was given no site */
+    bool in_front;       /* the inputs must be scanned before the op starts */
+    bool first_run;      /* of the site, so sampled weights will be scanned whole */
+    bool closes;         /* a closing launch is due */
 };
 
 enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan);

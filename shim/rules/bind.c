@@ -4,6 +4,7 @@
 
 #include "rules/binding.h"
 #include "rules/quantizes.h"
+#include "rules/scale_shape.h"
 #include "rules/views.h"
 
 static bool is_written(const struct qs_clause *clause)
@@ -47,7 +48,7 @@ static enum qs_outcome data_view(const struct qs_binding *binding, struct qs_ref
         const struct qs_clause *clause = &binding->rule->clauses[i];
         if (names_operand(clause, of) && clause->of.name == QS_NO_ARGUMENT &&
             qs_binding_holds(binding, clause))
-            return qs_view_of(&value.tensor, clause, NULL, view);
+            return qs_view_as_passed(&value.tensor, clause, NULL, view);
     }
     return QS_BAD_SIGNATURE;
 }
@@ -90,8 +91,8 @@ static enum qs_outcome add_operand(const struct qs_binding *binding, const struc
     if (outcome == QS_CHECKED && has_data)
         outcome = data_view(binding, clause->of, &data);
     if (outcome == QS_CHECKED)
-        outcome = qs_view_of(tensor, clause, has_data ? &data : NULL, &operand->view);
-    if (outcome == QS_CHECKED && token_axis >= operand->view.rank)
+        outcome = qs_fitted_view_of(tensor, clause, has_data ? &data : NULL, operand);
+    if (outcome == QS_CHECKED && !operand->misfit.cause && token_axis >= operand->view.rank)
         outcome = QS_BAD_LAYOUT;
     call->count += outcome == QS_CHECKED;
     return outcome;

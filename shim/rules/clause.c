@@ -35,22 +35,27 @@ static bool parse_format(const struct qs_parser *parser, const char *word, struc
 
 static bool parse_setting(const struct qs_parser *parser, char *word, struct qs_clause *clause)
 {
-    enum { OF, LAYOUT, BLOCK, TOKENS, BATCHED, STATIC };
-    static const char *const settings[] = {"of", "layout", "block", "tokens", "batched", "static"};
+    enum { OF, LAYOUT, BLOCK, TOKENS, SHAPE, BATCHED, STATIC, STRIDED };
+    static const char *const settings[] = {"of",    "layout",  "block",  "tokens",
+                                           "shape", "batched", "static", "strided"};
     static const char *const layouts[] = {"as-passed", "linear", "transposed", "128x4", "8x4"};
     const char *key = strsep(&word, "=");
     int setting = qs_parse_choice(parser, "setting", key, settings, QS_LENGTH(settings));
     if (setting < 0)
         return false;
     if ((setting >= BATCHED) == (word != NULL))
-        return qs_parse_error(
-            parser, "expected of=DATA, layout=LAYOUT, block=N, tokens=AXIS, batched or static");
+        return qs_parse_error(parser, "expected of=DATA, layout=LAYOUT, block=N, tokens=AXIS, "
+                                      "shape=SHAPE, batched, static or strided");
     if (setting == OF)
         return qs_parse_reference(parser, word, &clause->of);
     if (setting == BLOCK)
         return qs_parse_integer(parser, word, 1, &clause->block);
     if (setting == TOKENS)
         return qs_parse_integer(parser, word, 0, &clause->token_axis);
+    if (setting == SHAPE)
+        return qs_parse_grains(parser, word, clause);
+    if (setting == STRIDED)
+        return clause->strided = true;
     if (setting >= BATCHED)
         return *(setting == BATCHED ? &clause->batched : &clause->is_static) = true;
     int layout = qs_parse_choice(parser, "layout", word, layouts, QS_LENGTH(layouts));
@@ -69,8 +74,8 @@ static bool parse_operand(const struct qs_parser *parser, struct phrase phrase,
     for (char *const *word = phrase.word; word < phrase.end; word++) {
         if (clause->action != QS_SCAN)
             return qs_parse_error(parser, "expected 'if', not '%.60s'", *word);
-        bool is_format =
-            word == phrase.word && !strchr(*word, '=') && strcasecmp(*word, "static") != 0;
+        bool is_format = word == phrase.word && !strchr(*word, '=') &&
+                         strcasecmp(*word, "static") != 0 && strcasecmp(*word, "strided") != 0;
         if (!(is_format ? parse_format(parser, *word, clause)
                         : parse_setting(parser, *word, clause)))
             return false;
@@ -176,7 +181,7 @@ static bool parse_words(const struct qs_parser *parser, struct qs_clause *clause
     while (end - word > 1)
         if (!qs_parse_condition(parser, *++word, &clause->conditions[clause->condition_count++]))
             return false;
-    return is_complete(parser, clause);
+    return is_complete(parser, clause) && qs_grains_are_complete(parser, clause);
 }
 
 bool qs_parse_clause(struct qs_parser *parser, struct qs_clause clause)

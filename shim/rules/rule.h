@@ -90,6 +90,8 @@ struct qs_clause {
     struct qs_reference of;
     enum qs_scale_layout layout;
     long block;
+    struct qs_grain grains[QS_MAX_GRAINS]; /* the shapes of scale that the kernel reads */
+    bool strided;                          /* the kernel follows the scale's strides */
     bool batched, is_static, is_cache;
     long token_axis; /* negative if not given */
     enum qs_row_source source;

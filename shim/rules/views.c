@@ -2,7 +2,7 @@
  * comes from its data, since scales travel as flat, padded buffers. */
 #include "rules/views.h"
 
-static int64_t values_per_element(const struct qs_view *view)
+int64_t qs_values_per_element(const struct qs_view *view)
 {
     return qs_formats[view->format].bits == 4 ? 2 : 1;
 }
@@ -11,7 +11,7 @@ static int64_t values_per_element(const struct qs_view *view)
  * scales, so any ratio over 16 means 32, as it does to FlashInfer. */
 static enum qs_format format_by_block(const struct qs_view *data, int64_t scale_bytes)
 {
-    int64_t values = qs_view_elements(data) * values_per_element(data);
+    int64_t values = qs_view_elements(data) * qs_values_per_element(data);
     return values / scale_bytes > 16 ? QS_E8M0 : QS_E4M3;
 }
 
@@ -64,8 +64,8 @@ static enum qs_outcome reinterpret(struct qs_view *view, int64_t carrier_bytes, 
 }
 
 /* The kernel gets a bare pointer, so what counts is that the tensor's memory reaches far enough. */
-static enum qs_outcome lay_out(const struct qs_clause *clause, const struct qs_view *data,
-                               struct qs_view *view)
+enum qs_outcome qs_lay_out(const struct qs_clause *clause, const struct qs_view *data,
+                           struct qs_view *view)
 {
     struct qs_extent passed = qs_view_extent(view);
     int last = data->rank - 1;
@@ -77,7 +77,8 @@ static enum qs_outcome lay_out(const struct qs_clause *clause, const struct qs_v
     view->rank = batched ? 3 : 2;
     int64_t *matrix = &view->shape[view->rank - 2];
     matrix[0] = batched ? data->shape[last - 1] : all_rows;
-    matrix[1] = (int64_t)qs_divide_up(data->shape[last] * values_per_element(data), clause->block);
+    matrix[1] =
+        (int64_t)qs_divide_up(data->shape[last] * qs_values_per_element(data), clause->block);
     if (batched)
         view->shape[0] = all_rows / matrix[0];
     qs_view_make_dense(view);
@@ -95,8 +96,8 @@ static enum qs_outcome lay_out(const struct qs_clause *clause, const struct qs_v
     return fits ? QS_CHECKED : QS_SHORT_SCALE;
 }
 
-enum qs_outcome qs_view_of(const struct qs_tensor *tensor, const struct qs_clause *clause,
-                           const struct qs_view *data, struct qs_view *view)
+enum qs_outcome qs_view_as_passed(const struct qs_tensor *tensor, const struct qs_clause *clause,
+                                  const struct qs_view *data, struct qs_view *view)
 {
     enum qs_outcome outcome = copy_geometry(tensor, view);
     if (outcome != QS_CHECKED)
@@ -116,10 +117,7 @@ enum qs_outcome qs_view_of(const struct qs_tensor *tensor, const struct qs_claus
         if (!can_carry(tensor, view->format, clause->role))
             return QS_BAD_DTYPE;
     }
-    outcome = reinterpret(view, tensor->element_bytes, qs_is_scale(clause->role));
-    if (outcome != QS_CHECKED || clause->layout == QS_AS_PASSED || !data)
-        return outcome;
-    return lay_out(clause, data, view);
+    return reinterpret(view, tensor->element_bytes, qs_is_scale(clause->role));
 }
 
 enum qs_outcome qs_indices_of(const struct qs_tensor *tensor, struct qs_indices *indices)

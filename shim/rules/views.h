@@ -4,8 +4,15 @@
 #include "rules/rule.h"
 
 /* `data` is the view of the clause's `of`, or null. */
-enum qs_outcome qs_view_of(const struct qs_tensor *tensor, const struct qs_clause *clause,
-                           const struct qs_view *data, struct qs_view *view);
+enum qs_outcome qs_view_as_passed(const struct qs_tensor *tensor, const struct qs_clause *clause,
+                                  const struct qs_view *data, struct qs_view *view);
+
+/* From that view to the one in the clause's layout, which is set even if the tensor is too short.
+ */
+enum qs_outcome qs_lay_out(const struct qs_clause *clause, const struct qs_view *data,
+                           struct qs_view *view);
+
+int64_t qs_values_per_element(const struct qs_view *view);
 
 /* The first and the last axis of a tensor of integers. */
 enum qs_outcome qs_indices_of(const struct qs_tensor *tensor, struct qs_indices *indices);

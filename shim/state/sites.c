@@ -22,6 +22,7 @@ struct known_site {
     uint32_t id;
     bool opens_pass;
     struct known_site *before; /* what ran just before its first run */
+    uint64_t calls;
 };
 
 /* The KV write that last ran on a cache. */
@@ -66,8 +67,8 @@ static struct known_site *add(const struct qs_call *call, const struct key *key)
     struct known_site *entry = site_count + 1 < QS_MAX_SITES ? malloc(sizeof *entry) : NULL;
     if (!entry)
         return NULL;
-    *entry =
-        (struct known_site){*key, site_count + 1, !key->anchor && !key->previous_site, place.last};
+    *entry = (struct known_site){*key, site_count + 1, !key->anchor && !key->previous_site,
+                                 place.last, 0};
     if (!tsearch(entry, &tree, compare)) {
         free(entry);
         return NULL;
@@ -126,6 +127,7 @@ struct qs_site qs_site_of(const struct qs_call *call, const struct qs_landmarks 
     struct known_site **known = tfind(&key, &tree, compare);
     struct known_site *entry = known ? *known : add(call, &key);
     struct qs_site site = {.id = entry ? entry->id : QS_NO_SITE,
+                           .calls = entry ? ++entry->calls : 0,
                            .is_new = !known,
                            .opens_pass = entry && entry->opens_pass};
     if (known && anchor)

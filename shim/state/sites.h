@@ -3,10 +3,11 @@
 
 #include "call.h"
 
-/* The fields are as in a job's header. */
+/* Most fields are as in a job's header. */
 struct qs_site {
     uint32_t id; /* QS_NO_SITE past the limit */
     uint32_t position, writer, rejoined_site, rejoined_count;
+    uint64_t calls; /* made by the host, this one included */
     bool is_new, opens_pass;
 };
 

@@ -108,3 +108,42 @@ def test_the_1x128_quantizer_writes_what_is_checked(torch_shim):
     result = torch_shim.run(program)
     assert result.found == [("nan", "input", 1, [4, 700])]
     assert result.findings[0]["run"] == 2
+
+
+@pytest.mark.parametrize(
+    ("rows", "per_row_weight_scales"), [(1, False), (16, False), (64, False), (16, True)]
+)
+def test_scales_in_a_shape_that_the_block_scale_gemm_misreads(
+    torch_shim, rows, per_row_weight_scales
+):
+    """The library accepts both. The healthy twins are the block-scale cases above."""
+    blocks, padded_rows = K // 128, -(-rows // 4) * 4
+
+    def program():
+        import torch
+        from flashinfer.gemm import fp8_blockscale_gemm_sm90
+
+        torch.manual_seed(0)
+        x, w = e4m3(rows, K), e4m3(N, K)
+        # What the kernel reads past a single row's scales is then valid memory.
+        x_scale = scale(padded_rows, blocks)[:rows]
+        w_scale = scale(N if per_row_weight_scales else N // 128, blocks)
+        weight = w.float() * w_scale.repeat_interleave(N // len(w_scale), 0).repeat_interleave(
+            128, 1
+        )
+        exact = (x.float() * x_scale.repeat_interleave(128, 1)) @ weight.t()
+        passed = x_scale.t().contiguous() if per_row_weight_scales else x_scale
+        for _ in range(3):
+            out = fp8_blockscale_gemm_sm90(x, w, passed, w_scale)
+        return ((out - exact).norm() / exact.norm()).item()
+
+    result = torch_shim.run(program)
+    assert result.value > 0.1, "the kernel does misread them"
+    (finding,) = result.findings
+    assert (finding["kind"], finding["severity"]) == ("scale-shape", "error")
+    assert (finding["operand"], finding["expected_shapes"]) == (
+        ("scales_b", [[N // 128, blocks]])
+        if per_row_weight_scales
+        else ("scales_a", [[blocks, padded_rows]])
+    )
+    assert (result.summary["checked"], result.summary["repeats"]) == (3, 2)

@@ -1,0 +1,249 @@
+/* Most kernels get a bare pointer, so a scale is judged by how it lies in memory: any view of the
+ * right bytes fits, and so does a longer buffer that starts with them. */
+#include "rules/scale_shape.h"
+
+#include "rules/views.h"
+
+static struct qs_shape shape_of(const struct qs_view *view)
+{
+    struct qs_shape shape = {.rank = (uint8_t)view->rank};
+    for (int axis = 0; axis < view->rank; axis++)
+        shape.extent[axis] = view->shape[axis];
+    return shape;
+}
+
+static uint64_t count_of(const struct qs_shape *shape)
+{
+    return qs_elements_from(shape, 0);
+}
+
+/* The axes that step through memory, slowest first. */
+static struct qs_view in_memory_order(const struct qs_view *view)
+{
+    struct qs_view stored = {.format = view->format};
+    for (int axis = 0; axis < view->rank; axis++) {
+        if (view->shape[axis] == 1 || view->stride[axis] == 0)
+            continue;
+        int at = stored.rank++;
+        for (; at && stored.stride[at - 1] < view->stride[axis]; at--) {
+            stored.shape[at] = stored.shape[at - 1];
+            stored.stride[at] = stored.stride[at - 1];
+        }
+        stored.shape[at] = view->shape[axis];
+        stored.stride[at] = view->stride[axis];
+    }
+    return stored;
+}
+
+/* The fastest axes, up to the first gap. */
+static struct qs_shape first_run(const struct qs_view *view)
+{
+    struct qs_view stored = in_memory_order(view);
+    int first = stored.rank;
+    for (int64_t step = 1; first && stored.stride[first - 1] == step; first--)
+        step *= stored.shape[first - 1];
+    struct qs_shape run = {.rank = 0};
+    for (int axis = first; axis < stored.rank; axis++)
+        run.extent[run.rank++] = stored.shape[axis];
+    return run;
+}
+
+static struct qs_shape squeezed(struct qs_shape shape)
+{
+    int rank = shape.rank;
+    shape.rank = 0;
+    for (int axis = 0; axis < rank; axis++)
+        if (shape.extent[axis] != 1)
+            shape.extent[shape.rank++] = shape.extent[axis];
+    return shape;
+}
+
+static struct qs_shape basis_of(const struct qs_view *data)
+{
+    struct qs_shape basis = shape_of(data);
+    int last = data->rank - 1;
+    if (last && data->stride[last] != 1 && data->stride[last - 1] == 1 && data->shape[last] > 1) {
+        basis.extent[last] = data->shape[last - 1];
+        basis.extent[last - 1] = data->shape[last];
+    }
+    basis.extent[last] *= qs_values_per_element(data);
+    return basis;
+}
+
+static bool is_transpose(const struct qs_shape *run, struct qs_shape read)
+{
+    read = squeezed(read);
+    int last = read.rank - 1;
+    return last > 0 && run->rank == read.rank && run->extent[last] != read.extent[last] &&
+           run->extent[last] == read.extent[last - 1] && run->extent[last - 1] == read.extent[last];
+}
+
+/* Whether all that it has to spare comes after what is read. */
+static bool only_ends_later(const struct qs_shape *run, const struct qs_shape *read)
+{
+    bool found = run->rank <= 1;
+    for (int axis = 1; axis < read->rank; axis++)
+        found |= qs_elements_from(run, 1) == qs_elements_from(read, axis);
+    return found;
+}
+
+static bool follows_an_axis(uint64_t count, const struct qs_shape *basis)
+{
+    bool found = basis->rank && count == count_of(basis) / basis->extent[basis->rank - 1];
+    for (int axis = 0; axis < basis->rank; axis++)
+        found |= count == basis->extent[axis];
+    return found;
+}
+
+static bool has_a_row_for_each(const struct qs_view *scale, struct qs_grain grain,
+                               const struct qs_shape *basis, uint64_t count)
+{
+    if (grain.kind != QS_PER_BLOCK || scale->rank < 2)
+        return false;
+    grain.rows = 1;
+    struct qs_shape finer = qs_grain_shape(grain, basis);
+    return count == count_of(&finer);
+}
+
+static enum qs_misfit_cause judge(const struct qs_view *scale, bool strided, struct qs_grain grain,
+                                  const struct qs_shape *basis)
+{
+    struct qs_shape read = qs_grain_shape(grain, basis);
+    uint64_t needed = count_of(&read);
+    struct qs_shape run = strided && needed > 1 ? squeezed(shape_of(scale)) : first_run(scale);
+    uint64_t count = count_of(&run);
+    if (count < needed)
+        return (uint64_t)qs_view_elements(scale) < needed ? QS_TOO_SHORT : QS_WRONG_STRIDES;
+    if (count == needed)
+        return is_transpose(&run, read) ? QS_WRONG_ORDER : QS_FITS;
+    if (grain.kind == QS_PER_TENSOR)
+        return follows_an_axis(count, basis) ? QS_ONLY_FIRST_READ : QS_FITS;
+    return only_ends_later(&run, &read) && !has_a_row_for_each(scale, grain, basis, count)
+               ? QS_FITS
+               : QS_WRONG_AXES;
+}
+
+/* A kernel that takes several tells them apart by their counts, and reads the finest if it is none
+ * of the others. */
+static struct qs_grain pick(const struct qs_grain *grains, const struct qs_shape *basis,
+                            uint64_t count)
+{
+    struct qs_grain finest = grains[0];
+    uint64_t most = 0;
+    for (int i = 0; i < QS_MAX_GRAINS && grains[i].kind; i++) {
+        struct qs_shape read = qs_grain_shape(grains[i], basis);
+        if (count_of(&read) == count)
+            return grains[i];
+        if (count_of(&read) > most) {
+            most = count_of(&read);
+            finest = grains[i];
+        }
+    }
+    return finest;
+}
+
+/* What a kernel does not read may hold anything. */
+static void drop_spare(struct qs_view *scale, const struct qs_shape *read)
+{
+    if ((uint64_t)qs_view_elements(scale) == count_of(read))
+        return;
+    scale->rank = read->rank;
+    for (int axis = 0; axis < read->rank; axis++)
+        scale->shape[axis] = (int64_t)read->extent[axis];
+    qs_view_make_dense(scale);
+}
+
+static void hold_to_grains(const struct qs_clause *clause, const struct qs_view *data,
+                           bool has_dtype, struct qs_call_operand *operand)
+{
+    struct qs_view *scale = &operand->view;
+    struct qs_misfit *misfit = &operand->misfit;
+    misfit->passed = shape_of(scale);
+    if (data)
+        misfit->basis = basis_of(data);
+    memcpy(misfit->expected.grains, clause->grains, sizeof clause->grains);
+    misfit->expected.format = (uint8_t)(has_dtype ? (int)scale->format : clause->format);
+    if (!has_dtype) {
+        misfit->cause = QS_WRONG_DTYPE;
+        return;
+    }
+    struct qs_grain grain = pick(clause->grains, &misfit->basis, qs_view_elements(scale));
+    misfit->cause = judge(scale, clause->strided, grain, &misfit->basis);
+    struct qs_shape read = qs_grain_shape(grain, &misfit->basis);
+    if (!operand->has_token_axis && (!clause->strided || grain.kind == QS_PER_TENSOR))
+        drop_spare(scale, &read);
+}
+
+/* Only a matrix whose axes are plainly the rows and the blocks says how it was filled. */
+static enum qs_misfit_cause judge_transposed(const struct qs_view *passed,
+                                             const struct qs_view *read)
+{
+    struct qs_view stored = in_memory_order(passed);
+    int64_t rows = read->shape[0], blocks = read->shape[1];
+    if (stored.rank != 2 || read->rank != 2 || blocks == 1 ||
+        (stored.stride[0] == read->stride[1] && stored.stride[1] == 1))
+        return QS_FITS;
+    if (stored.shape[0] == blocks && stored.shape[1] >= rows)
+        return QS_WRONG_STRIDES;
+    return stored.shape[1] == blocks && stored.shape[0] >= rows ? QS_WRONG_ORDER : QS_FITS;
+}
+
+/* Such a line says how many rows to scan, and nothing of what the kernel reads. */
+static bool only_confines(const struct qs_clause *clause, const struct qs_view *data)
+{
+    int64_t row = data->shape[data->rank - 1] * qs_values_per_element(data);
+    return !qs_is_scale(clause->role) ||
+           (clause->layout == QS_LINEAR && (clause->block == 1 || clause->block > row));
+}
+
+static enum qs_outcome hold_to_layout(const struct qs_clause *clause, const struct qs_view *data,
+                                      struct qs_call_operand *operand)
+{
+    static const uint8_t kinds[] = {[QS_LINEAR] = QS_LAID_LINEAR,
+                                    [QS_TRANSPOSED] = QS_LAID_TRANSPOSED,
+                                    [QS_TILED_128X4] = QS_LAID_128X4,
+                                    [QS_TILED_8X4] = QS_LAID_8X4};
+    struct qs_view passed = operand->view;
+    enum qs_outcome outcome = qs_lay_out(clause, data, &operand->view);
+    if (only_confines(clause, data))
+        return outcome;
+    enum qs_misfit_cause cause = clause->layout == QS_TRANSPOSED && !operand->written
+                                     ? judge_transposed(&passed, &operand->view)
+                                     : QS_FITS;
+    if (cause == QS_FITS && outcome == QS_SHORT_SCALE)
+        cause = QS_TOO_SHORT;
+    if (cause != QS_FITS)
+        operand->misfit = (struct qs_misfit){
+            cause,
+            {{{(uint32_t)clause->block, 1, kinds[clause->layout]}}, (uint8_t)passed.format},
+            shape_of(&passed),
+            shape_of(&operand->view)};
+    return QS_CHECKED;
+}
+
+/* A rule that names no format has not said which dtype the kernel reads. */
+static bool names_one_format(const struct qs_clause *clause)
+{
+    return clause->format < QS_FORMAT_COUNT && !clause->or_own_format;
+}
+
+enum qs_outcome qs_fitted_view_of(const struct qs_tensor *tensor, const struct qs_clause *clause,
+                                  const struct qs_view *data, struct qs_call_operand *operand)
+{
+    struct qs_view *view = &operand->view;
+    enum qs_outcome outcome = qs_view_as_passed(tensor, clause, data, view);
+    bool has_grains = clause->grains[0].kind != QS_NO_GRAIN;
+    if (has_grains && outcome == QS_BAD_DTYPE && names_one_format(clause)) {
+        view->format =
+            tensor->dtype == QS_DTYPE_FORMAT ? tensor->format : (enum qs_format)clause->format;
+        hold_to_grains(clause, data, false, operand);
+        outcome = QS_CHECKED;
+    } else if (has_grains && outcome == QS_CHECKED) {
+        hold_to_grains(clause, data, true, operand);
+    } else if (outcome == QS_CHECKED && clause->layout != QS_AS_PASSED && data) {
+        outcome = hold_to_layout(clause, data, operand);
+    }
+    if (qs_misfit_is_error(operand->misfit.cause))
+        view->data = NULL;
+    return outcome;
+}
