@@ -158,9 +158,11 @@ QS_INLINE bool qs_lane_reads_slot(const struct qs_job *job, int64_t slot)
 
 /* A NaN that was stored comes back at every step, until its sequence ends. Tells the judge when
  * this run reads it or, for an op with no page table, may. Run by one whole block. */
-QS_COLD bool qs_watch_cache(const struct qs_job *job)
+QS_COLD void qs_watch_cache(const struct qs_job *job)
 {
     struct qs_site_memory *writer = &job->header.memory->sites[job->header.writer];
+    if (!qs_any_in_block(writer->stored_by != QS_NO_SITE))
+        return;
     int64_t slot = writer->stored_slot;
     bool dirty = false;
     QS_FOR_OPERANDS (i, job->header.caches) {
@@ -179,5 +181,4 @@ QS_COLD bool qs_watch_cache(const struct qs_job *job)
         job->header.scratch->reads_stored_nan = reads;
         qs_fence();
     }
-    return reads;
 }

@@ -73,6 +73,7 @@ struct qs_job_header {
     uint32_t page_size;
     uint64_t row_count; /* of the op's first activation */
     struct qs_rows rows;
+    struct qs_kv_factors kv;
 };
 
 struct qs_job {

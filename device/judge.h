@@ -3,6 +3,7 @@
 #pragma once
 
 #include "flooring.h"
+#include "kv_scales.h"
 #include "suspect.h"
 
 /* The operands that have dirt of grade QS_COUNTED, by what they are to the op. */
@@ -190,6 +191,8 @@ QS_COLD void qs_judge(const struct qs_job *job)
     uint32_t null_slot = qs_dirty_operands(scratch, QS_NULL_SLOT);
     bool is_error = (counted || header->memory->suspect.site || scratch->reads_stored_nan) &&
                     qs_judge_counted(job);
+    if (header->kv.checked)
+        is_error |= qs_judge_kv_scales(job);
     if (padding & by_row)
         qs_judge_padding(job, padding & by_row);
     if (null_slot & by_row)

@@ -40,6 +40,13 @@ enum qs_check {
 #undef QS_CHECK
 };
 
+enum qs_kv_status {
+#define QS_KV_STATUS(id, name, severity) QS_KV_##id,
+#include "kv_statuses.def"
+#undef QS_KV_STATUS
+    QS_KV_STATUS_COUNT
+};
+
 enum qs_zone {
 #define QS_ZONE(id, name, phrase) QS_IN_##id,
 #include "zones.def"

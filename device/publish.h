@@ -76,8 +76,9 @@ QS_COLD bool qs_publish(const struct qs_job *job, struct qs_record *record)
     bool is_error = stands_alone && record->severity == QS_ERROR;
     record->traps = is_error && job->header.traps;
     uint64_t key = qs_mix((uintptr_t)record->spot.label.name, 0);
-    key = qs_mix(key, record->check | record->kind << 8 | record->severity << 16 |
-                          (record->follows != QS_NO_SITE) << 24 | (record->loading != 0) << 25);
+    key = qs_mix(key, record->check | record->detail << 4 | record->kind << 10 |
+                          record->severity << 20 | (record->follows != QS_NO_SITE) << 24 |
+                          (record->loading != 0) << 25);
     /* In a weight, another count or place is another fault. */
     bool by_extent = !record->follows && (record->is_constant || record->loading);
     uint64_t extent =

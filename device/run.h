@@ -103,7 +103,7 @@ QS_INLINE void qs_open_eventful_run(const struct qs_job *job)
     bool inputs_dirty = qs_dirty_operands(header->scratch, QS_COUNTED) & header->read;
     if (!inputs_dirty)
         memory->last_clean = header->site;
-    if (header->judged_early && (inputs_dirty || memory->suspect.site))
+    if (header->judged_early && (inputs_dirty || memory->suspect.site || qs_kv_scales_are_new(job)))
         qs_judge(job);
     qs_fence();
 }
@@ -152,11 +152,13 @@ QS_INLINE bool qs_count_and_sweep(const struct qs_job *job, struct qs_task task,
 QS_COLD void qs_follow_up(const struct qs_job *job, struct qs_task task, struct qs_share share,
                           bool doubt)
 {
-    bool eventful;
+    bool eventful = true;
     if (task.work == QS_SCAN_ENTRIES)
         eventful = qs_any_in_block(qs_scan_written_entries(job, task.operand, share, true));
     else if (task.work == QS_WATCH_CACHE)
-        eventful = qs_watch_cache(job);
+        qs_watch_cache(job);
+    else if (task.work == QS_LABEL_BATCH)
+        qs_fence();
     else if (task.work == QS_COMPARE_BLOCKS)
         eventful = qs_tally_losses(job, task.operand, share);
     else
@@ -167,11 +169,14 @@ QS_COLD void qs_follow_up(const struct qs_job *job, struct qs_task task, struct 
 /* Both of these return, to every lane, whether the task has met something. */
 QS_INLINE bool qs_tend_cache(const struct qs_job *job, struct qs_task task, struct qs_share share)
 {
-    bool met = false;
     if (task.work == QS_SCAN_ENTRIES)
-        met = qs_scan_written_entries(job, task.operand, share, false);
-    else if (task.work == QS_WATCH_CACHE)
-        met = QS_SHARED(job->header.memory->sites[job->header.writer].stored_by) != QS_NO_SITE;
+        return qs_any_in_block(qs_scan_written_entries(job, task.operand, share, false));
+    bool met = false;
+    /* The last lane, since the first have rows to label. */
+    QS_FOR_LANES (lane)
+        met |= lane == QS_LANES - 1 && task.work != QS_IDLE && qs_kv_scales_are_new(job);
+    if (task.work == QS_WATCH_CACHE)
+        met |= QS_SHARED(job->header.memory->sites[job->header.writer].stored_by) != QS_NO_SITE;
     else if (task.work == QS_LABEL_BATCH)
         qs_label_batch(job);
     return qs_any_in_block(met);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "comparison.h"
+#include "kv_factors.h"
 #include "mailbox.h"
 
 enum {
@@ -19,6 +20,8 @@ struct qs_site_memory {
     bool scan_whole;                    /* do not trust a sample on the next run */
     bool opens_pass;                    /* learnt after the site's jobs were captured */
     uint32_t stored_by;                 /* the origin of a NaN that this KV write has stored */
+    uint32_t kv_fingerprint;            /* of the KV scales that were last found harmless */
+    float kv_scales[QS_Q_SIDE][QS_HEADS_COMPARED]; /* that this KV write last used; 0 if unknown */
     int64_t stored_slot;
     uint64_t dirty_runs, last_dirty_run, repeats;
     uint64_t changed_run;       /* the last that saw another weight than the run before */
@@ -68,7 +71,8 @@ struct qs_memory {
     uint32_t last_clean;
     struct qs_suspect suspect;
     uint32_t published;
-    uint32_t null_slot_site; /* the first to write NaN there */
+    uint32_t null_slot_site;               /* the first to write NaN there */
+    uint32_t kv_sites[QS_KV_STATUS_COUNT]; /* the first to show each */
     bool padding_noted;
     uint64_t counters[QS_COUNTER_COUNT];
     bool live[QS_MAX_BATCH_ROWS];

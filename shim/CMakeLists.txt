@@ -10,10 +10,10 @@ set_source_files_properties(embedded.S PROPERTIES OBJECT_DEPENDS
 add_library(shim_core STATIC
     call.c check.c embedded.S options.c process.c
     exec/context.c exec/cuda.c exec/driver.c exec/host.c exec/scratch.c
-    plan/launches.c plan/lower.c plan/plan.c
-    report/control.c report/finding.c report/non_finite.c report/wording.c
+    plan/kv_scales.c plan/launches.c plan/lower.c plan/plan.c
+    report/control.c report/finding.c report/kv_scales.c report/non_finite.c report/wording.c
     report/line.c report/output.c report/reporter.c report/summary.c
-    rules/bind.c rules/binding.c rules/clause.c rules/parse.c rules/rules.c rules/terms.c
+    rules/applies.c rules/bind.c rules/binding.c rules/clause.c rules/parse.c rules/rules.c rules/terms.c
     rules/views.c rules/words.c
     plan/comparisons.c report/flooring.c rules/quantizes.c
     state/arming.c state/coverage.c state/loading.c state/sites.c)

@@ -35,6 +35,7 @@ enum { QS_CURRENT_DEVICE = -1 };
 /* What only some rules say. All zeros is an op that says nothing. */
 struct qs_call_traits {
     struct qs_rows rows;
+    struct qs_kv_factors kv;
     bool warms_up; /* it is called on uninitialised weights before the run is armed */
     bool has_tactic;
     int32_t tactic;

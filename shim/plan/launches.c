@@ -37,7 +37,7 @@ static const struct qs_job *opening(struct qs_plan *plan, uint32_t budget, uint3
     struct tasks tasks = {.header = header};
     if (qs_writes_cache(&header->rows))
         add(&tasks, QS_LABEL_BATCH, 0, 1);
-    else if (header->writer && header->caches)
+    else if ((header->writer && header->caches) || header->kv.checked)
         add(&tasks, QS_WATCH_CACHE, 0, 1);
     /* Blocks start in order, and a window has the longest chain of loads. */
     QS_FOR_OPERANDS (i, header->sampled) {

@@ -2,6 +2,7 @@
 #include "plan/plan.h"
 
 #include "options.h"
+#include "plan/kv_scales.h"
 #include "plan/lower.h"
 #include "plan/misfits.h"
 #include "state/loading.h"
@@ -145,6 +146,7 @@ static void place_in_model(const struct qs_call *call, struct qs_landmarks marks
     header->rejoined_site = site.rejoined_site;
     header->rejoined_count = site.rejoined_count;
     header->writer = site.writer;
+    header->kv = qs_plan_kv_scales(call, &marks);
     header->page_size = marks.cache ? (uint32_t)qs_page_size(marks.cache) : 1;
     header->loading = qs_loading_note_call(call, &marks, site);
     if (marks.weight)

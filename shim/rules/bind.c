@@ -2,6 +2,7 @@
  * call unchecked: nothing is guessed. */
 #include "rules/bind.h"
 
+#include "rules/applies.h"
 #include "rules/binding.h"
 #include "rules/quantizes.h"
 #include "rules/scale_shape.h"
@@ -203,6 +204,7 @@ enum qs_outcome qs_bind(const struct qs_entry_point *entry_point,
     call->traits = (struct qs_call_traits){.warms_up = binding.rule->warms_up};
     add_tactic(&binding, &call->traits);
     outcome = add_operands(&binding, call);
+    qs_bind_applies(&binding, call);
     return outcome == QS_CHECKED ? add_rows(&binding, call) : outcome;
 }
 

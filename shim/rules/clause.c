@@ -5,10 +5,12 @@
  *     tactic TARGET
  *     rows|reads SOURCE LIST... [SETTING]
  *     quantizes SOURCE RESULT SETTING...
+ *     applies SIDE TERM... [WORD...]
  *     skip
  */
 #include <strings.h>
 
+#include "rules/applies.h"
 #include "rules/parser.h"
 #include "rules/quantizes.h"
 
@@ -169,6 +171,9 @@ static bool parse_words(const struct qs_parser *parser, struct qs_clause *clause
             return qs_parse_error(parser, "expected 'if', not '%.60s'", *phrase.word);
     } else if (clause->action == QS_COMPARE) {
         if (!qs_parse_quantizes(parser, phrase.word, phrase.end, clause))
+            return false;
+    } else if (clause->action == QS_APPLY_SCALE) {
+        if (!qs_parse_applies(parser, phrase.word, phrase.end, clause))
             return false;
     } else if (!(clause->action == QS_GRADE_ROWS ? parse_rows : parse_operand)(parser, phrase,
                                                                                clause)) {

@@ -157,6 +157,7 @@ static bool parse_line(struct qs_parser *parser)
         READS,
         QUANTIZES,
         TACTIC,
+        APPLIES,
         ENGINE,
         WARMS_UP,
         KEYWORD_COUNT
@@ -165,8 +166,8 @@ static bool parse_line(struct qs_parser *parser)
 #define QS_ROLE(id, name) name,
 #include "roles.def"
 #undef QS_ROLE
-        "cache", "cache_scale", "rule",  "tvm-ffi",   "torch-op", "args",   "named",   "ignore",
-        "skip",  "rows",        "reads", "quantizes", "tactic",   "engine", "warms-up"};
+        "cache", "cache_scale", "rule",  "tvm-ffi",   "torch-op", "args",    "named",  "ignore",
+        "skip",  "rows",        "reads", "quantizes", "tactic",   "applies", "engine", "warms-up"};
     const char *first = parser->words.word[0];
     int keyword = qs_parse_choice(parser, "keyword", first, keywords, KEYWORD_COUNT);
     if (keyword < 0)
@@ -202,6 +203,9 @@ static bool parse_line(struct qs_parser *parser)
         break;
     case QUANTIZES:
         clause.action = QS_COMPARE;
+        break;
+    case APPLIES:
+        clause.action = QS_APPLY_SCALE;
         break;
     case TACTIC:
         clause.action = QS_NAME_TACTIC;

@@ -56,7 +56,15 @@ struct qs_condition {
     const char *pattern; /* for QS_TEXT_OF */
 };
 
-enum qs_action { QS_SCAN, QS_IGNORE, QS_SKIP_CALL, QS_GRADE_ROWS, QS_NAME_TACTIC, QS_COMPARE };
+enum qs_action {
+    QS_SCAN,
+    QS_IGNORE,
+    QS_SKIP_CALL,
+    QS_GRADE_ROWS,
+    QS_NAME_TACTIC,
+    QS_COMPARE,
+    QS_APPLY_SCALE
+};
 
 /* The formats that an operand can be given are those of formats.def, then these. */
 enum { QS_BY_BLOCK = QS_FORMAT_COUNT, QS_OWN_FORMAT };
@@ -98,6 +106,10 @@ struct qs_clause {
     struct qs_reference lists[QS_MAX_ROW_LISTS];
     long padding_slot; /* negative if not given */
     struct qs_quantizes quantizes;
+    struct {
+        enum qs_side side;
+        unsigned inverted, words; /* a bit for each of `lists`, and for each word after them */
+    } applies;
     int condition_count;
     struct qs_condition conditions[QS_MAX_CONDITIONS];
 };

@@ -28,6 +28,7 @@ struct known_site {
 /* The KV write that last ran on a cache. */
 struct writer {
     const void *cache;
+    enum qs_format format;
     uint32_t site;
 };
 
@@ -104,17 +105,27 @@ static int compare_caches(const void *left, const void *right)
     return memcmp(left, right, sizeof(void *));
 }
 
-static void follow_cache(const struct qs_call_operand *cache, struct qs_site *site)
+/* The latest write to any of the call's caches, if its elements were as wide. */
+static uint32_t writer_of(const struct qs_call *call)
 {
-    struct writer **known = tfind(&cache->view.data, &writers, compare_caches);
-    if (!cache->written) {
-        site->writer = known ? (*known)->site : QS_NO_SITE;
-        return;
+    for (int i = 0; i < call->count; i++) {
+        const struct qs_call_operand *cache = &call->operands[i];
+        struct writer **known = cache->is_cache && !cache->written
+                                    ? tfind(&cache->view.data, &writers, compare_caches)
+                                    : NULL;
+        if (known && qs_formats[(*known)->format].bits == qs_formats[cache->view.format].bits)
+            return (*known)->site;
     }
+    return QS_NO_SITE;
+}
+
+static void note_write(const struct qs_view *cache, uint32_t site)
+{
+    struct writer **known = tfind(&cache->data, &writers, compare_caches);
     struct writer *writer = known ? *known : malloc(sizeof *writer);
     if (!writer)
         return;
-    *writer = (struct writer){cache->view.data, site->id};
+    *writer = (struct writer){cache->data, cache->format, site};
     if (!known && !tsearch(writer, &writers, compare_caches))
         free(writer);
 }
@@ -124,16 +135,23 @@ struct qs_site qs_site_of(const struct qs_call *call, const struct qs_landmarks 
     const struct qs_call_operand *anchor = marks->cache ? marks->cache : marks->weight;
     struct key key = key_of(call, anchor ? &anchor->view : NULL);
     pthread_mutex_lock(&qs_tables_lock);
+    uint32_t writer = writer_of(call);
+    /* The layers of a hybrid model share buffers, but each has a scale tensor of its own. */
+    if (marks->cache)
+        key.step =
+            marks->cache->written ? (uintptr_t)call->traits.kv.sides[QS_K_SIDE].tensors[0] : writer;
     struct known_site **known = tfind(&key, &tree, compare);
     struct known_site *entry = known ? *known : add(call, &key);
     struct qs_site site = {.id = entry ? entry->id : QS_NO_SITE,
                            .calls = entry ? ++entry->calls : 0,
+                           .writer = writer,
                            .is_new = !known,
                            .opens_pass = entry && entry->opens_pass};
     if (known && anchor)
         rejoin_first_pass(entry, &site);
-    if (entry && marks->cache)
-        follow_cache(marks->cache, &site);
+    for (int i = 0; entry && i < call->count; i++)
+        if (call->operands[i].is_cache && call->operands[i].written)
+            note_write(&call->operands[i].view, site.id);
     pthread_mutex_unlock(&qs_tables_lock);
 
     /* An engine's first pass writes no cache, so only the order of weights is the model's. */

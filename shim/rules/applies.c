@@ -1,0 +1,105 @@
+/* Parses `applies` lines, and multiplies their terms out as far as the host can. */
+#include "rules/applies.h"
+
+#include <math.h>
+#include <strings.h>
+
+enum { SOFTMAX, SOFTMAX_FACTOR, UNLESS_1, LOG2E };
+static const char *const words[] = {"softmax", "softmax-factor", "unless-1", "log2e"};
+
+bool qs_parse_applies(const struct qs_parser *parser, char *const *word, char *const *end,
+                      struct qs_clause *clause)
+{
+    static const char *const sides[QS_SIDE_COUNT] = {"k", "v", "q"};
+    int side = qs_parse_choice(parser, "side", word < end ? *word++ : "", sides, QS_SIDE_COUNT);
+    if (side < 0)
+        return false;
+    clause->applies.side = (enum qs_side)side;
+    int count = 0;
+    for (; word < end; word++) {
+        int index = qs_index_of(*word, words, QS_LENGTH(words));
+        if (index >= 0) {
+            clause->applies.words |= 1U << index;
+            continue;
+        }
+        if (count == QS_MAX_ROW_LISTS)
+            return qs_parse_error(parser, "'applies' takes at most %d terms", QS_MAX_ROW_LISTS);
+        bool inverted = **word == '/';
+        clause->applies.inverted |= (unsigned)inverted << count;
+        clause->label = clause->label ? clause->label : *word + inverted;
+        if (!qs_parse_reference(parser, *word + inverted, &clause->lists[count++]))
+            return false;
+    }
+    if (!count ||
+        (side != QS_K_SIDE && clause->applies.words & (1U << SOFTMAX | 1U << SOFTMAX_FACTOR)))
+        return qs_parse_error(
+            parser, "expected 'applies k|v|q TERM...'. Only k takes softmax or softmax-factor");
+    return true;
+}
+
+static bool add_tensor(const struct qs_tensor *tensor, bool inverted, const struct qs_call *call,
+                       struct qs_factor *factor)
+{
+    int slot = factor->tensors[0] != NULL;
+    bool is_here = tensor->place == (call->on_gpu ? QS_ON_GPU : QS_ON_HOST) &&
+                   (!call->on_gpu || tensor->device == call->device);
+    if (factor->tensors[slot] || !is_here || tensor->dtype != QS_DTYPE_FORMAT ||
+        tensor->format != QS_FP32 || !tensor->data || (uintptr_t)tensor->data % sizeof(float))
+        return false;
+    int last = tensor->rank - 1;
+    int64_t offset =
+        last < 0 ? 0 : (tensor->shape[last] - 1) * (tensor->stride ? tensor->stride[last] : 1);
+    factor->tensors[slot] = tensor->data;
+    factor->last_head[slot] = (int32_t)offset;
+    factor->inverted |= inverted << slot;
+    return offset == factor->last_head[slot];
+}
+
+/* The shim links no libm. */
+static double square_root(double value)
+{
+    double root = value;
+    for (int i = 0; i < 24; i++)
+        root = (root + value / root) / 2;
+    return root;
+}
+
+static struct qs_factor factor_of(const struct qs_binding *binding, const struct qs_clause *clause,
+                                  const struct qs_call *call)
+{
+    unsigned said = clause->applies.words;
+    const struct qs_view *query = &call->operands[0].view;
+    double constant = said >> LOG2E & 1 ? M_LN2 : 1;
+    if (said >> SOFTMAX & 1)
+        constant *= square_root((double)query->shape[query->rank - 1]);
+    struct qs_factor factor = {.name = clause->label,
+                               .kind = said >> UNLESS_1 & 1 ? QS_EXPLICIT_UNLESS_1 : QS_EXPLICIT};
+    if (said & (1U << SOFTMAX | 1U << SOFTMAX_FACTOR))
+        factor.kind = QS_WITH_SOFTMAX;
+
+    for (int i = 0; i < QS_MAX_ROW_LISTS; i++) {
+        struct qs_value value = qs_binding_value(binding, clause->lists[i]);
+        bool inverted = clause->applies.inverted >> i & 1;
+        if (value.type == QS_VALUE_NUMBER)
+            constant *= inverted ? 1 / value.number : value.number;
+        else if (value.type != QS_VALUE_NONE &&
+                 (value.type != QS_VALUE_TENSOR ||
+                  !add_tensor(&value.tensor, inverted, call, &factor)))
+            return (struct qs_factor){.name = clause->label};
+    }
+    factor.constant = (float)constant;
+    return factor;
+}
+
+void qs_bind_applies(const struct qs_binding *binding, struct qs_call *call)
+{
+    struct qs_kv_factors *kv = &call->traits.kv;
+    for (int i = binding->rule->clause_count - 1; i >= 0 && call->count; i--) {
+        const struct qs_clause *clause = &binding->rule->clauses[i];
+        if (clause->action != QS_APPLY_SCALE)
+            continue;
+        kv->checked = true;
+        if (qs_binding_holds(binding, clause))
+            kv->sides[clause->applies.side] = factor_of(binding, clause, call);
+    }
+}

@@ -1,0 +1,13 @@
+/* The `applies` lines of a rule, which say what scales a KV write, attention or a quantizer of
+ * queries works with. */
+#pragma once
+
+#include "rules/binding.h"
+#include "rules/parser.h"
+
+/* `applies k|v|q TERM... [WORD...]`, from its second word up to `end`. */
+bool qs_parse_applies(const struct qs_parser *parser, char *const *word, char *const *end,
+                      struct qs_clause *clause);
+
+/* For a call whose operands are bound. A factor that cannot be read is left unseen. */
+void qs_bind_applies(const struct qs_binding *binding, struct qs_call *call);

@@ -1,0 +1,223 @@
+"""The scale that a cache is read with, against the one that it was written with."""
+
+import math
+
+import pytest
+
+from harness.engine import HEAD_DIM, HEADS, ROWS, Engine, call
+from harness.modules import Gemm
+from harness.shim import of_type
+from harness.tensors import ones
+
+ROOT_D = math.sqrt(HEAD_DIM)
+RULES = """
+rule write kv-write
+  tvm-ffi kernels op
+  args key cache slots k:any v:any
+  input key
+  cache cache
+  rows slots slots
+  applies k k if k!=none
+  applies v v if v!=none
+
+rule attend attention
+  tvm-ffi kernels op
+  args q cache out table lengths how:str k:any v:any q_scale:any
+  input q
+  cache cache
+  output out
+  reads table table lengths
+  applies k k softmax if how="folded"
+  applies k k softmax log2e if how="log2e"
+  applies k /k if how="inverse"
+  applies k k
+  applies v v unless-1 if how="later"
+  applies v v if v!=none
+  applies q q_scale if q_scale!=none
+
+rule quantize quantize
+  tvm-ffi kernels other_op
+  args x codes scale
+  input x
+  output codes
+  applies q scale
+
+rule test_gemm gemm
+  tvm-ffi kernels op
+  args x x_scale w w_scale out:tensor _:int
+  input x
+  weight w
+"""
+
+
+def scale(machine, *values):
+    tensor = ones(machine, "fp32", (len(values),))
+    tensor[...] = values
+    return tensor
+
+
+def write(layer, k, v):
+    call(layer.engine.module, "op", layer.key, layer.cache, layer.engine.slots, k, v)
+
+
+def attend(layer, k, v, how="explicit", q_scale=None):
+    engine = layer.engine
+    pages = layer.cache, layer.out, engine.table, engine.lengths
+    call(engine.module, "op", layer.q, *pages, how, k, v, q_scale)
+
+
+def serve(machine, step, layers=1):
+    engine = Engine(machine, layers)
+    engine.replay = machine.capture(lambda: [step(layer) for layer in engine.layers])
+    engine.step(2, times=3)
+    return engine
+
+
+def rulings(result):
+    fields = "severity", "kind", "status", "role", "written", "used"
+    return [tuple(f.get(field) for field in fields) for f in result.findings]
+
+
+DEFAULT, MISMATCH = "kv-scale-default", "kv-scale-mismatch"
+CASES = {
+    "both passed": ((0.03, 0.05), (0.03, 0.05), None),
+    "inverted": ((0.25, 0.05), (4.0, 0.05, "inverse"), None),
+    "folded": ((0.03, 1.0), (0.03 / ROOT_D, None, "folded"), None),
+    "folded with log2(e)": ((0.03, 0.05), (0.03 / ROOT_D / math.log(2), 0.05, "log2e"), None),
+    "K left at 1": ((0.03, 0.05), (1.0, 1.0), ("error", DEFAULT, "default", "k_scale", 0.03, 1)),
+    "V left at 1": ((0.03, 0.05), (0.03, 1.0), ("error", DEFAULT, "default", "v_scale", 0.05, 1)),
+    "written with 1": ((1.0, 1.0), (0.03, 1.0), ("error", DEFAULT, "default", "k_scale", 1, 0.03)),
+    "swapped": ((0.03, 0.05), (0.05, 0.03), ("error", MISMATCH, "mismatch", "k_scale", 0.03, 0.05)),
+    "not folded in": (
+        (0.03, 0.05),
+        (1 / ROOT_D, None, "folded"),
+        ("error", DEFAULT, "default", "k_scale", 0.03, 1),
+    ),
+    "1 on both sides": ((1.0, 1.0), (1.0, 1.0), ("note", DEFAULT, "uncalibrated", "k_scale", 1, 1)),
+    "an unusual softmax scale": (
+        (0.03, 1.0),
+        (0.03 * 1.5 / ROOT_D, None, "folded"),
+        ("note", MISMATCH, "unverified", "k_scale", 0.03, 0.045),
+    ),
+    "V applied afterwards": (
+        (0.03, 0.05),
+        (0.03, 1.0, "later"),
+        ("note", MISMATCH, "unverified", "v_scale", 0.05, None),
+    ),
+    "a writer that only copies": (
+        (None, None),
+        (0.03, 0.05),
+        ("note", MISMATCH, "unverified", "k_scale", None, 0.03),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_read_is_held_to_the_write_and_every_layer_is_one_report(shim, case):
+    written, read, expected = CASES[case]
+
+    def program(machine):
+        tensors = [x and scale(machine, x) for x in written]
+        serve(machine, lambda layer: (write(layer, *tensors), attend(layer, *read)), layers=3)
+
+    result = shim.run(program, RULES, QUANTSAN_LEVEL="fast")
+    assert rulings(result) == [pytest.approx(expected)] * bool(expected)
+    if expected and expected[0] == "error":
+        assert result.findings[0]["writer"] == 1
+        assert (result.summary["repeats"], len(of_type(result.log, "consequence"))) == (2, 2)
+
+
+def test_scales_are_read_at_each_replay_down_to_the_last_head(shim):
+    def program(machine):
+        k, read = scale(machine, 0.03, 0.04), scale(machine, 0.03, 0.04)
+        engine = serve(machine, lambda layer: (write(layer, k, 0.5), attend(layer, read, 0.5)))
+        read[1] = 0.08
+        engine.step(2)
+
+    result = shim.run(program, RULES)
+    assert rulings(result) == [("error", MISMATCH, "mismatch", "k_scale", 0.04, 0.08)]
+    assert result.findings[0]["run"] == 4
+
+
+@pytest.mark.parametrize(
+    ("live", "after", "expected"),
+    [
+        (2, 1.0, [("error", DEFAULT, "reset", "k_scale", 0.03, 1)]),
+        (2, 0.04, [("note", MISMATCH, "changed", "k_scale", 0.03, 0.04)]),
+        (0, 1.0, []),
+    ],
+    ids=["falls to 1", "changes", "in a dummy run"],
+)
+def test_a_writers_scale_that_changes(shim, live, after, expected):
+    def program(machine):
+        k = scale(machine, 0.03)
+        engine = serve(machine, lambda x: (write(x, k, 0.5), attend(x, k, 0.5)), layers=2)
+        k[0] = after
+        engine.step(live, times=2)
+
+    found = [x for x in rulings(shim.run(program, RULES)) if x[2] != "uncalibrated"]
+    assert found == expected
+
+
+def test_layers_that_share_a_buffer_keep_their_own_scales(shim):
+    def program(machine):
+        scales = [scale(machine, value) for value in (0.03, 1.0)]
+        serve(machine, lambda x: [(write(x, k, 0.5), attend(x, k, 0.5)) for k in scales])
+
+    assert [x[2] for x in rulings(shim.run(program, RULES))] == ["uncalibrated"]
+
+
+@pytest.mark.parametrize(
+    ("read", "warns"), [((0.03, 1.0), True), ((1.0, 1.0), False), ((0.01, None, "folded"), False)]
+)
+def test_a_scale_on_a_16_bit_cache_is_a_warning(shim, read, warns):
+    def program(machine):
+        engine = Engine(machine, 1)
+        (layer,) = engine.layers
+        layer.cache = ones(machine, "bf16", layer.cache.values.shape)
+        engine.load(2)
+        write(layer, None, None)
+        attend(layer, *read)
+
+    expected = ("warning", MISMATCH, "unscaled-cache", "k_scale", 1, 0.03)
+    assert rulings(shim.run(program, RULES)) == [expected] * warns
+
+
+@pytest.mark.parametrize(
+    ("read", "gemm_between", "expected"),
+    [
+        ((0.03, 0.5, "explicit", 0.2), False, []),
+        ((0.03 * 0.2 / ROOT_D, 0.5, "folded"), False, []),
+        ((0.03, 0.5, "explicit", 1.0), False, [("warning", MISMATCH, "query", "q_scale", 0.2, 1)]),
+        ((0.03, 0.5, "explicit", 1.0), True, []),
+    ],
+    ids=["passed", "folded", "left at 1", "the address was reused"],
+)
+def test_queries_are_held_to_their_quantizer(shim, read, gemm_between, expected):
+    def program(machine):
+        codes, q_scale = ones(machine, "e4m3", (ROWS, HEADS, HEAD_DIM)), scale(machine, 0.2)
+        gemm = Gemm(machine)
+
+        def step(layer):
+            layer.q = codes
+            call(layer.engine.module, "other_op", layer.key, codes, q_scale)
+            if gemm_between:
+                call(gemm.module, "op", gemm.x, gemm.x_scale, gemm.w, gemm.w_scale, gemm.out, 0)
+            write(layer, 0.03, 0.5)
+            attend(layer, *read)
+
+        serve(machine, step)
+
+    assert rulings(shim.run(program, RULES)) == expected
+
+
+def test_trap_mode_stops_at_a_wrong_scale(shim):
+    def program(machine):
+        serve(machine, lambda layer: (write(layer, 0.03, 0.05), attend(layer, 1.0, 1.0)))
+
+    result = shim.run(program, RULES, check=False, QUANTSAN_TRAP="1")
+    assert result.returncode != 0
+    assert (
+        "k_scale: the cache was written with 0.03 (by write, site 1), and this op reads with 1."
+        in result.stderr
+    )
