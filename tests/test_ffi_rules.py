@@ -8,10 +8,11 @@ import re
 
 import pytest
 
-from ffi_rules import flashinfer, rule_files, sglang
+from ffi_rules import flashinfer, sglang
 from ffi_rules.drive import arguments_of, faults_of, run_each
 from ffi_rules.tables import ENTRY_POINTS
-from harness import ROOT
+from harness import ROOT, rule_files
+from harness.outcomes import reported
 from harness.shim import of_type
 
 LIBRARIES = {"flashinfer": flashinfer, "sglang": sglang}
@@ -57,12 +58,6 @@ def expected(rule, fault):
     places = [list(map(int, place)) for place in zip(*fault.places, strict=True)]
     role = fault.role.removesuffix(" cache")
     return [(rule, kind, role, fault.label, fault.operand.format, len(places), places[0])]
-
-
-def reported(log):
-    fields = "op", "kind", "role", "operand", "format", "count", "first"
-    findings = [line for line in of_type(log, "finding") if line["severity"] != "note"]
-    return [tuple(finding[field] for field in fields) for finding in findings]
 
 
 @pytest.mark.parametrize("name", RULES)

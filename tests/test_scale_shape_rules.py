@@ -12,6 +12,7 @@ from ffi_rules.flashinfer_gemm import K, M, N
 from ffi_rules.flashinfer_moe import EXPERTS, GLOBALS
 from ffi_rules.operands import Unread, WeightScale
 from ffi_rules.tables import ENTRY_POINTS
+from harness.outcomes import reported
 from harness.shim import of_type
 from torch_rules import gemm
 from torch_rules.rules import RULES
@@ -73,15 +74,12 @@ def replaced(arguments, label, value):
     return arguments | {name: value}
 
 
-def reported(result):
+def found(result):
     """For each call, in order."""
     fields = "kind", "op", "operand", "misfit", "expected_shapes"
     logs = {log[0]["pid"]: log for log in result.logs}
     assert all(of_type(log, "summary")[-1]["checked"] == 1 for log in result.logs)
-    return [
-        [tuple(x.get(field) for field in fields) for x in findings if x["severity"] != "note"]
-        for findings in (of_type(logs[pid], "finding") for pid in result.value)
-    ]
+    return [reported(logs[pid], fields) for pid in result.value]
 
 
 @pytest.mark.parametrize("name", FAULTS)
@@ -94,7 +92,7 @@ def test_flashinfer_scales_that_do_not_fit(host, name):
             twin = arguments_of(entry.parameters, entry.modes[mode])
             calls += [(entry, twin, None), (entry, replaced(twin, label, value), None)]
             expected += [[], [("scale-shape", name, label, misfit, shapes)]]
-    assert reported(host.run(lambda machine: run_each(machine, calls))) == expected
+    assert found(host.run(lambda machine: run_each(machine, calls))) == expected
 
 
 def test_vllm_moe_weight_scales_are_per_expert_or_per_channel(torch_shim):
@@ -111,7 +109,7 @@ def test_vllm_moe_weight_scales_are_per_expert_or_per_channel(torch_shim):
     ]
     finding = "scale-shape", name, "b_scales", "short", [[experts], [experts, channels]]
     result = torch_shim.run(lambda: torch_rules.drive.run_each(calls))
-    assert reported(result) == [[]] * len(fitting) + [[finding]] * len(misfits)
+    assert found(result) == [[]] * len(fitting) + [[finding]] * len(misfits)
 
 
 def test_a_scale_that_an_op_returns_is_held_too(torch_shim):
@@ -125,4 +123,4 @@ def test_a_scale_that_an_op_returns_is_held_too(torch_shim):
     }
     calls = [torch_rules.drive.Call(*RULES[name].schemas()[0], mode)]
     result = torch_shim.run(lambda: torch_rules.drive.run_each(calls))
-    assert reported(result) == [[("scale-shape", name, "result[1]", "short", [[128, 4]])]]
+    assert found(result) == [[("scale-shape", name, "result[1]", "short", [[128, 4]])]]

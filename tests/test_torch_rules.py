@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from harness import ROOT
+from harness.outcomes import reported
 from harness.shim import of_type
 from torch_rules import TABLES
 from torch_rules.drive import Call, run_each
@@ -57,12 +58,6 @@ def expected(name, call):
     kind = "scale-nan" if call.role.endswith("scale") else "nan"
     places = np.transpose(operand.places()).tolist()
     return [(name, kind, call.role, call.label, operand.format, len(places), places[0])]
-
-
-def reported(log):
-    fields = "op", "kind", "role", "operand", "format", "count", "first"
-    findings = [line for line in of_type(log, "finding") if line["severity"] != "note"]
-    return [tuple(finding[field] for field in fields) for finding in findings]
 
 
 def outcomes(shim, calls):

@@ -1,13 +1,12 @@
 """Calls a stand-in for an entry point through the real TVM-FFI, each time in a new process."""
 
-import os
-import traceback
 from dataclasses import dataclass
 
 import numpy as np
 
 from ffi_rules.operands import Operand, Unread
 from harness.modules import load
+from harness.outcomes import in_child
 
 UNMENTIONED = {"int": 0, "bool": False, "float": 1.0, "any": 1.0, "str": "", "list": []}
 
@@ -79,22 +78,15 @@ def call(machine, module, function, arguments, fault):
     function(*built)
 
 
-def run_each(machine, calls):
-    """Forks for each (entry point, arguments, fault), so that no call's history shapes the next.
+def run(machine, entry, module, arguments, fault):
+    owner = module.init(entry.module) if entry.is_runner else module
+    call(machine, module, owner[entry.function], arguments, fault)
 
-    Returns the process ids.
-    """
+
+def run_each(machine, calls):
+    """Runs each (entry point, arguments, fault) in a child. Returns the process ids."""
     pids = []
     for entry, arguments, fault in calls:
         module = load(machine, "runners" if entry.is_runner else entry.module)
-        pids.append(os.fork())
-        if pids[-1] == 0:
-            try:
-                owner = module.init(entry.module) if entry.is_runner else module
-                call(machine, module, owner[entry.function], arguments, fault)
-            except BaseException:
-                traceback.print_exc()
-                os._exit(1)
-            os._exit(0)
-        assert os.waitpid(pids[-1], 0)[1] == 0
+        pids.append(in_child(run, machine, entry, module, arguments, fault))
     return pids

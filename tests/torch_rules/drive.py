@@ -1,11 +1,10 @@
 """Calls a stand-in kernel under a real schema, each time in a new process."""
 
-import os
-import traceback
 from dataclasses import dataclass
 
 import torch
 
+from harness.outcomes import in_child
 from harness.torch_ops import declare
 from torch_rules.operands import Operand, Unread, spoil, unread
 
@@ -103,17 +102,6 @@ def run(call):
 
 
 def run_each(calls):
-    """Forks for each call, so that no call's history shapes the next. Returns the process ids."""
+    """Runs each call in a child. Returns the process ids."""
     torch.set_num_threads(1)
-    pids = []
-    for call in calls:
-        pids.append(os.fork())
-        if pids[-1] == 0:
-            try:
-                run(call)
-            except BaseException:
-                traceback.print_exc()
-                os._exit(1)
-            os._exit(0)
-        assert os.waitpid(pids[-1], 0)[1] == 0
-    return pids
+    return [in_child(run, call) for call in calls]
