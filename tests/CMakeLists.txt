@@ -3,10 +3,26 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_EXTENSIONS OFF)
 find_package(cmocka REQUIRED)
 
-add_library(standin_driver SHARED standin/driver.c standin/driver_streams.c)
+add_library(standin_driver SHARED standin/driver.c standin/driver_kernels.c
+    standin/driver_streams.c)
+# As in the real driver, calls within it cannot be interposed.
+target_link_options(standin_driver PRIVATE LINKER:-Bsymbolic-functions)
 target_link_libraries(standin_driver PRIVATE checks cuda_headers)
 target_compile_options(standin_driver PRIVATE -Wno-unused-parameter)
 set_target_properties(standin_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+
+add_library(launch_caller MODULE standin/launch_caller.c)
+target_link_libraries(launch_caller PRIVATE cuda_headers standin_driver ${CMAKE_DL_LIBS})
+set_target_properties(launch_caller PROPERTIES PREFIX "" SKIP_BUILD_RPATH ON)
+
+# The hooks alone at -O0, where no call becomes a jump by luck.
+get_target_property(hook_sources quantsan SOURCES)
+list(TRANSFORM hook_sources PREPEND "${PROJECT_SOURCE_DIR}/shim/")
+list(FILTER hook_sources INCLUDE REGEX "hooks/(dlsym|driver|handle|kernel|launch|triton)")
+add_library(unoptimised_hooks MODULE ${hook_sources})
+target_compile_options(unoptimised_hooks PRIVATE -O0)
+target_link_libraries(unoptimised_hooks PRIVATE shim_core)
+set_target_properties(unoptimised_hooks PROPERTIES PREFIX "" C_VISIBILITY_PRESET hidden)
 
 foreach(major 12 13)
     add_library(standin_cublaslt_${major} SHARED standin/cublaslt.c)

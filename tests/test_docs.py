@@ -88,6 +88,7 @@ def test_each_described_field_is_one_that_the_reporter_writes(line_type):
         "rules.md",
         "flooring.md",
         "support.md",
+        "support-kernels.md",
         "performance.md",
         "architecture.md",
         "scale-shapes.md",

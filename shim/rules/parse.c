@@ -5,6 +5,7 @@
 
 #include "report/output.h"
 #include "rules/parser.h"
+#include "rules/tensor_line.h"
 
 bool qs_parse_error(const struct qs_parser *parser, const char *format, ...)
 {
@@ -43,15 +44,17 @@ int qs_parse_choice(const struct qs_parser *parser, const char *what, const char
 static bool parse_match(struct qs_parser *parser, enum qs_abi abi)
 {
     struct qs_rule *rule = parser->rule;
-    if (parser->words.count != 3)
-        return qs_parse_error(parser, "expected '%s'",
-                              abi == QS_TORCH ? "torch-op NAMESPACE NAME"
-                                              : "tvm-ffi MODULE FUNCTION");
+    static const char *const forms[] = {"tvm-ffi MODULE FUNCTION", "torch-op NAMESPACE NAME",
+                                        "kernel NAME"};
+    /* A kernel has no module: the keyword stands in for it. */
+    int last = abi == QS_KERNEL ? 1 : 2;
+    if (parser->words.count != last + 1)
+        return qs_parse_error(parser, "expected '%s'", forms[abi]);
     if (rule->match_count == QS_MAX_MATCHES)
-        return qs_parse_error(parser, "a rule takes at most %d tvm-ffi and torch-op lines",
+        return qs_parse_error(parser, "a rule takes at most %d tvm-ffi, torch-op and kernel lines",
                               QS_MAX_MATCHES);
     rule->matches[rule->match_count++] =
-        (struct qs_match){abi, parser->words.word[1], parser->words.word[2]};
+        (struct qs_match){abi, parser->words.word[last - 1], parser->words.word[last]};
     return true;
 }
 
@@ -149,6 +152,8 @@ static bool parse_line(struct qs_parser *parser)
         RULE,
         TVM_FFI,
         TORCH_OP,
+        KERNEL,
+        TENSOR,
         ARGS,
         NAMED,
         IGNORE,
@@ -166,8 +171,9 @@ static bool parse_line(struct qs_parser *parser)
 #define QS_ROLE(id, name) name,
 #include "roles.def"
 #undef QS_ROLE
-        "cache", "cache_scale", "rule",  "tvm-ffi",   "torch-op", "args",    "named",  "ignore",
-        "skip",  "rows",        "reads", "quantizes", "tactic",   "applies", "engine", "warms-up"};
+        "cache",  "cache_scale", "rule",   "tvm-ffi", "torch-op", "kernel",
+        "tensor", "args",        "named",  "ignore",  "skip",     "rows",
+        "reads",  "quantizes",   "tactic", "applies", "engine",   "warms-up"};
     const char *first = parser->words.word[0];
     int keyword = qs_parse_choice(parser, "keyword", first, keywords, KEYWORD_COUNT);
     if (keyword < 0)
@@ -184,6 +190,10 @@ static bool parse_line(struct qs_parser *parser)
     case TVM_FFI:
     case TORCH_OP:
         return parse_match(parser, keyword == TORCH_OP ? QS_TORCH : QS_TVM_FFI);
+    case KERNEL:
+        return parse_match(parser, QS_KERNEL);
+    case TENSOR:
+        return qs_parse_tensor_line(parser);
     case ARGS:
     case NAMED:
         return parse_signature(parser, keyword == NAMED);
@@ -227,8 +237,10 @@ static bool parse_line(struct qs_parser *parser)
 static void discard_rule(struct qs_parser *parser)
 {
     parser->errors++;
-    if (parser->rule)
+    if (parser->rule) {
         free(parser->rule->clauses);
+        free(parser->rule->tensor_lines);
+    }
     free(parser->rule);
     parser->rule = NULL;
 }
@@ -243,7 +255,7 @@ static struct qs_rule **end_rule(struct qs_parser *parser, struct qs_rule **end)
         parser->words.line = parser->rule_line;
         qs_parse_error(
             parser,
-            "rule '%.60s' needs a tvm-ffi line or a torch-op line, an args line and an operand",
+            "rule '%.60s' needs a tvm-ffi, torch-op or kernel line, an args line and an operand",
             rule->name);
         parser->words.line = line;
         discard_rule(parser);

@@ -114,7 +114,7 @@ struct qs_clause {
     struct qs_condition conditions[QS_MAX_CONDITIONS];
 };
 
-enum qs_abi { QS_TVM_FFI, QS_TORCH };
+enum qs_abi { QS_TVM_FFI, QS_TORCH, QS_KERNEL };
 
 struct qs_match {
     enum qs_abi abi;
@@ -132,4 +132,6 @@ struct qs_rule {
     struct qs_signature signatures[QS_MAX_SIGNATURES];
     const char *names[QS_MAX_NAMES];
     struct qs_clause *clauses;
+    int tensor_line_count;
+    struct qs_tensor_line *tensor_lines;
 };

@@ -81,7 +81,7 @@ struct qs_entry_point qs_rules_find(enum qs_abi abi, const char *module, const c
         if (rule->engine)
             qs_arming_notice_engine();
     }
-    if (found.rule_count == 0) {
+    if (found.rule_count == 0 && abi != QS_KERNEL) {
         /* Attention modules have names of 200 letters: the function's must survive the cut. */
         char name[QS_MAX_OP_NAME];
         snprintf(name, sizeof name, "%.64s::%.61s", module, function);

@@ -49,7 +49,20 @@ class Result:
 
     @property
     def summary(self):
-        return of_type(self.log, "summary")[-1]
+        """The last one, without the launches that have no rule: PyTorch's casts are among them."""
+        summary = of_type(self.log, "summary")[-1]
+        return summary | {
+            "ops": [op for op in summary["ops"] if not op["op"].startswith("kernel::")],
+            "unchecked": summary["unchecked"] - sum(self.unruled_launches.values()),
+        }
+
+    @property
+    def unruled_launches(self):
+        return {
+            op["op"].removeprefix("kernel::"): op["reasons"]["no-rule"]
+            for op in of_type(self.log, "summary")[-1]["ops"]
+            if op["op"].startswith("kernel::")
+        }
 
     @property
     def reasons(self):

@@ -16,6 +16,12 @@ static _Thread_local CUcontext stack[MAX_PUSHES];
 static _Thread_local int top;
 static size_t allocated;
 
+static struct allocation {
+    CUdeviceptr base;
+    size_t bytes;
+} * allocations;
+static size_t allocation_count;
+
 bool standin_told_to_fail(const char *name)
 {
     const char *chosen = getenv("STANDIN_FAIL");
@@ -97,7 +103,20 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes)
         return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     *address = (CUdeviceptr)memset(memalign(256, bytes), 0xFF, bytes);
     allocated += bytes;
+    allocations = reallocarray(allocations, allocation_count + 1, sizeof *allocations);
+    allocations[allocation_count++] = (struct allocation){*address, bytes};
     return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *bytes, CUdeviceptr address)
+{
+    for (size_t i = 0; i < allocation_count; i++) {
+        *base = allocations[i].base;
+        *bytes = allocations[i].bytes;
+        if (address - *base < *bytes)
+            return CUDA_SUCCESS;
+    }
+    return CUDA_ERROR_NOT_FOUND;
 }
 
 CUresult cuMemGetInfo(size_t *available, size_t *total)
@@ -144,8 +163,8 @@ CUresult cuLibraryLoadData(CUlibrary *library, const void *code, CUjit_option *j
 CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name)
 {
     MAY_FAIL();
-    static struct CUfunc_st few = {sizeof(struct qs_plain_job)};
-    static struct CUfunc_st many = {sizeof(struct qs_job)};
+    static struct CUfunc_st few = {.argument_bytes = sizeof(struct qs_plain_job)};
+    static struct CUfunc_st many = {.argument_bytes = sizeof(struct qs_job)};
     *kernel = (CUkernel)(strcmp(name, "quantsan_check_plain") == 0 ? &few : &many);
     return CUDA_SUCCESS;
 }

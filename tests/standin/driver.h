@@ -19,5 +19,12 @@ bool standin_may_wait(void);
 void standin_run_queues(void);
 
 struct CUfunc_st {
-    size_t argument_bytes;
+    size_t argument_bytes; /* of a check kernel; 0 for one of the host's */
+    /* A kernel of the host's copies from its first parameter to its second. */
+    size_t copied_bytes;
+    const char *name;
+    CUmodule module; /* null for a CUkernel */
+    size_t parameter_count, sizes[64];
 };
+
+CUresult standin_launch_copy(CUfunction function, CUstream stream, void **parameters, void **extra);

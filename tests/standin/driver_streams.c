@@ -50,7 +50,7 @@ struct CUstream_st {
 static CUgraph *queue;
 static size_t queued;
 
-static struct CUstream_st default_stream;
+static struct CUstream_st default_stream, per_thread_stream;
 static CUstream capturing;
 static _Thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 static uint32_t seed = 1;
@@ -65,6 +65,8 @@ static uint32_t pick(size_t count)
 
 static CUstream resolve(CUstream stream)
 {
+    if (stream == CU_STREAM_PER_THREAD)
+        return &per_thread_stream;
     return stream ? stream : &default_stream;
 }
 
@@ -207,8 +209,11 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
     MAY_FAIL();
     CUcontext current;
     cuCtxGetCurrent(&current);
-    if (!current || (config->hStream && config->hStream->context != current))
+    CUcontext wanted = resolve(config->hStream)->context;
+    if (!current || (wanted && wanted != current))
         return CUDA_ERROR_INVALID_CONTEXT;
+    if (!function->argument_bytes)
+        return standin_launch_copy(function, config->hStream, arguments, extra);
     return submit(config->hStream,
                   kernel_node(function, config->gridDimX, config->blockDimX, arguments[0]));
 }
@@ -266,6 +271,7 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
 {
     static cuuint64_t captures;
+    stream = resolve(stream);
     stream->status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
     stream->capture_id = ++captures;
     stream->graph = new_graph();
@@ -291,6 +297,7 @@ static bool is_joined(CUstream stream, CUgraphNode node)
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
 {
     CUresult result = CUDA_SUCCESS;
+    stream = resolve(stream);
     for (size_t i = 0; i < stream->graph->node_count; i++)
         if (!is_joined(stream, stream->graph->nodes[i]))
             result = CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
@@ -321,6 +328,7 @@ CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode *edges,
                                            const CUgraphEdgeData *edge_data, size_t count,
                                            unsigned flags)
 {
+    stream = resolve(stream);
     if (flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES)
         stream->edge_count = 0;
     if (stream->edge_count + count > MAX_EDGES)

@@ -1,0 +1,28 @@
+/* The ways into a hooked driver function. A linked caller reaches the shim's export. One that looks
+ * the function up gets a wrapper that forwards to the very pointer that it would have got. */
+#pragma once
+
+#include <stdbool.h>
+
+enum { QS_WRAPPERS = 4 };
+
+struct qs_routes {
+    const char *name;
+    void *wrappers[QS_WRAPPERS];
+    void *_Atomic wrapped[QS_WRAPPERS];
+    void *_Atomic linked;
+};
+
+/* Ends with a null. */
+extern struct qs_routes *const qs_hooked_driver_functions[];
+
+/* Null unless the function of this exact name is hooked. */
+struct qs_routes *qs_routes_named(const char *name);
+
+/* What a linked caller would reach without the shim; null while no driver is loaded. */
+void *qs_routes_linked(struct qs_routes *routes);
+
+/* `real` itself if it is null or a hook already, or if no wrapper is left. */
+void *qs_routes_wrap(struct qs_routes *routes, void *real);
+
+bool qs_is_in_shim(const void *address);

@@ -1,0 +1,27 @@
+/* A rule fitted to one compiled kernel: where each argument of its signature comes from. */
+#pragma once
+
+#include "hooks/kernel_parameters.h"
+#include "rules/rules.h"
+
+enum qs_source { QS_FROM_PARAMETER, QS_FROM_DIMENSION, QS_FROM_CONSTANT, QS_FROM_NOWHERE };
+
+struct qs_argument_source {
+    enum qs_source from;
+    long index; /* of the parameter or of the launch's dimension, or the constant itself */
+    size_t offset, size;
+    enum qs_declared_type type;
+    int dtype;
+};
+
+struct qs_kernel_form {
+    struct qs_rule rule; /* with only the signature that fits */
+    struct qs_entry_point entry_point;
+    const char *names[QS_MAX_ARGUMENTS];
+    struct qs_argument_source sources[QS_MAX_ARGUMENTS];
+};
+
+/* Takes the first rule and signature that fit. */
+enum qs_outcome qs_kernel_fit(const struct qs_entry_point *entry_point,
+                              const struct qs_kernel_parameters *parameters,
+                              struct qs_kernel_form *form);

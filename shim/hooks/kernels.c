@@ -1,0 +1,129 @@
+/* The table of kernels, by handle. */
+#include "hooks/kernels.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+#include "exec/driver.h"
+#include "hooks/handle_map.h"
+
+static struct qs_handle_map kernels;
+static _Atomic unsigned epoch;
+
+struct identity {
+    const char *name;
+    bool is_function; /* else a CUkernel */
+    const struct qs_image *image;
+};
+
+static bool identify(CUfunction function, struct identity *identity)
+{
+    *identity = (struct identity){0};
+    identity->is_function = qs_driver.cuFuncGetName(&identity->name, function) == CUDA_SUCCESS;
+    if (!identity->is_function)
+        return qs_driver.cuKernelGetName(&identity->name, (CUkernel)function) == CUDA_SUCCESS;
+    CUmodule module;
+    if (qs_driver.cuFuncGetModule(&module, function) == CUDA_SUCCESS)
+        identity->image = qs_image_of(module);
+    return true;
+}
+
+/* Not float4 or int4, which are CUDA's vectors. */
+static bool shows_low_precision(const char *name)
+{
+    static const char *const marks[] = {"fp8", "float8", "fp4", "e4m3", "e5m2", "e8m0", "e2m1"};
+    for (size_t i = 0; i < sizeof marks / sizeof *marks; i++)
+        if (strcasestr(name, marks[i]))
+            return true;
+    return false;
+}
+
+/* The driver gives no count: the list ends at the first index that it refuses. */
+static bool list_parameters(CUfunction function, bool is_function,
+                            struct qs_kernel_parameters *parameters)
+{
+    for (; parameters->count < QS_MAX_ARGUMENTS; parameters->count++) {
+        size_t index = parameters->count;
+        struct qs_kernel_parameter *at = &parameters->parameter[index];
+        CUresult result =
+            is_function
+                ? qs_driver.cuFuncGetParamInfo(function, index, &at->offset, &at->size)
+                : qs_driver.cuKernelGetParamInfo((CUkernel)function, index, &at->offset, &at->size);
+        if (result != CUDA_SUCCESS)
+            return result == CUDA_ERROR_INVALID_VALUE;
+    }
+    return false;
+}
+
+static void fit_rules(CUfunction function, const struct identity *identity,
+                      const struct qs_entry_point *entry_point, struct qs_kernel *kernel)
+{
+    struct qs_kernel_parameters *parameters = calloc(1, sizeof *parameters);
+    struct qs_kernel_form *form = malloc(sizeof *form);
+    kernel->op = entry_point->rules[0]->op;
+    kernel->why_unchecked = QS_OVER_LIMIT;
+    if (parameters && form && list_parameters(function, identity->is_function, parameters)) {
+        if (identity->image)
+            qs_triton_describe(identity->image, identity->name, parameters);
+        kernel->why_unchecked = qs_kernel_fit(entry_point, parameters, form);
+    }
+    free(parameters);
+    if (kernel->why_unchecked != QS_CHECKED) {
+        free(form);
+        return;
+    }
+    kernel->form = form;
+    kernel->op = form->rule.op;
+}
+
+/* What this replaces is not freed: another thread may be using it. */
+static struct qs_kernel *add(CUfunction function, const struct identity *identity)
+{
+    size_t name_size = strlen(identity->name) + 1;
+    struct qs_kernel *kernel = calloc(1, sizeof *kernel + name_size);
+    if (!kernel)
+        return NULL;
+    memcpy(kernel->name, identity->name, name_size);
+    kernel->image = identity->image;
+    kernel->why_unchecked = QS_NO_RULE;
+    struct qs_entry_point entry_point = qs_rules_find(QS_KERNEL, "kernel", identity->name);
+    if (entry_point.rule_count) {
+        fit_rules(function, identity, &entry_point, kernel);
+    } else if (shows_low_precision(identity->name)) {
+        char name[QS_MAX_OP_NAME];
+        snprintf(name, sizeof name, "kernel::%.119s", identity->name);
+        kernel->op = qs_op_named(name, QS_OP_OTHER);
+    }
+    qs_handle_set(&kernels, function, kernel);
+    return kernel;
+}
+
+static struct qs_kernel *confirm(CUfunction function, struct qs_kernel *kernel)
+{
+    unsigned now = epoch;
+    struct identity identity;
+    if (!qs_driver_load() || !identify(function, &identity))
+        return NULL;
+    if (!kernel || kernel->image != identity.image || strcmp(kernel->name, identity.name) != 0)
+        kernel = add(function, &identity);
+    if (kernel)
+        kernel->epoch = now;
+    return kernel;
+}
+
+const struct qs_kernel *qs_kernel_of(CUfunction function)
+{
+    struct qs_kernel *kernel = qs_handle_get(&kernels, function);
+    /* Handles also die unseen, with their context. Parameters are never read on trust. */
+    if (kernel && !kernel->form && kernel->epoch == epoch)
+        return kernel;
+    int host_errno = errno;
+    kernel = confirm(function, kernel);
+    errno = host_errno;
+    return kernel;
+}
+
+void qs_kernels_doubt(void)
+{
+    epoch++;
+}

@@ -1,0 +1,19 @@
+/* What each launched kernel is. That is worked out at its first launch. */
+#pragma once
+
+#include "hooks/kernel_form.h"
+
+struct qs_kernel {
+    const struct qs_kernel_form *form; /* null if its launches are not checked */
+    struct qs_op *op;                  /* null if they are not counted either */
+    enum qs_outcome why_unchecked;
+    _Atomic unsigned epoch; /* in which its handle was last seen to be this kernel's */
+    const struct qs_image *image;
+    char name[];
+};
+
+/* Null if the driver cannot say. Leaves errno as it was. */
+const struct qs_kernel *qs_kernel_of(CUfunction function);
+
+/* After an unload, a known handle may come to stand for another kernel. */
+void qs_kernels_doubt(void);

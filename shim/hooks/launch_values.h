@@ -1,0 +1,15 @@
+/* A launch's parameters as plain values, with its pointers made into tensors. */
+#pragma once
+
+#include "hooks/kernel_form.h"
+#include "hooks/launch.h"
+
+struct qs_launch_values {
+    struct qs_arguments arguments;
+    struct qs_value values[QS_MAX_ARGUMENTS];
+    struct qs_geometry geometries[QS_MAX_TENSOR_LINES];
+};
+
+/* Every tensor that comes of it lies within the allocation that holds its pointer. */
+enum qs_outcome qs_launch_values(const struct qs_kernel_form *form, const struct qs_launch *launch,
+                                 struct qs_launch_values *values);

@@ -1,0 +1,98 @@
+"""Binding by the names in Triton's cache. The real compiler fills it; the stand-in driver runs."""
+
+import runpy
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness import triton_kernels
+from harness.kernels import triton_kernel
+from harness.tensors import ones
+from harness.triton_kernels import RULES, compiled, scale_rows
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def variant(rows=4, columns=24, dtype="bf16", kernel=scale_rows):
+    """The path of its cubin."""
+    sizes = {"rows": rows, "columns": columns}
+    sizes = {name: 1 if size == 1 else "i32" for name, size in sizes.items()}
+    pointers = {"x": f"*{dtype}", "y": f"*{dtype}", "scale": "*fp32"}
+    binary = compiled(kernel, **pointers, **sizes, pitch="i32", BLOCK=32)
+    return binary.metadata_group["scale_rows.cubin"]
+
+
+def scaling(machine, image, rows=4, columns=24, dtype="bf16"):
+    x, y = ones(machine, dtype, (rows, columns), pitch=32), ones(machine, dtype, (rows, columns))
+    scale = ones(machine, "fp32", (1,))
+    return x, triton_kernel(
+        machine, "scale_rows", image, x=x, y=y, scale=scale, rows=rows, columns=columns, pitch=32
+    )
+
+
+VARIANTS = [(4, 24, "bf16"), (1, 24, "bf16"), (24, 1, "bf16"), (4, 24, "fp16")]
+
+
+@pytest.mark.parametrize("loaded_by", ["bytes", "path"])
+def test_each_variant_of_a_kernel_is_read_by_its_own_signature(standin, loaded_by):
+    paths = [variant(*each) for each in VARIANTS]
+
+    def program(machine):
+        for path, each in zip(paths, VARIANTS, strict=True):
+            image = path if loaded_by == "path" else Path(path).read_bytes()
+            x, kernel = scaling(machine, image, *each)
+            kernel()
+            x[-1, -1] = float("nan")
+            kernel()
+            machine.synchronize()
+            kernel.unload()
+
+    result = standin.run(program, RULES.replace("input x", "weight x"))
+    assert [(f["format"], f["count"], f["first"], f["run"]) for f in result.findings] == [
+        (dtype, 1, [rows - 1, columns - 1], 2) for rows, columns, dtype in VARIANTS
+    ]
+    assert result.reasons == {}
+
+
+def test_an_entry_that_another_process_has_overwritten_still_serves(standin, cache, tmp_path):
+    """The cache's key leaves out the path of the source, and the cubin holds it."""
+    cubin = Path(variant())
+    image = cubin.read_bytes()
+    shutil.rmtree(cache)
+    elsewhere = shutil.copy(triton_kernels.__file__, tmp_path)
+    assert Path(variant(kernel=runpy.run_path(elsewhere)["scale_rows"])) == cubin
+    assert cubin.read_bytes() != image
+    standin.run(lambda machine: scaling(machine, image)[1](), RULES).assert_silent(checked=1)
+
+
+def reasons(standin, image, rules=RULES):
+    return standin.run(lambda machine: scaling(machine, image)[1](), rules).reasons["scale_rows"]
+
+
+@pytest.mark.parametrize("damage", ["missing", "cut", "other-sizes", "twin"])
+def test_a_cache_that_does_not_say_leaves_the_kernel_unchecked(standin, cache, damage):
+    cubin = Path(variant())
+    ttir = cubin.with_suffix(".ttir")
+    text = ttir.read_text()
+    if damage == "missing":
+        ttir.unlink()
+    elif damage == "cut":
+        ttir.write_text(text[: text.index("%scale") + 3])
+    elif damage == "other-sizes":
+        ttir.write_text(text.replace("%rows: i32", "%rows: i64"))
+    else:
+        shutil.copytree(cubin.parent, cache / "twin")
+        ttir.write_text(text.replace("bf16", "f16"))
+    assert reasons(standin, cubin.read_bytes()) == {"schema": 1}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"), [("pitch", "stride", "signature"), (" y", " out", "argument")]
+)
+def test_a_renamed_argument_is_not_taken_for_a_dropped_one(standin, old, new, reason):
+    assert reasons(standin, variant(), RULES.replace(old, new)) == {reason: 1}
