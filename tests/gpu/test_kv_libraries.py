@@ -38,6 +38,7 @@ def rope_writer(key, value, caches, scale):
 
 
 WRITERS = {"reshape_and_cache_flash": vllm_writer, "rope_quantize_append": rope_writer}
+ALIVE = []  # A new cache at a freed one's address would be taken for it.
 
 
 def relative_error(writer, written, read, dtype="float8_e4m3fn", softmax=HEAD_DIM**-0.5):
@@ -49,6 +50,7 @@ def relative_error(writer, written, read, dtype="float8_e4m3fn", softmax=HEAD_DI
     query = torch.randn(1, HEADS, HEAD_DIM, device="cuda").bfloat16()
     shape, dtype = (2, PAGE_SIZE, KV_HEADS, HEAD_DIM), getattr(torch, dtype)
     caches = [torch.zeros(shape, device="cuda", dtype=dtype) for _ in "kv"]
+    ALIVE.append(caches)
     write = WRITERS[writer](key, value, caches, written)
 
     table = [torch.tensor(x, dtype=torch.int32, device="cuda") for x in ([0, 1], [1], [TOKENS])]
