@@ -144,36 +144,25 @@ static bool parse_flag(const struct qs_parser *parser, bool *flag)
            qs_parse_error(parser, "expected nothing after '%s'", parser->words.word[0]);
 }
 
-static bool parse_line(struct qs_parser *parser)
-{
-    enum {
-        CACHE = QS_ROLE_COUNT,
-        CACHE_SCALE,
-        RULE,
-        TVM_FFI,
-        TORCH_OP,
-        KERNEL,
-        TENSOR,
-        ARGS,
-        NAMED,
-        IGNORE,
-        SKIP,
-        ROWS,
-        READS,
-        QUANTIZES,
-        TACTIC,
-        APPLIES,
-        ENGINE,
-        WARMS_UP,
-        KEYWORD_COUNT
-    };
-    static const char *const keywords[KEYWORD_COUNT] = {
+enum keyword {
+    LAST_ROLE = QS_ROLE_COUNT - 1,
+#define QS_KEYWORD(id, name) id,
+#include "keywords.def"
+#undef QS_KEYWORD
+    KEYWORD_COUNT
+};
+
+static const char *const keywords[KEYWORD_COUNT] = {
 #define QS_ROLE(id, name) name,
 #include "roles.def"
 #undef QS_ROLE
-        "cache",  "cache_scale", "rule",   "tvm-ffi", "torch-op", "kernel",
-        "tensor", "args",        "named",  "ignore",  "skip",     "rows",
-        "reads",  "quantizes",   "tactic", "applies", "engine",   "warms-up"};
+#define QS_KEYWORD(id, name) name,
+#include "keywords.def"
+#undef QS_KEYWORD
+};
+
+static bool parse_line(struct qs_parser *parser)
+{
     const char *first = parser->words.word[0];
     int keyword = qs_parse_choice(parser, "keyword", first, keywords, KEYWORD_COUNT);
     if (keyword < 0)
