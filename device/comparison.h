@@ -1,4 +1,4 @@
-/* A block quantizer's source and result, as flooring.h compares them. shim/plan/comparisons.c
+/* A quantizer's source and result, as flooring.h and clipping.h see them. shim/plan/comparisons.c
  * builds this, in two neighbouring operands of the job: the first is labelled as the source and
  * holds the qs_comparison, the second is labelled as the global scale and holds the qs_encoding. */
 #pragma once
@@ -31,10 +31,11 @@ struct qs_comparison {
     const float *global;    /* if null, it is `global_number` */
     uint32_t global_stride; /* 1 if there is one for each row, else 0 */
     float global_number;
-    float full_range;    /* the largest code times the largest block scale */
-    float scale_limit;   /* with a global factor of 1, no scale fits a block at or under this */
-    float result_limit;  /* the result's own format holds nothing under this */
-    float epsilon;       /* the library's documented floor under a block's largest value */
+    float full_range;   /* the largest code times the largest block scale */
+    float scale_limit;  /* with a global factor of 1, no scale fits a block at or under this */
+    float result_limit; /* the result's own format holds nothing under this */
+    float epsilon;      /* the library's documented floor under a block's largest value */
+    float clip_limit; /* what is over this is clipped; 0 unless the only scale is the global one */
     uint8_t global_form; /* enum qs_global_form */
     uint8_t number;      /* among the call's comparisons */
 };
@@ -53,9 +54,19 @@ struct qs_losses {
     uint64_t first_inverted[QS_LOSS_COUNT];
 };
 
-/* What a record of this check holds in `values`, and the flags in its `detail`. */
+/* What a record of flooring holds in `values`, and the flags in its `detail`. */
 enum { QS_LOST_AMAX, QS_LOST_LIMIT, QS_LOST_GLOBAL, QS_LOST_AMONG };
 enum { QS_LOST_TO_EPSILON = 1, QS_LOST_WITH_ZERO_SCALE = 2, QS_LOST_UNDER_GLOBAL = 4 };
+
+/* What a static scale has made of the values that are finite and not zero. All zeros is empty. */
+enum qs_excess { QS_CLIPPED, QS_FLUSHED, QS_EXCESS_COUNT };
+struct qs_range {
+    uint64_t values, largest_code;
+    uint64_t outside[QS_EXCESS_COUNT], first_inverted[QS_EXCESS_COUNT];
+};
+
+/* What a record of clipping holds in `values`. Its `detail` is the excess. */
+enum { QS_RANGE_AMAX, QS_RANGE_LIMIT, QS_RANGE_SCALE, QS_RANGE_AMONG };
 
 /* The sites that first reported each fault. Those of later layers follow them. */
 enum { QS_REMEMBERED_LOSSES = 32 };

@@ -3,75 +3,15 @@
  * block that came out as zeros. */
 #pragma once
 
-#include "decode.h"
-#include "draft.h"
-#include "publish.h"
+#include "blocks.h"
 
 /* Some underflow is the price of a narrow scale. It is reported from this share of blocks on. */
 enum { QS_UNDERFLOW_PERCENT = 5, QS_UNDERFLOW_BLOCKS = 4 };
 
-/* Null if the row has no place in the cache. */
-QS_INLINE const uint8_t *qs_grid_row(const struct qs_job *job, const struct qs_grid *grid,
-                                     uint32_t row)
-{
-    uint32_t group = row / grid->group_rows;
-    const uint8_t *at = grid->base;
-    row -= group * grid->group_rows;
-    if (grid->pages) {
-        int64_t slot = qs_slot_of_row(job, group);
-        group = (uint32_t)slot / grid->page_size;
-        if (slot < 0 || slot > UINT32_MAX || group >= grid->pages)
-            return NULL;
-        at += (uint64_t)((uint32_t)slot - group * grid->page_size) * grid->token_stride;
-    }
-    if (grid->layout == QS_SWIZZLED_128X4) {
-        at += (row % 32 * 4 + row / 32 % 4) * grid->bits / 2;
-        row /= 128;
-    } else if (grid->layout == QS_SWIZZLED_8X4) {
-        at += row % 8 * grid->bits / 2;
-        row /= 8;
-    }
-    return at + group * grid->group_stride + (uint64_t)row * grid->row_stride;
-}
-
-struct qs_block {
-    uint32_t row, column; /* the column counts blocks */
-    uint32_t values;
-};
-
-QS_INLINE struct qs_block qs_block_numbered(const struct qs_comparison *comparison, uint32_t number)
-{
-    uint32_t row = number / comparison->row_blocks, column = number - row * comparison->row_blocks;
-    uint32_t left = comparison->columns - column * comparison->block;
-    struct qs_block block = {row, column, left < comparison->block ? left : comparison->block};
-    return block;
-}
-
-/* The logical index of its first value in the source. */
-QS_INLINE uint64_t qs_block_index(const struct qs_comparison *comparison, struct qs_block block)
-{
-    return (uint64_t)block.row * comparison->columns + block.column * comparison->block;
-}
-
-QS_INLINE const uint8_t *qs_block_in(const struct qs_job *job, uint32_t index,
-                                     const struct qs_grid *grid, struct qs_block block)
-{
-    const uint8_t *row = qs_grid_row(job, grid, block.row);
-    uint64_t column = block.column * job->operands[index].comparison.block;
-    return row ? row + column * grid->bits / 8 : NULL;
-}
-
-QS_INLINE uint32_t qs_grid_code(const struct qs_grid *grid, const uint8_t *at)
-{
-    struct qs_codes codes = {0, 0, 0, grid->bits / 8U};
-    return qs_load_code(&codes, at);
-}
-
 /* 0 where there is none. */
-QS_INLINE uint32_t qs_block_scale_code(const struct qs_job *job, const struct qs_grid *scales,
-                                       struct qs_block block)
+QS_INLINE uint32_t qs_block_scale_code(const struct qs_grid *scales, struct qs_block block)
 {
-    const uint8_t *row = scales->base ? qs_grid_row(job, scales, block.row) : NULL;
+    const uint8_t *row = scales->base ? qs_grid_row(scales, block) : NULL;
     if (!row)
         return 0;
     return qs_grid_code(scales, row + (uint64_t)(block.column / 4) * scales->quad_stride +
@@ -99,17 +39,6 @@ QS_INLINE bool qs_is_all_zeros(const struct qs_grid *grid, const uint8_t *at, ui
     return !(seen & grid->magnitudes);
 }
 
-QS_INLINE float qs_global_of(const struct qs_comparison *comparison, uint32_t row)
-{
-    return comparison->global ? comparison->global[row * comparison->global_stride]
-                              : comparison->global_number;
-}
-
-QS_INLINE bool qs_is_usable_global(float global)
-{
-    return global > 0 && qs_is_finite(global);
-}
-
 QS_INLINE bool qs_decodes_to_zeros(const struct qs_job *job, uint32_t index, struct qs_block block)
 {
     const struct qs_encoding *encoding = &job->operands[index + 1].encoding;
@@ -117,7 +46,7 @@ QS_INLINE bool qs_decodes_to_zeros(const struct qs_job *job, uint32_t index, str
     if (!codes)
         return false;
     float global = qs_global_of(&job->operands[index].comparison, block.row);
-    uint32_t scale = qs_block_scale_code(job, &encoding->scales, block);
+    uint32_t scale = qs_block_scale_code(&encoding->scales, block);
     return qs_is_all_zeros(&encoding->result, codes, block.values) ||
            (encoding->scales.magnitudes && !(scale & encoding->scales.magnitudes)) ||
            !qs_is_usable_global(global);
@@ -131,7 +60,7 @@ QS_INLINE bool qs_meets_zero_block(const struct qs_job *job, uint32_t index, str
     QS_FOR_LANES (lane) {
         QS_ROLLED
         for (uint32_t i = share.first * QS_LANES + lane; i < total; i += share.step * QS_LANES)
-            if (qs_decodes_to_zeros(job, index, qs_block_numbered(comparison, i)))
+            if (qs_decodes_to_zeros(job, index, qs_block_numbered(job, index, i)))
                 return true;
     }
     return false;
@@ -152,11 +81,7 @@ QS_COLD float qs_amax(const struct qs_grid *grid, const uint8_t *at, uint32_t va
 /* A block whose largest value is above this has a scale that would have kept it. */
 QS_INLINE double qs_format_limit(const struct qs_comparison *comparison, float global)
 {
-    double factor = comparison->global_form == QS_GLOBAL_DIVIDES ? 1.0 / global
-                    : comparison->global_form == QS_GLOBAL_AMAX
-                        ? (double)global / comparison->full_range
-                        : global;
-    double limit = comparison->scale_limit * factor;
+    double limit = comparison->scale_limit * qs_global_factor(comparison, global);
     return limit > comparison->result_limit ? limit : comparison->result_limit;
 }
 
@@ -179,7 +104,7 @@ QS_COLD enum qs_loss qs_loss_of(const struct qs_job *job, uint32_t index, struct
         return QS_BAD_GLOBAL;
 
     const uint8_t *codes = qs_block_in(job, index, &encoding->result, block);
-    uint32_t scale = qs_block_scale_code(job, &encoding->scales, block);
+    uint32_t scale = qs_block_scale_code(&encoding->scales, block);
     if (!codes || !qs_is_finite(qs_decode((enum qs_format)encoding->scales.format, scale)) ||
         (encoding->result.bits > 4 &&
          !qs_is_finite(qs_amax(&encoding->result, codes, block.values))))
@@ -199,7 +124,7 @@ QS_COLD bool qs_tally_losses(const struct qs_job *job, uint32_t index, struct qs
     QS_FOR_LANES (lane) {
         QS_ROLLED
         for (uint32_t i = share.first * QS_LANES + lane; i < total; i += share.step * QS_LANES) {
-            struct qs_block block = qs_block_numbered(comparison, i);
+            struct qs_block block = qs_block_numbered(job, index, i);
             if (qs_grade_index(job, &grader, qs_block_index(comparison, block)) != QS_COUNTED ||
                 !qs_decodes_to_zeros(job, index, block))
                 continue;
@@ -243,22 +168,6 @@ QS_INLINE uint64_t qs_blocks_in_play(const struct qs_job *job, uint32_t index)
                : total;
 }
 
-/* The site that reported this fault of this rule first, if it is another. */
-QS_INLINE uint32_t qs_loss_origin(const struct qs_job *job, const struct qs_record *record)
-{
-    struct qs_loss_origins *origins = &job->header.memory->loss_origins;
-    uint32_t key = (uint32_t)qs_mix(
-        qs_mix((uintptr_t)record->spot.label.name, QS_SHARED(job->header.mailbox->resets)),
-        record->kind | record->severity << 8);
-    for (uint32_t i = 0; i < origins->count && i < QS_REMEMBERED_LOSSES; i++)
-        if (origins->keys[i] == key)
-            return origins->sites[i] == record->site ? QS_NO_SITE : origins->sites[i];
-    uint32_t place = origins->count++ % QS_REMEMBERED_LOSSES;
-    origins->keys[place] = key;
-    origins->sites[place] = record->site;
-    return QS_NO_SITE;
-}
-
 /* Returns whether it is an error. */
 QS_COLD bool qs_publish_loss(const struct qs_job *job, uint32_t index, enum qs_loss loss)
 {
@@ -271,7 +180,7 @@ QS_COLD bool qs_publish_loss(const struct qs_job *job, uint32_t index, enum qs_l
     if (!count || (loss == QS_UNDERFLOWED && !(is_live && is_much)) || !qs_is_armed(job))
         return false;
 
-    struct qs_block block = qs_block_numbered(comparison, (uint32_t)~losses->first_inverted[loss]);
+    struct qs_block block = qs_block_numbered(job, index, (uint32_t)~losses->first_inverted[loss]);
     float global = qs_global_of(comparison, block.row);
     struct qs_record record;
     qs_begin_record(job, index, qs_block_index(comparison, block), &record);
@@ -293,7 +202,7 @@ QS_COLD bool qs_publish_loss(const struct qs_job *job, uint32_t index, enum qs_l
         record.spot.zone = is_live ? QS_IN_LIVE : QS_IN_UNKNOWN_ROW;
         record.values[QS_LOST_LIMIT] = by_epsilon ? comparison->epsilon : limit;
         record.detail = by_epsilon ? QS_LOST_TO_EPSILON : 0;
-        if (scales->base && !qs_block_scale_code(job, scales, block))
+        if (scales->base && !qs_block_scale_code(scales, block))
             record.detail |= QS_LOST_WITH_ZERO_SCALE;
     }
     if (job->operands[index + 1].label.name)
@@ -311,8 +220,8 @@ QS_COLD bool qs_judge_losses(const struct qs_job *job)
         QS_ROLLED
         for (int loss = 0; loss < QS_LOSS_COUNT; loss++)
             is_error |= qs_publish_loss(job, i, (enum qs_loss)loss);
+        memset(&scratch->losses[job->operands[i].comparison.number], 0, sizeof(struct qs_losses));
     }
     scratch->lossy = 0;
-    memset(scratch->losses, 0, sizeof scratch->losses);
     return is_error;
 }

@@ -2,6 +2,7 @@
  * lane runs all of this, after every block of the call has added its tallies. */
 #pragma once
 
+#include "clipping.h"
 #include "flooring.h"
 #include "kv_scales.h"
 #include "suspect.h"
@@ -199,6 +200,8 @@ QS_COLD void qs_judge(const struct qs_job *job)
         qs_judge_null_slot(job, null_slot & by_row);
     if (scratch->lossy)
         is_error |= qs_judge_losses(job);
+    if (scratch->measured)
+        is_error |= qs_judge_ranges(job);
     if (is_error && header->traps)
         qs_trap_after_report(job);
 

@@ -159,14 +159,16 @@ QS_COLD void qs_follow_up(const struct qs_job *job, struct qs_task task, struct 
         qs_watch_cache(job);
     else if (task.work == QS_LABEL_BATCH)
         qs_fence();
-    else if (task.work == QS_COMPARE_BLOCKS)
+    else if (task.work == QS_COMPARE_BLOCKS && !qs_has_static_scale(job, task.operand))
         eventful = qs_tally_losses(job, task.operand, share);
+    else if (task.work == QS_COMPARE_BLOCKS)
+        eventful = qs_measure_range(job, task.operand, share);
     else
         eventful = qs_count_and_sweep(job, task, share, doubt);
     qs_finish_block(job, qs_glance_back(job), eventful);
 }
 
-/* Both of these return, to every lane, whether the task has met something. */
+/* These return, to every lane, whether the task has met something. */
 QS_INLINE bool qs_tend_cache(const struct qs_job *job, struct qs_task task, struct qs_share share)
 {
     if (task.work == QS_SCAN_ENTRIES)
@@ -180,6 +182,14 @@ QS_INLINE bool qs_tend_cache(const struct qs_job *job, struct qs_task task, stru
     else if (task.work == QS_LABEL_BATCH)
         qs_label_batch(job);
     return qs_any_in_block(met);
+}
+
+QS_INLINE bool qs_tend_quantizer(const struct qs_job *job, struct qs_task task,
+                                 struct qs_share share)
+{
+    return qs_any_in_block(qs_has_static_scale(job, task.operand)
+                               ? qs_measure_is_due(job, task.operand)
+                               : qs_meets_zero_block(job, task.operand, share));
 }
 
 QS_INLINE bool qs_scan_operand(const struct qs_job *job, bool plain, struct qs_task task,
@@ -229,9 +239,8 @@ QS_INLINE void qs_run_block(const struct qs_job *job, uint32_t block, bool plain
     struct qs_glance before = qs_glance_back(job);
     bool doubt = false;
     if (!plain && task.work != QS_SCAN_WHOLE && task.work != QS_SCAN_WINDOW) {
-        if (task.work == QS_COMPARE_BLOCKS
-                ? qs_any_in_block(qs_meets_zero_block(job, task.operand, share))
-                : qs_tend_cache(job, task, share))
+        if (task.work == QS_COMPARE_BLOCKS ? qs_tend_quantizer(job, task, share)
+                                           : qs_tend_cache(job, task, share))
             qs_follow_up(job, task, share, false);
         else
             qs_finish_block(job, before, false);

@@ -98,8 +98,12 @@ struct qs_scratch {
     bool reads_stored_nan;
     uint32_t swept[QS_MAX_OPERANDS]; /* tiles of a sampled weight that some block has claimed */
     struct qs_tally tallies[QS_MAX_OPERANDS][QS_GRADE_COUNT];
-    uint64_t lossy; /* a bit per operand that is a comparison with losses */
-    struct qs_losses losses[QS_MAX_COMPARISONS];
+    uint64_t lossy;    /* a bit per operand that is a comparison with losses */
+    uint64_t measured; /* the same, with a range */
+    union {
+        struct qs_losses losses[QS_MAX_COMPARISONS];
+        struct qs_range ranges[QS_MAX_COMPARISONS];
+    };
 };
 
 QS_INLINE uint32_t qs_dirty_operands(const struct qs_scratch *scratch, enum qs_grade grade)

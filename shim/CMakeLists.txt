@@ -7,33 +7,17 @@ set_source_files_properties(embedded.S PROPERTIES OBJECT_DEPENDS
     "${PROJECT_BINARY_DIR}/device/kernels.fatbin;${CMAKE_CURRENT_BINARY_DIR}/builtin.rules")
 
 # All but the hooks, which unit tests must not be caught by.
-add_library(shim_core STATIC
-    call.c check.c embedded.S options.c process.c symbols.c
-    exec/context.c exec/cuda.c exec/driver.c exec/host.c exec/scratch.c
-    plan/kv_scales.c plan/launches.c plan/lower.c plan/plan.c
-    report/control.c report/finding.c report/kv_scales.c report/non_finite.c report/wording.c
-    report/line.c report/output.c report/reporter.c report/summary.c
-    rules/applies.c rules/bind.c rules/binding.c rules/clause.c rules/parse.c rules/rules.c rules/terms.c
-    plan/comparisons.c report/flooring.c rules/quantizes.c
-    rules/geometry.c rules/tensor_line.c rules/views.c rules/words.c
-    state/arming.c state/coverage.c state/loading.c state/sites.c)
-target_sources(shim_core PRIVATE
-    grain.c plan/misfits.c report/scale_shape.c rules/grains.c rules/scale_shape.c)
+file(GLOB core_sources CONFIGURE_DEPENDS *.c *.S */*.c)
+list(FILTER core_sources EXCLUDE REGEX "/hooks/[^/]*$")
+add_library(shim_core STATIC ${core_sources})
 add_dependencies(shim_core kernels)
 target_include_directories(shim_core PUBLIC .
     PRIVATE "${CMAKE_CURRENT_BINARY_DIR}" "${PROJECT_BINARY_DIR}/device")
 target_compile_definitions(shim_core PRIVATE QS_VERSION="${PROJECT_VERSION}")
 target_link_libraries(shim_core PUBLIC checks cuda_headers ${CMAKE_DL_LIBS} pthread)
 
-add_library(quantsan SHARED
-    hooks/cublaslt.c hooks/cublaslt_describe.c hooks/exit.c
-    hooks/dlsym.c hooks/dlsym_entry.S hooks/driver.c hooks/driver_routes.c hooks/handle_map.c
-    hooks/kernel_form.c hooks/kernel_images.c hooks/kernels.c hooks/launch.c hooks/launch_values.c
-    hooks/triton_cache.c
-    hooks/torch.c hooks/torch_arguments.c hooks/torch_ops.c hooks/torch_register.c
-    hooks/torch_runtime.c hooks/torch_schema.c hooks/torch_trampolines.c hooks/torch_unwind.c
-    hooks/torch_values.c
-    hooks/tvm_ffi.c hooks/tvm_ffi_names.c hooks/tvm_ffi_runtime.c hooks/tvm_ffi_values.c)
+file(GLOB hook_sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" hooks/*.c hooks/*.S)
+add_library(quantsan SHARED ${hook_sources})
 set_source_files_properties(hooks/torch.c PROPERTIES COMPILE_OPTIONS -fexceptions)
 target_link_libraries(quantsan PRIVATE shim_core)
 # nodelete: the reporter thread runs this code until the process ends.

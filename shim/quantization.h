@@ -1,4 +1,4 @@
-/* What a call says of a block quantizer: which of its operands are source and result, and how the
+/* What a call says of a quantizer: which of its operands are source and result, and how the
  * result is decoded. */
 #pragma once
 
@@ -10,6 +10,7 @@ enum { QS_NO_OPERAND = -1 };
 struct qs_quantization {
     int source, result, scales;               /* among the call's operands */
     enum qs_format code_format, scale_format; /* a fake quantizer's are in no operand */
+    bool is_static;                           /* it has no block scales, only the global one */
     int64_t block;
     double epsilon;
 

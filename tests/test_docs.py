@@ -87,6 +87,7 @@ def test_each_described_field_is_one_that_the_reporter_writes(line_type):
         "serving.md",
         "rules.md",
         "flooring.md",
+        "clipping.md",
         "support.md",
         "support-kernels.md",
         "performance.md",

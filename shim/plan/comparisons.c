@@ -8,10 +8,12 @@
 static const struct {
     float largest;
     float vanishing; /* a scale at or under this rounds, or is flushed, to zero */
+    float clipping;  /* midway from the largest code to the one that would come next */
 } ranges[QS_FORMAT_COUNT] = {
-    [QS_E4M3] = {448, 0x1p-10F},   [QS_E5M2] = {57344, 0x1p-17F},  [QS_E8M0] = {0x1p127F, FLT_MIN},
-    [QS_FP16] = {65504, 0x1p-25F}, [QS_BF16] = {FLT_MAX, FLT_MIN}, [QS_FP32] = {FLT_MAX, FLT_MIN},
-    [QS_E2M1] = {6, 0.25F},
+    [QS_E4M3] = {448, 0x1p-10F, 464},   [QS_E5M2] = {57344, 0x1p-17F, 61440},
+    [QS_E8M0] = {0x1p127F, FLT_MIN, 0}, [QS_FP16] = {65504, 0x1p-25F, 0},
+    [QS_BF16] = {FLT_MAX, FLT_MIN, 0},  [QS_FP32] = {FLT_MAX, FLT_MIN, 0},
+    [QS_E2M1] = {6, 0.25F, 0},
 };
 
 static bool narrow(int64_t value, uint32_t *to)
@@ -122,8 +124,9 @@ static bool lower_grids(const struct qs_call *call, const struct qs_quantization
            lower_grid(&call->operands[from->result], false, rows, columns, header,
                       &encoding->result) &&
            (from->scales == QS_NO_OPERAND ||
-            lower_grid(&call->operands[from->scales], true, rows, comparison->row_blocks, header,
-                       &encoding->scales));
+            (call->operands[from->scales].is_cache == call->operands[from->result].is_cache &&
+             lower_grid(&call->operands[from->scales], true, rows, comparison->row_blocks, header,
+                        &encoding->scales)));
 }
 
 static enum qs_outcome add_comparison(const struct qs_call *call, int number, struct qs_plan *plan)
@@ -133,6 +136,8 @@ static enum qs_outcome add_comparison(const struct qs_call *call, int number, st
     enum qs_format result = call->operands[from->result].view.format;
     if (!ranges[result].largest || result == QS_E8M0 || !qs_formats[from->scale_format].special ||
         !qs_formats[source->view.format].special || source->view.format == QS_E8M0)
+        return QS_BAD_DTYPE;
+    if (from->is_static && !ranges[result].clipping)
         return QS_BAD_DTYPE;
     int64_t columns = source->view.shape[source->view.rank - 1];
     int64_t rows = qs_view_elements(&source->view) / columns;
@@ -161,6 +166,11 @@ static enum qs_outcome add_comparison(const struct qs_call *call, int number, st
         .epsilon = (float)from->epsilon,
         .global_form = from->global_form,
         .number = (uint8_t)number};
+    if (from->is_static) {
+        pair[0].comparison.full_range = largest_code;
+        pair[0].comparison.result_limit = ranges[result].vanishing;
+        pair[0].comparison.clip_limit = ranges[result].clipping;
+    }
     pair[1] = (struct qs_operand){.label = from->global_label,
                                   .shape = {{from->global_count}, 1, QS_NO_AXIS}};
     if ((from->global_count > 1 && from->global_count != rows) ||

@@ -2,6 +2,7 @@
  *
  *     quantizes SOURCE RESULT scales=SCALES block=N [GLOBAL] [epsilon=E]
  *     quantizes SOURCE RESULT emulates=RECIPE [block=N] [GLOBAL] [epsilon=E]
+ *     quantizes SOURCE RESULT GLOBAL
  */
 #include "rules/quantizes.h"
 
@@ -15,6 +16,14 @@ static const struct {
     enum qs_format codes, scales;
     int block;
 } recipes[] = {{QS_E2M1, QS_E4M3, 16}, {QS_E2M1, QS_E8M0, 32}, {QS_E4M3, QS_E8M0, 32}};
+
+/* A static scale has no blocks, but its source is measured in pieces all the same. */
+enum { VALUES_PER_LANE = 16 };
+
+static bool is_static(const struct qs_quantizes *line)
+{
+    return line->scales.name == QS_NO_ARGUMENT && line->recipe < 0;
+}
 
 static bool parse_quantity(const struct qs_parser *parser, const char *text,
                            struct qs_quantity *quantity)
@@ -80,9 +89,14 @@ bool qs_parse_quantizes(const struct qs_parser *parser, char *const *word, char 
         if (!parse_setting(parser, *word, line))
             return false;
     bool has_block = line->block.number || line->block.argument.name != QS_NO_ARGUMENT;
+    if (is_static(line) && line->global_label && !has_block) {
+        line->block.number = VALUES_PER_LANE;
+        return true;
+    }
     if (line->scales.name == QS_NO_ARGUMENT ? line->recipe < 0 : line->recipe >= 0 || !has_block)
-        return qs_parse_error(parser,
-                              "expected scales=SCALES and block=N, or else emulates=RECIPE");
+        return qs_parse_error(
+            parser,
+            "expected scales=SCALES and block=N, or emulates=RECIPE, or only a global scale");
     if (!has_block)
         line->block.number = recipes[line->recipe].block;
     return true;
@@ -158,14 +172,15 @@ static enum qs_outcome add_quantization(const struct qs_binding *binding,
 {
     const struct qs_quantizes *line = &clause->quantizes;
     struct qs_call_traits *traits = &call->traits;
-    bool is_fake = line->recipe >= 0;
+    bool is_fake = line->recipe >= 0, has_scales = line->scales.name != QS_NO_ARGUMENT;
     struct qs_quantization found = {
         .source = operand_of(binding->rule, call, clause->target, false),
         .result = operand_of(binding->rule, call, line->result, true),
-        .scales = is_fake ? QS_NO_OPERAND : operand_of(binding->rule, call, line->scales, true),
+        .scales = has_scales ? operand_of(binding->rule, call, line->scales, true) : QS_NO_OPERAND,
+        .is_static = is_static(line),
         .epsilon = value_of(binding, line->epsilon)};
     if (found.source == QS_NO_OPERAND || found.result == QS_NO_OPERAND ||
-        (!is_fake && found.scales == QS_NO_OPERAND))
+        (has_scales && found.scales == QS_NO_OPERAND))
         return QS_CHECKED;
     for (int i = 0; i < traits->quantization_count; i++)
         if (traits->quantizations[i].result == found.result)
@@ -179,9 +194,13 @@ static enum qs_outcome add_quantization(const struct qs_binding *binding,
     found.block = (int64_t)block;
     found.code_format =
         is_fake ? recipes[line->recipe].codes : call->operands[found.result].view.format;
-    found.scale_format =
-        is_fake ? recipes[line->recipe].scales : call->operands[found.scales].view.format;
+    found.scale_format = has_scales ? call->operands[found.scales].view.format
+                         : is_fake  ? recipes[line->recipe].scales
+                                    : QS_FP32;
     enum qs_outcome outcome = bind_global(binding, line, call, &found);
+    /* Nothing says which axis several static scales run along. */
+    if (found.is_static && found.global_count > 1)
+        return QS_CHECKED;
     if (outcome == QS_CHECKED)
         traits->quantizations[traits->quantization_count++] = found;
     return outcome;

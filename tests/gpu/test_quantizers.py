@@ -1,4 +1,4 @@
-"""Real block quantizers on a Hopper GPU, replayed from a CUDA graph."""
+"""Real quantizers on a Hopper GPU, replayed from a CUDA graph."""
 
 import numpy as np
 import pytest
@@ -93,3 +93,31 @@ def test_vllms_group_quantizer_loses_only_what_is_under_its_epsilon(
     assert result.found == [("scale-underflow", "input", *groups.count_and_first(result.value))]
     (warning,) = result.findings
     assert (warning["severity"], warning["in_graph"], warning["limit"]) == ("warning", True, 1e-10)
+
+
+@needs_kernels
+@pytest.mark.parametrize("factor", [1, 2**-6], ids=["healthy", "too small"])
+def test_vllms_static_quantizer_clips_under_a_scale_that_is_too_small(torch_shim, factor):
+    def program():
+        import torch
+        from decoder.ops import load_vllm
+
+        load_vllm()
+        x = activations(64, 1024)
+        codes = torch.empty_like(x, dtype=torch.float8_e4m3fn)
+        scale = (x.abs().max().float().view(1) / 448).log2().ceil().exp2()
+        torch.ops._C.static_scaled_fp8_quant(codes, x, scale)
+        replay = captured(lambda: torch.ops._C.static_scaled_fp8_quant(codes, x, scale))
+        scale *= factor
+        for _ in range(33):
+            replay()
+        clipped = on_host(x.float().abs() / scale) > 464
+        assert (np.abs(on_host(codes))[clipped] == 448).all()
+        return np.argwhere(clipped).tolist()
+
+    result = torch_shim.run(program, QUANTSAN_ARM="now")
+    if factor == 1:
+        result.assert_silent(checked=2)
+        return
+    assert result.found == [("clipping", "input", len(result.value), result.value[0])]
+    assert result.findings[0]["in_graph"]

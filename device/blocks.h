@@ -1,0 +1,101 @@
+/* What flooring.h and clipping.h share: finding a comparison's blocks and its global scale. */
+#pragma once
+
+#include "decode.h"
+#include "draft.h"
+#include "publish.h"
+
+struct qs_block {
+    uint32_t row, column; /* the column counts blocks */
+    uint32_t values;
+    int64_t slot; /* of its token, if the result is a cache */
+};
+
+QS_INLINE struct qs_block qs_block_numbered(const struct qs_job *job, uint32_t index,
+                                            uint32_t number)
+{
+    const struct qs_comparison *comparison = &job->operands[index].comparison;
+    const struct qs_grid *result = &job->operands[index + 1].encoding.result;
+    uint32_t row = number / comparison->row_blocks, column = number - row * comparison->row_blocks;
+    uint32_t left = comparison->columns - column * comparison->block;
+    struct qs_block block = {row, column, left < comparison->block ? left : comparison->block,
+                             result->pages ? qs_slot_of_row(job, row / result->group_rows) : -1};
+    return block;
+}
+
+/* Null if the row has no place in the cache. */
+QS_INLINE const uint8_t *qs_grid_row(const struct qs_grid *grid, struct qs_block block)
+{
+    uint32_t group = block.row / grid->group_rows, row = block.row - group * grid->group_rows;
+    const uint8_t *at = grid->base;
+    if (grid->pages) {
+        int64_t slot = block.slot;
+        group = (uint32_t)slot / grid->page_size;
+        if (slot < 0 || slot > UINT32_MAX || group >= grid->pages)
+            return NULL;
+        at += (uint64_t)((uint32_t)slot - group * grid->page_size) * grid->token_stride;
+    }
+    if (grid->layout == QS_SWIZZLED_128X4) {
+        at += (row % 32 * 4 + row / 32 % 4) * grid->bits / 2;
+        row /= 128;
+    } else if (grid->layout == QS_SWIZZLED_8X4) {
+        at += row % 8 * grid->bits / 2;
+        row /= 8;
+    }
+    return at + group * grid->group_stride + (uint64_t)row * grid->row_stride;
+}
+
+/* The logical index of its first value in the source. */
+QS_INLINE uint64_t qs_block_index(const struct qs_comparison *comparison, struct qs_block block)
+{
+    return (uint64_t)block.row * comparison->columns + block.column * comparison->block;
+}
+
+QS_INLINE const uint8_t *qs_block_in(const struct qs_job *job, uint32_t index,
+                                     const struct qs_grid *grid, struct qs_block block)
+{
+    const uint8_t *row = qs_grid_row(grid, block);
+    uint64_t column = block.column * job->operands[index].comparison.block;
+    return row ? row + column * grid->bits / 8 : NULL;
+}
+
+QS_INLINE uint32_t qs_grid_code(const struct qs_grid *grid, const uint8_t *at)
+{
+    struct qs_codes codes = {0, 0, 0, grid->bits / 8U};
+    return qs_load_code(&codes, at);
+}
+
+QS_INLINE float qs_global_of(const struct qs_comparison *comparison, uint32_t row)
+{
+    return comparison->global ? comparison->global[row * comparison->global_stride]
+                              : comparison->global_number;
+}
+
+QS_INLINE bool qs_is_usable_global(float global)
+{
+    return global > 0 && qs_is_finite(global);
+}
+
+/* The site that reported this fault of this rule first, if it is another. */
+QS_INLINE uint32_t qs_loss_origin(const struct qs_job *job, const struct qs_record *record)
+{
+    struct qs_loss_origins *origins = &job->header.memory->loss_origins;
+    uint32_t key = (uint32_t)qs_mix(
+        qs_mix((uintptr_t)record->spot.label.name, QS_SHARED(job->header.mailbox->resets)),
+        record->kind | record->severity << 8);
+    for (uint32_t i = 0; i < origins->count && i < QS_REMEMBERED_LOSSES; i++)
+        if (origins->keys[i] == key)
+            return origins->sites[i] == record->site ? QS_NO_SITE : origins->sites[i];
+    uint32_t place = origins->count++ % QS_REMEMBERED_LOSSES;
+    origins->keys[place] = key;
+    origins->sites[place] = record->site;
+    return QS_NO_SITE;
+}
+
+/* What the source's values are divided by, besides any block scale. */
+QS_INLINE double qs_global_factor(const struct qs_comparison *comparison, float global)
+{
+    if (comparison->global_form == QS_GLOBAL_AMAX)
+        return (double)global / comparison->full_range;
+    return comparison->global_form == QS_GLOBAL_DIVIDES ? 1.0 / global : global;
+}
