@@ -13,9 +13,11 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow>")
 add_compile_definitions(_GNU_SOURCE)
 
+include(GNUInstallDirs)
 include(cmake/cuda.cmake)
 add_subdirectory(device)
 add_subdirectory(shim)
+add_subdirectory(cli)
 
 if(QUANTSAN_TOOLS OR QUANTSAN_TESTS)
     include(cmake/python.cmake)

@@ -1,0 +1,29 @@
+/* A command's flags and operands, with --help and --version. */
+#pragma once
+
+struct qs_flag {
+    const char *name;       /* without the dashes; null ends a table */
+    const char *value_name; /* null for a switch */
+    const char *help;
+    const char **value; /* set if the flag is given: a switch sets it to "1" */
+};
+
+/* Where a report goes, from --json, --junit FILE and --html FILE. Null means not asked for. */
+struct qs_outputs {
+    const char *json, *junit, *html;
+};
+
+/* For `most`: flags end at the first operand, since what follows belongs to another program. */
+enum { QS_THE_REST = -1 };
+
+struct qs_usage {
+    const char *operands;        /* as the help shows them, such as "DIR" */
+    const char *about;           /* what follows a \v is printed below the flags */
+    int fewest, most;            /* operands */
+    const struct qs_flag *flags; /* may be null */
+    struct qs_outputs *outputs;  /* if not null, its three flags are taken too */
+};
+
+/* Returns the index of the first operand; they run to argc. Ends the process after --help or
+ * --version, and with QS_EXIT_BAD_INPUT on bad usage. */
+int qs_parse_arguments(int argc, char **argv, const struct qs_usage *usage);

@@ -1,0 +1,52 @@
+/* Hands the arguments to one of the commands. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "arguments.h"
+#include "commands.h"
+#include "terminal.h"
+
+static const struct command {
+    const char *name, *title, *summary;
+    int (*run)(int argc, char **argv);
+} commands[] = {
+#define QS_COMMAND(name, summary) {#name, "quantsan " #name, summary, qs_##name##_command},
+#include "commands.def"
+#undef QS_COMMAND
+    {0}};
+
+static char *overview(void)
+{
+    char *text;
+    size_t size;
+    FILE *stream = qs_need(open_memstream(&text, &size));
+    fputs("A sanitizer for quantized GPU inference.\n\nCommands:\n", stream);
+    for (const struct command *command = commands; command->name; command++)
+        fprintf(stream, "  %-10s %s\n", command->name, command->summary);
+    fputs("\vEach command has its own --help. Exit status: 0 clean; 1 errors found; 2 bad usage or "
+          "unreadable input; 3 nothing checked, never armed or an incomplete record.",
+          stream);
+    fclose(stream);
+    return text;
+}
+
+int main(int argc, char **argv)
+{
+    char *about = overview();
+    argv[0] = "quantsan";
+    struct qs_usage usage = {
+        .operands = "COMMAND [ARGUMENT...]", .about = about, .fewest = 1, .most = QS_THE_REST};
+    int first = qs_parse_arguments(argc, argv, &usage);
+    free(about);
+
+    const struct command *command = commands;
+    while (command->name && strcmp(command->name, argv[first]) != 0)
+        command++;
+    if (!command->name)
+        qs_refuse("there is no command '%s'. `quantsan --help` lists them.", argv[first]);
+    argv[first] = (char *)command->title;
+    int status = command->run(argc - first, argv + first);
+    if (fflush(stdout) != 0 || ferror(stdout))
+        qs_refuse("cannot write to standard output: %m");
+    return status;
+}

@@ -1,0 +1,82 @@
+/* Escaping is the shim's, so a name reads the same in its text and in the command's. */
+#include "terminal.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "commands.h"
+#include "report/line.h"
+
+void *qs_need(void *allocated)
+{
+    if (!allocated) {
+        fputs("quantsan: out of memory\n", stderr);
+        exit(QS_EXIT_BAD_INPUT);
+    }
+    return allocated;
+}
+
+char *qs_escaped(const char *text)
+{
+    size_t capacity = strlen(text) * strlen("\\xNN") + 1;
+    struct qs_line line = {qs_need(calloc(capacity, 1)), capacity, 0};
+    qs_put_text(&line, text);
+    return line.text;
+}
+
+void qs_print_text(FILE *stream, const char *text)
+{
+    char *escaped = qs_escaped(text);
+    fputs(escaped, stream);
+    free(escaped);
+}
+
+static char *formatted(const char *format, va_list arguments)
+{
+    char *text;
+    return qs_need(vasprintf(&text, format, arguments) < 0 ? NULL : text);
+}
+
+#define FORMAT_ARGUMENTS(text, format)                                                             \
+    va_list arguments;                                                                             \
+    va_start(arguments, format);                                                                   \
+    (text) = formatted(format, arguments);                                                         \
+    va_end(arguments)
+
+static void print_and_free(FILE *stream, const char *lead, char *text)
+{
+    char *escaped = qs_escaped(text);
+    fprintf(stream, "%s%s\n", lead, escaped);
+    free(escaped);
+    free(text);
+}
+
+char *qs_sprintf(const char *format, ...)
+{
+    char *text;
+    FORMAT_ARGUMENTS(text, format);
+    return text;
+}
+
+void qs_print_line(FILE *stream, const char *format, ...)
+{
+    char *text;
+    FORMAT_ARGUMENTS(text, format);
+    print_and_free(stream, "", text);
+}
+
+void qs_complain(const char *format, ...)
+{
+    char *text;
+    FORMAT_ARGUMENTS(text, format);
+    print_and_free(stderr, "quantsan: ", text);
+}
+
+void qs_refuse(const char *format, ...)
+{
+    char *text;
+    FORMAT_ARGUMENTS(text, format);
+    print_and_free(stderr, "quantsan: ", text);
+    exit(QS_EXIT_BAD_INPUT);
+}

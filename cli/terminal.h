@@ -1,0 +1,25 @@
+/* Messages, and text from outside on its way to a terminal. */
+#pragma once
+
+#include <stdio.h>
+
+/* A copy in which control characters and broken UTF-8 are \xNN. The caller frees it. */
+char *qs_escaped(const char *text);
+
+/* Prints text from outside, escaped. */
+void qs_print_text(FILE *stream, const char *text);
+
+/* Prints one line. All of it is escaped, so any argument may come from outside. */
+__attribute__((format(printf, 2, 3))) void qs_print_line(FILE *stream, const char *format, ...);
+
+/* "quantsan: MESSAGE" on standard error, escaped likewise. */
+__attribute__((format(printf, 1, 2))) void qs_complain(const char *format, ...);
+
+/* The same, and ends the process with QS_EXIT_BAD_INPUT. */
+__attribute__((format(printf, 1, 2), noreturn)) void qs_refuse(const char *format, ...);
+
+/* Returns what was just allocated, or ends the process if that failed. */
+__attribute__((returns_nonnull)) void *qs_need(void *allocated);
+
+/* asprintf that cannot fail. The caller frees the result. */
+__attribute__((format(printf, 1, 2), returns_nonnull)) char *qs_sprintf(const char *format, ...);
