@@ -32,6 +32,7 @@ QS_COLD void qs_begin_record(const struct qs_job *job, uint32_t index, uint64_t 
     qs_mark(&record->spot, &job->operands[index], first, QS_IN_LIVE);
     record->site = header->site;
     record->run = qs_this_run(job);
+    record->call = header->call;
     record->slot = qs_slot_at(job, index, first);
     record->tactic = header->tactic;
     record->has_tactic = header->has_tactic;

@@ -84,8 +84,9 @@ QS_INLINE uint32_t qs_await_order(const struct qs_job *job)
          qs_pause()) {
         uint32_t state = QS_SHARED(desk->state);
         qs_fence_to_host();
-        if (state == QS_DESK_OPEN ? (int32_t)(published - QS_SHARED(header->mailbox->taken)) <= 0
-                                  : state != QS_DESK_COPYING || QS_SHARED(desk->call) != header->call)
+        if (state == QS_DESK_OPEN
+                ? (int32_t)(published - QS_SHARED(header->mailbox->taken)) <= 0
+                : state != QS_DESK_COPYING || QS_SHARED(desk->call) != header->call)
             return 0;
         uint32_t order = QS_SHARED(desk->ordered);
         if (state == QS_DESK_COPYING && order != QS_SHARED(desk->filled)) {

@@ -67,8 +67,10 @@ struct qs_job_header {
     const uint8_t *samples[QS_WEIGHT_SAMPLES]; /* null where the op has no weight */
 
     struct qs_mailbox *mailbox;
-    uint32_t writer;  /* for attention, the site of the KV write to its cache */
-    uint32_t loading; /* numbers the quantizer calls whose input may be a weight; else 0 */
+    struct qs_desk *desk; /* null unless a dump is still wanted */
+    uint64_t call;        /* its number among those that are kept for a dump */
+    uint32_t writer;      /* for attention, the site of the KV write to its cache */
+    uint32_t loading;     /* numbers the quantizer calls whose input may be a weight; else 0 */
     int32_t tactic;
     uint32_t page_size;
     uint64_t row_count; /* of the op's first activation */

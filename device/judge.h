@@ -181,7 +181,8 @@ QS_COLD void qs_judge_null_slot(const struct qs_job *job, uint32_t dirty)
     qs_publish(job, &record);
 }
 
-QS_COLD void qs_judge(const struct qs_job *job)
+/* Returns whether there is an error. */
+QS_COLD bool qs_judge(const struct qs_job *job)
 {
     const struct qs_job_header *header = &job->header;
     struct qs_scratch *scratch = header->scratch;
@@ -202,8 +203,6 @@ QS_COLD void qs_judge(const struct qs_job *job)
         is_error |= qs_judge_losses(job);
     if (scratch->measured)
         is_error |= qs_judge_ranges(job);
-    if (is_error && header->traps)
-        qs_trap_after_report(job);
 
     QS_FOR_OPERANDS (i, counted | padding | null_slot)
         memset(scratch->tallies[i], 0, sizeof scratch->tallies[i]);
@@ -211,4 +210,5 @@ QS_COLD void qs_judge(const struct qs_job *job)
         scratch->swept[i] = 0;
     scratch->dirt = scratch->slack_inverted = 0;
     scratch->reads_stored_nan = false;
+    return is_error;
 }

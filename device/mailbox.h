@@ -74,6 +74,7 @@ struct qs_record {
     uint32_t follows;    /* the origin's site if this is a mere consequence, else QS_NO_SITE */
     uint32_t last_clean; /* the site last checked clean */
     uint64_t run, count;
+    uint64_t call; /* as in the job that published it */
     struct qs_spot spot, suspect;
     int64_t slot;     /* in the KV cache, or negative */
     uint32_t loading; /* as in the job: the reporter must learn whether this was a weight */

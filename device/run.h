@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cause.h"
+#include "dump.h"
 #include "judge.h"
 #include "padding.h"
 #include "weights.h"
@@ -85,7 +86,8 @@ QS_INLINE enum qs_duty qs_arrive(const struct qs_job *job, struct qs_glance befo
     return qs_close(job, eventful);
 }
 
-QS_INLINE void qs_open_eventful_run(const struct qs_job *job)
+/* Returns whether an error has been found early. */
+QS_INLINE bool qs_open_eventful_run(const struct qs_job *job)
 {
     const struct qs_job_header *header = &job->header;
     struct qs_memory *memory = header->memory;
@@ -103,26 +105,35 @@ QS_INLINE void qs_open_eventful_run(const struct qs_job *job)
     bool inputs_dirty = qs_dirty_operands(header->scratch, QS_COUNTED) & header->read;
     if (!inputs_dirty)
         memory->last_clean = header->site;
-    if (header->judged_early && (inputs_dirty || memory->suspect.site || qs_kv_scales_are_new(job)))
-        qs_judge(job);
+    bool is_error = header->judged_early &&
+                    (inputs_dirty || memory->suspect.site || qs_kv_scales_are_new(job)) &&
+                    qs_judge(job);
     qs_fence();
+    return is_error;
+}
+
+/* A barrier. Only the leader's `is_error` is set. */
+QS_INLINE void qs_follow_error(const struct qs_job *job, bool is_error)
+{
+    if (job->header.desk && qs_any_in_block(is_error))
+        qs_serve_dump(job);
+    if (is_error && job->header.traps)
+        qs_trap_after_report(job);
 }
 
 /* Only the leader's `duty` is set. */
 QS_COLD void qs_do_duty(const struct qs_job *job, enum qs_duty duty)
 {
-    if (duty == QS_MUST_OPEN) {
-        qs_open_eventful_run(job);
+    qs_follow_error(job, duty == QS_MUST_OPEN && qs_open_eventful_run(job));
+    if (duty == QS_MUST_OPEN)
         duty = qs_close(job, true);
-    }
     if (!qs_any_in_block(duty == QS_MUST_JUDGE))
         return;
     if (job->header.written)
         qs_search_for_cause(job);
-    if (qs_leads_block()) {
-        qs_judge(job);
+    qs_follow_error(job, qs_leads_block() && qs_judge(job));
+    if (qs_leads_block())
         qs_add64(&qs_site(job)->runs, 1);
-    }
 }
 
 QS_INLINE void qs_finish_block(const struct qs_job *job, struct qs_glance before, bool eventful)

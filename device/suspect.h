@@ -99,5 +99,6 @@ QS_COLD bool qs_try_suspect(const struct qs_job *job, bool live_input_is_bad)
     }
     qs_set_origin(memory, suspect->site, suspect->site, suspect->place, false);
     suspect->site = QS_NO_SITE;
+    suspect->record.call = header->call;
     return qs_publish(job, &suspect->record);
 }

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -56,8 +55,7 @@ void qs_say(const char *format, ...)
     qs_write_text(&line);
 }
 
-/* Leaves the folder's absolute path in `log_path`, since the host may change directory. */
-static bool make_folder(const char *folder)
+bool qs_make_folder(const char *folder, char absolute[PATH_MAX])
 {
     char parent[PATH_MAX];
     for (size_t end = 1; end <= strlen(folder); end++) {
@@ -67,7 +65,7 @@ static bool make_folder(const char *folder)
                 return false;
         }
     }
-    return realpath(folder, log_path) != NULL;
+    return realpath(folder, absolute) != NULL;
 }
 
 /* Process ids repeat, in containers and across exec, and an earlier log is never touched. */
@@ -92,7 +90,7 @@ static bool create_file(const char *host)
 
 const char *qs_log_create(const char *folder, const char *host)
 {
-    if (make_folder(folder) && create_file(host))
+    if (qs_make_folder(folder, log_path) && create_file(host))
         return log_path;
     qs_say("QUANTSAN_LOG=%.400s is not a folder that can be written (%m). Findings go to standard "
            "error only.",

@@ -1,6 +1,7 @@
 /* Where lines go: standard error, and the process's JSON Lines file. */
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 
 #include "report/line.h"
@@ -9,6 +10,9 @@
 __attribute__((format(printf, 1, 2))) void qs_say(const char *format, ...);
 
 void qs_write_text(const struct qs_line *line);
+
+/* With its parents. Gives its absolute path, since the host may change directory. */
+bool qs_make_folder(const char *folder, char absolute[PATH_MAX]);
 
 /* Creates this process's file in `folder`, and the folder too. Returns the file's path, or null
  * after a message. The reporter's lock guards these three. */

@@ -45,9 +45,9 @@ static bool parse_match(struct qs_parser *parser, enum qs_abi abi)
 {
     struct qs_rule *rule = parser->rule;
     static const char *const forms[] = {"tvm-ffi MODULE FUNCTION", "torch-op NAMESPACE NAME",
-                                        "kernel NAME"};
-    /* A kernel has no module: the keyword stands in for it. */
-    int last = abi == QS_KERNEL ? 1 : 2;
+                                        "kernel NAME", "function NAME"};
+    /* Where there is no module, the keyword stands in for it. */
+    int last = abi == QS_KERNEL || abi == QS_FUNCTION ? 1 : 2;
     if (parser->words.count != last + 1)
         return qs_parse_error(parser, "expected '%s'", forms[abi]);
     if (rule->match_count == QS_MAX_MATCHES)
@@ -180,7 +180,8 @@ static bool parse_line(struct qs_parser *parser)
     case TORCH_OP:
         return parse_match(parser, keyword == TORCH_OP ? QS_TORCH : QS_TVM_FFI);
     case KERNEL:
-        return parse_match(parser, QS_KERNEL);
+    case FUNCTION:
+        return parse_match(parser, keyword == KERNEL ? QS_KERNEL : QS_FUNCTION);
     case TENSOR:
         return qs_parse_tensor_line(parser);
     case ARGS:

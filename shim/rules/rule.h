@@ -114,7 +114,7 @@ struct qs_clause {
     struct qs_condition conditions[QS_MAX_CONDITIONS];
 };
 
-enum qs_abi { QS_TVM_FFI, QS_TORCH, QS_KERNEL };
+enum qs_abi { QS_TVM_FFI, QS_TORCH, QS_KERNEL, QS_FUNCTION };
 
 struct qs_match {
     enum qs_abi abi;
