@@ -8,7 +8,7 @@
 #include "report/output.h"
 
 struct qs_options qs_options;
-const char *const qs_level_names[QS_LEVEL_COUNT] = {"off", "fast", "full"};
+const char *const qs_level_names[QS_LEVEL_COUNT] = {"off", "fast", "full", "deep"};
 
 /* An env file saved on Windows leaves a carriage return on every value. */
 static const char blanks[] = " \t\r\n";

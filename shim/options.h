@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-enum qs_level { QS_LEVEL_OFF, QS_LEVEL_FAST, QS_LEVEL_FULL, QS_LEVEL_COUNT };
+enum qs_level { QS_LEVEL_OFF, QS_LEVEL_FAST, QS_LEVEL_FULL, QS_LEVEL_DEEP, QS_LEVEL_COUNT };
 
 enum qs_arm { QS_ARM_AUTO, QS_ARM_NOW, QS_ARM_MANUAL, QS_ARM_COUNT };
 

@@ -65,6 +65,16 @@ def test_a_rolling_sample_finds_any_rewritten_weight_within_32_runs_and_counts_a
     assert max(delays) > 1, "the weights were sampled, not scanned whole"
 
 
+def test_deep_finds_a_rewritten_weight_in_the_next_run(shim):
+    def program(machine):
+        gemm = Gemm(machine, LARGE)
+        replays(machine, gemm, lambda: gemm.w.__setitem__((700, 9), NAN))
+
+    result = shim.run(program, GEMM_RULES, QUANTSAN_LEVEL="deep")
+    assert result.found == [("nan", "weight", 1, [700, 9])]
+    assert shim.run(program, GEMM_RULES, QUANTSAN_LEVEL="full").found == []
+
+
 def test_a_weight_is_scanned_whole_on_its_first_run(shim):
     def program(machine):
         gemm = Gemm(machine, LARGE)

@@ -34,7 +34,7 @@ bool qs_is_overwritten(const struct qs_call *call, const struct qs_view *view)
 static bool may_sample(const struct qs_call_operand *operand)
 {
     int64_t bytes = qs_view_elements(&operand->view) * qs_element_bytes(operand->view.format);
-    if (qs_options.trap)
+    if (qs_options.trap || qs_options.level == QS_LEVEL_DEEP)
         return false;
     if (operand->role == QS_WEIGHT_SCALE)
         return qs_options.level == QS_LEVEL_FAST && bytes > SMALL_WEIGHT_SCALE_BYTES;
