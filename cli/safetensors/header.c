@@ -23,7 +23,7 @@ struct parser {
     size_t at, length, capacity;
 };
 
-bool qs_refuse(struct qs_safetensors *file, const char *format, ...)
+bool qs_reject(struct qs_safetensors *file, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -47,7 +47,7 @@ static bool accept_mark(struct parser *parser, char mark)
 
 static bool malformed(const struct parser *parser, const char *cause)
 {
-    return qs_refuse(parser->file, "its header is not valid at byte %zu: %s", parser->at, cause);
+    return qs_reject(parser->file, "its header is not valid at byte %zu: %s", parser->at, cause);
 }
 
 static json_t *take_value(struct parser *parser, size_t limit)
@@ -61,11 +61,11 @@ static json_t *take_value(struct parser *parser, size_t limit)
     if (value)
         return value;
     if (json_error_code(&error) == json_error_stack_overflow)
-        qs_refuse(parser->file, "its header nests deeper than %d levels", JSON_PARSER_MAX_DEPTH);
+        qs_reject(parser->file, "its header nests deeper than %d levels", JSON_PARSER_MAX_DEPTH);
     else if (json_error_code(&error) == json_error_numeric_overflow)
         malformed(parser, "a size overflows");
     else if (left > limit && (size_t)error.position >= limit)
-        qs_refuse(parser->file, "an entry of its header is over the limit of %zu bytes", limit);
+        qs_reject(parser->file, "an entry of its header is over the limit of %zu bytes", limit);
     else
         malformed(parser, error.text);
     return NULL;
@@ -74,7 +74,7 @@ static json_t *take_value(struct parser *parser, size_t limit)
 static bool read_shape(struct qs_safetensors *file, struct qs_stored *tensor, const json_t *shape)
 {
     if (!json_is_array(shape) || json_array_size(shape) > QS_STORED_MAX_RANK)
-        return qs_refuse(file, "the shape of `%.200s` is not a list of at most %d sizes",
+        return qs_reject(file, "the shape of `%.200s` is not a list of at most %d sizes",
                          tensor->name, QS_STORED_MAX_RANK);
     tensor->rank = (uint8_t)json_array_size(shape);
     tensor->elements = 1;
@@ -84,9 +84,9 @@ static bool read_shape(struct qs_safetensors *file, struct qs_stored *tensor, co
         const json_t *extent = json_array_get(shape, axis);
         json_int_t size = json_is_integer(extent) ? json_integer_value(extent) : -1;
         if (size < 0)
-            return qs_refuse(file, "the shape of `%.200s` holds what is not a size", tensor->name);
+            return qs_reject(file, "the shape of `%.200s` holds what is not a size", tensor->name);
         if (size && __builtin_mul_overflow(most_bits, size, &most_bits))
-            return qs_refuse(file, "the size of `%.200s` overflows", tensor->name);
+            return qs_reject(file, "the size of `%.200s` overflows", tensor->name);
         tensor->shape[axis] = (uint64_t)size;
         tensor->elements *= (uint64_t)size;
     }
@@ -101,9 +101,9 @@ static bool read_entry(struct qs_safetensors *file, struct qs_stored *tensor, js
     json_error_t error;
     if (json_unpack_ex(entry, &error, 0, "{s:s, s:o, s:[II!]}", "dtype", &dtype, "shape", &shape,
                        "data_offsets", &begin, &end))
-        return qs_refuse(file, "the entry of `%.200s` is not valid: %s", tensor->name, error.text);
+        return qs_reject(file, "the entry of `%.200s` is not valid: %s", tensor->name, error.text);
     if (begin < 0 || end < begin)
-        return qs_refuse(file, "the offsets of `%.200s` are out of range", tensor->name);
+        return qs_reject(file, "the offsets of `%.200s` are out of range", tensor->name);
     tensor->offset = (uint64_t)begin;
     tensor->bytes = (uint64_t)(end - begin);
 
@@ -120,7 +120,7 @@ static bool read_entry(struct qs_safetensors *file, struct qs_stored *tensor, js
         return false;
     uint64_t bits = tensor->elements * tensor->bits;
     if (tensor->bits && (bits % 8 || bits / 8 != tensor->bytes))
-        return qs_refuse(file,
+        return qs_reject(file,
                          "the offsets of `%.200s` span %" PRIu64 " bytes, and its shape holds "
                          "%" PRIu64 " values of %s",
                          tensor->name, tensor->bytes, tensor->elements, tensor->dtype);
@@ -134,13 +134,13 @@ static bool add_tensor(struct parser *parser, const char *name, json_t *entry)
         parser->capacity = 2 * parser->capacity + 16;
         struct qs_stored *more = reallocarray(file->tensors, parser->capacity, sizeof *more);
         if (!more)
-            return qs_refuse(file, "there is no memory for its header");
+            return qs_reject(file, "there is no memory for its header");
         file->tensors = more;
     }
     struct qs_stored *tensor = &file->tensors[file->count++];
     *tensor = (struct qs_stored){.name = strdup(name), .format = QS_NOT_A_FORMAT};
     return tensor->name ? read_entry(file, tensor, entry)
-                        : qs_refuse(file, "there is no memory for its header");
+                        : qs_reject(file, "there is no memory for its header");
 }
 
 static bool take_entry(struct parser *parser, const char *name)

@@ -16,5 +16,5 @@ static inline bool qs_is_lfs_pointer(const char *text)
 bool qs_parse_header(struct qs_safetensors *file, const char *text, size_t length);
 
 /* Sets the cause, and returns false. */
-__attribute__((format(printf, 2, 3))) bool qs_refuse(struct qs_safetensors *file,
+__attribute__((format(printf, 2, 3))) bool qs_reject(struct qs_safetensors *file,
                                                      const char *format, ...);

@@ -45,21 +45,21 @@ static bool check_layout(struct qs_safetensors *file, uint64_t start, uint64_t s
     for (size_t i = 0; i < file->count; i++) {
         struct qs_stored *tensor = &file->tensors[i];
         if (tensor->offset < end)
-            return qs_refuse(file, "tensors `%.200s` and `%.200s` overlap", tensor[-1].name,
+            return qs_reject(file, "tensors `%.200s` and `%.200s` overlap", tensor[-1].name,
                              tensor->name);
         if (tensor->offset > size - start && tensor->offset > end)
-            return qs_refuse(file, "the offsets of `%.200s` are out of range", tensor->name);
+            return qs_reject(file, "the offsets of `%.200s` are out of range", tensor->name);
         if (tensor->offset > end)
-            return qs_refuse(file, "%" PRIu64 " bytes before `%.200s` belong to no tensor",
+            return qs_reject(file, "%" PRIu64 " bytes before `%.200s` belong to no tensor",
                              tensor->offset - end, tensor->name);
         end += tensor->bytes;
         tensor->offset += start;
     }
     if (start + end > size)
-        return qs_refuse(file, "it is truncated: it has %" PRIu64 " of %" PRIu64 " bytes", size,
+        return qs_reject(file, "it is truncated: it has %" PRIu64 " of %" PRIu64 " bytes", size,
                          start + end);
     if (start + end < size)
-        return qs_refuse(file, "%" PRIu64 " bytes at its end belong to no tensor",
+        return qs_reject(file, "%" PRIu64 " bytes at its end belong to no tensor",
                          size - start - end);
     return true;
 }
@@ -74,7 +74,7 @@ static bool check_tensors(struct qs_safetensors *file, uint64_t start, uint64_t 
     qsort(file->tensors, file->count, sizeof *file->tensors, by_name);
     for (size_t i = 1; i < file->count; i++)
         if (by_name(&file->tensors[i - 1], &file->tensors[i]) == 0)
-            return qs_refuse(file, "it lists `%.200s` twice", file->tensors[i].name);
+            return qs_reject(file, "it lists `%.200s` twice", file->tensors[i].name);
     return true;
 }
 
@@ -82,31 +82,31 @@ static bool load(struct qs_safetensors *file)
 {
     struct stat status;
     if (file->descriptor < 0 || fstat(file->descriptor, &status))
-        return qs_refuse(file, "%s", strerror(errno));
+        return qs_reject(file, "%s", strerror(errno));
     if (!S_ISREG(status.st_mode))
-        return qs_refuse(file, "it is not a regular file");
+        return qs_reject(file, "it is not a regular file");
     uint64_t size = (uint64_t)status.st_size, length;
     if (size <= PREFIX_BYTES)
-        return qs_refuse(file, "it is truncated: it has only %" PRIu64 " bytes", size);
+        return qs_reject(file, "it is truncated: it has only %" PRIu64 " bytes", size);
 
     char head[64] = "";
     if (!read_at(file->descriptor, 0, head, size < sizeof head ? size : sizeof head - 1))
-        return qs_refuse(file, "%s", strerror(errno));
+        return qs_reject(file, "%s", strerror(errno));
     if (qs_is_lfs_pointer(head))
-        return qs_refuse(file, QS_LFS_CAUSE);
+        return qs_reject(file, QS_LFS_CAUSE);
     memcpy(&length, head, sizeof length);
     if (!strchr("{ \t\r\n", head[PREFIX_BYTES]) || !head[PREFIX_BYTES])
-        return qs_refuse(file, "it is not a safetensors file: no JSON header follows its length");
+        return qs_reject(file, "it is not a safetensors file: no JSON header follows its length");
     if (length > MAX_HEADER_BYTES)
-        return qs_refuse(file, "its header of %" PRIu64 " bytes is over the limit of 100 MB",
+        return qs_reject(file, "its header of %" PRIu64 " bytes is over the limit of 100 MB",
                          length);
     if (length > size - PREFIX_BYTES)
-        return qs_refuse(file, "it is truncated inside its header of %" PRIu64 " bytes", length);
+        return qs_reject(file, "it is truncated inside its header of %" PRIu64 " bytes", length);
 
     char *text = calloc(length + 1, 1);
     bool read = text && read_at(file->descriptor, PREFIX_BYTES, text, length);
     bool parsed =
-        read ? qs_parse_header(file, text, length) : qs_refuse(file, "%s", strerror(errno));
+        read ? qs_parse_header(file, text, length) : qs_reject(file, "%s", strerror(errno));
     free(text);
     return parsed && check_tensors(file, PREFIX_BYTES + length, size);
 }
