@@ -12,11 +12,16 @@ QS_INLINE float qs_float_of_bits(uint32_t bits)
     return value;
 }
 
-QS_INLINE bool qs_is_finite(float value)
+QS_INLINE uint32_t qs_bits_of_float(float value)
 {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
-    return (bits & QS_FLOAT_INF) != QS_FLOAT_INF;
+    return bits;
+}
+
+QS_INLINE bool qs_is_finite(float value)
+{
+    return (qs_bits_of_float(value) & QS_FLOAT_INF) != QS_FLOAT_INF;
 }
 
 /* A sign, an exponent and a fraction, all of whose codes are taken to be finite. */

@@ -4,9 +4,7 @@
 #pragma once
 
 #include "blocks.h"
-
-/* Some underflow is the price of a narrow scale. It is reported from this share of blocks on. */
-enum { QS_UNDERFLOW_PERCENT = 5, QS_UNDERFLOW_BLOCKS = 4 };
+#include "criteria.h"
 
 /* 0 where there is none. */
 QS_INLINE uint32_t qs_block_scale_code(const struct qs_grid *scales, struct qs_block block)
@@ -176,7 +174,7 @@ QS_COLD bool qs_publish_loss(const struct qs_job *job, uint32_t index, enum qs_l
     const struct qs_losses *losses = &job->header.scratch->losses[comparison->number];
     uint64_t count = losses->count[loss], among = qs_blocks_in_play(job, index);
     bool is_live = qs_is_certain(job, index);
-    bool is_much = count >= QS_UNDERFLOW_BLOCKS && 100 * count >= QS_UNDERFLOW_PERCENT * among;
+    bool is_much = qs_is_much_underflow(count, among);
     if (!count || (loss == QS_UNDERFLOWED && !(is_live && is_much)) || !qs_is_armed(job))
         return false;
 
