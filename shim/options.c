@@ -45,14 +45,15 @@ static bool parse_flag(const char *text, bool *flag)
 
 static bool parse_path(const char *text, const char **path)
 {
-    *path = *text ? strdup(text) : NULL;
+    *path = *text ? text : NULL;
     return true;
 }
 
-/* A trimmed copy of the variable's value, or null if it has none. */
-static char *value_of(const char *variable)
+#define parse_paths parse_path
+#define parse_folder parse_path
+
+static char *trimmed(const char *text)
 {
-    const char *text = getenv(variable);
     if (!text)
         return NULL;
     text += strspn(text, blanks);
@@ -62,24 +63,43 @@ static char *value_of(const char *variable)
     return length ? strndup(text, length) : NULL;
 }
 
-#define READ_OPTION(field, variable, type, fallback, allowed)                                      \
+char *qs_variable(const char *variable)
+{
+    return trimmed(getenv(variable));
+}
+
+bool qs_option_allows(const char *variable, const char *value)
+{
+    struct qs_options parsed = {0};
+    char *text = trimmed(value);
+    bool allowed = false;
+#define QS_OPTION(field, name, type, ...)                                                          \
+    if (strcmp(variable, name) == 0)                                                               \
+        allowed = !text || parse_##type(text, &parsed.field);
+#include "options.def"
+#undef QS_OPTION
+    free(text);
+    return allowed;
+}
+
+/* A path points into its value, which is therefore never freed. */
+#define READ_OPTION(field, variable, type, fallback, allowed, help)                                \
     {                                                                                              \
-        char *value = value_of(variable);                                                          \
+        static char *value;                                                                        \
+        value = qs_variable(variable);                                                             \
         if (value && !parse_##type(value, &qs_options.field))                                      \
             qs_say("%s=%.200s is not valid and is ignored. Allowed: %s.", variable, value,         \
                    allowed);                                                                       \
-        free(value);                                                                               \
     }
 
 void qs_options_read(void)
 {
-#define QS_OPTION(field, variable, type, fallback, allowed)                                        \
-    parse_##type(fallback, &qs_options.field);
+#define QS_OPTION(field, variable, type, fallback, ...) parse_##type(fallback, &qs_options.field);
 #include "options.def"
 #undef QS_OPTION
 
     /* Another name for QUANTSAN_TRAP, which is read later and so wins. */
-    READ_OPTION(trap, "FLASHINFER_NAN_CHECK_TRAP", flag, "0", "1 or 0")
+    READ_OPTION(trap, "FLASHINFER_NAN_CHECK_TRAP", flag, "0", "1 or 0", "")
 
 #define QS_OPTION READ_OPTION
 #include "options.def"

@@ -11,9 +11,10 @@ typedef enum qs_level qs_level_option;
 typedef enum qs_arm qs_arm_option;
 typedef bool qs_flag_option;
 typedef const char *qs_path_option; /* null when not given */
+typedef qs_path_option qs_paths_option, qs_folder_option;
 
 struct qs_options {
-#define QS_OPTION(field, variable, type, fallback, allowed) qs_##type##_option field;
+#define QS_OPTION(field, variable, type, fallback, allowed, help) qs_##type##_option field;
 #include "options.def"
 #undef QS_OPTION
 };
@@ -23,3 +24,9 @@ extern const char *const qs_level_names[QS_LEVEL_COUNT];
 
 /* A wrong value gets one message, and the default. */
 void qs_options_read(void);
+
+/* Whether the shim would take this value for this variable. */
+bool qs_option_allows(const char *variable, const char *value);
+
+/* A trimmed copy of any variable's value, or null if it has none. The caller frees it. */
+char *qs_variable(const char *variable);

@@ -9,7 +9,7 @@ from harness.modules import GEMM_RULES, Gemm
 from harness.tables import OPTIONS
 
 FOUND = [("nan", "input", 1, [1, 2])]
-CHOICES = {row[1]: row[-1] for row in OPTIONS if row[2] != "path"}
+CHOICES = {row[1]: row[4] for row in OPTIONS if row[3]}
 
 
 def healthy(machine):
