@@ -60,7 +60,7 @@ int qs_parse_arguments(int argc, char **argv, const struct qs_usage *usage)
     struct qs_outputs *outputs = usage->outputs;
     if (outputs) {
         const struct qs_flag flags[] = {
-            {"json", NULL, "Print JSON Lines in place of text", &outputs->json},
+            QS_JSON_FLAG(outputs->json),
             {"junit", "FILE", "Also write a JUnit XML report", &outputs->junit},
             {"html", "FILE", "Also write a self-contained page", &outputs->html},
             {0}};

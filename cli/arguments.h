@@ -13,6 +13,11 @@ struct qs_outputs {
     const char *json, *junit, *html;
 };
 
+#define QS_JSON_FLAG(value)                                                                        \
+    {                                                                                              \
+        "json", NULL, "Print JSON Lines in place of text", &(value)                                \
+    }
+
 /* For `most`: flags end at the first operand, since what follows belongs to another program. */
 enum { QS_THE_REST = -1 };
 

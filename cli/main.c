@@ -17,17 +17,15 @@ static const struct command {
 
 static char *overview(void)
 {
-    char *text;
-    size_t size;
-    FILE *stream = qs_need(open_memstream(&text, &size));
+    struct qs_string text;
+    FILE *stream = qs_string_open(&text);
     fputs("A sanitizer for quantized GPU inference.\n\nCommands:\n", stream);
     for (const struct command *command = commands; command->name; command++)
         fprintf(stream, "  %-10s %s\n", command->name, command->summary);
     fputs("\vEach command has its own --help. Exit status: 0 clean; 1 errors found; 2 bad usage or "
           "unreadable input; 3 nothing checked, never armed or an incomplete record.",
           stream);
-    fclose(stream);
-    return text;
+    return qs_string_close(&text);
 }
 
 int main(int argc, char **argv)

@@ -80,3 +80,14 @@ void qs_refuse(const char *format, ...)
     print_and_free(stderr, "quantsan: ", text);
     exit(QS_EXIT_BAD_INPUT);
 }
+
+FILE *qs_string_open(struct qs_string *string)
+{
+    string->stream = qs_need(open_memstream(&string->text, &string->length));
+    return string->stream;
+}
+
+char *qs_string_close(struct qs_string *string)
+{
+    return qs_need(fclose(string->stream) == 0 ? string->text : NULL);
+}

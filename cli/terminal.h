@@ -23,3 +23,14 @@ __attribute__((returns_nonnull)) void *qs_need(void *allocated);
 
 /* asprintf that cannot fail. The caller frees the result. */
 __attribute__((format(printf, 1, 2), returns_nonnull)) char *qs_sprintf(const char *format, ...);
+
+/* A string that is built by printing to `stream`. */
+struct qs_string {
+    FILE *stream;
+    char *text;
+    size_t length;
+};
+
+/* Opening returns the stream. Closing returns the text, which the caller frees. */
+FILE *qs_string_open(struct qs_string *string);
+__attribute__((returns_nonnull)) char *qs_string_close(struct qs_string *string);

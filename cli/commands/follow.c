@@ -1,0 +1,132 @@
+/* report --follow. Each round merges the logs anew, so what it prints is ordered and folded as in
+ * any report. */
+#include <signal.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "merge/request.h"
+#include "render/render.h"
+
+/* It rests for ten times as long as a round took, since it shares the machine with a server. The
+ * last rounds leave time for a launcher to start its next process. */
+enum { LEAST_REST_MS = 250, REST_FACTOR = 10, LAST_ROUNDS = 8 };
+
+/* A fault's name may come late, so it is known by the log lines that tell of it. */
+static json_t *lines_of(const struct qs_report *report, int fault)
+{
+    json_t *lines = json_object();
+    for (int i = report->faults.at[fault].first; i != QS_NONE; i = report->sightings.at[i].next) {
+        const json_t *process = qs_process_of(report, i);
+        char *key = qs_sprintf("%d %lld %s", report->sightings.at[i].serial,
+                               qs_id_of(process, "pid"), qs_text_of(process, "file"));
+        json_object_set(lines, key, json_null());
+        free(key);
+    }
+    return lines;
+}
+
+static bool shares_a_line(json_t *lines, const json_t *table)
+{
+    const char *key;
+    json_t *unused;
+    json_object_foreach (lines, key, unused)
+        if (json_object_get(table, key))
+            return true;
+    return false;
+}
+
+struct follower {
+    json_t *waiting, *printed; /* tables of log lines */
+    json_t *zones, *problems;
+    bool as_json;
+};
+
+/* A new fault waits one round, for its name and for the other ranks. */
+static void print_news(struct follower *follower, const struct qs_report *report, bool is_last)
+{
+    for (int i = 0; i < report->listed.count; i++) {
+        int fault = report->listed.at[i];
+        json_t *lines = lines_of(report, fault);
+        if (!shares_a_line(lines, follower->printed) &&
+            (is_last || shares_a_line(lines, follower->waiting))) {
+            if (follower->as_json)
+                qs_print_json_fault(stdout, report, fault);
+            else
+                qs_print_fault(stdout, report, fault, follower->zones);
+            json_object_update(follower->printed, lines);
+        }
+        json_object_update_new(follower->waiting, lines);
+    }
+    fflush(stdout);
+}
+
+static void name_the_dead(struct follower *follower, const struct qs_report *report)
+{
+    size_t i;
+    json_t *problem;
+    json_array_foreach (report->problems, i, problem) {
+        const char *text = qs_text_of(problem, "text");
+        if (strncmp(text, "DIED", strlen("DIED")) == 0 &&
+            !json_object_get(follower->problems, text))
+            qs_complain("%s", text);
+        json_object_set(follower->problems, text, problem);
+    }
+}
+
+/* Returns whether a signal came. */
+static bool rest(const sigset_t *stops, clock_t worked)
+{
+    long rest_ms = LEAST_REST_MS + REST_FACTOR * worked / (CLOCKS_PER_SEC / 1000);
+    return sigtimedwait(stops, NULL, &(struct timespec){rest_ms / 1000, rest_ms % 1000 * 1000000}) >
+           0;
+}
+
+static struct qs_report *follow(struct follower *follower, const struct qs_request *request)
+{
+    sigset_t stops;
+    sigemptyset(&stops);
+    sigaddset(&stops, SIGINT);
+    sigaddset(&stops, SIGTERM);
+    sigprocmask(SIG_BLOCK, &stops, NULL);
+    bool stopped = false;
+    for (int round = 0, quiet = 0;; round++) {
+        clock_t start = clock();
+        struct qs_report *report = qs_request_open(request);
+        qs_request_read(request, report);
+        qs_report_conclude(report);
+        if (round == 0 && follower->as_json)
+            qs_print_json_start(stdout);
+        size_t ended = qs_count_state(report, "finished") + qs_count_state(report, "died");
+        quiet = ended && ended == json_array_size(report->processes) ? quiet + 1 : 0;
+        bool is_last = stopped || quiet == LAST_ROUNDS || ferror(stdout);
+        print_news(follower, report, is_last);
+        if (is_last)
+            return report;
+        if (!quiet)
+            name_the_dead(follower, report);
+        qs_report_free(report);
+        stopped = rest(&stops, clock() - start);
+    }
+}
+
+int qs_follow(const struct qs_request *request)
+{
+    struct follower follower = {json_object(), json_object(), json_object(), json_object(),
+                                request->outputs.json};
+    struct qs_report *report = follow(&follower, request);
+    if (follower.as_json) {
+        qs_print_json_end(stdout, report);
+    } else {
+        json_t *summary = qs_word_summary(report);
+        qs_print_paragraph(stdout, summary);
+        json_decref(summary);
+    }
+    qs_render_files(report, &request->outputs);
+    int status = report->status;
+    qs_report_free(report);
+    json_decref(follower.waiting);
+    json_decref(follower.printed);
+    json_decref(follower.zones);
+    json_decref(follower.problems);
+    return status;
+}

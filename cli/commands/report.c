@@ -1,0 +1,29 @@
+/* report. */
+#include "commands.h"
+#include "merge/request.h"
+
+int qs_report_command(int argc, char **argv)
+{
+    struct qs_request request = {0};
+    const char *follows = NULL;
+    const struct qs_flag flags[] = {
+        {"follow", NULL, "Print faults as they come, until the server ends or Ctrl-C", &follows},
+        QS_RANKS_FLAG(request),
+        {0}};
+    struct qs_usage usage = {
+        .operands = "DIR...",
+        .about = "Merge the logs of all ranks and hosts into one report, origin first."
+                 "\vEach DIR is searched for *.jsonl, with its subfolders. A log may be named too.",
+        .fewest = 1,
+        .most = argc,
+        .flags = flags,
+        .outputs = &request.outputs};
+    request.paths = argv + qs_parse_arguments(argc, argv, &usage);
+    if (follows)
+        return qs_follow(&request);
+    struct qs_report *report = qs_request_open(&request);
+    qs_request_read(&request, report);
+    int status = qs_report_write(report, &request.outputs, stdout);
+    qs_report_free(report);
+    return status;
+}

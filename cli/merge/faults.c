@@ -1,0 +1,166 @@
+/* Folds the findings of all processes: the same finding in the same place is one fault. */
+#include <limits.h>
+#include <stdlib.h>
+
+#include "merge/model.h"
+
+int qs_compare_order(struct qs_order left, struct qs_order right)
+{
+    if (left.stage != right.stage)
+        return left.stage < right.stage ? -1 : 1;
+    return (left.position > right.position) - (left.position < right.position);
+}
+
+/* Sites are numbered as they first run, which is the best that a log without positions offers. */
+static struct qs_order order_of(const struct qs_source *source, const json_t *line)
+{
+    json_int_t position = qs_id_of(line, "position");
+    position = position == QS_NONE ? qs_id_of(line, "site") : position;
+    return (struct qs_order){source->stage, position == QS_NONE ? LLONG_MAX : position};
+}
+
+json_t *qs_process_of(const struct qs_report *report, int sighting)
+{
+    return json_array_get(report->processes, report->sightings.at[sighting].process);
+}
+
+static char *place_name(const json_t *line)
+{
+    if (*qs_text_of(line, "layer"))
+        return qs_sprintf("%s", qs_text_of(line, "layer"));
+    const char *field = qs_id_of(line, "position") == QS_NONE ? "site" : "position";
+    if (qs_id_of(line, field) == QS_NONE)
+        return qs_sprintf("%s", qs_text_of(line, *qs_text_of(line, "tensor") ? "tensor" : "op"));
+    return qs_sprintf("%s, %s %lld", qs_text_of(line, "op"), field, qs_id_of(line, field));
+}
+
+int qs_place_number(struct qs_source *source, const json_t *line)
+{
+    struct qs_report *report = source->report;
+    struct qs_place place = {place_name(line), order_of(source, line)};
+    int number = (int)qs_id_of(report->place_numbers, place.name);
+    if (number == QS_NONE) {
+        qs_set_number(report->place_numbers, place.name, report->places.count);
+        QS_APPEND(report->places, place);
+        return report->places.count - 1;
+    }
+    if (qs_compare_order(place.order, report->places.at[number].order) < 0)
+        report->places.at[number].order = place.order;
+    free(place.name);
+    return number;
+}
+
+static enum qs_grade grade_of(const json_t *line)
+{
+    if (qs_field_is(line, "type", "suppressed"))
+        return QS_GRADE_SUPPRESSED;
+    if (qs_field_is(line, "severity", "note"))
+        return QS_GRADE_NOTE;
+    return qs_field_is(line, "severity", "warning") ? QS_GRADE_WARNING : QS_GRADE_ERROR;
+}
+
+static struct qs_fault new_fault(const struct qs_source *source, const json_t *line)
+{
+    const char *role = qs_text_of(line, "role");
+    struct qs_fault fault = {.first = QS_NONE,
+                             .order = order_of(source, line),
+                             .grade = grade_of(line),
+                             .is_weight = strncmp(role, "weight", strlen("weight")) == 0,
+                             .follows = QS_NONE,
+                             .first_spread = QS_NONE};
+    /* Only the check for NaN and infinity gives a verdict. */
+    fault.is_non_finite = *qs_text_of(line, "verdict") &&
+                          !qs_field_is(line, "severity", "warning") &&
+                          !qs_field_is(line, "severity", "note");
+    fault.may_have_spread = fault.is_non_finite && fault.grade == QS_GRADE_ERROR &&
+                            strncmp(role, "input", strlen("input")) == 0;
+    return fault;
+}
+
+/* A process may have several faults that are alike, at two ops of one layer or in a weight that is
+ * damaged twice, so they are numbered. Returns null for one that was only reported again. */
+static char *fault_key(const json_t *line, int place, json_t *seen)
+{
+    static const char *const alike[] = {"type",    "severity", "kind",   "op",     "role",
+                                        "operand", "expert",   "tensor", "region", NULL};
+    static const char *const particular[] = {"site", "count", "first", NULL};
+    char *kind = qs_key_of(line, alike), *details = qs_key_of(line, particular);
+    char *group = qs_sprintf("%d%s", place, kind), *key = NULL;
+    json_t *others = qs_member(seen, group, json_object);
+    if (qs_id_of(line, "site") == QS_NONE) {
+        free(details);
+        details = qs_sprintf("%zu", json_object_size(others));
+    }
+    if (!json_object_get(others, details)) {
+        key = qs_sprintf("%s%zu", group, json_object_size(others));
+        json_object_set(others, details, json_null());
+    }
+    free(kind);
+    free(details);
+    free(group);
+    return key;
+}
+
+static bool is_earlier(const struct qs_report *report, int left, int right)
+{
+    json_int_t left_run = report->sightings.at[left].run,
+               right_run = report->sightings.at[right].run;
+    if (left_run != right_run)
+        return left_run < right_run;
+    return qs_id_of(qs_process_of(report, left), "rank") <
+           qs_id_of(qs_process_of(report, right), "rank");
+}
+
+static int add_finding(struct qs_source *source, const json_t *line, struct qs_sighting sighting,
+                       const char *key)
+{
+    struct qs_report *report = source->report;
+    sighting.fault = (int)qs_id_of(report->fault_numbers, key);
+    if (sighting.fault == QS_NONE) {
+        sighting.fault = report->faults.count;
+        qs_set_number(report->fault_numbers, key, sighting.fault);
+        QS_APPEND(report->faults, new_fault(source, line));
+    }
+    struct qs_fault *fault = &report->faults.at[sighting.fault];
+    sighting.next = fault->first;
+    fault->first = report->sightings.count;
+    QS_APPEND(report->sightings, sighting);
+    if (!fault->line || is_earlier(report, fault->first, fault->earliest)) {
+        free(fault->line);
+        fault->line = qs_need(json_dumps(line, JSON_COMPACT));
+        fault->earliest = fault->first;
+        fault->order = order_of(source, line);
+    }
+    return sighting.fault;
+}
+
+void qs_fold_findings(struct qs_source *source)
+{
+    struct qs_report *report = source->report;
+    json_t *seen = json_object(), *origins = json_object(), *line;
+    size_t i;
+    json_array_foreach (source->lines, i, line) {
+        if (qs_field_is(line, "type", "measure"))
+            continue;
+        struct qs_sighting sighting = {.process = source->number,
+                                       .place = qs_place_number(source, line),
+                                       .serial = (int)i,
+                                       .is_consequence = qs_field_is(line, "type", "consequence"),
+                                       .run = qs_id_of(line, "run")};
+        char site[24];
+        snprintf(site, sizeof site, "%lld",
+                 qs_id_of(line, sighting.is_consequence ? "follows" : "site"));
+        if (sighting.is_consequence) {
+            sighting.fault = (int)qs_id_of(origins, site);
+            QS_APPEND(report->sightings, sighting);
+        } else if (!qs_field_is(line, "type", "site")) {
+            char *key = fault_key(line, sighting.place, seen);
+            int fault = key ? add_finding(source, line, sighting, key) : QS_NONE;
+            if (fault != QS_NONE && report->faults.at[fault].is_non_finite)
+                qs_set_number(origins, site, fault);
+            free(key);
+        }
+    }
+    json_decref(seen);
+    json_decref(origins);
+}

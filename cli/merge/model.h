@@ -1,0 +1,115 @@
+/* What a report holds. Findings are kept as text and as small records, since Jansson's tree of one
+ * takes several kilobytes and a large job has a hundred thousand. Its objects serve as hash tables.
+ */
+#pragma once
+
+#include "commands.h"
+#include "merge/fields.h"
+#include "merge/report.h"
+
+#define QS_LIST(type)                                                                              \
+    struct {                                                                                       \
+        type *at;                                                                                  \
+        int count;                                                                                 \
+    }
+
+/* Room for one more item, in a list whose capacity is the next power of two. */
+void *qs_grown(void *items, int count, size_t size);
+
+#define QS_APPEND(list, item)                                                                      \
+    ((list).at = qs_grown((list).at, (list).count, sizeof *(list).at),                             \
+     (list).at[(list).count++] = (item))
+
+enum { QS_NONE = -1, QS_MAX_RANKS = 1 << 20 };
+
+enum qs_grade { QS_GRADE_ERROR, QS_GRADE_WARNING, QS_GRADE_NOTE, QS_GRADE_SUPPRESSED, QS_GRADES };
+
+/* Each stage of a pipeline counts its positions anew, so a stage is known by its first layer. */
+struct qs_order {
+    json_int_t stage, position;
+};
+
+/* A layer, or where there is no name, an op at a position. */
+struct qs_place {
+    char *name;
+    struct qs_order order;
+};
+
+/* One process's finding or consequence. */
+struct qs_sighting {
+    int process, place;
+    int fault;  /* for a consequence, the one that it follows; QS_NONE if that is unknown */
+    int next;   /* the fault's next finding */
+    int serial; /* its number in the process's log */
+    bool is_consequence;
+    json_int_t run;
+};
+
+/* A finding, and its like in the other processes. */
+struct qs_fault {
+    char *line;          /* of the earliest sighting, as JSON */
+    int earliest, first; /* sightings: the earliest by run, and the head of their list */
+    struct qs_order order;
+    enum qs_grade grade;
+    bool is_non_finite, is_weight;
+    bool may_have_spread; /* it came in with an activation, which another rank may have sent */
+    int follows;          /* the fault that it spread from, or QS_NONE */
+    int first_spread, next_spread;
+    bool tied; /* with another fault, of another process, at the same position */
+    json_int_t consequences;
+};
+
+struct qs_report {
+    json_t *processes; /* their `process` lines, in order of arrival */
+    QS_LIST(struct qs_place) places;
+    QS_LIST(struct qs_sighting) sightings;
+    QS_LIST(struct qs_fault) faults;
+    json_t *place_numbers, *fault_numbers;
+    json_t *measures; /* by place and operand */
+    json_t *layers;
+    json_t *totals; /* the sum of the summaries; each of its lists is a table by name */
+    json_t *problems;
+    json_int_t expected_ranks; /* 0 leaves it to the logs */
+    bool is_live;              /* a process that is still running is no gap in the record */
+    void (*see)(json_t *line, void *context);
+    void *context;
+
+    /* Set by qs_report_conclude. */
+    QS_LIST(int) listed; /* the faults in order, without those that follow another */
+    json_t *ranked;      /* the processes by rank */
+    json_t *summary;
+    enum qs_exit status;
+};
+
+struct qs_source {
+    struct qs_report *report;
+    json_t *process, *summary;
+    json_t *sites, *lines;
+    int number;
+    json_int_t stage;
+};
+
+int qs_compare_order(struct qs_order left, struct qs_order right);
+
+/* Why the record cannot be called clean; `status` is the exit status that this calls for. */
+__attribute__((format(printf, 3, 4))) void
+qs_add_problem(struct qs_report *report, enum qs_exit status, const char *format, ...);
+
+/* faults.c: takes a closed source's findings and consequences. */
+void qs_fold_findings(struct qs_source *source);
+int qs_place_number(struct qs_source *source, const json_t *line);
+json_t *qs_process_of(const struct qs_report *report, int sighting);
+
+/* totals.c */
+void qs_add_measure(struct qs_source *source, const json_t *line);
+void qs_add_summary(struct qs_report *report, json_t *summary);
+json_t *qs_total_summary(const struct qs_report *report);
+
+/* origin.c: sets `follows`, `tied` and the list. */
+void qs_order_faults(struct qs_report *report);
+
+/* ranks.c: sets `ranked`, and adds what is wrong with the processes to the problems. */
+void qs_review_ranks(struct qs_report *report);
+
+/* Call it once, when all sources are closed. */
+void qs_report_conclude(struct qs_report *report);

@@ -1,0 +1,143 @@
+/* Puts the faults in the model's order, and folds those that spread from another rank's. Clocks
+ * play no part: ranks that work together have made the same number of runs. */
+#include <stdlib.h>
+
+#include "merge/model.h"
+
+/* A large weight is sampled, so its fault may be found this many runs after it took effect. */
+enum { SAMPLING_RUNS = 32 };
+
+static const struct qs_sighting *earliest(const struct qs_report *report, int fault)
+{
+    return &report->sightings.at[report->faults.at[fault].earliest];
+}
+
+static json_int_t rank_of(const struct qs_report *report, int fault)
+{
+    return qs_id_of(qs_process_of(report, report->faults.at[fault].earliest), "rank");
+}
+
+static int by_position(const void *left_number, const void *right_number, void *context)
+{
+    const struct qs_report *report = context;
+    int left = *(const int *)left_number, right = *(const int *)right_number;
+    const struct qs_fault *a = &report->faults.at[left], *b = &report->faults.at[right];
+    int order = qs_compare_order(a->order, b->order);
+    if (order)
+        return order;
+    if (earliest(report, left)->run != earliest(report, right)->run)
+        return earliest(report, left)->run < earliest(report, right)->run ? -1 : 1;
+    if (a->may_have_spread != b->may_have_spread)
+        return a->may_have_spread - b->may_have_spread;
+    json_int_t ranks = rank_of(report, left) - rank_of(report, right);
+    return ranks ? (int)ranks : left - right;
+}
+
+/* `clues` says which fault explains bad activations in a run: in one place, or in any. */
+static int clue(json_t *clues, int place, json_int_t run, int fault)
+{
+    char key[48];
+    snprintf(key, sizeof key, "%d %lld", place, run);
+    if (fault != QS_NONE && !json_object_get(clues, key))
+        qs_set_number(clues, key, fault);
+    return (int)qs_id_of(clues, key);
+}
+
+static void leave_clues(const struct qs_report *report, json_t *clues, int fault)
+{
+    json_int_t run = earliest(report, fault)->run;
+    int runs = report->faults.at[fault].is_weight ? SAMPLING_RUNS : 1;
+    for (int back = 0; back < runs && run - back > 0; back++)
+        clue(clues, QS_NONE, run - back, fault);
+}
+
+static bool explains(const struct qs_report *report, int origin, int fault)
+{
+    return origin != QS_NONE && rank_of(report, origin) != QS_NONE &&
+           rank_of(report, origin) != rank_of(report, fault) &&
+           qs_compare_order(report->faults.at[origin].order, report->faults.at[fault].order) < 0;
+}
+
+/* The best evidence is that the origin's own rank went bad in the same place and run: that holds
+ * even if the origin's op runs in only some steps, and so has a lower count. */
+static int origin_of(const struct qs_report *report, json_t *clues, int fault)
+{
+    const struct qs_sighting *seen = earliest(report, fault);
+    int origin = clue(clues, seen->place, seen->run, QS_NONE);
+    if (!explains(report, origin, fault))
+        origin = clue(clues, QS_NONE, seen->run, QS_NONE);
+    if (!explains(report, origin, fault))
+        return QS_NONE;
+    return report->faults.at[origin].follows == QS_NONE ? origin
+                                                        : report->faults.at[origin].follows;
+}
+
+static void trace_spread(struct qs_report *report, const int *sorted)
+{
+    json_t *clues = json_object();
+    for (int i = 0; i < report->sightings.count; i++) {
+        const struct qs_sighting *seen = &report->sightings.at[i];
+        if (seen->is_consequence)
+            clue(clues, seen->place, seen->run, seen->fault);
+    }
+    for (int i = 0; i < report->faults.count; i++) {
+        struct qs_fault *fault = &report->faults.at[sorted[i]];
+        if (!fault->is_non_finite || rank_of(report, sorted[i]) == QS_NONE)
+            continue;
+        if (fault->may_have_spread)
+            fault->follows = origin_of(report, clues, sorted[i]);
+        if (fault->follows == QS_NONE)
+            leave_clues(report, clues, sorted[i]);
+    }
+    json_decref(clues);
+}
+
+static void gather_followers(struct qs_report *report, const int *sorted)
+{
+    struct qs_fault *faults = report->faults.at;
+    for (int i = report->faults.count - 1; i >= 0; i--) {
+        struct qs_fault *fault = &faults[sorted[i]];
+        if (fault->follows != QS_NONE) {
+            fault->next_spread = faults[fault->follows].first_spread;
+            faults[fault->follows].first_spread = sorted[i];
+        }
+    }
+    for (int i = 0; i < report->sightings.count; i++) {
+        const struct qs_sighting *seen = &report->sightings.at[i];
+        if (seen->fault == QS_NONE)
+            continue;
+        int origin = faults[seen->fault].follows;
+        if (origin != QS_NONE || seen->is_consequence)
+            faults[origin == QS_NONE ? seen->fault : origin].consequences++;
+    }
+}
+
+static void mark_ties(struct qs_report *report)
+{
+    for (int i = 1; i < report->listed.count; i++) {
+        int left = report->listed.at[i - 1], right = report->listed.at[i];
+        struct qs_fault *a = &report->faults.at[left], *b = &report->faults.at[right];
+        if (a->grade == b->grade && qs_compare_order(a->order, b->order) == 0 &&
+            earliest(report, left)->run == earliest(report, right)->run &&
+            earliest(report, left)->process != earliest(report, right)->process)
+            a->tied = b->tied = true;
+    }
+}
+
+void qs_order_faults(struct qs_report *report)
+{
+    int count = report->faults.count;
+    int *sorted = qs_need(calloc(count + 1, sizeof *sorted));
+    for (int i = 0; i < count; i++)
+        sorted[i] = i;
+    qsort_r(sorted, count, sizeof *sorted, by_position, report);
+    trace_spread(report, sorted);
+    gather_followers(report, sorted);
+    for (enum qs_grade grade = 0; grade < QS_GRADES; grade++)
+        for (int i = 0; i < count; i++)
+            if (report->faults.at[sorted[i]].grade == grade &&
+                report->faults.at[sorted[i]].follows == QS_NONE)
+                QS_APPEND(report->listed, sorted[i]);
+    mark_ties(report);
+    free(sorted);
+}

@@ -1,0 +1,13 @@
+/* Naming processes. Each result is the caller's to free. */
+#pragma once
+
+#include <jansson.h>
+
+/* "rank 3 (pid 4242 on node1)", or what is known of that. */
+char *qs_process_name(const json_t *process);
+
+/* "ranks 0-2, 5", with pids for those that have no rank. It is empty if none is a process. */
+char *qs_group_name(const json_t *processes);
+
+/* Their ranks, sorted, each once. */
+json_t *qs_group_ranks(const json_t *processes);

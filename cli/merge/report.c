@@ -1,0 +1,91 @@
+/* A report's life, and its verdict. */
+#include <stdarg.h>
+#include <stdlib.h>
+
+#include "merge/model.h"
+
+void *qs_grown(void *items, int count, size_t size)
+{
+    if (count & (count - 1))
+        return items;
+    return qs_need(reallocarray(items, count ? 2 * (size_t)count : 1, size));
+}
+
+struct qs_report *qs_report_new(void)
+{
+    struct qs_report *report = qs_need(malloc(sizeof *report));
+    *report = (struct qs_report){.processes = json_array(),
+                                 .place_numbers = json_object(),
+                                 .fault_numbers = json_object(),
+                                 .measures = json_object(),
+                                 .layers = json_array(),
+                                 .totals = json_object(),
+                                 .problems = json_array()};
+    return report;
+}
+
+void qs_report_free(struct qs_report *report)
+{
+    json_t *values[] = {report->processes, report->place_numbers, report->fault_numbers,
+                        report->measures,  report->layers,        report->totals,
+                        report->problems,  report->ranked,        report->summary};
+    for (size_t i = 0; i < sizeof values / sizeof(json_t *); i++)
+        json_decref(values[i]);
+    for (int i = 0; i < report->places.count; i++)
+        free(report->places.at[i].name);
+    for (int i = 0; i < report->faults.count; i++)
+        free(report->faults.at[i].line);
+    free(report->places.at);
+    free(report->sightings.at);
+    free(report->faults.at);
+    free(report->listed.at);
+    free(report);
+}
+
+void qs_report_watch(struct qs_report *report, void (*see)(json_t *line, void *context),
+                     void *context)
+{
+    report->see = see;
+    report->context = context;
+}
+
+void qs_add_problem(struct qs_report *report, enum qs_exit status, const char *format, ...)
+{
+    char *text;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    json_t *words = qs_json_text(qs_need(length < 0 ? NULL : text));
+    json_array_append_new(report->problems, json_pack("{si so}", "status", status, "text", words));
+    free(text);
+}
+
+/* Errors are an answer even if the record has gaps, but not if some input was never read. */
+static enum qs_exit verdict(const struct qs_report *report, bool has_errors)
+{
+    size_t i;
+    json_t *problem;
+    json_array_foreach (report->problems, i, problem)
+        if (qs_id_of(problem, "status") == QS_EXIT_BAD_INPUT)
+            return QS_EXIT_BAD_INPUT;
+    if (has_errors)
+        return QS_EXIT_ERRORS;
+    return json_array_size(report->problems) ? QS_EXIT_UNCHECKED : QS_EXIT_CLEAN;
+}
+
+void qs_report_conclude(struct qs_report *report)
+{
+    report->summary = qs_total_summary(report);
+    qs_order_faults(report);
+    qs_review_ranks(report);
+
+    int counts[QS_GRADES] = {0};
+    for (int i = 0; i < report->listed.count; i++)
+        counts[report->faults.at[report->listed.at[i]].grade]++;
+    report->status = verdict(report, counts[QS_GRADE_ERROR]);
+    json_object_update_new(
+        report->summary, json_pack("{si si si sO si}", "errors", counts[QS_GRADE_ERROR], "warnings",
+                                   counts[QS_GRADE_WARNING], "notes", counts[QS_GRADE_NOTE],
+                                   "problems", report->problems, "status", report->status));
+}

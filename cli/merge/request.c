@@ -1,0 +1,40 @@
+/* From a command's arguments to a report that has read its logs. */
+#include "merge/request.h"
+
+#include <stdlib.h>
+
+#include "merge/logs.h"
+#include "merge/model.h"
+
+struct qs_report *qs_request_open(const struct qs_request *request)
+{
+    struct qs_report *report = qs_report_new();
+    if (request->ranks) {
+        char *end;
+        report->expected_ranks = strtoll(request->ranks, &end, 10);
+        if (*end || report->expected_ranks < 1 || report->expected_ranks > QS_MAX_RANKS)
+            qs_refuse("--ranks %s is not valid. Allowed: a count from 1 to %d.", request->ranks,
+                      QS_MAX_RANKS);
+    }
+    return report;
+}
+
+void qs_request_read(const struct qs_request *request, struct qs_report *report)
+{
+    json_t *files = qs_find_logs(request->paths), *size;
+    const char *path;
+    json_object_foreach (request->stale, path, size)
+        json_object_del(files, path);
+    qs_read_logs(report, files);
+    json_decref(files);
+}
+
+int qs_count_state(const struct qs_report *report, const char *state)
+{
+    int count = 0;
+    size_t i;
+    json_t *process;
+    json_array_foreach (report->processes, i, process)
+        count += qs_field_is(process, "state", state);
+    return count;
+}

@@ -1,0 +1,130 @@
+/* One source's lines, held until its names are all in. */
+#include <stdlib.h>
+
+#include "merge/model.h"
+
+struct qs_source *qs_source_open(struct qs_report *report, const char *name)
+{
+    struct qs_source *source = qs_need(malloc(sizeof *source));
+    *source = (struct qs_source){
+        .report = report,
+        .process = json_pack("{ss so}", "type", "process", "file", qs_json_text(name)),
+        .sites = json_object(),
+        .lines = json_array(),
+        .stage = QS_NONE};
+    return source;
+}
+
+static json_t *site_of(struct qs_source *source, const json_t *line)
+{
+    char key[24];
+    snprintf(key, sizeof key, "%lld", qs_id_of(line, "site"));
+    return qs_member(source->sites, key, json_object);
+}
+
+/* The 17 of model.layers.17.mlp. */
+static json_int_t layer_number(const char *name)
+{
+    for (const char *at = name; *at; at += strcspn(at, "."), at += *at == '.') {
+        size_t digits = strspn(at, "0123456789");
+        if (digits && digits == strcspn(at, "."))
+            return strtoll(at, NULL, 10);
+    }
+    return QS_NONE;
+}
+
+static void learn_site(struct qs_source *source, const json_t *line)
+{
+    static const char *const fields[] = {"layer", "placed", "expert", "position", "caller", NULL};
+    if (qs_id_of(line, "site") == QS_NONE)
+        return;
+    qs_copy_fields(site_of(source, line), line, fields);
+    json_int_t number = layer_number(qs_text_of(line, "layer"));
+    if (number != QS_NONE && (source->stage == QS_NONE || number < source->stage))
+        source->stage = number;
+}
+
+static void learn_process(struct qs_source *source, const json_t *line)
+{
+    static const char *const fields[] = {"host",  "pid",  "rank",  "world_size", "version",
+                                         "level", "unit", "title", NULL};
+    qs_copy_fields(source->process, line, fields);
+    if (qs_id_of(line, "rank") >= QS_MAX_RANKS)
+        json_object_del(source->process, "rank");
+    if (qs_id_of(line, "world_size") > QS_MAX_RANKS)
+        json_object_del(source->process, "world_size");
+}
+
+static bool is_one_of(const char *type, const char *const *types)
+{
+    while (*types && strcmp(*types, type) != 0)
+        types++;
+    return *types;
+}
+
+void qs_source_add(struct qs_source *source, json_t *line)
+{
+    static const char *const placed[] = {"site",       "finding", "consequence",
+                                         "suppressed", "measure", NULL};
+    const char *type = qs_text_of(line, "type");
+    if (strcmp(type, "start") == 0 || strcmp(type, "rank") == 0)
+        learn_process(source, line);
+    if (strcmp(type, "site") == 0 || strcmp(type, "name") == 0)
+        learn_site(source, line);
+    if (is_one_of(type, placed))
+        json_array_append(source->lines, line);
+    if (strcmp(type, "layer") == 0)
+        json_array_append(source->report->layers, line);
+    if (strcmp(type, "summary") == 0) {
+        json_decref(source->summary);
+        source->summary = json_incref(line);
+    }
+    json_decref(line);
+}
+
+static void fill_in(struct qs_source *source, json_t *line)
+{
+    static const char *const rank[] = {"rank", NULL};
+    json_object_update_missing(line, site_of(source, line));
+    qs_copy_fields(line, source->process, rank);
+}
+
+static void describe_process(struct qs_source *source)
+{
+    static const char *const fields[] = {
+        "armed",         "never_armed", "stopped",  "steps",   "checked", "unchecked",
+        "never_checked", "errors",      "warnings", "dropped", NULL};
+    qs_copy_fields(source->process, source->summary, fields);
+    if (qs_flag_of(source->summary, "final"))
+        json_object_set_new(source->process, "state", json_string("finished"));
+    else if (!json_object_get(source->process, "state"))
+        json_object_set_new(source->process, "state", json_string("unfinished"));
+}
+
+void qs_source_close(struct qs_source *source)
+{
+    struct qs_report *report = source->report;
+    source->number = (int)json_array_size(report->processes);
+    source->stage = source->stage == QS_NONE ? 0 : source->stage;
+    describe_process(source);
+    json_array_append_new(report->processes, source->process);
+    qs_add_summary(report, source->summary);
+
+    size_t i;
+    json_t *line;
+    json_array_foreach (source->lines, i, line) {
+        fill_in(source, line);
+        if (qs_field_is(line, "type", "measure"))
+            qs_add_measure(source, line);
+    }
+    qs_fold_findings(source);
+    json_array_foreach (source->lines, i, line)
+        if (report->see && !qs_field_is(line, "type", "consequence") &&
+            !qs_field_is(line, "type", "suppressed"))
+            report->see(line, report->context);
+
+    json_decref(source->summary);
+    json_decref(source->sites);
+    json_decref(source->lines);
+    free(source);
+}

@@ -1,0 +1,116 @@
+/* Adds up the summaries, and widens each layer's measures to hold those of all ranks. */
+#include <limits.h>
+#include <stdlib.h>
+
+#include "merge/model.h"
+
+static const char *const counts[] = {"checked", "unchecked", "repeats",  "consequences",
+                                     "dropped", "unarmed",   "ungraded", "suppressed"};
+
+/* The lists of a summary: the fields that name an entry, and those that are added up. */
+static const struct list {
+    const char *field, *names[4], *sums[4];
+} lists[] = {
+    {"ops", {"op", "kind"}, {"checked", "unchecked", "reasons"}},
+    {"suppressions", {"line", "entry"}, {"hits"}},
+    {"kernels", {"kernel"}, {"runs"}},
+};
+
+enum { LIST_COUNT = sizeof lists / sizeof *lists };
+
+static void add_count(json_t *total, const json_t *part, const char *field)
+{
+    json_int_t sum;
+    if (__builtin_add_overflow(qs_count_of(total, field), qs_count_of(part, field), &sum))
+        sum = LLONG_MAX;
+    qs_set_number(total, field, sum);
+}
+
+/* A count, or an object of counts. */
+static void add_field(json_t *total, const json_t *part, const char *field)
+{
+    json_t *value = json_object_get(part, field), *count;
+    const char *name;
+    if (json_is_integer(value))
+        add_count(total, part, field);
+    json_object_foreach (value, name, count)
+        add_count(json_object_get(total, field), value, name);
+}
+
+static void add_entry(json_t *table, const struct list *list, json_t *entry)
+{
+    char *key = qs_key_of(entry, list->names);
+    json_t *total = json_object_get(table, key);
+    if (!total)
+        json_object_set(table, key, entry);
+    for (const char *const *field = list->sums; total && *field; field++)
+        add_field(total, entry, *field);
+    json_t *share = json_object_get(entry, "share");
+    if (total && json_number_value(share) > json_number_value(json_object_get(total, "share")))
+        json_object_set(total, "share", share);
+    free(key);
+}
+
+void qs_add_summary(struct qs_report *report, json_t *summary)
+{
+    json_t *totals = report->totals, *entry;
+    size_t i;
+    for (i = 0; i < sizeof counts / sizeof *counts; i++)
+        add_count(totals, summary, counts[i]);
+    if (qs_id_of(summary, "steps") > qs_id_of(totals, "steps"))
+        qs_set_number(totals, "steps", qs_id_of(summary, "steps"));
+    if (*qs_text_of(summary, "coverage") &&
+        (!json_object_get(totals, "coverage") || !qs_field_is(summary, "coverage", "on")))
+        json_object_set(totals, "coverage", json_object_get(summary, "coverage"));
+    for (const struct list *list = lists; list < lists + LIST_COUNT; list++)
+        json_array_foreach (json_object_get(summary, list->field), i, entry)
+            add_entry(qs_member(totals, list->field, json_object), list, entry);
+    json_array_foreach (json_object_get(summary, "never_checked"), i, entry)
+        if (json_is_string(entry))
+            json_object_set(qs_member(totals, "never_checked", json_object),
+                            json_string_value(entry), entry);
+}
+
+static json_t *values_of(json_t *table)
+{
+    json_t *values = json_array(), *value;
+    const char *key;
+    json_object_foreach (table, key, value)
+        json_array_append(values, value);
+    return values;
+}
+
+json_t *qs_total_summary(const struct qs_report *report)
+{
+    json_t *summary = json_pack("{ss}", "type", "summary"), *value;
+    json_t *never_checked = json_object_get(report->totals, "never_checked");
+    const char *key;
+    json_object_foreach (json_object_get(report->totals, "ops"), key, value)
+        if (qs_count_of(value, "checked"))
+            json_object_del(never_checked, qs_text_of(value, "kind"));
+    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++)
+        qs_set_number(summary, counts[i], 0);
+    json_object_foreach (report->totals, key, value)
+        json_object_set_new(summary, key,
+                            json_is_object(value) ? values_of(value) : json_incref(value));
+    return summary;
+}
+
+void qs_add_measure(struct qs_source *source, const json_t *line)
+{
+    static const char *const names[] = {"type", "layer", "position", "op", "role", "operand", NULL};
+    static const char *const extremes[] = {"min", "max", "clipped", "flushed", NULL};
+    int place = qs_place_number(source, line);
+    char *key = qs_sprintf("%d %s %s %s", place, qs_text_of(line, "op"), qs_text_of(line, "role"),
+                           qs_text_of(line, "operand"));
+    json_t *measure = qs_member(source->report->measures, key, json_object);
+    free(key);
+    qs_copy_fields(measure, line, names);
+    qs_set_number(measure, "place", place);
+    for (const char *const *field = extremes; *field; field++) {
+        json_t *old = json_object_get(measure, *field), *value = json_object_get(line, *field);
+        double growth = json_number_value(value) - json_number_value(old);
+        if (json_is_number(value) && (!old || (field == extremes ? growth < 0 : growth > 0)))
+            json_object_set(measure, *field, value);
+    }
+}

@@ -1,0 +1,154 @@
+/* A fault in words: where it is, what its process said, and how the other ranks fared. */
+#include <stdarg.h>
+#include <stdlib.h>
+
+#include "merge/ranks.h"
+#include "render/render.h"
+
+void qs_add_words(json_t *lines, const char *format, ...)
+{
+    char *text;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    json_array_append_new(lines, qs_json_text(qs_need(length < 0 ? NULL : text)));
+    free(text);
+}
+
+static void print_place(FILE *stream, const json_t *line)
+{
+    const char *layer = qs_text_of(line, "layer"), *placed = qs_text_of(line, "placed");
+    const char *comma = *qs_text_of(line, "op") ? ", " : "";
+    fputs(qs_text_of(line, "op"), stream);
+    if (*layer)
+        fprintf(stream, "%s%s%s%s", comma, placed, *placed ? " " : "", layer);
+    else if (qs_id_of(line, "site") != QS_NONE)
+        fprintf(stream, "%ssite %lld", comma, qs_id_of(line, "site"));
+    else if (*qs_text_of(line, "tensor"))
+        fprintf(stream, "%s%s", comma, qs_text_of(line, "tensor"));
+    if (qs_id_of(line, "expert") != QS_NONE)
+        fprintf(stream, ", expert %lld", qs_id_of(line, "expert"));
+    if (*qs_text_of(line, "region"))
+        fprintf(stream, ", region %s", qs_text_of(line, "region"));
+    if (!*layer && *qs_text_of(line, "caller"))
+        fprintf(stream, ", called from %s", qs_text_of(line, "caller"));
+}
+
+static void add_heading(json_t *lines, const json_t *line, enum qs_grade grade, const char *who)
+{
+    static const char *const grades[QS_GRADES] = {"ERROR", "WARNING", "NOTE", "SUPPRESSED"};
+    struct qs_string heading;
+    FILE *stream = qs_string_open(&heading);
+    fprintf(stream, "%s %s in ", grades[grade], qs_text_of(line, "kind"));
+    print_place(stream, line);
+    if (*who) {
+        fprintf(stream, " (%s", who);
+        if (qs_count_of(line, "run"))
+            fprintf(stream, ", %s %lld", qs_flag_of(line, "in_graph") ? "graph replay" : "run",
+                    qs_id_of(line, "run"));
+        fputc(')', stream);
+    }
+    qs_add_words(lines, "%s", qs_string_close(&heading));
+    free(heading.text);
+}
+
+/* The shim's text starts with a heading of its own, which speaks of one process. */
+static void add_text(json_t *lines, const char *text)
+{
+    if (strncmp(text, "[quantsan]", strlen("[quantsan]")) == 0)
+        text += strcspn(text, "\n");
+    while (*(text += strspn(text, " \n"))) {
+        int length = (int)strcspn(text, "\n");
+        qs_add_words(lines, "%.*s", length, text);
+        text += length;
+    }
+}
+
+/* For a log from before findings had `text`. */
+static void add_fields(json_t *lines, json_t *line)
+{
+    static const char *const told[] = {
+        "type",  "severity",     "kind",  "op",       "role",     "operand", "format", "shape",
+        "count", "first",        "site",  "run",      "in_graph", "rank",    "ranks",  "seen",
+        "tied",  "consequences", "layer", "position", "caller",   NULL};
+    char *shape = qs_plain_value(json_object_get(line, "shape"));
+    char *first = qs_plain_value(json_object_get(line, "first"));
+    qs_add_words(lines, "%s `%s` (%s, shape %s): %lld bad, first at %s", qs_text_of(line, "role"),
+                 qs_text_of(line, "operand"), qs_text_of(line, "format"), shape,
+                 qs_count_of(line, "count"), first);
+    json_t *rest = json_copy(line);
+    for (const char *const *field = told; *field; field++)
+        json_object_del(rest, *field);
+    char *others = qs_plain_value(rest);
+    if (json_object_size(rest))
+        qs_add_words(lines, "%.*s", (int)strlen(others) - 2, others + 1);
+    json_decref(rest);
+    free(shape);
+    free(first);
+    free(others);
+}
+
+static void add_witnesses(json_t *lines, const struct qs_report *report, int number, size_t count)
+{
+    const struct qs_fault *fault = &report->faults.at[number];
+    json_t *first = qs_witnesses(report, number, true);
+    char *names = qs_group_name(first);
+    char *speaker = qs_process_name(qs_process_of(report, fault->earliest));
+    if (count > 1 && json_array_size(first) > 1)
+        qs_add_words(lines, "A tie: %s saw it in the same run. The numbers are from %s.", names,
+                     speaker);
+    else if (count > 1)
+        qs_add_words(lines, "It was seen first by %s, whose numbers these are.", speaker);
+    if (fault->tied)
+        qs_add_words(lines,
+                     "A tie: another process has another fault at this position, in the same "
+                     "run. Either may be the origin.");
+    free(names);
+    free(speaker);
+    json_decref(first);
+}
+
+static void add_spread(json_t *lines, const struct qs_report *report, const struct qs_fault *fault)
+{
+    json_t *reached = json_array();
+    for (int i = fault->first_spread; i != QS_NONE; i = report->faults.at[i].next_spread) {
+        json_t *witnesses = qs_witnesses(report, i, false);
+        json_array_extend(reached, witnesses);
+        json_decref(witnesses);
+    }
+    if (fault->first_spread != QS_NONE) {
+        int sighting = report->faults.at[fault->first_spread].earliest;
+        char *names = qs_group_name(reached);
+        qs_add_words(lines, "It spread to %s, first seen there at %s.", names,
+                     report->places.at[report->sightings.at[sighting].place].name);
+        free(names);
+    }
+    if (fault->consequences)
+        qs_add_words(lines, "%lld later finding%s from this one.", fault->consequences,
+                     fault->consequences == 1 ? " follows" : "s follow");
+    json_decref(reached);
+}
+
+json_t *qs_word_fault(const struct qs_report *report, int number)
+{
+    const struct qs_fault *fault = &report->faults.at[number];
+    json_t *lines = json_array(), *line = qs_merged_finding(report, number);
+    json_t *witnesses = qs_witnesses(report, number, false);
+    char *who = qs_group_name(witnesses);
+    add_heading(lines, line, fault->grade, who);
+    if (*qs_text_of(line, "text"))
+        add_text(lines, qs_text_of(line, "text"));
+    else
+        add_fields(lines, line);
+    if (*qs_text_of(line, "text") && *qs_text_of(line, "dump"))
+        qs_add_words(lines, "Its operands are in %s, for `quantsan explain`.",
+                     qs_text_of(line, "dump"));
+    if (*who)
+        add_witnesses(lines, report, number, json_array_size(witnesses));
+    add_spread(lines, report, fault);
+    free(who);
+    json_decref(witnesses);
+    json_decref(line);
+    return lines;
+}

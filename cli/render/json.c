@@ -1,0 +1,102 @@
+/* The report as JSON Lines. docs/report.md describes what they add to a log's. */
+#include "merge/ranks.h"
+#include "render/render.h"
+
+void qs_print_json(FILE *stream, const json_t *line)
+{
+    /* As ASCII, a name cannot act on a terminal. Measures come from the shim with 7 digits. */
+    json_dumpf(line, stream, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
+    fputc('\n', stream);
+}
+
+json_t *qs_witnesses(const struct qs_report *report, int fault, bool first)
+{
+    const struct qs_sighting *sightings = report->sightings.at;
+    json_int_t run = sightings[report->faults.at[fault].earliest].run;
+    json_t *processes = json_array();
+    for (int i = report->faults.at[fault].first; i != QS_NONE; i = sightings[i].next)
+        if (!first || sightings[i].run == run)
+            json_array_append(processes, qs_process_of(report, i));
+    return processes;
+}
+
+static json_t *list_sightings(const struct qs_report *report, const struct qs_fault *fault)
+{
+    static const char *const fields[] = {"rank", "host", "pid", NULL};
+    json_t *list = json_array();
+    for (int i = fault->first; i != QS_NONE; i = report->sightings.at[i].next) {
+        json_t *entry = json_object();
+        qs_copy_fields(entry, qs_process_of(report, i), fields);
+        if (report->sightings.at[i].run != QS_NONE)
+            qs_set_number(entry, "run", report->sightings.at[i].run);
+        if (json_object_size(entry))
+            json_array_append(list, entry);
+        json_decref(entry);
+    }
+    return list;
+}
+
+json_t *qs_merged_finding(const struct qs_report *report, int number)
+{
+    const struct qs_fault *fault = &report->faults.at[number];
+    json_t *line = qs_need(json_loads(fault->line, JSON_ALLOW_NUL, NULL));
+    json_t *witnesses = qs_witnesses(report, number, false);
+    json_object_update_new(line, json_pack("{so so sb sI}", "ranks", qs_group_ranks(witnesses),
+                                           "seen", list_sightings(report, fault), "tied",
+                                           fault->tied, "consequences", fault->consequences));
+    json_decref(witnesses);
+    return line;
+}
+
+void qs_print_json_fault(FILE *stream, const struct qs_report *report, int fault)
+{
+    json_t *origin = qs_merged_finding(report, fault);
+    qs_print_json(stream, origin);
+    for (int i = report->faults.at[fault].first_spread; i != QS_NONE;
+         i = report->faults.at[i].next_spread) {
+        json_t *line = qs_merged_finding(report, i);
+        json_object_del(line, "severity");
+        json_object_update_new(line, json_pack("{ss sI sI}", "type", "consequence", "follows",
+                                               qs_id_of(origin, "site"), "follows_rank",
+                                               qs_id_of(origin, "rank")));
+        qs_print_json(stream, line);
+        json_decref(line);
+    }
+    json_decref(origin);
+}
+
+void qs_print_json_start(FILE *stream)
+{
+    fputs("{\"type\": \"start\", \"schema\": 1, \"version\": \"" QS_VERSION
+          "\", \"merged\": true}\n",
+          stream);
+}
+
+void qs_print_json_end(FILE *stream, const struct qs_report *report)
+{
+    size_t i;
+    json_t *process;
+    json_array_foreach (report->ranked, i, process)
+        if (qs_id_of(process, "pid") != QS_NONE)
+            qs_print_json(stream, process);
+    qs_print_json(stream, report->summary);
+}
+
+void qs_render_json(FILE *stream, const struct qs_report *report)
+{
+    qs_print_json_start(stream);
+    for (int i = 0; i < report->listed.count; i++)
+        qs_print_json_fault(stream, report, report->listed.at[i]);
+    size_t i;
+    const char *key;
+    json_t *line;
+    json_array_foreach (report->layers, i, line)
+        qs_print_json(stream, line);
+    json_object_foreach (report->measures, key, line) {
+        json_t *measure = json_copy(line);
+        json_object_del(measure, "place");
+        qs_print_json(stream, measure);
+        json_decref(measure);
+    }
+    qs_print_json_end(stream, report);
+}

@@ -1,0 +1,53 @@
+/* The report as JUnit XML. An error is a failure, and a gap in the record is an error, so a CI
+ * system shows red exactly when the exit status is not 0. */
+#include "render/markup.h"
+
+static void print_case(FILE *stream, const char *group, const json_t *lines, const char *element)
+{
+    const char *name = json_string_value(json_array_get(lines, 0));
+    fprintf(stream, "<testcase classname=\"quantsan.%s\" name=\"", group);
+    qs_print_markup(stream, name);
+    fprintf(stream, "\">\n<%s", element);
+    if (strcmp(element, "system-out") != 0) {
+        fputs(" message=\"", stream);
+        qs_print_markup(stream, name);
+        fputc('"', stream);
+    }
+    fputc('>', stream);
+    qs_print_markup_lines(stream, lines, 0, "\n");
+    fprintf(stream, "</%s>\n</testcase>\n", element);
+}
+
+void qs_render_junit(FILE *stream, const struct qs_report *report)
+{
+    static const char *const elements[QS_GRADES] = {"failure", "system-out", "system-out",
+                                                    "skipped"};
+    size_t problems = json_array_size(report->problems), i;
+    int skipped = 0;
+    for (int n = 0; n < report->listed.count; n++)
+        skipped += report->faults.at[report->listed.at[n]].grade == QS_GRADE_SUPPRESSED;
+    fprintf(
+        stream,
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n<testsuite name=\"quantsan\" "
+        "tests=\"%zu\" failures=\"%lld\" errors=\"%zu\" skipped=\"%d\">\n",
+        report->listed.count + problems + 1, qs_count_of(report->summary, "errors"), problems,
+        skipped);
+    for (int n = 0; n < report->listed.count; n++) {
+        int fault = report->listed.at[n];
+        json_t *lines = qs_word_fault(report, fault);
+        print_case(stream, "findings", lines, elements[report->faults.at[fault].grade]);
+        json_decref(lines);
+    }
+    json_t *problem;
+    json_array_foreach (report->problems, i, problem) {
+        json_t *lines = json_pack("[O]", json_object_get(problem, "text"));
+        print_case(stream, "record", lines, "error");
+        json_decref(lines);
+    }
+    /* Under a name that stays the same from run to run. */
+    json_t *summary = qs_word_summary(report);
+    json_array_insert_new(summary, 0, json_string("summary"));
+    print_case(stream, "record", summary, "system-out");
+    json_decref(summary);
+    fputs("</testsuite>\n</testsuites>\n", stream);
+}

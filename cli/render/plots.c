@@ -1,0 +1,153 @@
+/* The measures of each layer, as bars on a logarithmic axis: a plot for each role of scale, and one
+ * each for the shares that are clipped and flushed. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "render/markup.h"
+
+enum { LEFT = 64, WIDTH = 920, TOP = 10, HEIGHT = 110, BELOW = 24, WIDEST_BAR = 24, MAX_TICKS = 5 };
+
+/* A share below this is drawn as none. */
+#define LEAST_SHARE 1e-6
+
+struct bar {
+    int place;
+    double low, high;
+    const json_t *measure;
+};
+
+struct plot {
+    const struct qs_report *report;
+    const char *role;  /* of a scale */
+    const char *share; /* or else the field that holds a share */
+    QS_LIST(struct bar) bars;
+    double bottom, top; /* powers of ten */
+};
+
+static int by_place(const void *left, const void *right, void *places)
+{
+    const struct bar *a = left, *b = right;
+    const struct qs_place *place = places;
+    int order = qs_compare_order(place[a->place].order, place[b->place].order);
+    return order ? order : a->place - b->place;
+}
+
+static void widen(struct plot *plot, double value)
+{
+    if (value > 0) {
+        plot->bottom = fmin(plot->bottom, floor(log10(value)));
+        plot->top = fmax(plot->top, floor(log10(value)) + 1);
+    }
+}
+
+static void gather_bars(struct plot *plot)
+{
+    const char *key;
+    json_t *measure;
+    plot->bottom = INFINITY;
+    plot->top = -INFINITY;
+    json_object_foreach (plot->report->measures, key, measure) {
+        const json_t *high = json_object_get(measure, plot->share ? plot->share : "max");
+        if (!high || (plot->role && !qs_field_is(measure, "role", plot->role)))
+            continue;
+        struct bar bar = {(int)qs_id_of(measure, "place"),
+                          plot->share ? 0 : json_number_value(json_object_get(measure, "min")),
+                          json_number_value(high), measure};
+        QS_APPEND(plot->bars, bar);
+        widen(plot, bar.low);
+        widen(plot, bar.high);
+    }
+    if (plot->share || plot->bottom > plot->top) {
+        plot->bottom = round(log10(LEAST_SHARE));
+        plot->top = 0;
+    }
+}
+
+static double height_of(const struct plot *plot, double power)
+{
+    return TOP + HEIGHT * (plot->top - fmin(fmax(power, plot->bottom), plot->top)) /
+                     (plot->top - plot->bottom);
+}
+
+static void draw_axes(FILE *stream, const struct plot *plot)
+{
+    int step = (int)ceil((plot->top - plot->bottom) / MAX_TICKS);
+    for (int power = (int)plot->top; power >= plot->bottom; power -= step) {
+        double y = height_of(plot, power);
+        fprintf(stream,
+                "<line x1=\"%d\" x2=\"%d\" y1=\"%.1f\" y2=\"%.1f\"/>"
+                "<text x=\"%d\" y=\"%.1f\" text-anchor=\"end\">%g%s</text>\n",
+                LEFT, LEFT + WIDTH, y, y, LEFT - 6, y + 4, pow(10, power + (plot->share ? 2 : 0)),
+                plot->share ? "%" : "");
+    }
+    for (int end = 0; end < (plot->bars.count > 1 ? 2 : 1); end++) {
+        fprintf(stream, "<text x=\"%d\" y=\"%d\" text-anchor=\"%s\">", LEFT + end * WIDTH,
+                TOP + HEIGHT + 18, end ? "end" : "start");
+        int place = plot->bars.at[end * (plot->bars.count - 1)].place;
+        qs_print_markup(stream, plot->report->places.at[place].name);
+        fputs("</text>\n", stream);
+    }
+}
+
+static void draw_bar(FILE *stream, const struct plot *plot, int number, bool is_faulty)
+{
+    const struct bar *bar = &plot->bars.at[number];
+    double pitch = (double)WIDTH / plot->bars.count;
+    double width = fmax(fmin(pitch * 0.7, WIDEST_BAR), is_faulty ? 3 : 1);
+    double top = height_of(plot, log10(bar->high)), bottom = height_of(plot, log10(bar->low));
+    fprintf(stream,
+            "<rect class=\"%s\" x=\"%.1f\" y=\"%.1f\" width=\"%.1f\" height=\"%.1f\"><title>",
+            is_faulty ? "origin" : "range", LEFT + (number + 0.5) * pitch - width / 2, top - 1.5,
+            width, fmax(bottom - top, 0) + 3);
+    qs_print_markup(stream, plot->report->places.at[bar->place].name);
+    fputs(", ", stream);
+    qs_print_markup(stream, qs_text_of(bar->measure, "operand"));
+    if (plot->share)
+        fprintf(stream, ": %.3g%%</title></rect>\n", 100 * bar->high);
+    else
+        fprintf(stream, ": %.4g to %.4g</title></rect>\n", bar->low, bar->high);
+}
+
+static void draw_plot(FILE *stream, struct plot plot, const char *title, const bool *is_faulty)
+{
+    gather_bars(&plot);
+    if (!plot.bars.count)
+        return;
+    qsort_r(plot.bars.at, plot.bars.count, sizeof *plot.bars.at, by_place, plot.report->places.at);
+    fputs("<figure><h3>", stream);
+    qs_print_markup(stream, title);
+    fprintf(stream, "</h3><svg class=\"plot\" viewBox=\"0 0 %d %d\" role=\"img\">\n",
+            LEFT + WIDTH + 8, TOP + HEIGHT + BELOW);
+    draw_axes(stream, &plot);
+    for (int i = 0; i < plot.bars.count; i++)
+        draw_bar(stream, &plot, i, is_faulty[plot.bars.at[i].place]);
+    fputs("</svg></figure>\n", stream);
+    free(plot.bars.at);
+}
+
+void qs_draw_plots(FILE *stream, const struct qs_report *report)
+{
+    static const char *const roles[] = {
+#define QS_ROLE(id, name) name,
+#include "roles.def"
+#undef QS_ROLE
+    };
+    if (!json_object_size(report->measures))
+        return;
+    bool *is_faulty = qs_need(calloc(report->places.count, sizeof *is_faulty));
+    for (int i = 0; i < report->listed.count; i++) {
+        const struct qs_fault *fault = &report->faults.at[report->listed.at[i]];
+        is_faulty[report->sightings.at[fault->earliest].place] |= fault->grade <= QS_GRADE_WARNING;
+    }
+    fputs("<h2>Scales and clipping by layer</h2>\n<p class=\"faint\">Each bar spans what all ranks "
+          "saw in one layer. Point at it for the name and the numbers."
+          "<span class=\"key origin\"></span>layer with an error or a warning</p>\n",
+          stream);
+    for (size_t i = 0; i < sizeof roles / sizeof *roles; i++)
+        draw_plot(stream, (struct plot){.report = report, .role = roles[i]}, roles[i], is_faulty);
+    draw_plot(stream, (struct plot){.report = report, .share = "clipped"}, "Share clipped",
+              is_faulty);
+    draw_plot(stream, (struct plot){.report = report, .share = "flushed"}, "Share flushed to zero",
+              is_faulty);
+    free(is_faulty);
+}

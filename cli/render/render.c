@@ -1,0 +1,37 @@
+/* Sends a report where it was asked to go. */
+#include "render/render.h"
+
+#include "files.h"
+
+static void write_file(const struct qs_report *report, const char *path,
+                       void (*render)(FILE *, const struct qs_report *))
+{
+    if (!path)
+        return;
+    struct qs_new_file file = qs_file_create(path, 0666);
+    render(file.stream, report);
+    qs_file_finish(&file);
+}
+
+void qs_render_files(const struct qs_report *report, const struct qs_outputs *outputs)
+{
+    size_t i;
+    json_t *problem;
+    fflush(NULL);
+    json_array_foreach (report->problems, i, problem)
+        if (qs_id_of(problem, "status") == QS_EXIT_BAD_INPUT)
+            qs_complain("%s", qs_text_of(problem, "text"));
+    write_file(report, outputs->junit, qs_render_junit);
+    write_file(report, outputs->html, qs_render_html);
+}
+
+int qs_report_write(struct qs_report *report, const struct qs_outputs *outputs, FILE *text)
+{
+    qs_report_conclude(report);
+    if (outputs->json)
+        qs_render_json(stdout, report);
+    else
+        qs_render_text(text, report);
+    qs_render_files(report, outputs);
+    return report->status;
+}

@@ -1,0 +1,48 @@
+/* The forms of a concluded report. */
+#pragma once
+
+#include "merge/model.h"
+
+/* A fault's line, with what the merge has learnt of it. */
+json_t *qs_merged_finding(const struct qs_report *report, int fault);
+
+/* The processes that saw a fault; with `first`, only those that saw it in its earliest run. */
+json_t *qs_witnesses(const struct qs_report *report, int fault, bool first);
+
+/* A heading and the lines below it, as a list of strings. */
+json_t *qs_word_fault(const struct qs_report *report, int fault);
+json_t *qs_word_summary(const struct qs_report *report);
+
+/* Appends a string to such a list. */
+__attribute__((format(printf, 2, 3))) void qs_add_words(json_t *lines, const char *format, ...);
+
+/* A list of rows, each a list of strings. The first holds the titles: the objects' fields, in
+ * order of appearance. */
+json_t *qs_table_of(json_t *objects);
+
+/* A row for each process: whether it runs and is armed, and what it has seen. */
+json_t *qs_process_table(const struct qs_report *report);
+
+/* A value as a person reads it. The caller frees it. */
+char *qs_plain_value(const json_t *value);
+
+void qs_print_paragraph(FILE *stream, const json_t *lines);
+void qs_print_table(FILE *stream, const json_t *table);
+
+/* Returns false for what the text leaves out. `zones` is an object in which it keeps track. */
+bool qs_print_fault(FILE *stream, const struct qs_report *report, int fault, json_t *zones);
+
+void qs_print_json(FILE *stream, const json_t *line);
+void qs_print_json_fault(FILE *stream, const struct qs_report *report, int fault);
+void qs_print_json_start(FILE *stream);
+
+/* The processes and the summary. */
+void qs_print_json_end(FILE *stream, const struct qs_report *report);
+
+void qs_render_text(FILE *stream, const struct qs_report *report);
+void qs_render_json(FILE *stream, const struct qs_report *report);
+void qs_render_junit(FILE *stream, const struct qs_report *report);
+void qs_render_html(FILE *stream, const struct qs_report *report);
+
+/* Writes the files asked for, and names unreadable input on standard error. */
+void qs_render_files(const struct qs_report *report, const struct qs_outputs *outputs);

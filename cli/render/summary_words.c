@@ -1,0 +1,122 @@
+/* The merged summary in words: the verdict, what it rests on, and what it leaves out. */
+#include <stdlib.h>
+
+#include "merge/ranks.h"
+#include "render/render.h"
+
+static const struct {
+    const char *name, *meaning;
+} outcomes[] = {
+#define QS_OUTCOME(id, name, meaning) {name, meaning},
+#include "state/outcomes.def"
+#undef QS_OUTCOME
+};
+
+static const char *meaning_of(const char *reason)
+{
+    for (size_t i = 0; i < sizeof outcomes / sizeof *outcomes; i++)
+        if (strcmp(outcomes[i].name, reason) == 0)
+            return outcomes[i].meaning;
+    return reason;
+}
+
+static void print_count(FILE *stream, const json_t *summary, const char *lead, const char *plural)
+{
+    json_int_t count = qs_count_of(summary, plural);
+    fprintf(stream, "%s%lld %.*s", lead, count, (int)strlen(plural) - (count == 1), plural);
+}
+
+static void add_heading(json_t *lines, const struct qs_report *report)
+{
+    static const char *const caveats[] = {[QS_EXIT_CLEAN] = "",
+                                          [QS_EXIT_ERRORS] = "",
+                                          [QS_EXIT_BAD_INPUT] = ", but SOME INPUT WAS NOT READ",
+                                          [QS_EXIT_UNCHECKED] = ", but NOT SHOWN CLEAN"};
+    const json_t *summary = report->summary;
+    const char *unit = qs_text_of(json_array_get(report->processes, 0), "unit");
+    char *who = qs_group_name(report->ranked);
+    struct qs_string heading;
+    FILE *stream = qs_string_open(&heading);
+    fprintf(stream, "REPORT%s%s%s", *who ? " (" : "", who, *who ? ")" : "");
+    print_count(stream, summary, ": ", "errors");
+    if (qs_count_of(summary, "warnings"))
+        print_count(stream, summary, ", ", "warnings");
+    if (qs_count_of(summary, "notes"))
+        print_count(stream, summary, ", ", "notes");
+    fprintf(stream, "%s; %s checked: %lld, unchecked: %lld", caveats[report->status],
+            *unit ? unit : "calls", qs_count_of(summary, "checked"),
+            qs_count_of(summary, "unchecked"));
+    qs_add_words(lines, "%s", qs_string_close(&heading));
+    free(heading.text);
+    free(who);
+}
+
+static void add_op(json_t *lines, const json_t *op)
+{
+    struct qs_string text;
+    FILE *stream = qs_string_open(&text);
+    fprintf(stream, "%s %s: %lld checked", qs_text_of(op, "kind"), qs_text_of(op, "op"),
+            qs_count_of(op, "checked"));
+    const char *reason;
+    json_t *count;
+    json_object_foreach (json_object_get(op, "reasons"), reason, count)
+        fprintf(stream, ", %lld unchecked (%s)", json_integer_value(count), meaning_of(reason));
+    qs_add_words(lines, "%s", qs_string_close(&text));
+    free(text.text);
+}
+
+static void add_coverage(json_t *lines, const json_t *summary)
+{
+    size_t i;
+    json_t *entry;
+    json_array_foreach (json_object_get(summary, "ops"), i, entry)
+        add_op(lines, entry);
+    char *kinds = qs_plain_value(json_object_get(summary, "never_checked"));
+    if (json_array_size(json_object_get(summary, "never_checked")))
+        qs_add_words(lines, "No call of these kinds was checked: %.*s.", (int)strlen(kinds) - 2,
+                     kinds + 1);
+    free(kinds);
+    json_array_foreach (json_object_get(summary, "kernels"), i, entry)
+        qs_add_words(lines, "Unchecked kernel %s: %lld runs, up to %.1f%% of a rank's GPU time",
+                     qs_text_of(entry, "kernel"), qs_count_of(entry, "runs"),
+                     100 * json_number_value(json_object_get(entry, "share")));
+    if (*qs_text_of(summary, "coverage") && !qs_field_is(summary, "coverage", "on"))
+        qs_add_words(lines, "Unchecked kernels could not be listed (CUPTI: %s).",
+                     qs_text_of(summary, "coverage"));
+}
+
+static void add_counted_apart(json_t *lines, const json_t *summary)
+{
+    static const struct {
+        const char *field, *meaning;
+    } counts[] = {{"repeats", "Times that a fault was seen again"},
+                  {"unarmed", "Op runs with non-finite values while not armed"},
+                  {"ungraded", "Op runs with non-finite values in rows not known to be live"}};
+    size_t i;
+    for (i = 0; i < sizeof counts / sizeof *counts; i++)
+        if (qs_count_of(summary, counts[i].field))
+            qs_add_words(lines, "%s: %lld.", counts[i].meaning,
+                         qs_count_of(summary, counts[i].field));
+    json_t *entry;
+    json_array_foreach (json_object_get(summary, "suppressions"), i, entry) {
+        json_int_t hits = qs_count_of(entry, "hits");
+        qs_add_words(lines, "Suppression at line %lld, `%s`: %lld hit%s",
+                     qs_count_of(entry, "line"), qs_text_of(entry, "entry"), hits,
+                     hits == 0   ? "s, so it is unused"
+                     : hits == 1 ? ""
+                                 : "s");
+    }
+}
+
+json_t *qs_word_summary(const struct qs_report *report)
+{
+    json_t *lines = json_array(), *problem;
+    add_heading(lines, report);
+    add_coverage(lines, report->summary);
+    add_counted_apart(lines, report->summary);
+    size_t i;
+    json_array_foreach (report->problems, i, problem)
+        if (qs_id_of(problem, "status") != QS_EXIT_BAD_INPUT)
+            json_array_append(lines, json_object_get(problem, "text"));
+    return lines;
+}

@@ -1,0 +1,88 @@
+/* Tables of strings, made from JSON objects. */
+#include <stdlib.h>
+
+#include "render/render.h"
+
+/* NOLINTNEXTLINE(misc-no-recursion): Jansson bounds the depth. */
+static void print_value(FILE *stream, json_t *value)
+{
+    const char *key, *comma = "";
+    size_t i;
+    json_t *member;
+    if (json_is_array(value)) {
+        fputc('[', stream);
+        json_array_foreach (value, i, member) {
+            fputs(i ? ", " : "", stream);
+            print_value(stream, member);
+        }
+        fputc(']', stream);
+    } else if (json_is_object(value)) {
+        fputc('{', stream);
+        json_object_foreach (value, key, member) {
+            fprintf(stream, "%s%s: ", comma, key);
+            print_value(stream, member);
+            comma = ", ";
+        }
+        fputc('}', stream);
+    } else if (json_is_string(value)) {
+        fputs(json_string_value(value), stream);
+    } else if (json_is_integer(value)) {
+        fprintf(stream, "%lld", json_integer_value(value));
+    } else if (json_is_real(value)) {
+        fprintf(stream, "%.4g", json_real_value(value));
+    } else {
+        fputs(json_is_true(value) ? "yes" : json_is_false(value) ? "no" : "-", stream);
+    }
+}
+
+char *qs_plain_value(const json_t *value)
+{
+    struct qs_string text;
+    print_value(qs_string_open(&text), (json_t *)value);
+    return qs_string_close(&text);
+}
+
+json_t *qs_table_of(json_t *objects)
+{
+    json_t *columns = json_object(), *titles = json_array(), *object, *value;
+    size_t i;
+    const char *key;
+    json_array_foreach (objects, i, object)
+        json_object_update_missing(columns, object);
+    json_object_del(columns, "type");
+    json_object_foreach (columns, key, value)
+        qs_add_words(titles, "%s", key);
+    json_t *table = json_pack("[o]", titles);
+    json_array_foreach (objects, i, object) {
+        json_t *row = json_array();
+        json_object_foreach (columns, key, value) {
+            char *cell = qs_plain_value(json_object_get(object, key));
+            qs_add_words(row, "%s", cell);
+            free(cell);
+        }
+        json_array_append_new(table, row);
+    }
+    json_decref(columns);
+    return table;
+}
+
+json_t *qs_process_table(const struct qs_report *report)
+{
+    static const char *const fields[] = {"rank",   "host",     "pid",           "state",
+                                         "armed",  "steps",    "checked",       "unchecked",
+                                         "errors", "warnings", "never_checked", NULL};
+    json_t *rows = json_array(), *process;
+    size_t i;
+    json_array_foreach (report->ranked, i, process) {
+        json_t *row = json_object();
+        for (const char *const *field = fields; *field; field++)
+            json_object_set(row, *field, json_null());
+        qs_copy_fields(row, process, fields);
+        if (qs_id_of(process, "pid") != QS_NONE)
+            json_array_append(rows, row);
+        json_decref(row);
+    }
+    json_t *table = qs_table_of(rows);
+    json_decref(rows);
+    return table;
+}
