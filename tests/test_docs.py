@@ -37,7 +37,7 @@ def test_each_level_is_described():
 
 
 def test_each_kind_of_finding_is_listed():
-    assert names("log.md", "Kinds") == {row[1] for row in rows("device/findings.def")}
+    assert names("findings.md", "Kinds") == {row[1] for row in rows("device/findings.def")}
 
 
 def test_each_zone_is_listed():
@@ -57,47 +57,34 @@ def test_each_type_and_field_of_a_real_log_is_described(host):
             gemm()
 
     result = host.run(program, GEMM_RULES)
-    assert {line["type"] for line in result.log} == {"start", "finding", "consequence", "summary"}
+    assert {line["type"] for line in result.log} >= {"start", "finding", "consequence", "summary"}
     for line in result.log:
         described = names("log.md", line["type"]) | {"type"}
-        if line["type"] == "consequence":
-            described |= names("log.md", "finding")
+        if line["type"] in ("finding", "consequence"):
+            described |= names("log.md", "finding") | names("findings.md", "Fields")
         assert set(line) - described == set()
     for field in [*result.summary["ops"][0], *result.summary["sites"][0]]:
         assert f"`{field}`" in section("log.md", "summary")
     assert result.findings[0]["verdict"] in names("log.md", "Verdicts")
 
 
-@pytest.mark.parametrize("line_type", ["start", "finding", "consequence", "control", "summary"])
-def test_each_described_field_is_one_that_the_reporter_writes(line_type):
+@pytest.mark.parametrize(
+    ("name", "heading"),
+    [("log.md", line_type) for line_type in re.findall(r"^### `(\w+)`", page("log.md"), re.M)]
+    + [("findings.md", "Fields")],
+)
+def test_each_described_field_is_one_that_the_reporter_writes(name, heading):
     source = "".join(path.read_text() for path in (ROOT / "shim/report").glob("*.c"))
-    fields = names("log.md", line_type)
+    fields = names(name, heading)
     assert fields
     written = re.findall(r'\\"(\w+)\\":', source) + re.findall(r'{"(\w+)", ', source)
-    written += re.findall(r'json_number\(line, "(\w+)"', source)
+    written += re.findall(r'"(\w+)"', "".join(re.findall(r"qs_put_json_\w+\([^;]*", source)))
     assert fields <= set(written)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "options.md",
-        "log.md",
-        "testing.md",
-        "serving.md",
-        "rules.md",
-        "flooring.md",
-        "clipping.md",
-        "support.md",
-        "support-kernels.md",
-        "performance.md",
-        "architecture.md",
-        "scale-shapes.md",
-    ],
-)
+@pytest.mark.parametrize("name", sorted(path.name for path in (ROOT / "docs").glob("*.md")))
 def test_links_and_paths_lead_somewhere(name):
     links = re.findall(r"\]\(([\w.-]*)(?:#([\w-]+))?\)", page(name))
-    assert links
     for target, anchor in links:
         headings = re.findall(r"^#+ (.*)", page(target or name), re.M)
         assert not anchor or anchor in [h.strip("`").lower().replace(" ", "-") for h in headings]

@@ -11,6 +11,7 @@
 #include "process.h"
 #include "report/control.h"
 #include "report/finding.h"
+#include "report/measure.h"
 #include "report/output.h"
 #include "report/summary.h"
 #include "state/arming.h"
@@ -127,6 +128,13 @@ static void report(const struct qs_record *record)
     qs_write_text(&line);
 }
 
+static void log_measure(const struct qs_record *record)
+{
+    struct qs_line line = QS_LINE(buffer);
+    qs_measure_json(record, &line);
+    qs_log_append(&line);
+}
+
 static void hold(const struct qs_record *record)
 {
     if (reporter.held_count < MAX_HELD)
@@ -163,7 +171,7 @@ static void drain(struct qs_mailbox *mailbox)
         const struct qs_record *record = &mailbox->records[number % QS_MAILBOX_RECORDS];
         if (__atomic_load_n(&record->sequence, __ATOMIC_ACQUIRE) != number + 1)
             break;
-        (record->loading ? hold : report)(record);
+        (qs_is_measure(record) ? log_measure : record->loading ? hold : report)(record);
         traps |= record->traps;
     }
     if (traps && !reporter.finished) {

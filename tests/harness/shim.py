@@ -40,6 +40,12 @@ class Result:
         return log
 
     @property
+    def events(self):
+        """The types of the lines, but for those that any run has many of."""
+        routine = ("summary", "site", "name", "measure")
+        return [line["type"] for line in self.log if line["type"] not in routine]
+
+    @property
     def findings(self):
         return of_type(self.log, "finding")
 
@@ -79,7 +85,7 @@ class Result:
         return [x for x in lines if x.startswith("[quantsan]") and not x.startswith(routine)]
 
     def assert_silent(self, checked):
-        assert [line["type"] for line in self.log if line["type"] != "summary"] == ["start"]
+        assert self.events == ["start"]
         assert self.messages == []
         assert (self.summary["checked"], self.summary["unchecked"]) == (checked, 0)
 

@@ -1,0 +1,32 @@
+/* Resolves the functions of api.def, where Python's own extensions find them. */
+#include "python/api.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include "symbols.h"
+
+struct qs_python qs_python;
+
+static bool is_complete = true;
+
+static void *find(const char *name)
+{
+    void *function = is_complete ? qs_real_dlsym()(RTLD_DEFAULT, name) : NULL;
+    is_complete = function != NULL;
+    return function;
+}
+
+static void resolve(void)
+{
+#define QS_PYTHON(result, name, parameters) qs_python.name = find(#name);
+#include "python/api.def"
+#undef QS_PYTHON
+}
+
+bool qs_python_load(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, resolve);
+    return is_complete;
+}

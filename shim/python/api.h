@@ -1,0 +1,30 @@
+/* The C API of the Python that the shim finds itself in. It is built against no Python's headers.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+typedef struct qs_python_object PyObject;
+
+/* PyMethodDef */
+struct qs_python_method {
+    const char *name;
+    PyObject *(*function)(PyObject *self, PyObject *argument);
+    int flags;
+    const char *documentation;
+};
+
+enum { QS_METH_NOARGS = 4, QS_PY_FILE_INPUT = 257 };
+
+struct qs_python {
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define QS_PYTHON(result, name, parameters) result(*name) parameters;
+#include "python/api.def"
+#undef QS_PYTHON
+};
+
+extern struct qs_python qs_python;
+
+/* False if the process holds no CPython of version 3.9 or later. Needs no GIL. */
+bool qs_python_load(void);
