@@ -1,0 +1,76 @@
+/* The child stays in this process group, so it keeps the terminal, and job control needs no help.
+ */
+#include "child.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "terminal.h"
+
+enum { CANNOT_EXECUTE = 126, NOT_FOUND = 127, SIGNALLED = 128 };
+
+/* `failure` is closed by a successful exec, and otherwise gets the errno. */
+static pid_t start(char **argv, const sigset_t *mask)
+{
+    int failure[2], error;
+    pid_t child = pipe2(failure, O_CLOEXEC) == 0 ? fork() : -1;
+    if (child < 0)
+        qs_refuse("cannot start %s: %m", argv[0]);
+    if (child == 0) {
+        /* SIGKILL cannot be caught and sent on. */
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        sigprocmask(SIG_SETMASK, mask, NULL);
+        execvp(argv[0], argv);
+        error = errno;
+        _exit(write(failure[1], &error, sizeof error) < 0 ? CANNOT_EXECUTE : 0);
+    }
+    close(failure[1]);
+    if (read(failure[0], &error, sizeof error) == sizeof error) {
+        errno = error;
+        qs_complain("cannot run %s: %m", argv[0]);
+        exit(error == ENOENT ? NOT_FOUND : CANNOT_EXECUTE);
+    }
+    close(failure[0]);
+    return child;
+}
+
+/* What the terminal raises reaches the child by itself, and a server takes a second Ctrl-C as an
+ * order to die at once. Only a hangup goes to the session's leader alone. */
+static bool is_ours_alone(const siginfo_t *sent)
+{
+    return sent->si_code != SI_KERNEL || (sent->si_signo == SIGHUP && getsid(0) == getpid());
+}
+
+int qs_run_child(char **argv)
+{
+    sigset_t caught, saved;
+    sigfillset(&caught);
+    sigdelset(&caught, SIGTSTP);
+    sigdelset(&caught, SIGTTIN);
+    sigdelset(&caught, SIGTTOU);
+    /* Were it ignored, the child's status would be thrown away. */
+    signal(SIGCHLD, SIG_DFL);
+    sigprocmask(SIG_BLOCK, &caught, &saved);
+    pid_t child = start(argv, &saved), ended = 0;
+    int status = 0;
+    while (ended != child) {
+        siginfo_t sent;
+        int number = sigwaitinfo(&caught, &sent);
+        if (number > 0 && number != SIGCHLD && sent.si_pid != child && is_ours_alone(&sent))
+            kill(child, number);
+        /* As a container's first process, this one inherits every orphan. */
+        while ((ended = waitpid(-1, &status, WNOHANG)) > 0 && ended != child) {
+        }
+    }
+    /* What came with the child's end was meant for it, and must not cut the report off. */
+    while (sigtimedwait(&caught, NULL, &(struct timespec){0}) > 0) {
+    }
+    sigprocmask(SIG_SETMASK, &saved, NULL);
+    return WIFSIGNALED(status) ? SIGNALLED + WTERMSIG(status) : WEXITSTATUS(status);
+}

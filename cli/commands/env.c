@@ -1,0 +1,128 @@
+/* env. */
+#include <ctype.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "commands.h"
+#include "files.h"
+#include "merge/fields.h"
+#include "variables.h"
+
+static bool needs_quotes(const char *text)
+{
+    while (isalnum((unsigned char)*text) || (*text && strchr("_/.:=+-@", *text)))
+        text++;
+    return *text;
+}
+
+/* Single quotes keep all but themselves from the shell. */
+static void print_shell_word(const char *text)
+{
+    const char *quote = needs_quotes(text) ? "'" : "";
+    fputs(quote, stdout);
+    for (; *text; text++)
+        printf(*text == '\'' ? "'\\''" : "%c", *text);
+    fputs(quote, stdout);
+}
+
+/* The lists of libraries and folders are added to, when the shell runs this. */
+static void print_shell(const char *name, const json_t *value)
+{
+    printf("export %s=", name);
+    if (strncmp(name, "LD_", strlen("LD_")) == 0)
+        printf("\"${%s:+$%s:}\"", name, name);
+    print_shell_word(json_string_value(value));
+    putchar('\n');
+}
+
+/* An env file has no quoting. */
+static void print_docker(const char *name, const json_t *value)
+{
+    printf("%s=%s\n", name, json_string_value(value));
+}
+
+/* YAML takes a JSON string as it is, and Kubernetes expands $(NAME) unless the $ is doubled. */
+static void print_kubernetes(const char *name, const json_t *value)
+{
+    printf("  - name: %s\n    value: ", name);
+    char *text = qs_need(json_dumps(value, JSON_ENCODE_ANY));
+    for (const char *at = text; *at; at++)
+        printf(*at == '$' ? "$$" : "%c", *at);
+    putchar('\n');
+    free(text);
+}
+
+static void print_slurm(const char *name, const json_t *value)
+{
+    printf(",%s=%s", name, json_string_value(value));
+}
+
+static void print_ray(const char *name, const json_t *value)
+{
+    printf("\"%s\": ", name);
+    json_dumpf(value, stdout, JSON_ENCODE_ANY);
+}
+
+static const struct launcher {
+    const char *name;
+    void (*print)(const char *name, const json_t *value);
+    const char *start, *between, *end;
+} launchers[] = {{"shell", print_shell, "", "", ""},
+                 {"docker", print_docker, "", "", ""},
+                 {"kubernetes", print_kubernetes, "env:\n", "", ""},
+                 {"slurm", print_slurm, "--export=ALL", "", "\n"},
+                 {"ray", print_ray, "{\"env_vars\": {", ", ", "}}\n"},
+                 {0}};
+
+#define LAUNCHERS "shell, docker, kubernetes, slurm or ray"
+
+/* No form can hold every byte, and Slurm's is split by the shell and then at commas. */
+static void check_printable(json_t *settings, const struct launcher *launcher)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach (settings, name, value) {
+        char *escaped = qs_escaped(json_string_value(value));
+        if (strcmp(escaped, json_string_value(value)) != 0)
+            qs_refuse("%s=%s has a control character, or is not UTF-8", name, escaped);
+        if (launcher->print == print_slurm && needs_quotes(escaped))
+            qs_refuse("%s=%s does not fit in Slurm's --export. Use --for shell.", name, escaped);
+        free(escaped);
+    }
+}
+
+int qs_env_command(int argc, char **argv)
+{
+    const char *wanted = "shell", *elsewhere = NULL;
+    const struct qs_flag flags[] = {
+        {"for", "LAUNCHER", "The form to print: " LAUNCHERS "; shell by default", &wanted},
+        {"shim", "FILE", "Where the workers see libquantsan.so, if not where it is here",
+         &elsewhere},
+        {0}};
+    struct qs_usage usage = {
+        .about = "Print the variables that check a program which another launcher starts."
+                 "\vThe forms are for a shell's eval, docker run --env-file, a Kubernetes "
+                 "container's spec, srun, and ray job submit --runtime-env-json. Give --log, so "
+                 "that `quantsan report` has something to read.",
+        .flags = qs_variable_flags(flags)};
+    qs_parse_arguments(argc, argv, &usage);
+    const struct launcher *launcher = launchers;
+    while (launcher->name && strcasecmp(launcher->name, wanted) != 0)
+        launcher++;
+    if (!launcher->name)
+        qs_refuse("--for=%s is not valid. Allowed: " LAUNCHERS ".", wanted);
+
+    char *shim = elsewhere ? qs_sprintf("%s", elsewhere) : qs_shim_path();
+    json_t *settings = qs_variable_settings(shim, false), *value;
+    check_printable(settings, launcher);
+    const char *name, *lead = launcher->start;
+    json_object_foreach (settings, name, value) {
+        fputs(lead, stdout);
+        launcher->print(name, value);
+        lead = launcher->between;
+    }
+    fputs(launcher->end, stdout);
+    json_decref(settings);
+    free(shim);
+    return QS_EXIT_CLEAN;
+}
