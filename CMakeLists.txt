@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
-project(quantsan VERSION 0.1.0 LANGUAGES C ASM)
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(quantsan VERSION ${version} LANGUAGES C ASM)
 
 option(QUANTSAN_TOOLS "Build the examples and benchmarks" OFF)
 option(QUANTSAN_TESTS "Build the tests, and the tools" OFF)
@@ -18,6 +20,7 @@ include(cmake/cuda.cmake)
 add_subdirectory(device)
 add_subdirectory(shim)
 add_subdirectory(cli)
+include(cmake/install.cmake)
 
 if(QUANTSAN_TOOLS OR QUANTSAN_TESTS)
     include(cmake/python.cmake)

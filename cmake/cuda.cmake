@@ -22,8 +22,9 @@ function(add_fatbin target output source)
     endforeach()
     add_custom_command(
         OUTPUT "${output}"
-        COMMAND "${QUANTSAN_NVCC}" -fatbin -Werror all-warnings ${flags} -MD -MF "${output}.d"
-                -o "${CMAKE_CURRENT_BINARY_DIR}/${output}" "${CMAKE_CURRENT_SOURCE_DIR}/${source}"
+        COMMAND "${QUANTSAN_NVCC}" -fatbin --threads 0 -Werror all-warnings ${flags}
+                -MD -MF "${output}.d" -o "${CMAKE_CURRENT_BINARY_DIR}/${output}"
+                "${CMAKE_CURRENT_SOURCE_DIR}/${source}"
         DEPENDS "${source}"
         DEPFILE "${CMAKE_CURRENT_BINARY_DIR}/${output}.d"
         VERBATIM)
