@@ -7,7 +7,12 @@
 
 enum { QS_DUMP_BYTES = 64 << 20, QS_MAX_COPIES = 1 << 15 };
 
+/* How long a check waits for an order, and the reporter for its copies. */
 #define QS_DUMP_PATIENCE_NS 2000000000U
+#define QS_DUMP_FILLING_NS 5000000000U
+
+/* For a slow disk: a trap or an exit would take the process, and the file that it is writing. */
+#define QS_DUMP_WRITING_NS 60000000000U
 
 struct qs_copy {
     const uint8_t *from;
@@ -20,8 +25,9 @@ enum qs_desk_state { QS_DESK_OPEN, QS_DESK_COPYING, QS_DESK_WRITING, QS_DESK_CLO
 struct qs_circumstances {
     float kv_used[QS_SIDE_COUNT + 1][QS_HEADS_COMPARED]; /* the sides, then the queries' */
     float kv_written[QS_Q_SIDE][QS_HEADS_COMPARED];
+    uint8_t kv_kinds[QS_SIDE_COUNT + 1];
+    bool has_kv_scales, after_op;
     uint32_t batch_rows; /* that `live` labels; 0 if no KV write has */
-    bool after_op;
 };
 
 struct qs_desk {

@@ -5,9 +5,6 @@
 #include "desk.h"
 #include "rows.h"
 
-/* For a slow disk: a trap would take the process, and the file that it is writing, with it. */
-#define QS_DUMP_WRITING_NS 60000000000U
-
 /* A chunk that is stored at once. */
 struct __attribute__((aligned(QS_CHUNK_BYTES))) qs_aligned_chunk {
     struct qs_chunk chunk;
@@ -62,15 +59,19 @@ QS_INLINE void qs_note_circumstances(const struct qs_job *job)
     if (!qs_leads_block())
         return;
     seen->batch_rows = rows;
+    seen->has_kv_scales = header->kv.checked;
     seen->after_op = header->closers && !header->judged_early;
     QS_ROLLED
     for (int i = 0; header->kv.checked && i < (QS_SIDE_COUNT + 1) * QS_HEADS_COMPARED; i++) {
         int side = i / QS_HEADS_COMPARED, head = i % QS_HEADS_COMPARED;
-        seen->kv_used[side][head] = qs_factor_value(
-            side < QS_SIDE_COUNT ? &header->kv.sides[side] : &header->kv.query, head);
+        const struct qs_factor *factor =
+            side < QS_SIDE_COUNT ? &header->kv.sides[side] : &header->kv.query;
+        seen->kv_kinds[side] = factor->kind;
+        seen->kv_used[side][head] = factor->kind ? qs_factor_value(factor, head) : 0;
         if (side < QS_Q_SIDE)
             seen->kv_written[side][head] =
-                header->memory->sites[header->writer].kv_scales[side][head];
+                header->memory->sites[header->kv.writes ? header->site : header->writer]
+                    .kv_scales[side][head];
     }
 }
 

@@ -4,7 +4,9 @@
 
 #include <errno.h>
 
+#include "dump/dump.h"
 #include "process.h"
+#include "report/output.h"
 #include "report/reporter.h"
 
 extern const unsigned char qs_kernels_fatbin[];
@@ -91,6 +93,24 @@ static bool map_mailbox(struct qs_context *context)
     return true;
 }
 
+/* Checking goes on without it. */
+static void map_desk(struct qs_context *context)
+{
+    struct qs_desk *desk = qs_desk_new();
+    if (!desk)
+        return;
+    CUdeviceptr address;
+    CUresult result =
+        qs_driver.cuMemHostRegister_v2(desk, sizeof *desk, CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (result != CUDA_SUCCESS) {
+        qs_say("QUANTSAN_DUMP: cuMemHostRegister failed (%d). Nothing will be saved.", result);
+        qs_desk_free(desk);
+    } else if (QS_MUST(cuMemHostGetDevicePointer_v2, &address, desk, 0)) {
+        context->desk = (struct qs_desk *)address;
+        context->desk_on_host = desk;
+    }
+}
+
 /* The first hooked call may be inside a capture, where only relaxed mode allows all this. */
 static bool set_up(struct qs_context *context)
 {
@@ -102,6 +122,8 @@ static bool set_up(struct qs_context *context)
                  load_kernel("quantsan_check_plain", &context->plain_kernel) &&
                  load_kernel("quantsan_check", &context->general_kernel) && describe(context) &&
                  allocate(context) && map_mailbox(context);
+    if (ready)
+        map_desk(context);
     qs_context_leave(pushed);
     return QS_MUST(cuThreadExchangeStreamCaptureMode, &mode) && ready;
 }

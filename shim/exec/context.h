@@ -11,8 +11,9 @@ struct qs_context {
     int multiprocessors;
     bool kernels_wait; /* for a programmatic dependency: they were compiled for sm_90 or later */
     CUfunction plain_kernel, general_kernel;
-    struct qs_memory *memory;   /* a device address */
-    struct qs_mailbox *mailbox; /* as the device sees it */
+    struct qs_memory *memory;            /* a device address */
+    struct qs_mailbox *mailbox;          /* as the device sees it */
+    struct qs_desk *desk, *desk_on_host; /* null unless a dump is wanted */
     struct qs_scratch_pool scratch;
 };
 

@@ -1,4 +1,6 @@
 /* Runs the checks on the GPU, in the caller's stream or in the graph that it is capturing. */
+#include "dump/dump.h"
+#include "dump/ledger.h"
 #include "exec/context.h"
 #include "exec/executor.h"
 #include "process.h"
@@ -109,10 +111,16 @@ static enum qs_outcome open_in_context(struct qs_ticket *ticket)
     struct capture capture;
     if (!query_capture(ticket->call->stream, &capture))
         return QS_BAD_STREAM;
-    header->scratch =
+    struct qs_lease *lease =
         qs_scratch_for(&cuda->context->scratch, ticket->call->stream, capture.graph, capture.id);
-    if (!header->scratch)
+    if (!lease)
         return QS_OVER_LIMIT;
+    if (cuda->context->desk && qs_dump_is_pending()) {
+        header->desk = cuda->context->desk;
+        qs_ledger_add(ticket->call, header, cuda->context->desk_on_host,
+                      capture.graph ? &lease->calls : NULL);
+    }
+    header->scratch = lease->slot;
     header->memory = cuda->context->memory;
     header->mailbox = cuda->context->mailbox;
     header->in_graph = capture.graph != NULL;
@@ -152,6 +160,7 @@ static enum qs_outcome close_call(struct qs_ticket *ticket, bool op_succeeded)
     /* Arguments that the library refused are not left in a graph to be read. */
     if (ticket->cuda.beside && !op_succeeded)
         return QS_REJECTED;
+    qs_ledger_update(ticket->call, &ticket->plan.job.header);
     return in_context(ticket, close_in_context);
 }
 

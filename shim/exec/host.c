@@ -1,6 +1,8 @@
 /* Runs the checks on host memory, block after block on the calling thread. */
 #include <errno.h>
 
+#include "dump/dump.h"
+#include "dump/ledger.h"
 #include "exec/executor.h"
 #include "options.h"
 #include "process.h"
@@ -11,6 +13,8 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct qs_memory *memory;
 static struct qs_mailbox *mailbox;
+static struct qs_desk *desk;
+static bool asked_for_desk;
 
 static bool set_up(void)
 {
@@ -62,8 +66,22 @@ void qs_host_publish(struct qs_record *record)
         qs_trap_after_report(&job);
 }
 
+static void keep_for_dump(struct qs_ticket *ticket)
+{
+    pthread_mutex_lock(&lock);
+    if (!asked_for_desk)
+        desk = qs_desk_new();
+    asked_for_desk = true;
+    pthread_mutex_unlock(&lock);
+    ticket->plan.job.header.desk = desk;
+    if (desk)
+        qs_ledger_add(ticket->call, &ticket->plan.job.header, desk, NULL);
+}
+
 static enum qs_outcome open_call(struct qs_ticket *ticket)
 {
+    if (qs_dump_is_pending())
+        keep_for_dump(ticket);
     memset(&ticket->host_scratch, 0, sizeof ticket->host_scratch);
     ticket->plan.job.header.scratch = &ticket->host_scratch;
     return run(ticket, qs_launch_in_front(&ticket->plan, 1));
@@ -72,6 +90,7 @@ static enum qs_outcome open_call(struct qs_ticket *ticket)
 static enum qs_outcome close_call(struct qs_ticket *ticket, bool op_succeeded)
 {
     (void)op_succeeded;
+    qs_ledger_update(ticket->call, &ticket->plan.job.header);
     return ticket->plan.closes ? run(ticket, qs_launch_behind(&ticket->plan, 1)) : QS_CHECKED;
 }
 
@@ -80,6 +99,8 @@ static void forget(void)
     pthread_mutex_init(&lock, NULL);
     memory = NULL;
     mailbox = NULL;
+    asked_for_desk = false;
+    qs_dump_forget();
 }
 
 const struct qs_executor qs_host_executor = {open_call, close_call, forget};

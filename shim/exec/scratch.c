@@ -3,22 +3,12 @@
 
 #include <search.h>
 
+#include "dump/ledger.h"
 #include "process.h"
-
-struct holder {
-    uint64_t thread, stream, captures, capture_id;
-};
-
-struct qs_lease {
-    struct holder holder;
-    struct qs_scratch_pool *pool;
-    struct qs_scratch *slot;
-    struct qs_lease *next_returned;
-};
 
 static int compare(const void *left, const void *right)
 {
-    return memcmp(left, right, sizeof(struct holder));
+    return memcmp(left, right, sizeof(struct qs_holder));
 }
 
 static void shelve(struct qs_lease *lease)
@@ -33,17 +23,18 @@ static void CUDA_CB end_lease(void *user_data)
     struct qs_lease *lease = user_data;
     pthread_mutex_lock(&qs_tables_lock);
     tdelete(lease, &lease->pool->leases, compare);
+    qs_ledger_drop(&lease->calls);
     shelve(lease);
     pthread_mutex_unlock(&qs_tables_lock);
 }
 
-static struct qs_lease *begin_lease(struct qs_scratch_pool *pool, const struct holder *holder)
+static struct qs_lease *begin_lease(struct qs_scratch_pool *pool, const struct qs_holder *holder)
 {
     struct qs_lease *lease = pool->returned;
     if (lease) {
         pool->returned = lease->next_returned;
     } else {
-        lease = pool->slots_used < QS_SCRATCH_SLOTS ? malloc(sizeof *lease) : NULL;
+        lease = pool->slots_used < QS_SCRATCH_SLOTS ? calloc(1, sizeof *lease) : NULL;
         if (!lease)
             return NULL;
         lease->pool = pool;
@@ -65,11 +56,11 @@ static void tie_to_graph(struct qs_lease *lease, CUgraph graph)
         qs_driver.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
 }
 
-struct qs_scratch *qs_scratch_for(struct qs_scratch_pool *pool, CUstream stream, CUgraph graph,
-                                  uint64_t capture_id)
+struct qs_lease *qs_scratch_for(struct qs_scratch_pool *pool, CUstream stream, CUgraph graph,
+                                uint64_t capture_id)
 {
-    struct holder holder = {pthread_self(), (uintptr_t)stream, graph != NULL,
-                            graph ? capture_id : 0};
+    struct qs_holder holder = {pthread_self(), (uintptr_t)stream, graph != NULL,
+                               graph ? capture_id : 0};
     pthread_mutex_lock(&qs_tables_lock);
     struct qs_lease **held = tfind(&holder, &pool->leases, compare);
     struct qs_lease *lease = held ? *held : begin_lease(pool, &holder);
@@ -78,5 +69,5 @@ struct qs_scratch *qs_scratch_for(struct qs_scratch_pool *pool, CUstream stream,
         return NULL;
     if (!held && graph)
         tie_to_graph(lease, graph);
-    return lease->slot;
+    return lease;
 }

@@ -15,7 +15,19 @@ struct qs_scratch_pool {
     struct qs_lease *returned;
 };
 
+struct qs_holder {
+    uint64_t thread, stream, captures, capture_id;
+};
+
+struct qs_lease {
+    struct qs_holder holder;
+    struct qs_scratch_pool *pool;
+    struct qs_scratch *slot;
+    struct qs_kept_call *calls; /* of a capture, for a dump */
+    struct qs_lease *next_returned;
+};
+
 /* `graph` is null outside a capture. A capture's slot comes back when its graph and every copy and
  * executable made from it are gone. Returns null if there is none left. */
-struct qs_scratch *qs_scratch_for(struct qs_scratch_pool *pool, CUstream stream, CUgraph graph,
-                                  uint64_t capture_id);
+struct qs_lease *qs_scratch_for(struct qs_scratch_pool *pool, CUstream stream, CUgraph graph,
+                                uint64_t capture_id);

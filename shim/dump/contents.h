@@ -1,0 +1,60 @@
+/* What one dump holds, from the choice of its bytes to the file. */
+#pragma once
+
+#include "dump/format.h"
+#include "dump/ledger.h"
+#include "report/line.h"
+
+/* A tensor of the file, whose bytes are `parts` equal stretches of host memory. */
+struct qs_dumped {
+    char key[160]; /* empty if there is no such tensor */
+    const char *dtype;
+    int64_t element_bytes;
+    int rank;
+    int64_t shape[QS_MAX_RANK];
+    const uint8_t *at;
+    int64_t parts, part_bytes, step;
+};
+
+struct qs_dumped_operand {
+    enum qs_omission omission;
+    struct qs_window window; /* of a cache: its first page */
+    bool is_cut;
+};
+
+/* Where each tensor is among a dump's. */
+enum {
+    QS_DUMPED_LISTS = QS_MAX_OPERANDS,
+    QS_DUMPED_GLOBALS = QS_DUMPED_LISTS + QS_MAX_ROW_LISTS,
+    QS_DUMPED_PAGES = QS_DUMPED_GLOBALS + QS_MAX_COMPARISONS,
+    QS_DUMPED_LIVE,
+    QS_DUMPED_COUNT
+};
+
+struct qs_dump {
+    struct qs_kept_call kept;
+    struct qs_record error;
+    struct qs_dumped_operand operands[QS_MAX_OPERANDS];
+    struct qs_dumped tensors[QS_DUMPED_COUNT];
+    const uint8_t *gates[QS_MAX_OPERANDS]; /* in the desk */
+    int64_t pages[QS_MAX_COPIES];
+    int64_t used;    /* of the desk's bytes */
+    bool is_partial; /* the size cap has cost something */
+};
+
+/* The two orders, each left in the desk. The second depends on what the first has brought. */
+void qs_order_indices(struct qs_dump *dump);
+void qs_order_operands(struct qs_dump *dump);
+
+/* Lists the pages that the op names, those nearest the error first. Returns how many. */
+int64_t qs_choose_pages(struct qs_dump *dump, int64_t pages_in_cache, int64_t most);
+
+/* The part of an operand around the error that fits. False if none does. */
+bool qs_choose_window(const struct qs_view *view, const struct qs_spot *error, int64_t bytes,
+                      struct qs_window *window);
+
+/* The call, as JSON. */
+void qs_describe_call(const struct qs_dump *dump, struct qs_line *line);
+
+/* Sets errno and leaves nothing behind if it fails. */
+bool qs_write_dump(const struct qs_dump *dump, const char *finding, const char *path);

@@ -1,0 +1,143 @@
+/* The reporter's part in a dump, from the error to the file. */
+#include "dump/dump.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "dump/contents.h"
+#include "options.h"
+#include "report/output.h"
+
+static _Atomic enum qs_desk_state state;
+static _Atomic pid_t writer; /* the thread */
+
+/* The reporter's lock guards these. */
+static struct qs_dump dump;
+static char path[PATH_MAX];
+
+static pthread_once_t folder_once = PTHREAD_ONCE_INIT;
+static char folder[PATH_MAX];
+
+static void make_folder(void)
+{
+    if (qs_make_folder(qs_options.dump, folder) && access(folder, W_OK | X_OK) == 0)
+        return;
+    qs_say("QUANTSAN_DUMP=%.400s is not a folder that can be written (%m). Nothing will be saved.",
+           qs_options.dump);
+    *folder = '\0';
+}
+
+bool qs_dump_is_pending(void)
+{
+    return qs_options.dump && state == QS_DESK_OPEN;
+}
+
+struct qs_desk *qs_desk_new(void)
+{
+    if (!qs_dump_is_pending())
+        return NULL;
+    pthread_once(&folder_once, make_folder);
+    if (!*folder)
+        return NULL;
+    struct qs_desk *desk = mmap(NULL, sizeof *desk, PROT_READ | PROT_WRITE,
+                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    if (desk == MAP_FAILED) {
+        qs_say("QUANTSAN_DUMP: no memory could be set aside (%m). Nothing will be saved.");
+        return NULL;
+    }
+    /* Copy-on-write after a fork could part these pages from the ones that the GPU writes. */
+    madvise(desk, sizeof *desk, MADV_DONTFORK);
+    return desk;
+}
+
+void qs_desk_free(struct qs_desk *desk)
+{
+    munmap(desk, sizeof *desk);
+}
+
+static void enter(enum qs_desk_state next)
+{
+    __atomic_store_n(&dump.kept.desk->state, next, __ATOMIC_SEQ_CST);
+    state = next;
+}
+
+static bool have_filled(void (*make_order)(struct qs_dump *))
+{
+    struct qs_desk *desk = dump.kept.desk;
+    make_order(&dump);
+    uint32_t order = __atomic_add_fetch(&desk->ordered, 1, __ATOMIC_SEQ_CST);
+    for (uint64_t start = qs_nanoseconds();
+         __atomic_load_n(&desk->filled, __ATOMIC_ACQUIRE) != order; qs_pause())
+        if (qs_nanoseconds() - start > QS_DUMP_FILLING_NS)
+            return false;
+    return true;
+}
+
+/* Process ids repeat, in containers and across exec, and an earlier dump is never touched. */
+static void choose_path(void)
+{
+    char host[HOST_NAME_MAX + 1] = "", suffix[16] = "";
+    gethostname(host, sizeof host - 1);
+    for (char *slash; (slash = strchr(host, '/'));)
+        *slash = '_';
+    int number = 1;
+    do {
+        snprintf(path, sizeof path, "%.3900s/quantsan-%s-%d%s.safetensors", folder, host, getpid(),
+                 suffix);
+        snprintf(suffix, sizeof suffix, "-%d", ++number);
+    } while (access(path, F_OK) == 0);
+}
+
+const char *qs_dump_take(const struct qs_record *record)
+{
+    /* An error with no call was found on the host, or long after its op. */
+    if (!qs_dump_is_pending() || record->severity != QS_ERROR || record->follows ||
+        record->loading || !record->call)
+        return NULL;
+    if (!qs_ledger_copy(record->call, &dump.kept)) {
+        qs_say("the next error's operands are no longer known, so they are not saved.");
+        return NULL;
+    }
+    writer = gettid();
+    dump.error = *record;
+    dump.kept.desk->call = record->call;
+    enter(QS_DESK_COPYING);
+    if (!have_filled(qs_order_indices) || !have_filled(qs_order_operands)) {
+        enter(QS_DESK_CLOSED);
+        qs_say("the next error's operands were not copied in time, so they are not saved.");
+        return NULL;
+    }
+    enter(QS_DESK_WRITING);
+    choose_path();
+    return path;
+}
+
+void qs_dump_write(const char *finding)
+{
+    if (!qs_write_dump(&dump, finding, path))
+        qs_say("the operands could not be saved in %.400s (%m).", folder);
+    else if (dump.is_partial)
+        qs_say("the operands are over %d MiB, so the scales and a window around the fault are "
+               "saved: quantsan explain %s",
+               QS_DUMP_BYTES >> 20, path);
+    else
+        qs_say("the operands are saved: quantsan explain %s", path);
+    enter(QS_DESK_CLOSED);
+}
+
+void qs_dump_await(void)
+{
+    for (uint64_t start = qs_nanoseconds();
+         (state == QS_DESK_COPYING || state == QS_DESK_WRITING) && writer != gettid() &&
+         qs_nanoseconds() - start < QS_DUMP_WRITING_NS;)
+        qs_pause();
+}
+
+void qs_dump_forget(void)
+{
+    if (state != QS_DESK_OPEN)
+        memset(&dump, 0, sizeof dump);
+    state = QS_DESK_OPEN;
+}

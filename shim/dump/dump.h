@@ -1,0 +1,23 @@
+/* QUANTSAN_DUMP: saving the operands of a process's first error. device/desk.h says how. */
+#pragma once
+
+#include "desk.h"
+
+/* Memory for one executor's dump, set aside now. Null if no dump is wanted, or after a message. */
+struct qs_desk *qs_desk_new(void);
+void qs_desk_free(struct qs_desk *desk);
+
+/* Whether calls must still be kept for it. */
+bool qs_dump_is_pending(void);
+
+/* For the reporter, before the record is marked as taken. If this is the error to be saved, its
+ * operands are copied, and the path that qs_dump_write will give them is returned. Else null. */
+const char *qs_dump_take(const struct qs_record *record);
+
+/* `finding` is the error's line of the log. */
+void qs_dump_write(const char *finding);
+
+/* At exit: lets a file that is being written be finished. */
+void qs_dump_await(void);
+
+void qs_dump_forget(void);

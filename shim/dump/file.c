@@ -1,0 +1,92 @@
+/* Writes a dump as safetensors: the header's length, the header, and the tensors with no gap. */
+#include <endian.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "dump/contents.h"
+
+/* Room for every name to be escaped twice. Untouched pages cost nothing. */
+static char description[1 << 18], header[1 << 20];
+
+/* Readers map tensors in place, so wider elements go first and all are aligned. */
+static int in_file_order(const struct qs_dump *dump, const struct qs_dumped **tensors)
+{
+    int count = 0;
+    for (int64_t bytes = 8; bytes; bytes /= 2)
+        for (int i = 0; i < QS_DUMPED_COUNT; i++)
+            if (*dump->tensors[i].key && dump->tensors[i].element_bytes == bytes)
+                tensors[count++] = &dump->tensors[i];
+    return count;
+}
+
+static void put_metadata(const struct qs_dump *dump, const char *finding, struct qs_line *line)
+{
+    qs_describe_call(dump, &QS_LINE(description));
+    qs_put(line, "\"__metadata__\": {\"quantsan_dump\": \"%d\", \"version\": \"%s\", \"call\": ",
+           QS_DUMP_VERSION, QS_VERSION);
+    qs_put_json_string(line, description);
+    qs_put(line, ", \"finding\": ");
+    qs_put_json_string(line, finding);
+    qs_put(line, "}");
+}
+
+static bool write_all(int descriptor, const void *bytes, size_t size)
+{
+    for (const char *at = bytes, *end = at + size; at < end;) {
+        ssize_t written = write(descriptor, at, end - at);
+        if (written < 0 && errno != EINTR)
+            return false;
+        at += written > 0 ? written : 0;
+    }
+    return true;
+}
+
+static bool write_contents(const struct qs_dump *dump, const char *finding, int descriptor)
+{
+    const struct qs_dumped *tensors[QS_DUMPED_COUNT];
+    int count = in_file_order(dump, tensors);
+    struct qs_line line = QS_LINE(header);
+    qs_put(&line, "{");
+    put_metadata(dump, finding, &line);
+    int64_t offset = 0;
+    for (int i = 0; i < count; i++) {
+        int64_t end = offset + tensors[i]->parts * tensors[i]->part_bytes;
+        qs_put(&line, ", ");
+        qs_put_json_string(&line, tensors[i]->key);
+        qs_put(&line, ": {\"dtype\": \"%s\", \"shape\": [", tensors[i]->dtype);
+        qs_put_numbers(&line, (const uint64_t *)tensors[i]->shape, tensors[i]->rank, ", ");
+        qs_put(&line, "], \"data_offsets\": [%" PRId64 ", %" PRId64 "]}", offset, end);
+        offset = end;
+    }
+    qs_put(&line, "}%*s", (int)(7 - line.length % 8), "");
+
+    uint64_t length = htole64(line.length);
+    bool written =
+        write_all(descriptor, &length, sizeof length) && write_all(descriptor, header, line.length);
+    for (int i = 0; i < count; i++)
+        for (int64_t part = 0; written && part < tensors[i]->parts; part++)
+            written = write_all(descriptor, tensors[i]->at + part * tensors[i]->step,
+                                tensors[i]->part_bytes);
+    return written && fdatasync(descriptor) == 0;
+}
+
+/* mkostemp gives mode 0600. */
+bool qs_write_dump(const struct qs_dump *dump, const char *finding, const char *path)
+{
+    char draft[PATH_MAX + 16];
+    snprintf(draft, sizeof draft, "%s.part-XXXXXX", path);
+    int descriptor = mkostemp(draft, O_CLOEXEC);
+    if (descriptor < 0)
+        return false;
+    bool written = write_contents(dump, finding, descriptor);
+    written = close(descriptor) == 0 && written && rename(draft, path) == 0;
+    int error = errno;
+    if (!written)
+        unlink(draft);
+    errno = error;
+    return written;
+}
