@@ -11,7 +11,7 @@ file(GLOB core_sources CONFIGURE_DEPENDS *.c *.S */*.c)
 list(FILTER core_sources EXCLUDE REGEX "/hooks/[^/]*$")
 add_library(shim_core STATIC ${core_sources})
 add_dependencies(shim_core kernels)
-target_include_directories(shim_core PUBLIC .
+target_include_directories(shim_core PUBLIC . ../include
     PRIVATE "${CMAKE_CURRENT_BINARY_DIR}" "${PROJECT_BINARY_DIR}/device")
 target_compile_definitions(shim_core PRIVATE QS_VERSION="${PROJECT_VERSION}")
 target_link_libraries(shim_core PUBLIC checks cuda_headers ${CMAKE_DL_LIBS} pthread)

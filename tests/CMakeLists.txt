@@ -41,6 +41,10 @@ endforeach()
 
 add_tvm_ffi_module(standin_module standin/module.cc)
 
+add_library(api_caller MODULE standin/api_caller.c)
+target_include_directories(api_caller PRIVATE ../include)
+target_link_libraries(api_caller PRIVATE ${CMAKE_DL_LIBS})
+
 add_library(decode MODULE unit/decode.c)
 target_link_libraries(decode PRIVATE checks)
 

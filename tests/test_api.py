@@ -1,0 +1,159 @@
+"""include/quantsan.h, with the shim and without it."""
+
+import ctypes
+import os
+import re
+import subprocess
+from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_void_p
+
+import pytest
+
+from harness import BUILD, ROOT
+from harness.shim import LIBRARY
+from harness.tensors import NAME_OF, ones
+
+NAN = float("nan")
+ACTIVATION, ACTIVATION_SCALE, WEIGHT, WEIGHT_SCALE = range(4)
+DTYPES = {"e4m3": 1, "e5m2": 2, "e8m0": 3, "fp16": 4, "bf16": 5, "fp32": 6, "uint8": 7}
+
+
+class Api:
+    def __init__(self, machine):
+        class Tensor(ctypes.Structure):
+            _fields_ = (
+                ("data", c_void_p),
+                *((name, c_int) for name in ("device", "dtype", "rank")),
+                *((name, POINTER(c_int64)) for name in ("shape", "strides")),
+            )
+
+        class Argument(ctypes.Structure):
+            _fields_ = (("name", c_char_p), ("tensor", POINTER(Tensor)), ("number", c_double))
+
+        self.machine, self.Tensor, self.Argument = machine, Tensor, Argument
+        self.stream = getattr(machine, "stream", None)
+        library = ctypes.CDLL(str(BUILD / "tests/libapi_caller.so"))
+        table = map(ctypes.CFUNCTYPE(c_int), (c_void_p * 7).in_dll(library, "through_header"))
+        self.active, self._check, self._op, self.begin, self.end, self.arm, self.disarm = table
+
+    def describe(self, tensor, **changes):
+        values, axes = tensor.values, c_int64 * tensor.values.ndim
+        fields = {
+            "data": tensor.address,
+            "device": 0 if self.stream else -1,
+            "dtype": DTYPES[NAME_OF[values.dtype]],
+            "rank": values.ndim,
+            "shape": axes(*values.shape),
+            "strides": axes(*(stride // values.itemsize for stride in values.strides)),
+        }
+        return ctypes.pointer(self.Tensor(**fields | changes))
+
+    def check(self, name, role, tensor, **changes):
+        self._check(name.encode(), role, self.describe(tensor, **changes), self.stream)
+
+    def op(self, name, run, **tensors):
+        arguments = [self.Argument(key.encode(), self.describe(t)) for key, t in tensors.items()]
+        listed = (self.Argument * len(arguments))(*arguments)
+        body = ctypes.CFUNCTYPE(c_int, c_void_p)(lambda _: run())
+        return self._op(name.encode(), listed, len(arguments), self.stream, body, None)
+
+
+@pytest.mark.parametrize(
+    ("role", "dtype", "expected"),
+    [
+        (ACTIVATION, "bf16", ("nan", "input")),
+        (ACTIVATION_SCALE, "fp32", ("scale-nan", "input_scale")),
+        (WEIGHT, "e4m3", ("nan", "weight")),
+        (WEIGHT_SCALE, "e8m0", ("scale-nan", "weight_scale")),
+    ],
+)
+def test_a_captured_check_runs_at_each_replay(shim, role, dtype, expected):
+    def program(machine):
+        api = Api(machine)
+        twin, bad = (ones(machine, dtype, (4, 30), pitch=32) for _ in range(2))
+        replay = machine.capture(lambda: (api.check("twin", role, twin), api.check("x", role, bad)))
+        replay()
+        bad[2, 7] = NAN
+        replay()
+
+    result = shim.run(program)
+    assert result.found == [(*expected, 1, [2, 7])]
+    assert [result.findings[0][key] for key in ("op", "operand", "run")] == ["check::x", "x", 2]
+
+
+def test_arming_reaches_a_captured_graph(shim):
+    def program(machine):
+        api, x = Api(machine), ones(machine, "fp16", (4, 8))
+        x[1, 1] = NAN
+        api.disarm()
+        replay = machine.capture(lambda: api.check("x", ACTIVATION, x))
+        replay()
+        machine.synchronize()
+        api.arm()
+        replay()
+
+    assert [(f["severity"], f["run"]) for f in shim.run(program).findings] == [("error", 2)]
+
+
+def test_a_tensor_that_cannot_be_read_is_counted_as_unchecked(host):
+    def program(machine):
+        api, x = Api(machine), ones(machine, "fp16", (4, 8))
+        x[0, 0] = NAN
+        for change in {"dtype": 99}, {"rank": -1}, {"device": -2}, {"data": None}:
+            api.check("x", ACTIVATION, x, **change)
+        api.check("x", 4, x)
+        api.check("x", ACTIVATION, ones(machine, "fp16", (1,) * 6))
+        for step in range(600):
+            api.check(f"step {step}", ACTIVATION, x.view(lambda values: values[1:]))
+
+    result = host.run(program)
+    assert result.found == []
+    assert result.reasons == {
+        "check::x": {"dtype": 1, "signature": 2, "device": 1, "empty": 1, "limit": 1},
+        "other names of quantsan.h": {"limit": 600 - 511},
+    }
+
+
+OP_RULES = "rule my_norm other\n function norm\n named x y\n input x\n output y\n"
+
+
+def norm_twice(machine):
+    api = Api(machine)
+    x, y, result = (ones(machine, "bf16", (4, 8)) for _ in range(3))
+    result[3, 0] = NAN
+
+    def kernel():
+        machine.enqueue_copy(y.address, result.address, y.storage.nbytes)
+        return 0
+
+    return api.active(), api.op("norm", kernel, y=y, x=x), api.op("unknown", lambda: 5, x=x)
+
+
+def test_a_declared_op_is_checked_by_its_rule(shim):
+    result = shim.run(norm_twice, OP_RULES)
+    assert result.value == (1, 0, 5)
+    assert (result.found, result.findings[0]["verdict"]) == (
+        [("nan", "output", 1, [3, 0])],
+        "created",
+    )
+    assert result.reasons == {"function::unknown": {"no-rule": 1}}
+
+
+@pytest.mark.parametrize("options", [{"preload": False}, {"QUANTSAN_LEVEL": "off"}])
+def test_without_the_shim_an_op_still_runs(host, options):
+    result = host.run(norm_twice, OP_RULES, **options)
+    assert (result.value, result.logs, result.stderr) == ((0, 0, 5), [], "")
+
+
+@pytest.mark.parametrize("compiler", ["cc -std=c99 -no-pie", "c++ -std=c++11 -x c++"])
+def test_the_manuals_program_links_and_runs_with_no_shim(compiler, tmp_path):
+    source, printed = re.findall(r"```c?\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.S)[:2]
+    (tmp_path / "main.c").write_text(source)
+    flags = ["-Wall", "-Wextra", "-pedantic", "-Werror", f"-I{ROOT / 'include'}"]
+    subprocess.run([*compiler.split(), *flags, "main.c", "-ldl"], cwd=tmp_path, check=True)
+
+    def run(**variables):
+        environment = os.environ | variables
+        return subprocess.run(tmp_path / "a.out", env=environment, capture_output=True, text=True)
+
+    assert (run().returncode, run().stderr) == (0, "")
+    assert printed.splitlines()[1] in run(LD_PRELOAD=str(LIBRARY)).stderr
