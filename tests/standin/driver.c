@@ -2,6 +2,7 @@
 #include "driver.h"
 
 #include <malloc.h>
+#include <stdio.h>
 
 #include "job.h"
 
@@ -30,6 +31,12 @@ bool standin_told_to_fail(const char *name)
 
 CUresult cuInit(unsigned flags)
 {
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char *name, int size, CUdevice device)
+{
+    snprintf(name, size, "the stand-in driver");
     return CUDA_SUCCESS;
 }
 

@@ -383,6 +383,8 @@ CUresult cuGraphExecDestroy(CUgraphExec executable)
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream)
 {
+    if (standin_told_to_fail("cuGraphLaunch silently"))
+        return CUDA_SUCCESS;
     ((CUgraph)executable)->references++;
     enqueue((CUgraph)executable);
     return CUDA_SUCCESS;

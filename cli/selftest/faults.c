@@ -1,0 +1,89 @@
+/* Each fault is a change to the healthy model. */
+#include "selftest/faults.h"
+
+#include <math.h>
+
+#include "decode.h"
+
+static void plant_nan(struct qs_model *model)
+{
+    model->codes[3][40] = 0x7F;
+}
+
+static void plant_inf(struct qs_model *model)
+{
+    model->y[5][9] = qs_bf16_of(INFINITY);
+}
+
+static void plant_scale_nan(struct qs_model *model)
+{
+    model->w_scales[17][2] = 0xFF;
+}
+
+static void plant_scale_invalid(struct qs_model *model)
+{
+    model->scale = 0;
+}
+
+static void plant_floor(struct qs_model *model)
+{
+    memset(&model->codes[2][QS_MX_BLOCK], 0, QS_MX_BLOCK);
+    model->scales[2][1] = 127;
+}
+
+static void plant_underflow(struct qs_model *model)
+{
+    for (int token = 0; token < QS_TOKENS / 4; token++) {
+        memset(model->codes[token], 0, QS_WIDTH);
+        for (int i = 0; i < QS_WIDTH; i++)
+            model->x[token][i] = qs_bf16_of(qs_decode(QS_BF16, model->x[token][i]) * 0x1p-60F);
+    }
+}
+
+static void plant_short_scale(struct qs_model *model)
+{
+    model->w_scales_shape[0] /= 2;
+}
+
+static void plant_clipping(struct qs_model *model)
+{
+    for (int token = 0; token < QS_TOKENS; token++) {
+        model->key[token][0] = qs_bf16_of(2000 * model->scale);
+        model->key_codes[token][0] = 0x7E;
+    }
+}
+
+static void plant_default(struct qs_model *model)
+{
+    model->read_scale = 1;
+}
+
+static void plant_mismatch(struct qs_model *model)
+{
+    model->read_scale = 1 / model->scale;
+}
+
+/* KV writes come last: after one, ops are held to its batch. */
+const struct qs_fault qs_faults[] = {
+    {"nan", "an FP8 input of a GEMM holds 0x7F", QS_MULTIPLIES, plant_nan},
+    {"inf", "a GEMM's output overflows", QS_MULTIPLIES, plant_inf},
+    {"scale-nan", "an E8M0 weight scale is 0xFF", QS_MULTIPLIES, plant_scale_nan},
+    {"scale-invalid", "a static scale is zero", QS_QUANTIZES_STATIC, plant_scale_invalid},
+    {"scale-floor", "a quantizer turns a block into zeros", QS_QUANTIZES, plant_floor},
+    {"scale-underflow", "a quarter of the blocks are too small to scale", QS_QUANTIZES,
+     plant_underflow},
+    {"scale-shape", "half of a weight's scales are missing", QS_MULTIPLIES, plant_short_scale},
+    {"clipping", "a static scale is too small for the data", QS_QUANTIZES_STATIC, plant_clipping},
+    {"kv-scale-default", "a scaled KV cache is read with 1.0", QS_WRITES_KV | QS_ATTENDS,
+     plant_default},
+    {"kv-scale-mismatch", "a KV cache is read with the inverse scale", QS_WRITES_KV | QS_ATTENDS,
+     plant_mismatch},
+    {0}};
+
+struct qs_prefix qs_fault_prefix(const struct qs_fault *fault, bool is_planted)
+{
+    struct qs_prefix prefix;
+    snprintf(prefix.text, sizeof prefix.text, "%s%d_", is_planted ? "fault" : "twin",
+             (int)(fault - qs_faults) + 1);
+    return prefix;
+}

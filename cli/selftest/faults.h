@@ -1,0 +1,25 @@
+/* The faults that the self-test plants: one for each kind of finding that a run can make. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "selftest/model.h"
+
+struct qs_fault {
+    const char *kind; /* null ends the table */
+    const char *what;
+    unsigned ops; /* enum qs_model_op */
+    void (*plant)(struct qs_model *model);
+};
+
+extern const struct qs_fault qs_faults[];
+
+/* What the names of its ops, or of its healthy twin's, begin with. */
+struct qs_prefix {
+    char text[48];
+};
+struct qs_prefix qs_fault_prefix(const struct qs_fault *fault, bool is_planted);
+
+/* The preloaded process: runs each twin and each fault, and prints where. `place` is "host", "gpu"
+ * or "any". Returns its exit status. */
+int qs_plant_faults(const char *place);

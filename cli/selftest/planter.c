@@ -1,0 +1,114 @@
+/* Plays the user's program, under the shim. On a GPU, a model's ops are captured before it has any
+ * data, so only a replay can find its fault. */
+#include <cuda.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "quantsan.h"
+#include "selftest/faults.h"
+#include "terminal.h"
+
+static struct {
+#define QS_DRIVER(name) __typeof__(name) *(name);
+#include "selftest/driver.def"
+#undef QS_DRIVER
+} driver;
+
+static CUstream stream; /* null on the host */
+
+static void must(CUresult result, const char *name)
+{
+    if (result != CUDA_SUCCESS)
+        qs_refuse("%s failed (%d).", name, result);
+}
+#define MUST(name, ...) must(driver.name(__VA_ARGS__), #name)
+
+/* Returns why there is no GPU, or null. */
+static const char *find_gpu(void)
+{
+    void *library = dlopen("libcuda.so.1", RTLD_LAZY);
+    if (!library)
+        return "there is no CUDA driver";
+#define QS_DRIVER(name)                                                                            \
+    driver.name = (__typeof__(name) *)dlsym(library, #name);                                       \
+    must(driver.name ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND, "finding " #name);
+#include "selftest/driver.def"
+#undef QS_DRIVER
+    CUresult result = driver.cuInit(0);
+    if (result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY)
+        return "the CUDA driver has no device";
+    must(result, "cuInit");
+    return NULL;
+}
+
+static void open_gpu(void)
+{
+    CUcontext context;
+    char name[256];
+    MUST(cuDevicePrimaryCtxRetain, &context, 0);
+    MUST(cuCtxSetCurrent, context);
+    MUST(cuStreamCreate, &stream, CU_STREAM_DEFAULT);
+    MUST(cuDeviceGetName, name, sizeof name, 0);
+    printf("gpu %s\n", name);
+}
+
+/* Its memory is never freed: a new model at an old one's address would be taken for it. */
+static void run_on_gpu(const struct qs_model passes[2], const char *prefix, unsigned ops)
+{
+    CUdeviceptr memory;
+    CUgraph graph;
+    CUgraphExec executable;
+    MUST(cuMemAlloc_v2, &memory, sizeof *passes);
+    MUST(cuStreamBeginCapture_v2, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    qs_model_run(passes, prefix, ops, (void *)memory, 0, stream);
+    MUST(cuStreamEndCapture, stream, &graph);
+    MUST(cuGraphInstantiateWithFlags, &executable, graph, 0);
+    for (int pass = 0; pass < 2; pass++) {
+        MUST(cuMemcpy, memory, (CUdeviceptr)&passes[pass], sizeof *passes);
+        MUST(cuGraphLaunch, executable, stream);
+        MUST(cuStreamSynchronize, stream);
+    }
+}
+
+static void run_on_host(struct qs_model passes[2], const char *prefix, unsigned ops)
+{
+    qs_model_run(passes, prefix, ops, passes, QUANTSAN_HOST, NULL);
+    passes[0] = passes[1];
+    qs_model_run(passes, prefix, ops, passes, QUANTSAN_HOST, NULL);
+}
+
+/* A healthy pass follows, or the next fault would be taken for a consequence of this one. */
+static void run(const struct qs_fault *fault, bool is_planted)
+{
+    enum { MOST_RUNS = 64 };
+    static struct qs_model models[MOST_RUNS][2];
+    struct qs_model *passes = models[2 * (fault - qs_faults) + is_planted];
+    qs_model_make_healthy(&passes[0]);
+    passes[1] = passes[0];
+    if (is_planted)
+        fault->plant(&passes[0]);
+    struct qs_prefix prefix = qs_fault_prefix(fault, is_planted);
+    if (stream)
+        run_on_gpu(passes, prefix.text, fault->ops);
+    else
+        run_on_host(passes, prefix.text, fault->ops);
+}
+
+int qs_plant_faults(const char *place)
+{
+    if (!quantsan_is_active())
+        qs_refuse("libquantsan.so could not be preloaded.");
+    const char *why_not = strcmp(place, "host") == 0 ? "--host was given" : find_gpu();
+    if (why_not && strcmp(place, "gpu") == 0)
+        qs_refuse("%s.", why_not);
+    if (why_not)
+        printf("host %s\n", why_not);
+    else
+        open_gpu();
+    fflush(stdout);
+    for (const struct qs_fault *fault = qs_faults; fault->kind; fault++) {
+        run(fault, false);
+        run(fault, true);
+    }
+    return 0;
+}
