@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 import triton.language as tl
 
-from harness import ROOT
 from harness.kernels import Kernel, triton_kernel
 from harness.tensors import ones
 from harness.triton_kernels import compiled, modelopt, upstream_kernel
@@ -25,7 +24,7 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
 
 
-def check(standin, op, create, arguments, scanned, rules=None, **dimensions):
+def check(standin, op, create, arguments, scanned, **dimensions):
     """A healthy launch, then NaN in the last element of each operand in turn.
 
     In `arguments`, a tuple is a tensor's dtype and shape. Each is alone in its allocation, so a
@@ -41,7 +40,7 @@ def check(standin, op, create, arguments, scanned, rules=None, **dimensions):
                 values[name][(-1,) * values[name].values.ndim] = value
                 kernel(**dimensions)
 
-    result = standin.run(program, rules)
+    result = standin.run(program)
     assert (result.reasons, result.messages) == ({}, [])
     assert [(f["op"], f["role"], f["count"], f["first"], f["run"]) for f in result.findings] == [
         (op, role, 1, [n - 1 for n in arguments[name][1]], 2 + 2 * i)
@@ -196,22 +195,30 @@ def test_sglangs_static_quantizer(standin, tmp_path):
     check(standin, "sglang_triton_static_quant", create, arguments, scanned, grid=4)
 
 
-@pytest.mark.parametrize("version", versions("vllm"))
-def test_the_example_for_vllms_moe_kernel(standin, tmp_path, version):
-    path = "vllm/model_executor/layers/fused_moe/fused_moe.py"
-    names = "fused_moe_kernel", "write_zeros_to_output"
-    kernel = upstream_kernel("vllm", version, path, tmp_path, *names)
-    n, k, indices = 8, 2048, ("int32", (1024,))
-    arguments = dict(a_ptr=("e4m3", (2, k)), b_ptr=("e4m3", (64, n, k)), c_ptr=("bf16", (16, n)))
-    arguments |= dict(a_scale_ptr=("fp32", (2, 16)), b_scale_ptr=("fp32", (64, 1, 16)))
-    arguments |= dict(sorted_token_ids_ptr=indices, expert_ids_ptr=indices)
-    arguments |= dict(num_tokens_post_padded_ptr=indices, N=n, K=k, EM=1024, num_valid_tokens=16)
-    strides = dict(am=k, ak=1, be=n * k, bk=1, bn=k, cm=n, cn=1, asm=16, ask=1, bse=16, bsk=1)
-    arguments |= {f"stride_{key}": x for key, x in (strides | dict(bsn=16, bbe=0, bbn=0)).items()}
-    constants = dict(BLOCK_SIZE_M=16, BLOCK_SIZE_N=32, BLOCK_SIZE_K=32, GROUP_SIZE_M=1, top_k=8)
-    constants |= dict(group_n=128, group_k=128, compute_type=tl.bfloat16, use_fp8_w8a8=True)
-    scanned = {"a_ptr": "input", "a_scale_ptr": "input_scale", "b_scale_ptr": "weight_scale"}
-    scanned |= {"c_ptr": "output", "b_ptr": "weight"}
-    rules = (ROOT / "examples/vllm_fused_moe.rules").read_text()
-    create = from_triton(kernel, arguments, **constants)
-    check(standin, "vllm_fused_moe", create, arguments, scanned, rules)
+TEMPLATE_RULES = """
+rule probe quantize
+  kernel *probe*
+  args x template:list
+  tensor x fp32 1 if {}
+  input x
+"""
+
+
+@pytest.mark.parametrize(
+    ("symbol", "conditions"),
+    [
+        ("_Z5probeIfLin3ELb1EEvPT_", 'template[0]="float" template[1]=-3 template[2]=true'),
+        ("_ZN2ns5probeIN3c104HalfEhEEvPT_", 'template[0]="Half" template[1]="uint8_t"'),
+        ("_ZL5probeILm128EEvPf", "template[0]=128 template.count=1"),
+        ("_Z5probeIi3BoxIfEdEvPf", 'template[0]="int32_t" template.count=1'),
+        ("_Z5probePf", "template.count=0"),
+        ("_Z5probeIi99cut", "template.count=1"),
+        ("_Z5probeIL", "template.count=0"),
+        ("probe", "template.count=0"),
+    ],
+)
+def test_template_arguments_are_read_as_far_as_they_are_plain(standin, symbol, conditions):
+    def program(machine):
+        Kernel(machine, symbol, [ones(machine, "fp32", (1,))])()
+
+    standin.run(program, TEMPLATE_RULES.format(conditions)).assert_silent(checked=1)

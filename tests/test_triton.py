@@ -2,7 +2,9 @@
 
 import runpy
 import shutil
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -96,3 +98,59 @@ def test_a_cache_that_does_not_say_leaves_the_kernel_unchecked(standin, cache, d
 )
 def test_a_renamed_argument_is_not_taken_for_a_dropped_one(standin, old, new, reason):
     assert reasons(standin, variant(), RULES.replace(old, new)) == {reason: 1}
+
+
+CALL_RULES = """
+rule scale_rows quantize
+  kernel scale_rows
+  named x y scale block:int
+  input x if block=32
+  input_scale scale
+  output y
+"""
+
+
+def test_a_rule_with_no_tensor_line_takes_shapes_and_constexprs_from_the_call(torch_shim, tmp_path):
+    def program():
+        import torch
+
+        from harness.triton_runtime import Standin
+
+        device = Standin(tmp_path)
+        whole = device.put(torch.full((6, 32), torch.nan).half())
+        x, y, scale = whole[1:5, :24].fill_(1), *map(device.put, (torch.ones(4, 24), torch.ones(1)))
+
+        def launch(x, block=32):
+            kernel = triton_kernels.scale_rows[(4,)](x, y, scale, 4, 24, 32, BLOCK=block)
+            device.machine.synchronize()
+            return kernel
+
+        kernel = launch(x)
+        references = sys.getrefcount(x)
+        x[3, 23] = torch.nan
+        launch(x)
+        launch(x, block=64)
+        launch(torch.ones(4, 24).half())
+        launch(device.put(torch.ones(4, 24).double()))
+        launch(x.view(1, 1, 1, 1, 4, 24))
+        kernel[(4, 1, 1)](x, y, scale, 4, 24, 32, 32)
+        return sys.getrefcount(x) - references
+
+    result = torch_shim.run(program, CALL_RULES)
+    assert [(f["format"], f["count"], f["first"], f["run"]) for f in result.findings] == [
+        ("fp16", 1, [3, 23], 2)
+    ]
+    reasons = ["scale-mode", "allocation", "dtype", "signature", "schema"]
+    assert (result.value, result.reasons) == (0, {"scale_rows": dict.fromkeys(reasons, 1)})
+
+
+def test_another_kernels_call_is_not_taken_for_the_launchs_own(standin):
+    image = variant()
+
+    def program(machine):
+        def run(kernel, bound_args):
+            scaling(machine, image)[1]()
+
+        run(SimpleNamespace(function=1), {})
+
+    assert standin.run(program, CALL_RULES).reasons == {"scale_rows": {"schema": 1}}

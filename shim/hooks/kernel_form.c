@@ -40,7 +40,11 @@ static bool find_implied(const char *name, const struct qs_kernel_parameters *pa
         *source = (struct qs_argument_source){QS_FROM_CONSTANT, .index = parameters->reshaped};
     else if (index >= 0)
         *source = (struct qs_argument_source){QS_FROM_DIMENSION, .index = index};
-    return index >= 0;
+    else if (strcasecmp(name, "template") == 0)
+        *source = (struct qs_argument_source){.from = QS_FROM_TEMPLATE};
+    else
+        return false;
+    return true;
 }
 
 static enum qs_outcome fit(const struct qs_rule *rule, const struct qs_signature *signature,
@@ -86,6 +90,20 @@ static enum qs_outcome fit(const struct qs_rule *rule, const struct qs_signature
     return QS_CHECKED;
 }
 
+static bool reads_the_call(const struct qs_rule *rule)
+{
+    return !rule->tensor_line_count && rule->signatures[0].by_name_only;
+}
+
+static void leave_to_call(const struct qs_entry_point *entry_point, struct qs_kernel_form *form)
+{
+    struct qs_entry_point *left = &form->entry_point;
+    *left = (struct qs_entry_point){0};
+    for (int r = 0; r < entry_point->rule_count; r++)
+        if (reads_the_call(entry_point->rules[r]))
+            left->rules[left->rule_count++] = entry_point->rules[r];
+}
+
 enum qs_outcome qs_kernel_fit(const struct qs_entry_point *entry_point,
                               const struct qs_kernel_parameters *parameters,
                               struct qs_kernel_form *form)
@@ -93,6 +111,11 @@ enum qs_outcome qs_kernel_fit(const struct qs_entry_point *entry_point,
     enum qs_outcome outcome = QS_BAD_SIGNATURE;
     for (int r = 0; r < entry_point->rule_count; r++) {
         const struct qs_rule *rule = entry_point->rules[r];
+        form->from_call = reads_the_call(rule);
+        if (form->from_call) {
+            leave_to_call(entry_point, form);
+            return QS_CHECKED;
+        }
         for (int s = 0; s < rule->signature_count; s++) {
             outcome = fit(rule, &rule->signatures[s], parameters, form);
             if (outcome != QS_CHECKED)

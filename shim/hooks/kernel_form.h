@@ -2,9 +2,16 @@
 #pragma once
 
 #include "hooks/kernel_parameters.h"
+#include "hooks/kernel_template.h"
 #include "rules/rules.h"
 
-enum qs_source { QS_FROM_PARAMETER, QS_FROM_DIMENSION, QS_FROM_CONSTANT, QS_FROM_NOWHERE };
+enum qs_source {
+    QS_FROM_PARAMETER,
+    QS_FROM_DIMENSION,
+    QS_FROM_CONSTANT,
+    QS_FROM_TEMPLATE,
+    QS_FROM_NOWHERE
+};
 
 struct qs_argument_source {
     enum qs_source from;
@@ -17,8 +24,11 @@ struct qs_argument_source {
 struct qs_kernel_form {
     struct qs_rule rule; /* with only the signature that fits */
     struct qs_entry_point entry_point;
+    bool from_call; /* the arguments are the Python call's, and several rules may be left */
     const char *names[QS_MAX_ARGUMENTS];
     struct qs_argument_source sources[QS_MAX_ARGUMENTS];
+    int template_count;
+    struct qs_value template_arguments[QS_MAX_TEMPLATE_ARGUMENTS];
 };
 
 /* Takes the first rule and signature that fit. */

@@ -73,7 +73,8 @@ static void fit_rules(CUfunction function, const struct identity *identity,
         return;
     }
     kernel->form = form;
-    kernel->op = form->rule.op;
+    kernel->op = form->entry_point.rules[0]->op;
+    form->template_count = qs_template_arguments(kernel->name, form->template_arguments);
 }
 
 /* What this replaces is not freed: another thread may be using it. */

@@ -3,7 +3,9 @@
 #include "hooks/launch_values.h"
 
 #include "exec/driver.h"
+#include "hooks/triton_call.h"
 #include "rules/binding.h"
+#include "rules/geometry.h"
 
 /* A list is a struct of 64-bit integers, passed by value. The tag tells its bytes from values. */
 enum { LIST_TAG = 1 };
@@ -70,21 +72,26 @@ static void set_dtype(struct qs_tensor *tensor, int dtype)
     }
 }
 
-/* Until a tensor line places it, a pointer is nowhere, and so cannot be scanned. */
-static struct qs_value pointer(const void *bytes, int dtype)
+struct qs_value qs_launch_pointer(const void *data, int dtype)
 {
-    struct qs_value value = {QS_VALUE_TENSOR, .tensor = {.place = QS_ELSEWHERE}};
-    memcpy(&value.tensor.data, bytes, sizeof value.tensor.data);
+    struct qs_value value = {data ? QS_VALUE_TENSOR : QS_VALUE_NONE,
+                             .tensor = {.data = data, .place = QS_ELSEWHERE}};
     set_dtype(&value.tensor, dtype);
-    value.type = value.tensor.data ? QS_VALUE_TENSOR : QS_VALUE_NONE;
     return value;
+}
+
+static const void *address(const void *bytes)
+{
+    const void *data;
+    memcpy(&data, bytes, sizeof data);
+    return data;
 }
 
 static struct qs_value parameter(const void *bytes, const struct qs_argument_source *source)
 {
     switch (source->type) {
     case QS_DECLARED_TENSOR:
-        return pointer(bytes, source->dtype);
+        return qs_launch_pointer(address(bytes), source->dtype);
     case QS_DECLARED_INT:
     case QS_DECLARED_BOOL:
         return number((double)whole_number(bytes, source->size));
@@ -101,8 +108,8 @@ static struct qs_value parameter(const void *bytes, const struct qs_argument_sou
     return (struct qs_value){.type = QS_VALUE_OTHER};
 }
 
-static bool read_value(const struct qs_launch *launch, const struct qs_argument_source *source,
-                       struct qs_value *value)
+static bool read_value(const struct qs_kernel_form *form, const struct qs_launch *launch,
+                       const struct qs_argument_source *source, struct qs_value *value)
 {
     const CUlaunchConfig *with = launch->config;
     const unsigned dimensions[] = {with->gridDimX,  with->gridDimY,  with->gridDimZ,
@@ -112,6 +119,9 @@ static bool read_value(const struct qs_launch *launch, const struct qs_argument_
         *value = number(dimensions[source->index]);
     if (source->from == QS_FROM_CONSTANT)
         *value = number((double)source->index);
+    if (source->from == QS_FROM_TEMPLATE)
+        *value = (struct qs_value){QS_VALUE_LIST,
+                                   .list = {form->template_arguments, form->template_count}};
     if (source->from != QS_FROM_PARAMETER)
         return true;
     const void *bytes = find_bytes(launch, source);
@@ -164,12 +174,31 @@ static enum qs_outcome make_tensors(const struct qs_binding *binding,
     return QS_CHECKED;
 }
 
+static enum qs_outcome values_of_call(const struct qs_kernel_form *form, CUfunction function,
+                                      struct qs_launch_values *values)
+{
+    int count = qs_triton_call_read(&form->entry_point, function, values);
+    values->arguments = (struct qs_arguments){values->values, count, decode, values->names};
+    enum qs_outcome outcome = count < 0 ? QS_BAD_SCHEMA : QS_CHECKED;
+    struct qs_geometry *geometry = values->geometries;
+    for (int i = 0; i < count && outcome == QS_CHECKED; i++) {
+        if (values->values[i].type != QS_VALUE_TENSOR)
+            continue;
+        outcome = qs_geometry_measure(geometry) ? place(geometry, &values->values[i].tensor)
+                                                : QS_BAD_LAYOUT;
+        geometry++;
+    }
+    return outcome;
+}
+
 enum qs_outcome qs_launch_values(const struct qs_kernel_form *form, const struct qs_launch *launch,
                                  struct qs_launch_values *values)
 {
+    if (form->from_call)
+        return values_of_call(form, launch->function, values);
     int count = form->rule.signatures[0].count;
     for (int i = 0; i < count; i++)
-        if (!read_value(launch, &form->sources[i], &values->values[i]))
+        if (!read_value(form, launch, &form->sources[i], &values->values[i]))
             return QS_BAD_SIGNATURE;
     values->arguments = (struct qs_arguments){values->values, count, decode, form->names};
     struct qs_binding binding = {.arguments = &values->arguments};

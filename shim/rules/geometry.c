@@ -1,7 +1,8 @@
 /* Works out a tensor line's extents and strides for one launch. They are the host's numbers, and
  * may be anything. */
+#include "rules/geometry.h"
+
 #include "rules/binding.h"
-#include "rules/tensor_line.h"
 
 static const int64_t most = INT64_C(1) << 48;
 
@@ -33,11 +34,24 @@ static bool evaluate(const struct qs_binding *binding, const struct qs_product *
     return true;
 }
 
+bool qs_geometry_measure(struct qs_geometry *geometry)
+{
+    int64_t elements = 1, span = 1;
+    for (int axis = 0; axis < geometry->rank; axis++) {
+        int64_t extent = geometry->shape[axis], stride = geometry->stride[axis], reach = stride;
+        if (extent < 0 || stride < 0 || !multiply(&reach, extent) || !multiply(&elements, extent))
+            return false;
+        span += reach - stride;
+    }
+    geometry->span = elements ? span : 0;
+    return true;
+}
+
 bool qs_geometry_of(const struct qs_binding *binding, const struct qs_tensor_line *line,
                     struct qs_geometry *geometry)
 {
-    *geometry = (struct qs_geometry){.rank = line->rank, .span = 1};
-    int64_t elements = 1, dense = 1;
+    geometry->rank = line->rank;
+    int64_t dense = 1;
     for (int axis = line->rank - 1; axis >= 0; axis--) {
         int64_t *extent = &geometry->shape[axis], *stride = &geometry->stride[axis];
         *stride = dense;
@@ -45,11 +59,8 @@ bool qs_geometry_of(const struct qs_binding *binding, const struct qs_tensor_lin
             (line->stride[axis].count && !evaluate(binding, &line->stride[axis], stride)))
             return false;
         dense = *stride;
-        if (!multiply(&dense, *extent) || !multiply(&elements, *extent))
+        if (!multiply(&dense, *extent))
             return false;
-        geometry->span += dense - *stride;
     }
-    if (elements == 0)
-        geometry->span = 0;
-    return true;
+    return qs_geometry_measure(geometry);
 }

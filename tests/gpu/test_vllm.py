@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from harness.decoder import needs_kernels, problems
-from harness.graphs import captured, digest, plant_in_each
+from harness.graphs import captured, dequantized, digest, plant_in_each, squeezed
 from harness.shim import brief
 
 pytestmark = [pytest.mark.gpu, needs_kernels]
@@ -36,13 +36,6 @@ def slots():
     import torch
 
     return torch.arange(M, device="cuda") + FIRST_SLOT
-
-
-def dequantized(codes, scales):
-    """Each scale covers an equal part of every dimension."""
-    for axis, (size, count) in enumerate(zip(codes.shape, scales.shape, strict=True)):
-        scales = scales.repeat_interleave(size // count, axis)
-    return codes.float() * scales
 
 
 def scaled_mm(ops, recipe):
@@ -213,11 +206,6 @@ def test_the_healthy_twins_are_checked_silent_and_unchanged(torch_shim):
     assert (twin.value, twin.found) == (unchecked.value, [])
     assert (twin.summary["checked"], twin.summary["unchecked"]) == (4 * len(CASES), 0)
     assert twin.summary["armed"] is True
-
-
-def squeezed(found):
-    """Without the axes of length 1. On every other axis the fault is planted past index 0."""
-    return [(*finding, [index for index in first if index]) for *finding, first in found]
 
 
 @pytest.mark.parametrize("case", CASES)

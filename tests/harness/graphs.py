@@ -31,3 +31,16 @@ def plant_in_each(tensors, step):
         index = first[:-1] if is_scale and tensor.shape[1:] and tensor.shape[-1] == 1 else first
         expected.append(("scale-nan" if is_scale else "nan", role, 1 + (first != last), index))
     return expected
+
+
+def squeezed(found):
+    """Without the axes of length 1. On every other axis the fault is planted past index 0."""
+    return [(*finding, [index for index in first if index]) for *finding, first in found]
+
+
+def dequantized(codes, scales):
+    """Each scale covers an equal part of every dimension."""
+    scales = scales.view(*scales.shape, *[1] * (codes.dim() - scales.dim()))
+    for axis, (size, count) in enumerate(zip(codes.shape, scales.shape, strict=True)):
+        scales = scales.repeat_interleave(size // count, axis)
+    return codes.float() * scales

@@ -84,7 +84,8 @@ class Kernel:
         stream = self.machine.stream
         if name.endswith("_ptsz") and stream.value == PER_THREAD_STREAM:
             stream = None
-        launch, dimensions = reach(self.machine, name, route), (grid, 1, 1, block, 1, 1)
+        grid = grid if isinstance(grid, tuple) else (grid, 1, 1)
+        launch, dimensions = reach(self.machine, name, route), (*grid, block, 1, 1)
         if "Ex" in name:
             return launch(byref(Config(dimensions, 0, stream)), self.handle, parameters, extra)
         return launch(self.handle, *dimensions, 0, stream, parameters, extra)

@@ -54,10 +54,10 @@ def modelopt(version, folder):
         sys.path.remove(str(folder))
 
 
-def upstream_kernel(package, version, path, folder, *names):
+def upstream_kernel(package, version, path, folder, *names, **stand_ins):
     """The first of these functions of a file, cut loose from the rest of its package."""
     functions = [x for x in syntax(package, version, path).body if getattr(x, "name", "") in names]
     file = folder / f"{names[0]}.py"
     head = "import triton\nimport triton.language as tl\n"
     file.write_text(head + "\n".join(map(ast.unparse, functions)) + "\n")
-    return runpy.run_path(file)[names[0]]
+    return runpy.run_path(file, stand_ins)[names[0]]

@@ -7,6 +7,8 @@ from functools import cache
 
 from harness import ROOT
 
+SGL_KERNELS = "sgl_kernel/sm90/common_ops.abi3.so"
+
 # The first that is part of a C++ type gives its word in a rule's args line.
 TYPE_WORDS = {
     "Variant": "any",

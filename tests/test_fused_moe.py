@@ -1,0 +1,152 @@
+"""The Triton MoE kernel of each pinned release, launched by that release's own function.
+
+On the stand-in driver the kernel is compiled, but computes nothing.
+"""
+
+from types import SimpleNamespace
+
+import pytest
+
+from harness.graphs import captured, plant_in_each, squeezed
+from harness.shim import brief
+from harness.upstream import versions
+
+RELEASES = [(package, version) for package in ("vllm", "sglang") for version in versions(package)]
+RECIPES = ("tensor", "channel", "block")
+DEVICES = ["standin", pytest.param("gpu", marks=pytest.mark.gpu)]
+each_release = pytest.mark.parametrize("release", RELEASES, ids="-".join)
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "moe"))
+
+
+def open_device(kind, folder):
+    if kind == "gpu":
+        return SimpleNamespace(put=lambda tensor: tensor.cuda(), captured=captured)
+    from harness.triton_runtime import Standin
+
+    return Standin(folder)
+
+
+@each_release
+@pytest.mark.parametrize("kind", DEVICES)
+def test_faults_planted_after_capture(torch_shim, tmp_path, kind, release):
+    """Each comes after a healthy replay, which must be silent."""
+
+    def program():
+        from harness.fused_moe import projection
+
+        device, expected, alive = open_device(kind, tmp_path), [], []
+        for recipe in RECIPES:
+            tensors, work, exact = projection(release, tmp_path, recipe, device.put)
+            out = work()
+            assert kind != "gpu" or (out.cpu() - exact).norm() / exact.norm() < 0.02
+            step = device.captured(work)
+            expected += plant_in_each(tensors, step)
+            assert step().isfinite().all()
+            alive.append(work)  # A new weight at a freed one's address would be taken for it.
+        return expected
+
+    result = torch_shim.run(program)
+    assert squeezed(result.found) == squeezed(result.value)
+    assert {(f["op"], f["in_graph"]) for f in result.findings} == {
+        (f"{release[0]}_fused_moe", True)
+    }
+    assert (result.summary["checked"], result.reasons) == (2 * len(RECIPES), {})
+
+
+@each_release
+@pytest.mark.parametrize("kind", DEVICES)
+def test_a_scale_per_shard_where_the_kernel_reads_one_per_expert(
+    torch_shim, tmp_path, kind, release
+):
+    def program():
+        import torch
+
+        from harness.fused_moe import EXPERTS, projection
+
+        device = open_device(kind, tmp_path)
+        tensors, work, exact = projection(release, tmp_path, "tensor", device.put)
+        work()
+        per_shard = torch.tensor(tensors["weight_scale"].tolist())[:, None].repeat(1, 2)
+        _, misread, _ = projection(release, tmp_path, "tensor", device.put, B_scale=per_shard)
+        out = misread()
+        assert kind != "gpu" or (out.cpu() - exact).norm() / exact.norm() > 0.1
+        return EXPERTS
+
+    result = torch_shim.run(program)
+    (finding,) = result.findings
+    assert (finding["kind"], finding["severity"]) == ("scale-shape", "error")
+    assert (finding["operand"], finding["expected_shapes"]) == ("b_scale_ptr", [[result.value]])
+
+
+def on_standin(shim, folder, release, recipe, plant, **variables):
+    """`plant(build)` is given a function that builds a projection, with arguments replaced."""
+
+    def program():
+        from harness.fused_moe import projection
+
+        device = open_device("standin", folder)
+
+        def build(**replaced):
+            tensors, work, _ = projection(release, folder, recipe, device.put, **replaced)
+            return tensors, lambda: (work(), device.machine.synchronize())[0]
+
+        plant(build)
+
+    return shim.run(program, **variables)
+
+
+@each_release
+def test_the_output_is_checked(torch_shim, tmp_path, release):
+    def plant(build):
+        _, step = build()
+        step()[5, 1, 255] = float("inf")
+        step()
+
+    result = on_standin(torch_shim, tmp_path, release, "block", plant)
+    assert result.found == [("inf", "output", 1, [5, 1, 255])]
+
+
+def test_vllms_sorted_rows_are_read_only_up_to_their_count(torch_shim, tmp_path):
+    def plant(build):
+        import torch
+
+        from harness.fused_moe import EXPERTS, TILE_ROWS, K, N
+
+        rows, count = EXPERTS * TILE_ROWS, torch.tensor([3 * TILE_ROWS]).int()
+        unwritten = torch.full((rows, 1, N), torch.nan).bfloat16()
+        build(C=unwritten, C_is_sorted=True)[1]()
+        x, x_scale = torch.ones(rows, K), torch.ones(rows, K // 128)
+        x[count:] = x_scale[count:] = torch.nan
+        x = x.to(torch.float8_e4m3fn)
+        tensors, step = build(
+            A=x, A_scale=x_scale, num_tokens_post_padded=count, top_k=1, A_is_sorted=True
+        )
+        step()
+        tensors["input"][47, 3] = torch.nan
+        step()
+
+    result = on_standin(torch_shim, tmp_path, ("vllm", versions("vllm")[-1]), "block", plant)
+    errors = [f for f in result.findings if f["severity"] != "note"]
+    assert (brief(errors), errors[0]["run"]) == ([("nan", "input", 1, [47, 3])], 2)
+    assert (result.summary["checked"], result.reasons) == (3, {})
+
+
+def test_sglangs_unwritten_rows_are_not_read_and_its_byte_scales_are_e8m0(torch_shim, tmp_path):
+    def plant(build):
+        import torch
+
+        from harness.fused_moe import EXPERTS, SCALE_SHAPES, TILE_ROWS, N
+
+        unwritten = torch.full((EXPERTS * TILE_ROWS, N), torch.nan).bfloat16()
+        exponents = torch.full(SCALE_SHAPES["block"][1], 127, dtype=torch.uint8)
+        tensors, step = build(C=unwritten, c_sorted=True, B_scale=exponents)
+        step()
+        tensors["weight_scale"][3, 1, 2] = 0xFF
+        step()
+
+    result = on_standin(torch_shim, tmp_path, RELEASES[-1], "block", plant)
+    assert result.found == [("scale-nan", "weight_scale", 1, [3, 1, 2])]
