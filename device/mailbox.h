@@ -92,6 +92,7 @@ enum qs_counter {
     QS_REPEATS,
     QS_FOLDED,
     QS_DROPPED,
+    QS_STEPS, /* passes through the model */
     /* Runs of an op that held non-finite values which raise no error: */
     QS_UNARMED_RUNS,
     QS_UNGRADED_RUNS,
@@ -105,6 +106,7 @@ struct qs_mailbox {
     uint32_t taken;  /* records that the reporter has written out */
     uint32_t arming; /* enum qs_arming */
     uint32_t resets;
+    uint32_t spares; /* in trap mode: every error so far has been suppressed */
 
     uint32_t served; /* a slot above 0 has been written */
     uint64_t counters[QS_COUNTER_COUNT];

@@ -114,14 +114,20 @@ QS_INLINE bool qs_is_armed(const struct qs_job *job)
            (arming == QS_ARMED_BY_WRITE && QS_SHARED(job->header.memory->batch.served));
 }
 
-/* A trap ends the context or the process, so the reporter first gets time to write. */
+/* A trap ends the context or the process, so the reporter first gets time to write, and to say that
+ * the error is suppressed. */
 QS_INLINE void qs_trap_after_report(const struct qs_job *job)
 {
+    struct qs_mailbox *mailbox = job->header.mailbox;
     uint32_t published = QS_SHARED(job->header.memory->published);
     uint64_t start = qs_nanoseconds();
     qs_fence_to_host();
-    while ((int32_t)(published - QS_SHARED(job->header.mailbox->taken)) > 0 &&
-           qs_nanoseconds() - start < QS_TRAP_PATIENCE_NS)
+    while ((int32_t)(published - QS_SHARED(mailbox->taken)) > 0) {
+        if (qs_nanoseconds() - start >= QS_TRAP_PATIENCE_NS)
+            qs_stop();
         qs_pause();
-    qs_stop();
+    }
+    qs_fence_to_host();
+    if (!QS_SHARED(mailbox->spares))
+        qs_stop();
 }

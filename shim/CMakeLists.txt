@@ -4,7 +4,7 @@ add_custom_command(
     COMMAND "${CMAKE_COMMAND}" -E cat ${rule_files} > builtin.rules
     DEPENDS ${rule_files})
 set_source_files_properties(embedded.S PROPERTIES OBJECT_DEPENDS
-    "${PROJECT_BINARY_DIR}/device/kernels.fatbin;${CMAKE_CURRENT_BINARY_DIR}/builtin.rules")
+    "${PROJECT_BINARY_DIR}/device/kernels.fatbin;${CMAKE_CURRENT_BINARY_DIR}/builtin.rules;${CMAKE_CURRENT_SOURCE_DIR}/python/names.py")
 
 # All but the hooks, which unit tests must not be caught by.
 file(GLOB core_sources CONFIGURE_DEPENDS *.c *.S */*.c)

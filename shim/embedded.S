@@ -13,4 +13,10 @@ qs_builtin_rules:
         .incbin "builtin.rules"
         .byte 0
 
+        .globl qs_names_script
+        .hidden qs_names_script
+qs_names_script:
+        .incbin "python/names.py"
+        .byte 0
+
         .section .note.GNU-stack, "", %progbits

@@ -3,12 +3,15 @@
 #include "process.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdatomic.h>
 
 #include "exec/executor.h"
 #include "options.h"
+#include "python/names.h"
 #include "report/output.h"
 #include "report/reporter.h"
+#include "report/suppressed.h"
 #include "rules/rules.h"
 #include "state/arming.h"
 #include "state/coverage.h"
@@ -38,6 +41,7 @@ static void start_child(void)
     qs_reporter_forget();
     qs_coverage_forget();
     qs_sites_forget();
+    qs_names_forget();
     qs_arming_forget();
     qs_loading_forget();
     qs_host_executor.forget();
@@ -50,6 +54,7 @@ static void start(void)
     qs_options_read();
     if (qs_options.level != QS_LEVEL_OFF) {
         qs_rules_load(qs_options.rules);
+        qs_suppressed_load(qs_options.suppress);
         pthread_atfork(lock_tables, unlock_tables, start_child);
     }
     errno = host_errno;
@@ -71,4 +76,24 @@ void qs_process_stop_checking(const char *what_failed, int code)
 bool qs_process_stopped(void)
 {
     return stopped;
+}
+
+int qs_start_thread(const char *name, void *(*run)(void *))
+{
+    sigset_t all, saved;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &saved);
+    pthread_t thread;
+    int error = pthread_create(&thread, NULL, run, NULL);
+    pthread_sigmask(SIG_SETMASK, &saved, NULL);
+    if (!error) {
+        pthread_setname_np(thread, name);
+        pthread_detach(thread);
+    }
+    return error;
+}
+
+uint64_t qs_now_ms(void)
+{
+    return qs_nanoseconds() / 1000000;
 }

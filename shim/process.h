@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 #define QS_EXPORT __attribute__((visibility("default")))
 
@@ -15,3 +16,9 @@ bool qs_process_enabled(void);
 /* Turns checking off for the rest of the process, with one message. */
 void qs_process_stop_checking(const char *what_failed, int code);
 bool qs_process_stopped(void);
+
+/* A detached thread, on which the host's signals never land. Returns 0 or an error number. */
+int qs_start_thread(const char *name, void *(*run)(void *));
+
+/* On the monotonic clock. */
+uint64_t qs_now_ms(void);

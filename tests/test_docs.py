@@ -60,7 +60,7 @@ def test_each_type_and_field_of_a_real_log_is_described(host):
     assert {line["type"] for line in result.log} >= {"start", "finding", "consequence", "summary"}
     for line in result.log:
         described = names("log.md", line["type"]) | {"type"}
-        if line["type"] in ("finding", "consequence"):
+        if line["type"] in ("finding", "consequence", "suppressed"):
             described |= names("log.md", "finding") | names("findings.md", "Fields")
         assert set(line) - described == set()
     for field in [*result.summary["ops"][0], *result.summary["sites"][0]]:
@@ -74,7 +74,7 @@ def test_each_type_and_field_of_a_real_log_is_described(host):
     + [("findings.md", "Fields")],
 )
 def test_each_described_field_is_one_that_the_reporter_writes(name, heading):
-    source = "".join(path.read_text() for path in (ROOT / "shim/report").glob("*.c"))
+    source = "".join(path.read_text() for path in (ROOT / "shim").rglob("*.c"))
     fields = names(name, heading)
     assert fields
     written = re.findall(r'\\"(\w+)\\":', source) + re.findall(r'{"(\w+)", ', source)

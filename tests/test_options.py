@@ -88,7 +88,7 @@ def test_paths_may_hold_spaces_and_lose_those_around_them(host, tmp_path):
     rules.write_text(GEMM_RULES)
     result = host.run(faulty, QUANTSAN_RULES=f" {rules}\r", QUANTSAN_LOG=f" {folder}/\r")
     (log,) = folder.iterdir()
-    assert json.loads(log.read_text().splitlines()[1])["first"] == [1, 2]
+    assert json.loads(log.read_text().splitlines()[-1])["errors"] == 1
     assert f"log {log}\n" in result.stderr
     assert result.messages == []
 

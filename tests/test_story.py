@@ -32,7 +32,9 @@ def test_one_line_names_the_scale(shim, level):
     result = shim.run(lambda machine: serve(machine, spoil=True), QUANTSAN_LEVEL=level)
     assert result.value == 1056
     (finding,) = result.findings
+    del finding["caller"], finding["text"]
     assert finding == {
+        "position": 100,
         "type": "finding",
         "severity": "error",
         "kind": "scale-nan",

@@ -21,8 +21,8 @@ static const struct {
 
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 
-static char path[PATH_MAX];
-static struct stat seen;
+static char path[PATH_MAX], refresh_path[PATH_MAX];
+static struct stat seen, refresh_seen;
 static struct timespec process_start;
 
 /* The clock that stamps files. */
@@ -76,16 +76,28 @@ static const char *read_commands(char text[MAX_BYTES + 1])
     return memchr(text, '\0', size) ? "it is UTF-16 or binary; save it as UTF-8" : NULL;
 }
 
-bool qs_control_poll(void)
+static bool has_changed(const char *file, struct stat *before)
 {
     struct stat now;
-    if (!path[0] || stat(path, &now) != 0 ||
-        (now.st_ino == seen.st_ino && now.st_size == seen.st_size &&
-         compare_times(now.st_ctim, seen.st_ctim) == 0))
+    if (!path[0] || stat(file, &now) != 0 ||
+        (now.st_ino == before->st_ino && now.st_size == before->st_size &&
+         compare_times(now.st_ctim, before->st_ctim) == 0))
         return false;
-    seen = now;
+    *before = now;
+    return true;
+}
+
+bool qs_control_wants_summary(void)
+{
+    return has_changed(refresh_path, &refresh_seen);
+}
+
+bool qs_control_poll(void)
+{
+    if (!has_changed(path, &seen))
+        return false;
     /* What an earlier run was told must not arm this one in its warm-up. */
-    if (compare_times(now.st_mtim, process_start) < 0)
+    if (compare_times(seen.st_mtim, process_start) < 0)
         return false;
 
     char text[MAX_BYTES + 1];
@@ -103,7 +115,10 @@ bool qs_control_poll(void)
 
 void qs_control_watch(const char *log_path)
 {
-    snprintf(path, sizeof path, "%.*s/control", (int)(strrchr(log_path, '/') - log_path), log_path);
+    int folder_length = (int)(strrchr(log_path, '/') - log_path);
+    snprintf(path, sizeof path, "%.*s/control", folder_length, log_path);
+    snprintf(refresh_path, sizeof refresh_path, "%.*s/refresh", folder_length, log_path);
+    has_changed(refresh_path, &refresh_seen);
     qs_control_poll();
 }
 

@@ -10,4 +10,7 @@ void qs_control_watch(const char *log_path);
 /* Obeys the file if it has changed, and returns whether it had. */
 bool qs_control_poll(void);
 
+/* Whether the file `refresh` beside it has been touched since this was last asked. */
+bool qs_control_wants_summary(void);
+
 void qs_control_forget(void);

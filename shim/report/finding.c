@@ -2,8 +2,9 @@
 #include "report/finding.h"
 
 #include <inttypes.h>
-#include <unistd.h>
 
+#include "rank.h"
+#include "report/site_lines.h"
 #include "report/wording.h"
 #include "state/sites.h"
 
@@ -22,28 +23,55 @@ static const struct {
 #undef QS_CHECK
 };
 
-void qs_finding_text(const struct qs_record *record, struct qs_line *line)
+const char *qs_finding_kind(const struct qs_record *record)
+{
+    return kinds[record->kind];
+}
+
+void qs_finding_text(const struct qs_record *record, const struct qs_location *location,
+                     struct qs_line *line)
 {
     static const char *const severities[] = {
         [QS_ERROR] = "ERROR", [QS_WARNING] = "WARNING", [QS_NOTE] = "NOTE"};
     qs_put(line, "[quantsan] %s %s in ", severities[record->severity], kinds[record->kind]);
     qs_put_text(line, qs_site_op(record->site)->name);
-    qs_put(line, ", site %u (pid %d, run %" PRIu64 "%s", record->site, getpid(), record->run,
-           record->in_graph ? ", graph replay" : "");
+    qs_put(line, ", ");
+    qs_put_location(line, record->site, location);
+    qs_put(line, " (");
+    qs_put_process(line);
+    qs_put(line, ", %s %" PRIu64, record->in_graph ? "graph replay" : "run", record->run);
     if (record->has_tactic)
         qs_put(line, ", tactic %d", record->tactic);
+    if (!location->layer && location->caller) {
+        qs_put(line, ", called from ");
+        qs_put_text(line, location->caller);
+    }
     qs_put(line, ")\n");
     wordings[record->check].text(record, line);
 }
 
-void qs_finding_json(const struct qs_record *record, struct qs_line *line)
+static void put_wording_json(const struct qs_record *record, struct qs_line *line)
+{
+    char buffer[4096] = "";
+    struct qs_line text = QS_LINE(buffer);
+    wordings[record->check].text(record, &text);
+    if (text.length && buffer[text.length - 1] == '\n')
+        buffer[text.length - 1] = '\0';
+    qs_put_json_field(line, "text", buffer);
+}
+
+void qs_finding_fields(const struct qs_record *record, const struct qs_location *location,
+                       int suppression, struct qs_line *line)
 {
     static const char *const severities[] = {
         [QS_ERROR] = "error", [QS_WARNING] = "warning", [QS_NOTE] = "note"};
     if (record->follows)
         qs_put(line, "{\"type\": \"consequence\", \"follows\": %u", record->follows);
     else
-        qs_put(line, "{\"type\": \"finding\", \"severity\": \"%s\"", severities[record->severity]);
+        qs_put(line, "{\"type\": \"%s\", \"severity\": \"%s\"",
+               suppression ? "suppressed" : "finding", severities[record->severity]);
+    if (suppression)
+        qs_put(line, ", \"line\": %d", suppression);
     qs_put(line, ", \"kind\": \"%s\", \"op\": ", kinds[record->kind]);
     qs_put_json_string(line, qs_site_op(record->site)->name);
     qs_put(line, ", ");
@@ -54,6 +82,17 @@ void qs_finding_json(const struct qs_record *record, struct qs_line *line)
         qs_put(line, ", \"slot\": %" PRId64, record->slot);
     if (record->has_tactic)
         qs_put(line, ", \"tactic\": %d", record->tactic);
+    if (qs_rank() >= 0)
+        qs_put(line, ", \"rank\": %d", qs_rank());
+    qs_put_location_json(line, location);
     wordings[record->check].json(record, line);
+    if (!record->follows)
+        put_wording_json(record, line);
+}
+
+void qs_finding_json(const struct qs_record *record, struct qs_line *line)
+{
+    struct qs_location location = qs_locate_finding(record);
+    qs_finding_fields(record, &location, 0, line);
     qs_put(line, "}\n");
 }

@@ -7,6 +7,7 @@
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <time.h>
 
 void qs_put(struct qs_line *line, const char *format, ...)
 {
@@ -64,6 +65,21 @@ void qs_put_json_string(struct qs_line *line, const char *text)
     qs_put(line, "\"");
     put_escaped(line, text, true);
     qs_put(line, "\"");
+}
+
+void qs_put_json_field(struct qs_line *line, const char *name, const char *text)
+{
+    if (!text)
+        return;
+    qs_put(line, ", \"%s\": ", name);
+    qs_put_json_string(line, text);
+}
+
+void qs_put_json_time(struct qs_line *line, const char *name)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    qs_put(line, ", \"%s\": %ld.%03ld", name, now.tv_sec, now.tv_nsec / 1000000);
 }
 
 void qs_put_numbers(struct qs_line *line, const uint64_t *numbers, int count, const char *separator)

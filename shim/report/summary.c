@@ -2,9 +2,10 @@
 #include "report/summary.h"
 
 #include <inttypes.h>
-#include <unistd.h>
 
 #include "process.h"
+#include "rank.h"
+#include "report/suppressed.h"
 #include "state/arming.h"
 #include "state/coverage.h"
 
@@ -109,14 +110,18 @@ static void put_runs_apart(const struct qs_summary *summary, struct qs_line *lin
 void qs_summary_text(const struct qs_summary *summary, struct qs_line *line)
 {
     const uint64_t *findings = summary->findings;
-    qs_put(line, "[quantsan] SUMMARY (pid %d): ", getpid());
+    qs_put(line, "[quantsan] SUMMARY (");
+    qs_put_process(line);
+    qs_put(line, "): ");
     if (summary->checked == 0 && findings[QS_ERROR] == 0)
         qs_put(line, "NOTHING WAS CHECKED");
     else
         put_count(line, "", findings[QS_ERROR], "error");
     if (findings[QS_WARNING])
         put_count(line, ", ", findings[QS_WARNING], "warning");
-    if (findings[QS_ERROR] || findings[QS_WARNING])
+    if (summary->suppressed)
+        qs_put(line, ", %" PRIu64 " suppressed", summary->suppressed);
+    if (findings[QS_ERROR] || findings[QS_WARNING] || summary->suppressed)
         qs_put(line, " (repeats: %" PRIu64 ", consequences: %" PRIu64 ")",
                summary->counters[QS_REPEATS], summary->counters[QS_FOLDED]);
     qs_put(line, "; calls checked: %" PRIu64 ", unchecked: %" PRIu64 "\n", summary->checked,
@@ -132,6 +137,7 @@ void qs_summary_text(const struct qs_summary *summary, struct qs_line *line)
     if (put_never_checked(line, "  No call of these kinds was checked: ", ""))
         qs_put(line, ".\n");
     put_runs_apart(summary, line);
+    qs_suppressed_text(line);
     if (summary->counters[QS_DROPPED])
         qs_put(line, "  There was no room to record a finding %" PRIu64 " times.\n",
                summary->counters[QS_DROPPED]);
@@ -167,6 +173,8 @@ void qs_summary_json(const struct qs_summary *summary, bool final, struct qs_lin
                   {"errors", summary->findings[QS_ERROR]},
                   {"warnings", summary->findings[QS_WARNING]},
                   {"notes", summary->findings[QS_NOTE]},
+                  {"suppressed", summary->suppressed},
+                  {"steps", summary->counters[QS_STEPS]},
                   {"repeats", summary->counters[QS_REPEATS]},
                   {"consequences", summary->counters[QS_FOLDED]},
                   {"dropped", summary->counters[QS_DROPPED]},
@@ -181,6 +189,8 @@ void qs_summary_json(const struct qs_summary *summary, bool final, struct qs_lin
         qs_put(line, ", \"%s\": %" PRIu64, counts[i].name, counts[i].value);
     for (size_t i = 0; i < sizeof flags / sizeof *flags; i++)
         qs_put(line, ", \"%s\": %s", flags[i].name, flags[i].value ? "true" : "false");
+    qs_put_json_time(line, "time");
+    qs_suppressed_json(line);
     qs_put(line, ", \"never_checked\": [");
     put_never_checked(line, "", "\"");
 

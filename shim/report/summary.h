@@ -10,6 +10,8 @@ enum { QS_MAX_LISTED_SITES = 64 };
 struct qs_summary {
     uint64_t checked, unchecked, findings[QS_SEVERITY_COUNT];
     uint64_t counters[QS_COUNTER_COUNT];
+    uint64_t suppressed;
+    uint64_t not_held; /* records that the reporter itself had no room for */
     uint64_t stopped, armed, ever_armed;
     uint64_t site_count; /* the first sites that had an error or a warning */
     struct {

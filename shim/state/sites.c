@@ -6,6 +6,8 @@
 #include <search.h>
 
 #include "process.h"
+#include "state/locations.h"
+#include "state/regions.h"
 
 /* Ops with no anchor past this many in a row share their sites, or a loop of them would never end.
  */
@@ -13,7 +15,7 @@ enum { MAX_STEPS = 8 };
 
 /* All 64-bit, so that it has no padding to compare. */
 struct key {
-    uint64_t op, device, anchor, previous_site, step;
+    uint64_t op, device, anchor, previous_site, step, region;
     int64_t shape[QS_MAX_RANK];
 };
 
@@ -50,7 +52,9 @@ static int compare(const void *left, const void *right)
 
 static struct key key_of(const struct qs_call *call, const struct qs_view *anchor)
 {
-    struct key key = {.op = (uintptr_t)call->op, .device = call->on_gpu ? call->device + 2 : 0};
+    struct key key = {.op = (uintptr_t)call->op,
+                      .device = call->on_gpu ? call->device + 2 : 0,
+                      .region = (uintptr_t)qs_region_label()};
     if (anchor) {
         key.anchor = (uintptr_t)anchor->data;
         memcpy(key.shape, anchor->shape, anchor->rank * sizeof *anchor->shape);
@@ -93,6 +97,7 @@ static void rejoin_first_pass(const struct known_site *anchored, struct qs_site 
             site->rejoined_site = now->id;
             site->rejoined_count++;
         }
+        qs_location_copy(now->id, then->id);
         now->id = then->id;
         now->opens_pass = true;
         now = now->before;
@@ -153,6 +158,8 @@ struct qs_site qs_site_of(const struct qs_call *call, const struct qs_landmarks 
         if (call->operands[i].is_cache && call->operands[i].written)
             note_write(&call->operands[i].view, site.id);
     pthread_mutex_unlock(&qs_tables_lock);
+    if (entry)
+        qs_location_visit(site.id, site.is_new, call, marks);
 
     /* An engine's first pass writes no cache, so only the order of weights is the model's. */
     site.position = marks->weight && !marks->cache ? site.id : 0;
@@ -176,5 +183,6 @@ void qs_sites_forget(void)
 {
     tree = writers = NULL;
     site_count = 0;
+    qs_locations_forget();
     memset(&place, 0, sizeof place);
 }

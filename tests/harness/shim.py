@@ -79,7 +79,8 @@ class Result:
     def messages(self):
         """What the shim said besides its start line, findings and summary."""
         routine = tuple(
-            f"[quantsan] {word}" for word in ("version", "ERROR", "WARNING", "NOTE", "SUMMARY")
+            f"[quantsan] {word}"
+            for word in ("version", "ERROR", "WARNING", "NOTE", "NAME", "SUMMARY")
         )
         lines = self.stderr.splitlines()
         return [x for x in lines if x.startswith("[quantsan]") and not x.startswith(routine)]

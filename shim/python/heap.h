@@ -1,0 +1,8 @@
+/* Finding objects in a Python heap, frozen ones included. */
+#pragma once
+
+#include "python/api.h"
+
+/* A new list of the objects whose class is in the list `classes`; some may be there twice. Null on
+ * failure. Needs the GIL. */
+PyObject *qs_python_instances(PyObject *classes);

@@ -1,0 +1,209 @@
+/* The thread that runs names.py, and its way out of an interpreter that is shutting down. */
+#include "python/names.h"
+
+#include <link.h>
+#include <semaphore.h>
+
+#include "process.h"
+#include "python/heap.h"
+#include "rank.h"
+#include "report/output.h"
+#include "state/locations.h"
+
+/* A search takes the GIL from the host, so it rests for longer than it ran. A host whose "weights"
+ * are ever new and never found is asked ever more rarely. */
+enum { REST_PER_WORK = 4, LONGEST_REST_MS = 60000, EXIT_PATIENCE_S = 10, MAX_ROUNDS = 4 };
+
+extern const char qs_names_script[];
+
+static atomic_bool started, hurried, closed;
+static sem_t news;
+static pthread_mutex_t searching = PTHREAD_MUTEX_INITIALIZER; /* taken before the GIL */
+static PyObject *script;
+
+static bool load_script(void)
+{
+    if (script)
+        return true;
+    PyObject *module = qs_python.PyModule_New("quantsan_names");
+    PyObject *code =
+        module ? qs_python.Py_CompileString(qs_names_script, "<quantsan>", QS_PY_FILE_INPUT) : NULL;
+    PyObject *scope = code ? qs_python.PyModule_GetDict(module) : NULL;
+    bool ready = scope && qs_python.PyDict_SetItemString(scope, "__builtins__",
+                                                         qs_python.PyEval_GetBuiltins()) == 0;
+    PyObject *result = ready ? qs_python.PyEval_EvalCode(code, scope, scope) : NULL;
+    script = result ? module : NULL;
+    qs_python.Py_DecRef(result ? result : module);
+    qs_python.Py_DecRef(code);
+    return script != NULL;
+}
+
+static void learn_rank(void)
+{
+    int rank, world_size;
+    PyObject *answer = qs_python.PyObject_CallMethod(script, "rank", NULL);
+    if (answer && qs_python.PyArg_ParseTuple(answer, "ii", &rank, &world_size) && world_size > 1)
+        qs_rank_from_torch(rank, world_size);
+    qs_python.Py_DecRef(answer);
+    qs_python.PyErr_Clear();
+}
+
+/* QS_CLUES of them for each site from `first` up to `end`. */
+static PyObject *list_clues(uint32_t first, uint32_t end)
+{
+    PyObject *addresses = qs_python.PyList_New(0);
+    for (uint32_t i = 0; addresses && i < (end - first) * QS_CLUES; i++) {
+        const void *clue = qs_location_clues(first + i / QS_CLUES)[i % QS_CLUES];
+        PyObject *address = qs_python.Py_BuildValue("K", (unsigned long long)(uintptr_t)clue);
+        qs_python.PyList_Append(addresses, address);
+        qs_python.Py_DecRef(address);
+    }
+    return addresses;
+}
+
+/* Tied weights take their first module's name. A shared scale or cache says nothing of a layer. */
+static bool name_site(uint32_t site, PyObject *owners, ssize_t first)
+{
+    for (int clue = 0; clue < QS_CLUES; clue++) {
+        const char *layer;
+        int expert, is_shared;
+        PyObject *owner = qs_python.PyList_GetItem(owners, first + clue);
+        if (!owner || !qs_python.PyArg_ParseTuple(owner, "zip", &layer, &expert, &is_shared)) {
+            qs_python.PyErr_Clear();
+        } else if (layer && (clue == QS_WEIGHT_CLUE || !is_shared)) {
+            qs_location_name(site, layer, expert);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Needs the GIL. Returns whether it named any site. */
+static bool search(void)
+{
+    PyObject *classes =
+        load_script() ? qs_python.PyObject_CallMethod(script, "module_classes", NULL) : NULL;
+    PyObject *modules = classes ? qs_python_instances(classes) : NULL;
+    bool failed = !modules, named = false;
+    if (modules)
+        learn_rank();
+    /* The model's first pass adds sites meanwhile. */
+    uint32_t first, end;
+    for (int round = 0; round < MAX_ROUNDS && qs_locations_unasked(&first, &end); round++) {
+        PyObject *clues = failed ? NULL : list_clues(first, end);
+        PyObject *owners =
+            clues ? qs_python.PyObject_CallMethod(script, "owners", "OO", modules, clues) : NULL;
+        failed = !owners;
+        for (uint32_t site = first; owners && site < end; site++)
+            named |= name_site(site, owners, (site - first) * QS_CLUES);
+        qs_locations_asked(end);
+        qs_python.Py_DecRef(owners);
+        qs_python.Py_DecRef(clues);
+    }
+    qs_python.PyErr_Clear();
+    qs_python.Py_DecRef(modules);
+    qs_python.Py_DecRef(classes);
+    static bool said;
+    if (failed && !said)
+        qs_say("asking Python for the names of layers failed. Sites keep their numbers.");
+    said |= failed;
+    return named;
+}
+
+static bool is_wanted(void)
+{
+    uint32_t first, end;
+    return !closed && qs_locations_unasked(&first, &end);
+}
+
+static void rest(uint64_t milliseconds)
+{
+    for (uint64_t end = qs_now_ms() + milliseconds; !hurried && qs_now_ms() < end;)
+        nanosleep(&(struct timespec){.tv_nsec = 5000000}, NULL);
+}
+
+static void *search_forever(void *unused)
+{
+    for (uint64_t rest_ms = 0;;) {
+        while (!is_wanted())
+            sem_wait(&news);
+        uint64_t start = qs_now_ms();
+        bool named = false;
+        pthread_mutex_lock(&searching);
+        if (is_wanted() && qs_python.Py_IsInitialized()) {
+            int state = qs_python.PyGILState_Ensure();
+            start = qs_now_ms();
+            named = search();
+            qs_python.PyGILState_Release(state);
+        }
+        pthread_mutex_unlock(&searching);
+        hurried = false;
+        rest_ms = (qs_now_ms() - start + 1) * REST_PER_WORK + (named ? 0 : 2 * rest_ms);
+        rest_ms = rest_ms < LONGEST_REST_MS ? rest_ms : LONGEST_REST_MS;
+        rest(rest_ms);
+    }
+    return unused;
+}
+
+/* Python's atexit runs this while the interpreter is whole. No search begins after it. */
+static PyObject *close_searches(PyObject *self, PyObject *nothing)
+{
+    (void)self, (void)nothing;
+    struct timespec deadline = {.tv_sec = time(NULL) + EXIT_PATIENCE_S};
+    void *state = qs_python.PyEval_SaveThread();
+    bool locked = pthread_mutex_timedlock(&searching, &deadline) == 0;
+    qs_python.PyEval_RestoreThread(state);
+    if (locked && started && is_wanted())
+        search();
+    closed = true;
+    if (locked)
+        pthread_mutex_unlock(&searching);
+    return qs_python.Py_BuildValue("");
+}
+
+/* A pending call, which Python makes before its atexit functions at the latest. */
+static int register_closing(void *unused)
+{
+    (void)unused;
+    static struct qs_python_method method = {"quantsan_names", close_searches, QS_METH_NOARGS, ""};
+    PyObject *atexit = qs_python.PyImport_ImportModule("atexit");
+    PyObject *function = atexit ? qs_python.PyCFunction_NewEx(&method, NULL, NULL) : NULL;
+    if (function)
+        qs_python.Py_DecRef(qs_python.PyObject_CallMethod(atexit, "register", "O", function));
+    qs_python.Py_DecRef(function);
+    qs_python.Py_DecRef(atexit);
+    qs_python.PyErr_Clear();
+    return 0;
+}
+
+static int is_torch(struct dl_phdr_info *library, size_t size, void *unused)
+{
+    (void)size, (void)unused;
+    return strstr(library->dlpi_name, "libtorch_python.so") != NULL;
+}
+
+bool qs_names_available(void)
+{
+    return !closed && (started || (dl_iterate_phdr(is_torch, NULL) && qs_python_load() &&
+                                   qs_python.Py_IsInitialized()));
+}
+
+void qs_names_wake(void)
+{
+    if (!atomic_exchange(&started, true))
+        closed = qs_python.Py_AddPendingCall(register_closing, NULL) != 0 ||
+                 qs_start_thread("quantsan-names", search_forever) != 0;
+    sem_post(&news);
+}
+
+void qs_names_hurry(void)
+{
+    hurried = true;
+}
+
+__attribute__((constructor)) void qs_names_forget(void)
+{
+    started = hurried = false;
+    sem_init(&news, 0, 0);
+    pthread_mutex_init(&searching, NULL);
+}

@@ -1,0 +1,132 @@
+"""Says which PyTorch module owns an address. The shim runs this inside the host, on a thread of its
+own, while the host goes on: so each table of a module is copied before it is walked."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+NO_EXPERT = -1
+
+
+def module_classes() -> list[type]:
+    classes: dict[int, type] = {}
+    queue = [torch.nn.Module]
+    while queue:
+        known = queue.pop()
+        if id(known) not in classes:
+            classes[id(known)] = known
+            queue += type.__subclasses__(known)
+    return list(classes.values())
+
+
+def rank() -> tuple[int, int]:
+    group = torch.distributed
+    if group.is_available() and group.is_initialized():
+        return group.get_rank(), group.get_world_size()
+    return 0, 0
+
+
+def table(module: Any, name: str) -> list[tuple[str, Any]]:
+    return [item for item in list(vars(module).get(name, {}).items()) if item[1] is not None]
+
+
+def is_compilers(module: Any) -> bool:
+    """torch.compile's wrappers and graphs hold the model's parts under names of their own."""
+    return type(module).__module__.startswith(("torch._dynamo", "torch.fx"))
+
+
+def tree(root: Any) -> dict[int, str]:
+    """The shortest path to each module, by its id."""
+    paths, queue = {id(root): ""}, deque([root])
+    while queue:
+        parent = queue.popleft()
+        for name, child in table(parent, "_modules"):
+            if id(child) not in paths:
+                step = "" if name == "_orig_mod" else f".{name}"
+                paths[id(child)] = (paths[id(parent)] + step).lstrip(".")
+                queue.append(child)
+    return paths
+
+
+def paths_of(modules: dict[int, Any]) -> dict[int, str]:
+    """The largest model keeps plain paths. Another kind of model with the same paths, such as a
+    drafter, has its class in front."""
+    own = {key: module for key, module in modules.items() if not is_compilers(module)}
+    children = {id(child) for module in own.values() for _, child in table(module, "_modules")}
+    trees = [(module, tree(module)) for key, module in modules.items() if key not in children]
+    trees.sort(key=lambda item: (is_compilers(item[0]), -len(item[1])))
+    paths: dict[int, str] = {}
+    taken = set(trees[0][1].values()) - {""} if trees else set()
+    for root, members in trees:
+        kind = type(root).__name__
+        is_rival = type(root) is not type(trees[0][0]) and not taken.isdisjoint(members.values())
+        for key, path in members.items():
+            if key in modules and key not in paths:
+                paths[key] = f"{kind}.{path}" if is_rival and path else path or kind
+    return paths
+
+
+def plain_tensors(value: Any, depth: int = 3) -> Iterator[Any]:
+    """A quantized or distributed tensor only wraps those that have memory."""
+    kind = type(value)
+    inner: list[Any] = []
+    if kind in (list, tuple):
+        inner = list(value[:64])
+    elif not issubclass(kind, torch.Tensor):
+        return
+    elif kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
+        yield value
+    elif hasattr(kind, "__tensor_flatten__"):
+        inner = [getattr(value, name) for name in value.__tensor_flatten__()[0]]
+    for part in inner if depth else ():
+        yield from plain_tensors(part, depth - 1)
+
+
+def held(values: list[Any], addresses: list[int]) -> Iterator[tuple[int, int]]:
+    """The addresses that lie in these values, each with its place in a stack of matrices."""
+    for value in values:
+        # Sparse, lazy and half-built tensors have no address to give.
+        with suppress(Exception):
+            for tensor in plain_tensors(value):
+                begin, size = tensor.data_ptr(), tensor.element_size()
+                steps = [stride * size for stride in tensor.stride()]
+                last = sum((tensor.size(axis) - 1) * step for axis, step in enumerate(steps))
+                end = begin + last + size if begin and tensor.numel() else begin
+                first = bisect_left(addresses, begin)
+                for address in addresses[first : bisect_left(addresses, end, first)]:
+                    is_stack = len(steps) > 2 and steps[0] == max(steps) > 0
+                    yield address, (address - begin) // steps[0] if is_stack else NO_EXPERT
+
+
+def expert_of(path: str, place_in_stack: int) -> int:
+    numbered = re.search(r"experts?[._](\d{1,9})(\.|$)", path)
+    if numbered:
+        return int(numbered[1])
+    return place_in_stack if "expert" in path or "moe" in path else NO_EXPERT
+
+
+def owners(found: list[Any], wanted: list[int]) -> list[tuple[str | None, int, bool]]:
+    """For each address: its module's path, its expert, and whether other modules hold it too. A
+    parameter or buffer outranks a plain attribute."""
+    modules = {id(module): module for module in found}
+    paths, addresses = paths_of(modules), sorted(set(wanted))
+    answers: dict[int, tuple[str | None, int, bool]] = {}
+    for tables in (["_parameters", "_buffers"], []):
+        for key, path in paths.items():
+            module = modules[key]
+            values = [value for name in tables for _, value in table(module, name)]
+            with torch._C.DisableTorchFunction():
+                hits = list(held(values if tables else list(vars(module).values()), addresses))
+            for address, place in hits:
+                first = answers.setdefault(address, (path, expert_of(path, place), False))
+                if first[0] != path and not is_compilers(module):
+                    answers[address] = (first[0], first[1], True)
+        addresses = [address for address in addresses if address not in answers]
+    return [answers.get(address, (None, NO_EXPERT, False)) for address in wanted]

@@ -1,0 +1,127 @@
+/* A site's location as text and as JSON, and what the log has been told of it. */
+#include "report/site_lines.h"
+
+#include <inttypes.h>
+
+#include "rank.h"
+#include "report/output.h"
+#include "state/sites.h"
+
+/* Room for a site's two lines with every byte escaped, and for many usual ones. */
+enum { LONGEST_LINES = 16 << 10, BATCH_BYTES = 64 << 10 };
+
+static struct told {
+    const char *layer;
+    uint32_t position;
+    bool owed;
+} told[QS_MAX_SITES];
+static uint32_t told_end;
+
+static struct told *told_of(uint32_t site)
+{
+    told_end = site < told_end ? told_end : site + 1;
+    return &told[site];
+}
+
+void qs_put_location(struct qs_line *line, uint32_t site, const struct qs_location *location)
+{
+    if (location->placed)
+        qs_put(line, "%s ", location->placed);
+    if (location->layer || location->region)
+        qs_put_text(line, location->layer ? location->layer : location->region);
+    if (!location->layer)
+        qs_put(line, "%ssite %u", location->region ? ", " : "", site);
+    if (location->expert >= 0)
+        qs_put(line, ", expert %" PRId64, location->expert);
+}
+
+static void put_place_json(struct qs_line *line, const struct qs_location *location)
+{
+    qs_put(line, ", \"position\": %u", location->position);
+    qs_put_json_field(line, "region", location->region);
+    qs_put_json_field(line, "caller", location->caller);
+}
+
+static void put_name_json(struct qs_line *line, const struct qs_location *location)
+{
+    qs_put_json_field(line, "layer", location->layer);
+    qs_put_json_field(line, "placed", location->placed);
+    if (location->expert >= 0)
+        qs_put(line, ", \"expert\": %" PRId64, location->expert);
+}
+
+void qs_put_location_json(struct qs_line *line, const struct qs_location *location)
+{
+    put_name_json(line, location);
+    put_place_json(line, location);
+}
+
+static void print_name(uint32_t site, const struct qs_location *location)
+{
+    static char buffer[LONGEST_LINES];
+    struct qs_line line = QS_LINE(buffer);
+    qs_put(&line, "[quantsan] NAME of site %u: ", site);
+    qs_put_location(&line, site, location);
+    qs_put(&line, " (");
+    qs_put_process(&line);
+    qs_put(&line, ")\n");
+    qs_write_text(&line);
+}
+
+static void put_news(struct qs_line *lines, uint32_t site, bool at_exit)
+{
+    struct qs_location location = qs_locate(site);
+    struct told *before = told_of(site);
+    if (location.position != before->position) {
+        before->position = location.position;
+        qs_put(lines, "{\"type\": \"site\", \"site\": %u", site);
+        qs_put_json_field(lines, "op", qs_site_op(site)->name);
+        put_place_json(lines, &location);
+        qs_put(lines, "}\n");
+    }
+    if (!location.layer || (location.is_pending && !at_exit))
+        return;
+    if (location.layer != before->layer) {
+        before->layer = location.layer;
+        qs_put(lines, "{\"type\": \"name\", \"site\": %u", site);
+        put_name_json(lines, &location);
+        qs_put(lines, "}\n");
+    }
+    if (before->owed)
+        print_name(site, &location);
+    before->owed = false;
+}
+
+void qs_log_sites(bool at_exit)
+{
+    static char buffer[BATCH_BYTES + LONGEST_LINES];
+    uint32_t site, end;
+    if (!qs_locations_changed(&site, &end) && !at_exit)
+        return;
+    struct qs_line lines = QS_LINE(buffer);
+    if (qs_rank_update()) {
+        qs_put(&lines, "{\"type\": \"rank\"");
+        qs_put_rank_json(&lines);
+        qs_put(&lines, "}\n");
+    }
+    for (site = at_exit ? 1 : site; site < end; site++) {
+        put_news(&lines, site, at_exit);
+        if (lines.length > BATCH_BYTES) {
+            qs_log_append(&lines);
+            lines.length = 0;
+        }
+    }
+    if (lines.length)
+        qs_log_append(&lines);
+}
+
+void qs_owe_name(uint32_t site)
+{
+    told_of(site)->owed = true;
+}
+
+void qs_site_lines_forget(void)
+{
+    memset(told, 0, told_end * sizeof *told);
+    told_end = 0;
+}

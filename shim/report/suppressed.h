@@ -1,0 +1,18 @@
+/* This process's suppressions, and their hits. The reporter's lock guards all but the loading. */
+#pragma once
+
+#include "report/line.h"
+#include "state/locations.h"
+
+void qs_suppressed_load(const char *path);
+bool qs_may_suppress(void);
+
+/* Counts a hit, and returns the entry's line in the file. 0 if no entry matches. */
+int qs_suppress(const struct qs_record *record, const struct qs_location *location);
+bool qs_suppression_needs_layer(const struct qs_record *record);
+
+/* For the summary. Both write nothing if there is no suppression file. */
+void qs_suppressed_text(struct qs_line *line);
+void qs_suppressed_json(struct qs_line *line);
+
+void qs_suppressed_forget(void);
