@@ -111,6 +111,12 @@ def test_the_first_error_that_is_not_suppressed_traps(shim):
     assert result.found == [("scale-nan", "weight_scale", 1, [3])]
 
 
+def test_the_dump_is_kept_for_the_first_error_that_is_not_suppressed(shim):
+    result = run(shim, "kind=nan", QUANTSAN_DUMP=str(shim.folder / "dumps"))
+    (dump,) = (shim.folder / "dumps").iterdir()
+    assert [(line["kind"], line["dump"]) for line in result.findings] == [("scale-nan", str(dump))]
+
+
 def test_what_follows_from_a_suppressed_fault_is_no_error_but_is_counted(host):
     def program(machine):
         first, second = Gemm(machine), Gemm(machine)

@@ -1,6 +1,7 @@
 /* From a record to its lines. */
 #include "report/intake.h"
 
+#include "dump/dump.h"
 #include "options.h"
 #include "python/names.h"
 #include "report/finding.h"
@@ -30,7 +31,7 @@ bool qs_awaits_name(const struct qs_record *record, uint64_t waited_ms)
         return false;
     qs_names_hurry();
     bool decides = qs_suppression_needs_layer(record);
-    if (decides && !qs_options.trap && !qs_options.dump)
+    if (decides && !qs_options.trap && !qs_dump_is_pending())
         return waited_ms < SUPPRESSION_PATIENCE_MS;
     /* An op may not survive a misshapen scale, so that is written before the op runs. */
     bool is_urgent = record->check == QS_CHECK_SCALE_SHAPE && !record->traps && !decides;
@@ -66,8 +67,10 @@ static bool report(const struct qs_record *record, struct qs_summary *summary)
 {
     struct qs_location location = qs_locate_finding(record);
     int suppression = record->follows ? 0 : qs_suppress(record, &location);
+    const char *dump = suppression ? NULL : qs_dump_take(record);
     struct qs_line json = QS_LINE(json_buffer);
     qs_finding_fields(record, &location, suppression, &json);
+    qs_put_json_field(&json, "dump", dump);
     qs_put(&json, "}\n");
     qs_log_append(&json);
     summary->suppressed += suppression != 0;
@@ -75,6 +78,8 @@ static bool report(const struct qs_record *record, struct qs_summary *summary)
         return !suppression;
     count_finding(record, summary);
     print(record, &location);
+    if (dump)
+        qs_dump_write(json.text);
     return true;
 }
 

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "dump/dump.h"
 #include "options.h"
 #include "process.h"
 #include "rank.h"
@@ -221,6 +222,7 @@ void qs_reporter_finish(void)
     /* A child of vfork shares this memory and has run no fork handler. */
     if (!started_in || started_in != getpid())
         return;
+    qs_dump_await();
     /* A signal handler may be ending the process on the very thread that holds the lock. */
     struct timespec deadline = {.tv_sec = time(NULL) + EXIT_PATIENCE_S};
     if (pthread_mutex_timedlock(&lock, &deadline) != 0)
