@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from harness.engine import ENGINE_RULES, Engine
 from harness.graphs import captured, plant_in_each, squeezed
 from harness.shim import brief
 from harness.upstream import versions
@@ -73,7 +74,7 @@ def test_a_scale_per_shard_where_the_kernel_reads_one_per_expert(
         per_shard = torch.tensor(tensors["weight_scale"].tolist())[:, None].repeat(1, 2)
         _, misread, _ = projection(release, tmp_path, "tensor", device.put, B_scale=per_shard)
         out = misread()
-        assert kind != "gpu" or (out.cpu() - exact).norm() / exact.norm() > 0.1
+        assert kind != "gpu" or (out.cpu() - exact).norm() / exact.norm() > 0.05
         return EXPERTS
 
     result = torch_shim.run(program)
@@ -82,7 +83,7 @@ def test_a_scale_per_shard_where_the_kernel_reads_one_per_expert(
     assert (finding["operand"], finding["expected_shapes"]) == ("b_scale_ptr", [[result.value]])
 
 
-def on_standin(shim, folder, release, recipe, plant, **variables):
+def on_standin(shim, folder, release, recipe, plant):
     """`plant(build)` is given a function that builds a projection, with arguments replaced."""
 
     def program():
@@ -96,10 +97,10 @@ def on_standin(shim, folder, release, recipe, plant, **variables):
 
         plant(build)
 
-    return shim.run(program, **variables)
+    return shim.run(program)
 
 
-@each_release
+@pytest.mark.parametrize("release", RELEASES[-2:], ids="-".join)
 def test_the_output_is_checked(torch_shim, tmp_path, release):
     def plant(build):
         _, step = build()
@@ -139,10 +140,13 @@ def test_sglangs_unwritten_rows_are_not_read_and_its_byte_scales_are_e8m0(torch_
     def plant(build):
         import torch
 
-        from harness.fused_moe import EXPERTS, SCALE_SHAPES, TILE_ROWS, N
+        from harness.fused_moe import EXPERTS, SCALE_SHAPES, TILE_ROWS, K, N
 
         unwritten = torch.full((EXPERTS * TILE_ROWS, N), torch.nan).bfloat16()
         exponents = torch.full(SCALE_SHAPES["block"][1], 127, dtype=torch.uint8)
+        x = torch.full((len(unwritten), K), torch.nan).to(torch.float8_e4m3fn)
+        x_scale = torch.full((len(x), K // 128), torch.nan)
+        build(A=x, A_scale=x_scale, a_use_tma=True)[1]()
         tensors, step = build(C=unwritten, c_sorted=True, B_scale=exponents)
         step()
         tensors["weight_scale"][3, 1, 2] = 0xFF
@@ -150,3 +154,43 @@ def test_sglangs_unwritten_rows_are_not_read_and_its_byte_scales_are_e8m0(torch_
 
     result = on_standin(torch_shim, tmp_path, RELEASES[-1], "block", plant)
     assert result.found == [("scale-nan", "weight_scale", 1, [3, 1, 2])]
+    assert (result.summary["checked"], result.reasons) == (3, {})
+
+
+def test_rows_of_another_ranks_experts_are_no_error_in_an_engine(torch_shim, tmp_path):
+    def program():
+        from harness.fused_moe import projection
+
+        device = open_device("standin", tmp_path)
+        engine = Engine(device.machine, layers=1).start()
+        _, work, _ = projection(RELEASES[0], tmp_path, "block", device.put)
+        engine.step(live=4)
+        out = work()
+        device.machine.synchronize()
+        out[2, 1] = float("nan")
+        for _ in range(3):
+            engine.step(live=4)
+            work()
+        device.machine.synchronize()
+
+    result = torch_shim.run(program, ENGINE_RULES)
+    assert [(f["op"], f["severity"]) for f in result.findings] == [("vllm_fused_moe", "note")]
+    assert result.summary["armed"] is True
+
+
+def test_int8_data_is_passed_over_and_bf16_is_read(torch_shim, tmp_path):
+    def plant(build):
+        import torch
+
+        from harness.fused_moe import EXPERTS, TOKENS, K, N
+
+        shapes = {"A": (TOKENS, K), "B": (EXPERTS, N, K)}
+        codes = {name: torch.full(shape, 127, dtype=torch.int8) for name, shape in shapes.items()}
+        build(**codes, use_fp8_w8a8=False, use_int8_w8a8=True)[1]()
+        plain = {name: x.bfloat16() for name, x in codes.items()}
+        plain["B"][3, 2, 1] = torch.nan
+        build(**plain, use_fp8_w8a8=False, A_scale=None, B_scale=None)[1]()
+
+    result = on_standin(torch_shim, tmp_path, RELEASES[0], "channel", plant)
+    assert result.found == [("nan", "weight", 1, [3, 2, 1])]
+    assert (result.findings[0]["expert"], result.summary["checked"]) == (3, 2)

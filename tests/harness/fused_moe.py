@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import torch
 import triton
 import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from harness.graphs import dequantized
 from harness.triton_kernels import upstream_kernel
@@ -41,6 +42,8 @@ STAND_INS = {name: getattr(typing, name) for name in ("Any", "Dict", "List", "Op
     "resolve_moe_use_td": yes,
     "warn_if_moe_use_td_ineffective": yes,
     "set_triton_allocator": set_allocator,
+    "_set_triton_tma_allocator": set_allocator,
+    "TensorDescriptor": TensorDescriptor,
     "scaled_fp8_quant": lambda codes, scale, **_: (codes, scale),
     "_use_aiter": False,
     "padding_size": 0,
