@@ -80,6 +80,25 @@ def test_a_captured_check_runs_at_each_replay(shim, role, dtype, expected):
     assert [result.findings[0][key] for key in ("op", "operand", "run")] == ["check::x", "x", 2]
 
 
+def test_regions_nest_and_tell_one_name_apart(host):
+    def program(machine):
+        api, x = Api(machine), ones(machine, "bf16", (4, 8))
+        for layer in range(3):
+            x[0, 0] = NAN if layer == 2 else 1
+            api.begin(f"layers.{layer}".encode())
+            api.begin(b"mlp")
+            api.end()
+            api.begin(b"attn")
+            api.check("q", ACTIVATION, x)
+            api.end()
+            api.end()
+        api.end()
+
+    result = host.run(program)
+    assert [(f["region"], f["run"]) for f in result.findings] == [("layers.2.attn", 1)]
+    assert "layers.2.attn" in result.stderr
+
+
 def test_arming_reaches_a_captured_graph(shim):
     def program(machine):
         api, x = Api(machine), ones(machine, "fp16", (4, 8))

@@ -1,0 +1,199 @@
+/* Finds the blocks of a finding, and reads their codes and scales. */
+#include "explain/blocks.h"
+
+#include <math.h>
+
+#include "decode.h"
+#include "explain/pairing.h"
+
+enum { MOST_BLOCKS = 4, MOST_VALUES = 32 };
+
+static uint32_t code_at(const struct qs_view *view, const int64_t *index)
+{
+    struct qs_codes codes = {.bytes = (uint32_t)qs_element_bytes(view->format)};
+    return qs_load_code(&codes, (const uint8_t *)view->data + qs_element_offset(view, index));
+}
+
+static json_t *decoded(enum qs_format format, uint32_t code)
+{
+    float value = qs_decode(format, code);
+    return isfinite(value) ? json_real(value)
+                           : json_string(isnan(value) ? "nan"
+                                         : value > 0  ? "inf"
+                                                      : "-inf");
+}
+
+static json_t *place(const struct qs_call_operand *operand, const int64_t *index)
+{
+    json_t *list = json_array();
+    for (int axis = 0; axis < operand->view.rank; axis++)
+        json_array_append_new(list, json_integer(index[axis]));
+    return json_pack("{ss ss ss so s[] s[]}", "role", qs_role_names[operand->role], "operand",
+                     operand->name, "format", qs_formats[operand->view.format].name, "index", list,
+                     "codes", "values");
+}
+
+static void add_code(json_t *part, enum qs_format format, uint32_t code)
+{
+    json_array_append_new(json_object_get(part, "codes"), json_integer(code));
+    json_array_append_new(json_object_get(part, "values"), decoded(format, code));
+}
+
+static json_t *scale_at(const struct qs_saved *saved, int operand, int64_t number)
+{
+    const struct qs_call_operand *scale = &saved->call.operands[operand];
+    int64_t index[QS_MAX_RANK];
+    qs_unflatten(&scale->view, number, index);
+    if (!qs_is_saved(saved, operand, index))
+        return NULL;
+    json_t *part = place(scale, index);
+    add_code(part, scale->view.format, code_at(&scale->view, index));
+    return part;
+}
+
+/* The stretch of the cell's block, of `width` values, that the cell is in. */
+static json_t *data_at(const struct qs_saved *saved, int operand, struct qs_cell cell,
+                       int64_t width)
+{
+    const struct qs_call_operand *data = &saved->call.operands[operand];
+    struct qs_matrix matrix = qs_matrix_of(&data->view);
+    int64_t block_end = (cell.column / width + 1) * width, index[QS_MAX_RANK];
+    cell.column -= cell.column % width % MOST_VALUES;
+    json_t *part = NULL;
+    for (int i = 0; i < MOST_VALUES && cell.row < matrix.rows && cell.column < matrix.columns &&
+                    cell.column < block_end;
+         i++, cell.column++) {
+        qs_index_of_cell(&matrix, cell, index);
+        if (!qs_is_saved(saved, operand, index))
+            continue;
+        uint32_t code = code_at(&data->view, index);
+        index[matrix.along] = cell.column;
+        part = part ? part : place(data, index);
+        add_code(part, data->view.format,
+                 matrix.per_element == 2 ? code >> cell.column % 2 * 4 & 0xF : code);
+    }
+    return part;
+}
+
+static void add_pair(const struct qs_saved *saved, struct qs_pairing pair, struct qs_cell cell,
+                     json_t *block)
+{
+    bool has_scale = pair.scale != QS_NO_OPERAND;
+    json_object_set_new(
+        block, "data",
+        data_at(saved, pair.data, cell, has_scale ? pair.block.column : MOST_VALUES));
+    if (has_scale)
+        json_object_set_new(
+            block, "scale",
+            scale_at(saved, pair.scale,
+                     cell.row / pair.block.row * pair.across + cell.column / pair.block.column));
+}
+
+/* A quantizer's source is shown with what it became. */
+static bool add_quantized(const struct qs_saved *saved, int operand, struct qs_cell cell,
+                          json_t *block)
+{
+    const struct qs_call *call = &saved->call;
+    for (int i = 0; i < call->traits.quantization_count; i++) {
+        const struct qs_quantization *quantization = &call->traits.quantizations[i];
+        if (quantization->source != operand)
+            continue;
+        json_object_set_new(block, "source", data_at(saved, operand, cell, quantization->block));
+        const struct qs_call_operand *result = &call->operands[quantization->result];
+        struct qs_matrix codes = qs_matrix_of(&result->view);
+        if (result->is_cache || qs_is_scale(result->role) || cell.row >= codes.rows ||
+            codes.columns < qs_matrix_of(&call->operands[operand].view).columns)
+            return true;
+        struct qs_pairing pair = qs_pair(call, quantization->result);
+        if (pair.scale == quantization->scales && pair.scale != QS_NO_OPERAND)
+            add_pair(saved, pair, cell, block);
+        else
+            json_object_set_new(block, "data",
+                                data_at(saved, pair.data, cell, quantization->block));
+        return true;
+    }
+    return false;
+}
+
+static json_t *block_at(const struct qs_saved *saved, int operand, const int64_t *index)
+{
+    json_t *block = json_pack("{ss}", "type", "block");
+    const struct qs_view *view = &saved->call.operands[operand].view;
+    struct qs_pairing pair = qs_pair(&saved->call, operand);
+    int64_t number = qs_flatten(view, index);
+    if (pair.data == QS_NO_OPERAND) {
+        json_object_set_new(block, "scale", scale_at(saved, operand, number));
+    } else if (pair.scale == operand) {
+        add_pair(saved, pair,
+                 (struct qs_cell){number / pair.across * pair.block.row,
+                                  number % pair.across * pair.block.column},
+                 block);
+    } else {
+        struct qs_matrix matrix = qs_matrix_of(view);
+        if (!add_quantized(saved, operand, qs_cell_at(&matrix, index), block))
+            add_pair(saved, pair, qs_cell_at(&matrix, index), block);
+    }
+    return block;
+}
+
+/* The next element of the window, in row-major order. */
+static bool advance(const struct qs_window *window, int rank, int64_t *index)
+{
+    for (int axis = rank - 1; axis >= 0; axis--) {
+        if (++index[axis] < window->start[axis] + window->shape[axis])
+            return true;
+        index[axis] = window->start[axis];
+    }
+    return false;
+}
+
+/* The blocks of the `count` values that are as non-finite as the one at `index`. */
+static void add_later_blocks(const struct qs_saved *saved, const struct qs_rerun *rerun,
+                             int operand, int64_t *index, int64_t count, json_t *blocks)
+{
+    const struct qs_view *view = &saved->call.operands[operand].view;
+    int kind = fpclassify(qs_decode(view->format, code_at(view, index)));
+    if ((kind != FP_NAN && kind != FP_INFINITE) || saved->call.operands[operand].is_cache)
+        return;
+    while (count > 1 && json_array_size(blocks) < MOST_BLOCKS &&
+           advance(&saved->operands[operand].window, view->rank, index)) {
+        if (fpclassify(qs_decode(view->format, code_at(view, index))) != kind ||
+            !qs_was_counted(rerun, operand, qs_flatten(view, index)))
+            continue;
+        count--;
+        json_t *block = block_at(saved, operand, index);
+        bool is_new = true;
+        for (size_t i = 0; i < json_array_size(blocks); i++)
+            is_new &= !json_equal(block, json_array_get(blocks, i));
+        if (is_new)
+            json_array_append(blocks, block);
+        json_decref(block);
+    }
+}
+
+static bool says(const json_t *finding, const char *field, const char *word)
+{
+    const char *text = json_string_value(json_object_get(finding, field));
+    return text && strcmp(text, word) == 0;
+}
+
+json_t *qs_blocks_of(const struct qs_saved *saved, const struct qs_rerun *rerun,
+                     const json_t *finding)
+{
+    json_t *blocks = json_array();
+    const json_t *first = json_object_get(finding, "first");
+    for (int i = 0; i < saved->call.count && !json_array_size(blocks); i++) {
+        const struct qs_call_operand *operand = &saved->call.operands[i];
+        int64_t index[QS_MAX_RANK] = {0};
+        for (int axis = 0; axis < operand->view.rank; axis++)
+            index[axis] = json_integer_value(json_array_get(first, axis));
+        if (!says(finding, "operand", operand->name) ||
+            !says(finding, "role", qs_role_names[operand->role]) ||
+            json_array_size(first) != (size_t)operand->view.rank || !qs_is_saved(saved, i, index))
+            continue;
+        json_array_append_new(blocks, block_at(saved, i, index));
+        add_later_blocks(saved, rerun, i, index,
+                         json_integer_value(json_object_get(finding, "count")), blocks);
+    }
+    return blocks;
+}

@@ -1,0 +1,31 @@
+/* Which scale belongs to which values of a dump. */
+#pragma once
+
+#include "explain/saved.h"
+
+/* Data as rows along its contiguous axis, counted in values. */
+struct qs_matrix {
+    const struct qs_view *view;
+    int along;
+    int64_t rows, columns, per_element;
+};
+
+struct qs_cell {
+    int64_t row, column;
+};
+
+struct qs_matrix qs_matrix_of(const struct qs_view *view);
+struct qs_cell qs_cell_at(const struct qs_matrix *matrix, const int64_t *index);
+void qs_index_of_cell(const struct qs_matrix *matrix, struct qs_cell cell, int64_t *index);
+
+/* Between an index and its place in row-major order. */
+int64_t qs_flatten(const struct qs_view *view, const int64_t *index);
+void qs_unflatten(const struct qs_view *view, int64_t place, int64_t *index);
+
+struct qs_pairing {
+    int data, scale; /* one is QS_NO_OPERAND if the shapes do not show a single partner */
+    struct qs_cell block;
+    int64_t across; /* blocks in a row */
+};
+
+struct qs_pairing qs_pair(const struct qs_call *call, int operand);

@@ -1,0 +1,154 @@
+/* An executor with no reporter: it plans the call as the shim does, gives the checks what they
+ * remembered then, and reads their mailbox itself. */
+#include "explain/rerun.h"
+
+#include "plan/comparisons.h"
+#include "plan/launches.h"
+#include "report/finding.h"
+#include "run.h"
+#include "terminal.h"
+
+/* The zeros around an activation's window are scanned too. */
+#define MOST_SCANNED ((int64_t)1 << 32)
+
+/* A weight has no rows to grade, so its window is scanned by itself. */
+static bool stands_alone(const struct qs_saved *saved, int index)
+{
+    const struct qs_call_operand *operand = &saved->call.operands[index];
+    return saved->operands[index].is_cut && qs_is_weight(operand->role) && !operand->is_cache &&
+           !saved->call.traits.quantization_count;
+}
+
+static void narrow_weights(const struct qs_saved *saved, struct qs_call *call)
+{
+    for (int i = 0; i < call->count; i++) {
+        struct qs_view *view = &call->operands[i].view;
+        const struct qs_window *window = &saved->operands[i].window;
+        if (stands_alone(saved, i)) {
+            view->data = (const uint8_t *)view->data + qs_element_offset(view, window->start);
+            memcpy(view->shape, window->shape, sizeof view->shape);
+        }
+        if (view->data && !call->operands[i].is_cache && qs_view_elements(view) > MOST_SCANNED)
+            qs_refuse("%s: `%s` has over 2^32 elements, which is more than can be checked again.",
+                      saved->path, call->operands[i].name);
+    }
+}
+
+static void widen(const struct qs_saved *saved, struct qs_spot *spot)
+{
+    for (int i = 0; i < saved->call.count; i++) {
+        const struct qs_call_operand *operand = &saved->call.operands[i];
+        if (operand->name != spot->label.name || !stands_alone(saved, i))
+            continue;
+        const int64_t *start = saved->operands[i].window.start;
+        struct qs_shape part = spot->shape;
+        uint64_t first = 0;
+        for (int axis = 0; axis < part.rank; axis++) {
+            spot->shape.extent[axis] = operand->view.shape[axis];
+            first = first * operand->view.shape[axis] + start[axis] +
+                    spot->first / qs_elements_from(&part, axis + 1) % part.extent[axis];
+        }
+        bool is_offset = spot->zone == QS_IN_K_PADDING || spot->zone == QS_IN_SCALE_PADDING;
+        spot->first = is_offset ? spot->first + qs_element_offset(&operand->view, start) : first;
+    }
+}
+
+/* A KV write had already replaced the scale that it remembered, but its finding has the old one. */
+static void restore_kv_scales(const struct qs_saved *saved, struct qs_job_header *header)
+{
+    float(*written)[QS_HEADS_COMPARED] =
+        header->memory->sites[header->kv.writes ? header->site : header->writer].kv_scales;
+    memcpy(written, saved->seen.kv_written, sizeof saved->seen.kv_written);
+    header->kv.query = saved->call.traits.kv.query;
+    const json_t *before = json_object_get(saved->finding, "written");
+    const char *role = json_string_value(json_object_get(saved->finding, "role"));
+    for (int head = 0; header->kv.writes && before && role && head < QS_HEADS_COMPARED; head++)
+        written[strcmp(role, qs_role_names[QS_V_SCALE]) == 0][head] =
+            (float)json_number_value(before);
+}
+
+static void restore(const struct qs_saved *saved, struct qs_job_header *header)
+{
+    header->scratch = qs_need(calloc(1, sizeof *header->scratch));
+    header->memory = qs_need(calloc(1, sizeof *header->memory));
+    header->mailbox = qs_need(calloc(1, sizeof *header->mailbox));
+    header->mailbox->arming = QS_ARMED;
+    header->opens_pass = false;
+    header->loading = 0;
+    struct qs_batch *batch = &header->memory->batch;
+    batch->rows = saved->seen.batch_rows;
+    batch->ever = batch->served = batch->rows != 0;
+    for (uint32_t row = 0; row < batch->rows; row++) {
+        header->memory->live[row] = saved->live[row];
+        batch->live_rows = saved->live[row] ? row + 1 : batch->live_rows;
+    }
+    if (header->kv.checked)
+        restore_kv_scales(saved, header);
+}
+
+static void run(const struct qs_job *job)
+{
+    for (uint32_t block = 0; block < job->header.blocks; block++)
+        qs_run_block(job, block, false);
+}
+
+/* Where it happened is the recorded finding's to say, and so is the advice, which rests on runs
+ * that the dump does not hold. */
+static json_t *finding_of(const struct qs_saved *saved, const struct qs_record *record)
+{
+    static const char *const places[] = {"site",   "run",    "in_graph",   "rank",
+                                         "layer",  "placed", "position",   "caller",
+                                         "region", "tactic", "last_clean", NULL};
+    static char buffer[1 << 16];
+    qs_finding_json(record, &QS_LINE(buffer));
+    json_t *finding = json_loads(buffer, 0, NULL);
+    if (!finding)
+        qs_refuse("%s is damaged: a name in it is too long.", saved->path);
+    for (const char *const *field = places; *field; field++) {
+        json_object_del(finding, *field);
+        json_object_set(finding, *field, json_object_get(saved->finding, *field));
+    }
+    const char *line = json_string_value(json_object_get(finding, "text"));
+    line += strspn(line, " ");
+    json_object_set_new(finding, "text", json_stringn(line, strcspn(line, "\n")));
+    return finding;
+}
+
+void qs_rerun(const struct qs_saved *saved, struct qs_rerun *rerun)
+{
+    struct qs_plan *plan = &rerun->plan;
+    qs_options.level = saved->seen.after_op ? saved->level : QS_LEVEL_FAST;
+    rerun->findings = json_array();
+    rerun->call = saved->call;
+    narrow_weights(saved, &rerun->call);
+    rerun->outcome = qs_plan_call(&rerun->call, plan);
+    if (rerun->outcome != QS_CHECKED)
+        return;
+    restore(saved, &plan->job.header);
+    run(qs_launch_in_front(plan, 1));
+    rerun->outcome = qs_plan_comparisons(&rerun->call, plan);
+    if (plan->closes)
+        run(qs_launch_behind(plan, 1));
+
+    for (uint32_t i = 0; i < plan->job.header.memory->published; i++) {
+        struct qs_record *record = &plan->job.header.mailbox->records[i];
+        widen(saved, &record->spot);
+        widen(saved, &record->suspect);
+        if (!record->follows && record->severity != QS_NOTE)
+            json_array_append_new(rerun->findings, finding_of(saved, record));
+    }
+}
+
+bool qs_was_counted(const struct qs_rerun *rerun, int operand, uint64_t index)
+{
+    const struct qs_job *job = &rerun->plan.job;
+    if (!job->header.memory || !job->header.row_count)
+        return true;
+    for (int i = 0; i < rerun->plan.operand_count; i++) {
+        if (job->operands[i].label.name == rerun->call.operands[operand].name) {
+            struct qs_grader grader = qs_grader_for(job, i);
+            return qs_grade_index(job, &grader, index) == QS_COUNTED;
+        }
+    }
+    return true;
+}

@@ -1,0 +1,17 @@
+/* The checks, run once more on a dump, in this process. */
+#pragma once
+
+#include "explain/saved.h"
+#include "plan/plan.h"
+
+struct qs_rerun {
+    struct qs_call call;
+    struct qs_plan plan;
+    enum qs_outcome outcome;
+    json_t *findings; /* as in a log, with one line of `text` */
+};
+
+void qs_rerun(const struct qs_saved *saved, struct qs_rerun *rerun);
+
+/* Whether the checks took the element, by its row-major index, for live. */
+bool qs_was_counted(const struct qs_rerun *rerun, int operand, uint64_t index);

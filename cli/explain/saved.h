@@ -1,0 +1,45 @@
+/* A dump, read back into a call on host memory. Each operand has its whole extent again, with zeros
+ * where nothing was kept, so that every index means what it meant. */
+#pragma once
+
+#include "desk.h"
+#include "dump/format.h"
+#include "options.h"
+#include "safetensors/safetensors.h"
+
+struct qs_saved_operand {
+    enum qs_omission omission;
+    struct qs_window window;
+    bool is_cut;
+};
+
+struct qs_saved {
+    const char *path;
+    struct qs_safetensors file;
+    json_t *description, *finding;
+    enum qs_level level;
+    struct qs_call call;
+    struct qs_saved_operand operands[QS_MAX_OPERANDS];
+    struct qs_circumstances seen;
+    const bool *live;
+    const int64_t *pages;
+    int64_t page_count;
+    bool is_partial;
+};
+
+/* Ends the process, with a message, unless the file is a dump that is safe to walk. Its memory is
+ * the process's from then on. */
+void qs_read_dump(const char *path, struct qs_saved *saved);
+
+/* The parts of that: the operands come first. */
+void qs_read_operands(struct qs_saved *saved);
+void qs_read_traits(struct qs_saved *saved);
+
+const struct qs_stored *qs_saved_tensor(const struct qs_saved *saved, const json_t *owner);
+void qs_read_bytes(const struct qs_saved *saved, const struct qs_stored *tensor, uint64_t offset,
+                   void *to, size_t bytes);
+void *qs_read_tensor(const struct qs_saved *saved, const struct qs_stored *tensor);
+enum qs_format qs_format_field(const json_t *object, const char *name);
+
+/* Whether the dump holds the element. */
+bool qs_is_saved(const struct qs_saved *saved, int operand, const int64_t *index);

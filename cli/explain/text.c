@@ -1,0 +1,161 @@
+/* Words each type of line. Every name comes from the dump, so all goes through terminal.h. */
+#include "explain/text.h"
+
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "call.h"
+#include "terminal.h"
+
+static const char *text_of(const json_t *line, const char *field)
+{
+    const char *text = json_string_value(json_object_get(line, field));
+    return text ? text : "";
+}
+
+static void print_list(const json_t *line, const char *field, const char *separator)
+{
+    const json_t *list = json_object_get(line, field);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        printf("%s%lld", i ? separator : "", json_integer_value(json_array_get(list, i)));
+}
+
+static void print_name(const json_t *line)
+{
+    printf("%s `", text_of(line, "role"));
+    qs_print_text(stdout, text_of(line, "operand"));
+    putchar('`');
+}
+
+static void print_recorded(const json_t *line)
+{
+    const json_t *rank = json_object_get(line, "rank");
+    char *of_rank = rank ? qs_sprintf("rank %lld, ", json_integer_value(rank)) : NULL;
+    const char *place = text_of(line, *text_of(line, "layer") ? "layer" : "region");
+    qs_print_line(stdout, "Recorded: ERROR %s in %s%s%s (%s%s %lld)", text_of(line, "kind"),
+                  text_of(line, "op"), *place ? ", " : "", place, of_rank ? of_rank : "",
+                  json_is_true(json_object_get(line, "in_graph")) ? "graph replay" : "run",
+                  json_integer_value(json_object_get(line, "run")));
+    free(of_rank);
+    char *text = qs_need(strdup(text_of(line, "text")));
+    for (char *rest = text, *row; (row = strsep(&rest, "\n"));)
+        if (*row)
+            qs_print_line(stdout, "  %s", row + strspn(row, " "));
+    free(text);
+}
+
+static void print_call(const json_t *line)
+{
+    qs_print_line(stdout, "Operands of %s, as they were %s it ran:", text_of(line, "op"),
+                  json_is_true(json_object_get(line, "after_op")) ? "after" : "before");
+    if (json_is_true(json_object_get(line, "is_later")))
+        puts("  (The error is from an earlier op. This one showed that its row was live.)");
+}
+
+static void print_operand(const json_t *line)
+{
+    static const char *const omissions[][2] = {
+        {"unused", "the op does not read it"},
+        {"unwritten", "it was not written yet"},
+        {"overwritten", "the op wrote over it; trap mode saves it first"},
+        {"too-large", "it is over the size cap"}};
+    printf("  ");
+    print_name(line);
+    printf(" (%s, ", text_of(line, "format"));
+    print_list(line, "shape", " x ");
+    putchar(')');
+    for (size_t i = 0; i < sizeof omissions / sizeof *omissions; i++)
+        if (strcmp(text_of(line, "omitted"), omissions[i][0]) == 0)
+            printf(": not saved: %s", omissions[i][1]);
+    if (json_object_get(line, "pages"))
+        printf(": %lld of its pages", json_integer_value(json_object_get(line, "pages")));
+    if (json_object_get(line, "window_shape")) {
+        printf(": only a window of ");
+        print_list(line, "window_shape", " x ");
+        printf(" from [");
+        print_list(line, "window_start", ", ");
+        putchar(']');
+    }
+    putchar('\n');
+}
+
+static void print_part(const json_t *part, bool is_scale)
+{
+    enum { PER_LINE = 4 };
+    if (!part)
+        return;
+    int digits = 2;
+    for (int format = 0; format < QS_FORMAT_COUNT; format++)
+        if (strcmp(qs_formats[format].name, text_of(part, "format")) == 0)
+            digits = (int)qs_formats[format].bits / 4;
+    printf("    ");
+    print_name(part);
+    printf(is_scale ? " at [" : " from [");
+    print_list(part, "index", ", ");
+    printf("]:");
+    const json_t *codes = json_object_get(part, "codes");
+    for (size_t i = 0, count = json_array_size(codes); i < count; i++) {
+        const json_t *value = json_array_get(json_object_get(part, "values"), i);
+        char *word = json_is_real(value) ? qs_sprintf("%.6g", json_real_value(value))
+                                         : qs_sprintf("%s <--", json_string_value(value));
+        bool ends_line = i % PER_LINE == PER_LINE - 1 || i + 1 == count;
+        printf("%s0x%0*llX %-*s",
+               is_scale       ? " "
+               : i % PER_LINE ? " "
+                              : "\n      ",
+               digits, json_integer_value(json_array_get(codes, i)), ends_line ? 0 : 12, word);
+        free(word);
+    }
+    putchar('\n');
+}
+
+static void print_block(const json_t *line)
+{
+    print_part(json_object_get(line, "source"), false);
+    print_part(json_object_get(line, "scale"), true);
+    print_part(json_object_get(line, "data"), false);
+}
+
+static void print_finding(const json_t *line)
+{
+    qs_print_line(stdout, "Checked again: %s %s",
+                  strcmp(text_of(line, "severity"), "error") == 0 ? "ERROR" : "WARNING",
+                  text_of(line, "kind"));
+    qs_print_line(stdout, "  %s", text_of(line, "text"));
+}
+
+static void print_summary(const json_t *line)
+{
+    bool is_complete = json_is_true(json_object_get(line, "complete"));
+    if (json_is_true(json_object_get(line, "reproduced")))
+        puts("The recorded error is in the saved operands.");
+    else if (is_complete)
+        puts("The checks do NOT find the recorded error in the saved operands.");
+    else
+        puts("The recorded error could NOT be checked again: the dump lacks some of what it rests "
+             "on.");
+    if (json_is_true(json_object_get(line, "partial")))
+        puts("The operands were over the size cap, so counts cover only what was saved.");
+}
+
+void qs_print_explanation(const json_t *lines)
+{
+    static const struct {
+        const char *type;
+        void (*print)(const json_t *);
+        bool after_gap;
+    } printers[] = {{"recorded", print_recorded, false}, {"call", print_call, true},
+                    {"operand", print_operand, false},   {"finding", print_finding, true},
+                    {"block", print_block, true},        {"summary", print_summary, true}};
+    for (size_t i = 0; i < json_array_size(lines); i++) {
+        const json_t *line = json_array_get(lines, i);
+        for (size_t p = 0; p < sizeof printers / sizeof *printers; p++) {
+            if (strcmp(text_of(line, "type"), printers[p].type) != 0)
+                continue;
+            if (printers[p].after_gap)
+                putchar('\n');
+            printers[p].print(line);
+        }
+    }
+}
