@@ -75,7 +75,7 @@ static json_t *data_at(const struct qs_saved *saved, int operand, struct qs_cell
     return part;
 }
 
-static void add_pair(const struct qs_saved *saved, struct qs_pairing pair, struct qs_cell cell,
+static void add_pair(const struct qs_saved *saved, struct qs_partners pair, struct qs_cell cell,
                      json_t *block)
 {
     bool has_scale = pair.scale != QS_NO_OPERAND;
@@ -104,7 +104,7 @@ static bool add_quantized(const struct qs_saved *saved, int operand, struct qs_c
         if (result->is_cache || qs_is_scale(result->role) || cell.row >= codes.rows ||
             codes.columns < qs_matrix_of(&call->operands[operand].view).columns)
             return true;
-        struct qs_pairing pair = qs_pair(call, quantization->result);
+        struct qs_partners pair = qs_pair(call, quantization->result);
         if (pair.scale == quantization->scales && pair.scale != QS_NO_OPERAND)
             add_pair(saved, pair, cell, block);
         else
@@ -119,7 +119,7 @@ static json_t *block_at(const struct qs_saved *saved, int operand, const int64_t
 {
     json_t *block = json_pack("{ss}", "type", "block");
     const struct qs_view *view = &saved->call.operands[operand].view;
-    struct qs_pairing pair = qs_pair(&saved->call, operand);
+    struct qs_partners pair = qs_pair(&saved->call, operand);
     int64_t number = qs_flatten(view, index);
     if (pair.data == QS_NO_OPERAND) {
         json_object_set_new(block, "scale", scale_at(saved, operand, number));

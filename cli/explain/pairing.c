@@ -77,16 +77,16 @@ static bool is_scale_of(const struct qs_call_operand *scale, const struct qs_cal
 }
 
 /* A block scale outranks the global one beside it. */
-struct qs_pairing qs_pair(const struct qs_call *call, int operand)
+struct qs_partners qs_pair(const struct qs_call *call, int operand)
 {
     bool is_scale = qs_is_scale(call->operands[operand].role);
-    struct qs_pairing alone = {.data = is_scale ? QS_NO_OPERAND : operand,
-                               .scale = is_scale ? operand : QS_NO_OPERAND};
-    struct qs_pairing best = alone;
+    struct qs_partners alone = {.data = is_scale ? QS_NO_OPERAND : operand,
+                                .scale = is_scale ? operand : QS_NO_OPERAND};
+    struct qs_partners best = alone;
     int64_t most = 0;
     for (int other = 0; other < call->count; other++) {
-        struct qs_pairing pair = {.data = is_scale ? other : operand,
-                                  .scale = is_scale ? operand : other};
+        struct qs_partners pair = {.data = is_scale ? other : operand,
+                                   .scale = is_scale ? operand : other};
         const struct qs_call_operand *data = &call->operands[pair.data];
         const struct qs_call_operand *scale = &call->operands[pair.scale];
         if (is_scale_of(scale, data))

@@ -22,10 +22,10 @@ void qs_index_of_cell(const struct qs_matrix *matrix, struct qs_cell cell, int64
 int64_t qs_flatten(const struct qs_view *view, const int64_t *index);
 void qs_unflatten(const struct qs_view *view, int64_t place, int64_t *index);
 
-struct qs_pairing {
+struct qs_partners {
     int data, scale; /* one is QS_NO_OPERAND if the shapes do not show a single partner */
     struct qs_cell block;
     int64_t across; /* blocks in a row */
 };
 
-struct qs_pairing qs_pair(const struct qs_call *call, int operand);
+struct qs_partners qs_pair(const struct qs_call *call, int operand);
