@@ -14,6 +14,7 @@
 #include "report/suppressed.h"
 #include "rules/rules.h"
 #include "state/arming.h"
+#include "state/census.h"
 #include "state/coverage.h"
 #include "state/loading.h"
 #include "state/sites.h"
@@ -40,6 +41,7 @@ static void start_child(void)
     stopped = false;
     qs_reporter_forget();
     qs_coverage_forget();
+    qs_census_forget();
     qs_sites_forget();
     qs_names_forget();
     qs_arming_forget();

@@ -11,6 +11,12 @@ target_link_libraries(standin_driver PRIVATE checks cuda_headers)
 target_compile_options(standin_driver PRIVATE -Wno-unused-parameter)
 set_target_properties(standin_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 
+add_library(standin_cupti SHARED standin/cupti.c)
+target_link_libraries(standin_cupti PRIVATE cuda_headers)
+target_compile_options(standin_cupti PRIVATE -Wno-unused-parameter)
+set_target_properties(standin_cupti PROPERTIES
+    OUTPUT_NAME cupti SOVERSION 13 LIBRARY_OUTPUT_DIRECTORY cupti)
+
 add_library(launch_caller MODULE standin/launch_caller.c)
 target_link_libraries(launch_caller PRIVATE cuda_headers standin_driver ${CMAKE_DL_LIBS})
 set_target_properties(launch_caller PROPERTIES PREFIX "" SKIP_BUILD_RPATH ON)
@@ -18,7 +24,7 @@ set_target_properties(launch_caller PROPERTIES PREFIX "" SKIP_BUILD_RPATH ON)
 # The hooks alone at -O0, where no call becomes a jump by luck.
 get_target_property(hook_sources quantsan SOURCES)
 list(TRANSFORM hook_sources PREPEND "${PROJECT_SOURCE_DIR}/shim/")
-list(FILTER hook_sources INCLUDE REGEX "hooks/(dlsym|driver|handle|kernel|launch|triton)")
+list(FILTER hook_sources INCLUDE REGEX "hooks/(cupti|dlsym|driver|handle|kernel|launch|triton)")
 add_library(unoptimised_hooks MODULE ${hook_sources})
 target_compile_options(unoptimised_hooks PRIVATE -O0)
 target_link_libraries(unoptimised_hooks PRIVATE shim_core)

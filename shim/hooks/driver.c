@@ -3,6 +3,7 @@
 #include <cuda.h>
 #include <stdio.h>
 
+#include "hooks/cupti.h"
 #include "hooks/driver_routes.h"
 #include "hooks/kernel_images.h"
 #include "hooks/kernels.h"
@@ -40,6 +41,7 @@
 
 static CUresult forward_plain(const struct qs_launch *launch)
 {
+    qs_observe_launch(launch->function);
     const CUlaunchConfig *with = launch->config;
     return ((__typeof__(cuLaunchKernel) *)launch->real)(
         launch->function, with->gridDimX, with->gridDimY, with->gridDimZ, with->blockDimX,
@@ -49,6 +51,7 @@ static CUresult forward_plain(const struct qs_launch *launch)
 
 static CUresult forward_extended(const struct qs_launch *launch)
 {
+    qs_observe_launch(launch->function);
     return ((__typeof__(cuLaunchKernelEx) *)launch->real)(launch->config, launch->function,
                                                           launch->parameters, launch->extra);
 }

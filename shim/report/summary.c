@@ -6,7 +6,9 @@
 #include "process.h"
 #include "rank.h"
 #include "report/suppressed.h"
+#include "report/unchecked_kernels.h"
 #include "state/arming.h"
+#include "state/census.h"
 #include "state/coverage.h"
 
 static const struct {
@@ -57,6 +59,7 @@ void qs_summary_count_calls(struct qs_summary *summary)
     struct calls calls = calls_of_kind(ALL_KINDS);
     summary->checked = calls.checked;
     summary->unchecked = calls.unchecked;
+    summary->kernel_runs = qs_census.runs;
     summary->stopped = qs_process_stopped();
     summary->armed = qs_armed();
     summary->ever_armed = qs_ever_armed();
@@ -137,6 +140,7 @@ void qs_summary_text(const struct qs_summary *summary, struct qs_line *line)
     if (put_never_checked(line, "  No call of these kinds was checked: ", ""))
         qs_put(line, ".\n");
     put_runs_apart(summary, line);
+    qs_unchecked_kernels_text(line);
     qs_suppressed_text(line);
     if (summary->counters[QS_DROPPED])
         qs_put(line, "  There was no room to record a finding %" PRIu64 " times.\n",
@@ -190,6 +194,7 @@ void qs_summary_json(const struct qs_summary *summary, bool final, struct qs_lin
     for (size_t i = 0; i < sizeof flags / sizeof *flags; i++)
         qs_put(line, ", \"%s\": %s", flags[i].name, flags[i].value ? "true" : "false");
     qs_put_json_time(line, "time");
+    qs_unchecked_kernels_json(line);
     qs_suppressed_json(line);
     qs_put(line, ", \"never_checked\": [");
     put_never_checked(line, "", "\"");

@@ -10,7 +10,7 @@ enum { QS_MAX_LISTED_SITES = 64 };
 struct qs_summary {
     uint64_t checked, unchecked, findings[QS_SEVERITY_COUNT];
     uint64_t counters[QS_COUNTER_COUNT];
-    uint64_t suppressed;
+    uint64_t suppressed, kernel_runs;
     uint64_t not_held; /* records that the reporter itself had no room for */
     uint64_t stopped, armed, ever_armed;
     uint64_t site_count; /* the first sites that had an error or a warning */
@@ -19,7 +19,7 @@ struct qs_summary {
     } sites[QS_MAX_LISTED_SITES];
 };
 
-/* Fills in `checked`, `unchecked`, `stopped` and the arming. */
+/* Fills in `checked`, `unchecked`, `kernel_runs`, `stopped` and the arming. */
 void qs_summary_count_calls(struct qs_summary *summary);
 
 void qs_summary_text(const struct qs_summary *summary, struct qs_line *line);

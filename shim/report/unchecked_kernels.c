@@ -1,0 +1,105 @@
+/* Lists the low-precision kernels that ran with no check, the longest-running first. */
+#include "report/unchecked_kernels.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "state/census.h"
+
+enum { MAX_LISTED = 64, MAX_PRINTED = 16, MAX_NAME = 400, MAX_PRINTED_NAME = 120 };
+
+struct listing {
+    struct row {
+        const struct qs_counted_kernel *kernel;
+        uint64_t nanoseconds;
+    } rows[MAX_LISTED + 1];
+    int listed, count;
+    uint64_t nanoseconds; /* of all that are counted */
+};
+
+/* One that the hook never saw launched was in no checked call. */
+static bool ran_unchecked(const struct qs_counted_kernel *kernel)
+{
+    return kernel->is_low_precision && kernel->runs &&
+           (kernel->was_unchecked || !kernel->was_checked);
+}
+
+static void list_kernels(struct listing *listing)
+{
+    *listing = (struct listing){0};
+    for (int i = 0; i < qs_census.count; i++) {
+        struct row row = {&qs_census.kernels[i], qs_census.kernels[i].nanoseconds};
+        if (!ran_unchecked(row.kernel))
+            continue;
+        int at = listing->listed;
+        for (; at && listing->rows[at - 1].nanoseconds < row.nanoseconds; at--)
+            listing->rows[at] = listing->rows[at - 1];
+        listing->rows[at] = row;
+        listing->listed += listing->listed < MAX_LISTED;
+        listing->count++;
+        listing->nanoseconds += row.nanoseconds;
+    }
+}
+
+static double share_of(uint64_t nanoseconds)
+{
+    return nanoseconds ? (double)nanoseconds / (double)qs_census.nanoseconds : 0;
+}
+
+static void put_percent(struct qs_line *line, int width, uint64_t nanoseconds)
+{
+    int tenths = (int)(share_of(nanoseconds) * 2000 + 1) / 2;
+    qs_put(line, "%*d.%d%%", width, tenths / 10, tenths % 10);
+}
+
+void qs_unchecked_kernels_text(struct qs_line *line)
+{
+    if (qs_census.state == QS_CENSUS_OFF)
+        return;
+    if (qs_census.state != QS_CENSUS_ON || !qs_census.runs) {
+        qs_put(line, "  Coverage is not known: CUPTI gave no record of a kernel.\n");
+        return;
+    }
+    struct listing listing;
+    list_kernels(&listing);
+    qs_put(line, "  Low-precision kernels that ran with no check: %d, with ", listing.count);
+    put_percent(line, 1, listing.nanoseconds);
+    qs_put(line, " of GPU time.\n");
+    for (int i = 0; i < listing.listed && i < MAX_PRINTED; i++) {
+        const struct qs_counted_kernel *kernel = listing.rows[i].kernel;
+        char name[MAX_PRINTED_NAME + 1];
+        snprintf(name, sizeof name, "%s", kernel->name);
+        put_percent(line, 6, listing.rows[i].nanoseconds);
+        qs_put(line, " ");
+        qs_put_text(line, name);
+        qs_put(line, " (runs: %" PRIu64 "%s)\n", kernel->runs,
+               kernel->was_checked ? ", some of them checked" : "");
+    }
+}
+
+void qs_unchecked_kernels_json(struct qs_line *line)
+{
+    static const char *const states[] = {[QS_CENSUS_ON] = "on",
+                                         [QS_CUPTI_MISSING] = "missing",
+                                         [QS_CUPTI_TAKEN] = "taken",
+                                         [QS_CUPTI_FAILED] = "failed"};
+    qs_put_json_field(line, "coverage", states[qs_census.state]);
+    if (qs_census.state != QS_CENSUS_ON)
+        return;
+    struct listing listing;
+    list_kernels(&listing);
+    qs_put(line, ", \"kernel_runs\": %" PRIu64, qs_census.runs);
+    qs_put_json_number(line, "unchecked_share", share_of(listing.nanoseconds));
+    qs_put(line, ", \"kernels\": [");
+    for (int i = 0; i < listing.listed; i++) {
+        const struct qs_counted_kernel *kernel = listing.rows[i].kernel;
+        char name[MAX_NAME + 1];
+        snprintf(name, sizeof name, "%s", kernel->name);
+        qs_put(line, "%s{\"runs\": %" PRIu64 ", \"partly\": %s", i ? ", " : "", kernel->runs,
+               kernel->was_checked ? "true" : "false");
+        qs_put_json_field(line, "kernel", name);
+        qs_put_json_number(line, "share", share_of(listing.rows[i].nanoseconds));
+        qs_put(line, "}");
+    }
+    qs_put(line, "]");
+}

@@ -1,0 +1,38 @@
+/* For QUANTSAN_COVERAGE: every kernel that has run, by name. The launch hook says whether it was
+ * checked, and CUPTI for how long it ran. Reading takes no lock. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+struct qs_counted_kernel {
+    const char *name;
+    atomic_bool is_low_precision;
+    atomic_bool was_checked, was_unchecked; /* in some launch that the hook saw */
+    _Atomic uint64_t runs, nanoseconds;
+};
+
+enum qs_census_state {
+    QS_CENSUS_OFF,
+    QS_CENSUS_ON,
+    QS_CUPTI_MISSING,
+    QS_CUPTI_TAKEN,
+    QS_CUPTI_FAILED
+};
+
+extern struct qs_census {
+    _Atomic enum qs_census_state state;
+    _Atomic uint64_t runs, nanoseconds; /* of all the host's kernels */
+    atomic_int count;
+    struct qs_counted_kernel kernels[1 << 14];
+} qs_census;
+
+/* Kernels past the limit share one entry, which is taken for unchecked. Null if memory is out. */
+struct qs_counted_kernel *qs_census_kernel(const char *name);
+
+void qs_census_count_run(const char *name, uint64_t nanoseconds);
+
+bool qs_name_shows_low_precision(const char *name);
+
+void qs_census_forget(void);
