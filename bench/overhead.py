@@ -13,6 +13,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROUNDS = 7
+# A site reviews its scales more often in its first 129 runs. All requests share their sites.
+SETTLING_ROUNDS = 12
+LEVELS = ("fast", "full", "deep")
 BENCH = Path(__file__).resolve().parent
 
 
@@ -51,12 +54,15 @@ class Worker:
         return float(self.process.stdout.readline())
 
 
-def step_times(workers: list[Worker], request: str) -> list[float]:
+def warm_up(workers: list[Worker], request: str) -> None:
     for worker in workers:
         worker.ask(request)
     for worker in workers:
         worker.answer()
 
+
+def step_times(workers: list[Worker], request: str) -> list[float]:
+    warm_up(workers, request)
     times: dict[Worker, list[float]] = {worker: [] for worker in workers}
     for turn in range(ROUNDS):
         first = turn % len(workers)
@@ -68,12 +74,14 @@ def step_times(workers: list[Worker], request: str) -> list[float]:
 
 def measure(workload: Workload, library: Path) -> None:
     shim = {"LD_PRELOAD": str(library.resolve())}
-    levels = [shim | {"QUANTSAN_LEVEL": level} for level in ("fast", "full")]
+    levels = [shim | {"QUANTSAN_LEVEL": level} for level in LEVELS]
     workers = [Worker(workload.program, variables) for variables in ({}, {}, *levels)]
     table = [
-        f"| {workload.heading} | Unchecked, ms | Again | fast | full |",
-        "|---|--:|--:|--:|--:|",
+        f"| {workload.heading} | Unchecked, ms | Again | {' | '.join(LEVELS)} |",
+        "|---|--:|--:|" + "--:|" * len(LEVELS),
     ]
+    for _ in range(SETTLING_ROUNDS):
+        warm_up(workers, workload.requests[0])
     for request in workload.requests:
         unchecked, *others = step_times(workers, request)
         ratios = " | ".join(f"{time / unchecked:.3f}" for time in others)

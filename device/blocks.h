@@ -1,9 +1,10 @@
-/* What flooring.h and clipping.h share: finding a comparison's blocks and its global scale. */
+/* What the checks of finite values share: finding blocks, codes and scales in grids. */
 #pragma once
 
 #include "decode.h"
 #include "draft.h"
 #include "publish.h"
+#include "scan.h"
 
 struct qs_block {
     uint32_t row, column; /* the column counts blocks */
@@ -63,6 +64,83 @@ QS_INLINE uint32_t qs_grid_code(const struct qs_grid *grid, const uint8_t *at)
 {
     struct qs_codes codes = {0, 0, 0, grid->bits / 8U};
     return qs_load_code(&codes, at);
+}
+
+/* Null where there is none. */
+QS_INLINE const uint8_t *qs_scale_address(const struct qs_grid *scales, struct qs_block block)
+{
+    const uint8_t *row = scales->base ? qs_grid_row(scales, block) : NULL;
+    return row ? row + (uint64_t)(block.column / 4) * scales->quad_stride +
+                     (uint64_t)(block.column % 4) * scales->column_stride
+               : NULL;
+}
+
+/* 0 where there is none. */
+QS_INLINE uint32_t qs_block_scale_code(const struct qs_grid *scales, struct qs_block block)
+{
+    const uint8_t *at = qs_scale_address(scales, block);
+    return at ? qs_grid_code(scales, at) : 0;
+}
+
+/* Of two values in a byte, the first is the low one. */
+QS_INLINE uint32_t qs_code_in_row(const struct qs_grid *grid, const uint8_t *row, uint32_t column)
+{
+    if (grid->bits == 4)
+        return row[column / 2] >> column % 2 * 4 & 0xF;
+    return qs_grid_code(grid, row + (uint64_t)column * (grid->bits / 8));
+}
+
+QS_INLINE float qs_value_in_row(const struct qs_grid *grid, const uint8_t *row, uint32_t column)
+{
+    return qs_decode((enum qs_format)grid->format, qs_code_in_row(grid, row, column));
+}
+
+/* The first `count` bytes of a chunk at any address, and zeros for the rest. */
+QS_INLINE struct qs_chunk qs_load_bytes(const uint8_t *at, uint32_t count)
+{
+    if (count >= QS_CHUNK_BYTES && (uintptr_t)at % QS_CHUNK_BYTES == 0)
+        return qs_load_chunk(at);
+    struct qs_chunk chunk = qs_load_part(at, (int)qs_least(count, QS_CHUNK_BYTES));
+    chunk.word[3] |= count >= QS_CHUNK_BYTES ? (uint32_t)at[QS_CHUNK_BYTES - 1] << 24 : 0;
+    return chunk;
+}
+
+QS_INLINE uint32_t qs_byte_of(struct qs_chunk chunk, int byte)
+{
+    return chunk.word[byte / 4] >> byte % 4 * 8 & 0xFF;
+}
+
+QS_INLINE void qs_keep_larger(uint64_t *maximum, uint64_t value)
+{
+    *maximum = value > *maximum ? value : *maximum;
+}
+
+/* Run by whole warps. */
+QS_INLINE void qs_add_pair(uint64_t *sum, uint64_t *maximum, uint64_t own_sum, uint64_t own_maximum)
+{
+    if (!qs_reduce_warp(&own_sum, &own_maximum) || !own_sum)
+        return;
+    qs_add64(sum, own_sum);
+    qs_raise64(maximum, own_maximum);
+}
+
+/* The part of an operand's `total` that lies up to the batch's last live row. */
+QS_INLINE uint64_t qs_share_in_play(const struct qs_job *job, uint32_t index, uint64_t total)
+{
+    const struct qs_batch batch = job->header.memory->batch;
+    bool is_batch = qs_writes_cache(&job->header.rows) ||
+                    (qs_batch_is_current(job) && qs_keeps_batch_order(job));
+    return is_batch && batch.rows && qs_row_width(&job->operands[index], batch.rows)
+               ? total / batch.rows * batch.live_rows
+               : total;
+}
+
+/* What takes every value is done on a site's early runs, ever more rarely, and then on one in 256.
+ * Sites take turns, so that no step has them all. `runs` counts those that have ended. */
+QS_INLINE bool qs_is_due(const struct qs_job *job, uint32_t runs)
+{
+    enum { PERIOD = 256 };
+    return runs < PERIOD ? !(runs & (runs - 1)) : (runs + job->header.site) % PERIOD == 0;
 }
 
 QS_INLINE float qs_global_of(const struct qs_comparison *comparison, uint32_t row)

@@ -80,7 +80,7 @@ QS_COLD void qs_search_for_cause(const struct qs_job *job)
         output++;
     uint64_t width = qs_row_width(&job->operands[output], header->row_count);
     if (qs_reads_cache(&header->rows) && header->caches && width) {
-        uint64_t first = qs_first_index(&header->scratch->tallies[output][QS_COUNTED]);
+        uint64_t first = qs_first_index(&header->scratch->of[output].tallies[QS_COUNTED]);
         qs_search_pages(job, (int64_t)(first / width % header->row_count));
     }
 

@@ -3,8 +3,7 @@
 #pragma once
 
 #include "blocks.h"
-
-enum { QS_RUNS_PER_MEASURE = 32 };
+#include "measures.h"
 
 /* Shares of the values that are not zero. Calibration may well leave out a few outliers, and one
  * that takes them in pushes many small values under the least code. */
@@ -13,19 +12,6 @@ enum { QS_CLIPPED_PER_MILLE = 1, QS_FLUSHED_PER_MILLE = 500, QS_FEWEST_OUTSIDE =
 QS_INLINE bool qs_has_static_scale(const struct qs_job *job, uint32_t index)
 {
     return job->operands[index].comparison.clip_limit > 0;
-}
-
-/* The same for every block of a launch. Sites take turns, so that no step measures them all. */
-QS_INLINE bool qs_measure_is_due(const struct qs_job *job, uint32_t index)
-{
-    uint32_t runs = (uint32_t)QS_SHARED(qs_site(job)->runs);
-    float scale = qs_global_of(&job->operands[index].comparison, 0);
-    return runs == 0 || (runs + job->header.site) % QS_RUNS_PER_MEASURE == 0 || scale <= 0;
-}
-
-QS_INLINE void qs_keep_larger(uint64_t *maximum, uint64_t value)
-{
-    *maximum = value > *maximum ? value : *maximum;
 }
 
 QS_INLINE void qs_measure_block(const struct qs_job *job, uint32_t index, struct qs_block block,
@@ -56,17 +42,8 @@ QS_INLINE double qs_excess_limit(const struct qs_comparison *comparison, enum qs
            qs_global_factor(comparison, qs_global_of(comparison, 0));
 }
 
-/* Run by whole warps. */
-QS_INLINE void qs_add_pair(uint64_t *sum, uint64_t *maximum, uint64_t own_sum, uint64_t own_maximum)
-{
-    if (!qs_reduce_warp(&own_sum, &own_maximum) || !own_sum)
-        return;
-    qs_add64(sum, own_sum);
-    qs_raise64(maximum, own_maximum);
-}
-
-/* Run by one whole block. Returns true: the judge must see every measure. */
-QS_COLD bool qs_measure_range(const struct qs_job *job, uint32_t index, struct qs_share share)
+/* Run by one whole block. The judge must see every measure. */
+QS_COLD void qs_measure_range(const struct qs_job *job, uint32_t index, struct qs_share share)
 {
     const struct qs_comparison *comparison = &job->operands[index].comparison;
     uint32_t total = comparison->rows * comparison->row_blocks;
@@ -96,7 +73,7 @@ QS_COLD bool qs_measure_range(const struct qs_job *job, uint32_t index, struct q
     if (qs_leads_block())
         qs_or64(&job->header.scratch->measured, 1U << index);
     qs_fence();
-    return qs_any_in_block(true);
+    qs_any_in_block(false);
 }
 
 /* Returns whether there is an error. One lane runs this and the rest. */
@@ -139,12 +116,29 @@ QS_COLD bool qs_publish_range(const struct qs_job *job, uint32_t index)
     return qs_publish(job, &record);
 }
 
+QS_INLINE void qs_post_range(const struct qs_job *job, uint32_t index)
+{
+    const struct qs_comparison *comparison = &job->operands[index].comparison;
+    const struct qs_range *range = &job->header.scratch->ranges[comparison->number];
+    if (!range->values || !qs_is_certain(job, index) || !qs_is_armed(job))
+        return;
+    qs_measure_once(job, index, job->operands[index].label, false, QS_CLIPPED_AND_FLUSHED,
+                    (double)range->outside[QS_CLIPPED] / (double)range->values,
+                    (double)range->outside[QS_FLUSHED] / (double)range->values);
+    const struct qs_label scale = job->operands[index + 1].label;
+    double factor = qs_global_factor(comparison, qs_global_of(comparison, 0));
+    if (scale.name && !job->header.kv.checked)
+        qs_measure_once(job, index + 1, scale, scale.role != QS_OUTPUT_SCALE, QS_LEAST_AND_LARGEST,
+                        factor, factor);
+}
+
 /* Returns whether there is an error, and leaves the call's ranges empty. */
 QS_COLD bool qs_judge_ranges(const struct qs_job *job)
 {
     struct qs_scratch *scratch = job->header.scratch;
     bool is_error = false;
     QS_FOR_OPERANDS (i, scratch->measured) {
+        qs_post_range(job, i);
         is_error |= qs_publish_range(job, i);
         memset(&scratch->ranges[job->operands[i].comparison.number], 0, sizeof(struct qs_range));
     }

@@ -38,11 +38,14 @@ struct qs_comparison {
     float clip_limit; /* what is over this is clipped; 0 unless the only scale is the global one */
     uint8_t global_form; /* enum qs_global_form */
     uint8_t number;      /* among the call's comparisons */
+    bool has_codes;      /* it is no fake quantizer */
+    bool testifies;      /* a GEMM may read its codes as they are */
 };
 
 struct qs_encoding {
     struct qs_grid result;
     struct qs_grid scales; /* with no base if the result is dequantized */
+    uint32_t scale_reach;  /* bytes of them, if they are one matrix that another layout may fit */
 };
 
 /* Why a block that is not zero decodes to zeros. */

@@ -65,3 +65,19 @@ QS_INLINE bool qs_peaks_are_stale(float ratio, float smaller_peak, float larger_
     float expected = 448 * ratio, distance = smaller_peak - expected;
     return larger_peak == 448 && 15 * distance <= expected && -15 * distance <= expected;
 }
+
+QS_INLINE bool qs_is_within(float value, float target, float share)
+{
+    return value >= target * (1 - share) && value <= target * (1 + share);
+}
+
+/* A scale may have passed through BF16 on one way and not on the other. */
+QS_INLINE bool qs_scales_agree(float left, float right)
+{
+    return qs_is_within(left, right, 1.0F / 200);
+}
+
+QS_INLINE bool qs_is_default(float scale)
+{
+    return qs_is_within(scale, 1, 1e-5F);
+}

@@ -24,6 +24,18 @@ QS_INLINE bool qs_is_finite(float value)
     return (qs_bits_of_float(value) & QS_FLOAT_INF) != QS_FLOAT_INF;
 }
 
+QS_INLINE float qs_magnitude(float value)
+{
+    return qs_float_of_bits(qs_bits_of_float(value) & INT32_MAX);
+}
+
+/* To within a part in a thousand: half the exponent, and a step of Newton's. */
+QS_INLINE float qs_square_root(float value)
+{
+    float guess = qs_float_of_bits((qs_bits_of_float(value) >> 1) + 0x1FBD1DF5);
+    return value > 0 ? (guess + value / guess) / 2 : 0;
+}
+
 /* A sign, an exponent and a fraction, all of whose codes are taken to be finite. */
 QS_INLINE float qs_decode_fields(uint32_t code, uint32_t exponent_bits, uint32_t fraction_bits)
 {

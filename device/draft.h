@@ -45,7 +45,7 @@ QS_COLD void qs_begin_record(const struct qs_job *job, uint32_t index, uint64_t 
 QS_COLD void qs_draft(const struct qs_job *job, uint32_t index, enum qs_grade grade,
                       enum qs_class found, struct qs_record *record)
 {
-    const struct qs_tally *tally = &job->header.scratch->tallies[index][grade];
+    const struct qs_tally *tally = &job->header.scratch->of[index].tallies[grade];
     qs_begin_record(job, index, ~tally->first_inverted[found], record);
     if (grade != QS_COUNTED)
         record->spot.zone = grade == QS_PADDING ? QS_IN_PADDING_ROW : QS_IN_NULL_SLOT;
@@ -77,7 +77,7 @@ QS_INLINE uint32_t qs_draft_first(const struct qs_job *job, uint32_t dirty, enum
                                   struct qs_record *record)
 {
     uint32_t index = qs_leading_operand(job, dirty);
-    qs_draft(job, index, grade, qs_first_class(&job->header.scratch->tallies[index][grade]),
+    qs_draft(job, index, grade, qs_first_class(&job->header.scratch->of[index].tallies[grade]),
              record);
     return index;
 }
@@ -90,7 +90,7 @@ QS_INLINE bool qs_mark_first(const struct qs_job *job, uint32_t among, enum qs_g
         return false;
     uint32_t index = qs_leading_operand(job, dirty);
     qs_mark(spot, &job->operands[index],
-            qs_first_index(&job->header.scratch->tallies[index][grade]), zone);
+            qs_first_index(&job->header.scratch->of[index].tallies[grade]), zone);
     return true;
 }
 

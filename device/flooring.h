@@ -6,16 +6,6 @@
 #include "blocks.h"
 #include "criteria.h"
 
-/* 0 where there is none. */
-QS_INLINE uint32_t qs_block_scale_code(const struct qs_grid *scales, struct qs_block block)
-{
-    const uint8_t *row = scales->base ? qs_grid_row(scales, block) : NULL;
-    if (!row)
-        return 0;
-    return qs_grid_code(scales, row + (uint64_t)(block.column / 4) * scales->quad_stride +
-                                    (uint64_t)(block.column % 4) * scales->column_stride);
-}
-
 QS_INLINE bool qs_is_all_zeros(const struct qs_grid *grid, const uint8_t *at, uint32_t values)
 {
     const uint8_t *end = at + (uint64_t)values * grid->bits / 8;
@@ -153,26 +143,15 @@ QS_COLD bool qs_tally_losses(const struct qs_job *job, uint32_t index, struct qs
 
 /* The rest is the judge's: one lane runs it. */
 
-/* The blocks up to the batch's last live row. */
-QS_INLINE uint64_t qs_blocks_in_play(const struct qs_job *job, uint32_t index)
-{
-    const struct qs_comparison *comparison = &job->operands[index].comparison;
-    const struct qs_batch batch = job->header.memory->batch;
-    uint64_t total = (uint64_t)comparison->rows * comparison->row_blocks;
-    bool is_batch = qs_writes_cache(&job->header.rows) ||
-                    (qs_batch_is_current(job) && qs_keeps_batch_order(job));
-    return is_batch && batch.rows && qs_row_width(&job->operands[index], batch.rows)
-               ? total / batch.rows * batch.live_rows
-               : total;
-}
-
 /* Returns whether it is an error. */
 QS_COLD bool qs_publish_loss(const struct qs_job *job, uint32_t index, enum qs_loss loss)
 {
     const struct qs_comparison *comparison = &job->operands[index].comparison;
     const struct qs_grid *scales = &job->operands[index + 1].encoding.scales;
     const struct qs_losses *losses = &job->header.scratch->losses[comparison->number];
-    uint64_t count = losses->count[loss], among = qs_blocks_in_play(job, index);
+    uint64_t count = losses->count[loss],
+             among =
+                 qs_share_in_play(job, index, (uint64_t)comparison->rows * comparison->row_blocks);
     bool is_live = qs_is_certain(job, index);
     bool is_much = qs_is_much_underflow(count, among);
     if (!count || (loss == QS_UNDERFLOWED && !(is_live && is_much)) || !qs_is_armed(job))

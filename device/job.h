@@ -17,6 +17,8 @@ struct qs_operand {
         struct qs_cache cache;
         struct qs_comparison comparison;
         struct qs_encoding encoding;
+        struct qs_pairing pairing;
+        struct qs_gemm product;
     };
     struct qs_shape shape;
     struct qs_label label;
@@ -28,6 +30,8 @@ enum qs_work {
     QS_SCAN_WINDOW,    /* of a sampled weight */
     QS_SCAN_ENTRIES,   /* that a KV write has written */
     QS_COMPARE_BLOCKS, /* of a quantizer's result with its source */
+    QS_RECOMPUTE,      /* samples of a GEMM's output */
+    QS_HEAR_PRODUCER,  /* of the codes that a GEMM reads */
     QS_LABEL_BATCH,
     QS_WATCH_CACHE, /* for a NaN that is known to be stored in it */
 };
@@ -57,8 +61,12 @@ struct qs_job_header {
     uint16_t weights;   /* weights and their scales */
     uint16_t constants; /* those, and static scales */
     uint16_t caches;
+    uint16_t paired;    /* pairings that are reviewed */
+    uint16_t reviewed;  /* their scales */
+    uint16_t watched;   /* of those, flat FP32 ones that are looked at on every run */
+    uint16_t exponents; /* of those, the ones that must be powers of two */
     bool opens;
-    bool in_graph, traps, quantizes, warms_up, has_tactic;
+    bool in_graph, traps, quantizes, warms_up, has_tactic, is_deep;
     bool judged_early; /* this opening launch must trap before the op runs */
     bool opens_pass;   /* it runs in front of the model's first weight */
     /* Sites that have turned out to be in front of the first weight, which is this op's. */
@@ -73,6 +81,8 @@ struct qs_job_header {
     uint32_t loading;     /* numbers the quantizer calls whose input may be a weight; else 0 */
     int32_t tactic;
     uint32_t page_size;
+    uint32_t generation; /* of the GPU, such as 9; 0 on the host */
+    struct qs_handover handover;
     uint64_t row_count; /* of the op's first activation */
     struct qs_rows rows;
     struct qs_kv_factors kv;
@@ -85,7 +95,7 @@ struct qs_job {
 
 /* The usual call has a few contiguous operands. It gets a kernel of its own, whose argument is
  * short and whose clean path has no other code to jump over: instructions miss the cache too. */
-enum { QS_PLAIN_JOB_OPERANDS = 6 };
+enum { QS_PLAIN_JOB_OPERANDS = 8 };
 struct qs_plain_job {
     struct qs_job_header header;
     struct qs_operand operands[QS_PLAIN_JOB_OPERANDS];
@@ -126,7 +136,7 @@ QS_INLINE uint32_t qs_place(const struct qs_job *job)
 QS_INLINE bool qs_is_plain(const struct qs_job *job)
 {
     const struct qs_job_header *header = &job->header;
-    if ((header->read | header->written | header->caches) >> QS_PLAIN_JOB_OPERANDS)
+    if ((header->read | header->written | header->caches | header->paired) >> QS_PLAIN_JOB_OPERANDS)
         return false;
     for (uint32_t i = 0, end = 0; end < header->blocks; end = header->tasks[i++].end) {
         struct qs_task task = header->tasks[i];

@@ -4,7 +4,11 @@
 
 #include "clipping.h"
 #include "flooring.h"
+#include "handover.h"
 #include "kv_scales.h"
+#include "product.h"
+#include "review.h"
+#include "round_trip.h"
 #include "suspect.h"
 
 /* The operands that have dirt of grade QS_COUNTED, by what they are to the op. */
@@ -22,7 +26,7 @@ QS_INLINE void qs_publish_operand(const struct qs_job *job, uint32_t index, enum
 {
     struct qs_record record;
     for (int found = QS_NAN; found <= QS_INF; found++) {
-        if (!job->header.scratch->tallies[index][QS_COUNTED].count[found])
+        if (!job->header.scratch->of[index].tallies[QS_COUNTED].count[found])
             continue;
         qs_draft(job, index, QS_COUNTED, (enum qs_class)found, &record);
         record.verdict = (uint8_t)verdict;
@@ -64,7 +68,7 @@ QS_COLD void qs_judge_live(const struct qs_job *job, struct qs_case *dirty)
         index =
             verdict == QS_STORED ? qs_leading_operand(job, dirty->outputs & header->caches) : index;
         site->stored_slot =
-            qs_slot_at(job, index, qs_first_index(&header->scratch->tallies[index][QS_COUNTED]));
+            qs_slot_at(job, index, qs_first_index(&header->scratch->of[index].tallies[QS_COUNTED]));
         site->stored_by = dirty->origin ? dirty->origin : header->site;
     }
 }
@@ -181,6 +185,19 @@ QS_COLD void qs_judge_null_slot(const struct qs_job *job, uint32_t dirty)
     qs_publish(job, &record);
 }
 
+/* The faults that leave finite numbers. Returns whether there is an error. */
+QS_INLINE bool qs_judge_finite(const struct qs_job *job)
+{
+    const struct qs_scratch *scratch = job->header.scratch;
+    bool is_error = scratch->reviewed && qs_judge_reviews(job);
+    is_error |= scratch->is_disputed && qs_judge_handover(job);
+    is_error |= scratch->round_trips && qs_judge_round_trips(job);
+    is_error |= scratch->lossy && qs_judge_losses(job);
+    is_error |= scratch->measured && qs_judge_ranges(job);
+    is_error |= scratch->wrong_product && qs_judge_product(job);
+    return is_error;
+}
+
 /* Returns whether there is an error. */
 QS_COLD bool qs_judge(const struct qs_job *job)
 {
@@ -199,13 +216,10 @@ QS_COLD bool qs_judge(const struct qs_job *job)
         qs_judge_padding(job, padding & by_row);
     if (null_slot & by_row)
         qs_judge_null_slot(job, null_slot & by_row);
-    if (scratch->lossy)
-        is_error |= qs_judge_losses(job);
-    if (scratch->measured)
-        is_error |= qs_judge_ranges(job);
+    is_error |= qs_judge_finite(job);
 
     QS_FOR_OPERANDS (i, counted | padding | null_slot)
-        memset(scratch->tallies[i], 0, sizeof scratch->tallies[i]);
+        memset(scratch->of[i].tallies, 0, sizeof scratch->of[i].tallies);
     QS_FOR_OPERANDS (i, header->sampled)
         scratch->swept[i] = 0;
     scratch->dirt = scratch->slack_inverted = 0;

@@ -2,8 +2,8 @@
  * only compares a fingerprint of both with the last one that was found harmless. */
 #pragma once
 
-#include "draft.h"
-#include "publish.h"
+#include "criteria.h"
+#include "measures.h"
 
 QS_INLINE uint32_t qs_mix32(uint32_t key, const void *word)
 {
@@ -60,22 +60,6 @@ struct qs_kv_ruling {
     enum qs_side side;
     float written, used;
 };
-
-QS_INLINE bool qs_is_within(float value, float target, float share)
-{
-    return value >= target * (1 - share) && value <= target * (1 + share);
-}
-
-/* A scale may have passed through BF16 on one way and not on the other. */
-QS_INLINE bool qs_scales_agree(float left, float right)
-{
-    return qs_is_within(left, right, 1.0F / 200);
-}
-
-QS_INLINE bool qs_is_default(float scale)
-{
-    return qs_is_within(scale, 1, 1e-5F);
-}
 
 QS_INLINE enum qs_kv_status qs_compare_explicit(float written, float used)
 {
@@ -186,6 +170,22 @@ QS_COLD bool qs_publish_kv(const struct qs_job *job, struct qs_kv_ruling ruling)
     return qs_publish(job, &record);
 }
 
+/* For a write whose scales are new. Some are calibrated on the fly, so a few are posted. */
+QS_INLINE void qs_measure_kv_scales(const struct qs_job *job)
+{
+    enum { MOST = 8 };
+    struct qs_site_memory *site = qs_site(job);
+    for (int side = 0; side < QS_Q_SIDE && site->kv_measures < MOST; side++) {
+        const struct qs_factor *factor = &job->header.kv.sides[side];
+        struct qs_label label = {factor->name, (uint8_t)(QS_K_SCALE + side), QS_FP32};
+        float first = site->kv_scales[side][0], last = site->kv_scales[side][1];
+        if (factor->kind && qs_is_finite(first + last))
+            site->kv_measures +=
+                qs_post_measure(job, label, true, QS_LEAST_AND_LARGEST, first < last ? first : last,
+                                first < last ? last : first);
+    }
+}
+
 /* Returns whether there is an error. */
 QS_COLD bool qs_judge_kv_scales(const struct qs_job *job)
 {
@@ -205,6 +205,9 @@ QS_COLD bool qs_judge_kv_scales(const struct qs_job *job)
         if (is_finite && ruling.status > worst.status)
             worst = ruling;
     }
+
+    if (header->kv.writes && !header->kv.is_unscaled)
+        qs_measure_kv_scales(job);
 
     /* A bad read is judged again on every run, for the count of repeats. */
     bool lasts = !header->kv.writes && qs_kv_severity(worst.status) != QS_NOTE;

@@ -28,3 +28,13 @@ QS_COLD bool qs_post_measure(const struct qs_job *job, struct qs_label label, bo
     record.values[1] = second;
     return qs_post(job, &record);
 }
+
+/* Once for each operand of a site. */
+QS_COLD void qs_measure_once(const struct qs_job *job, uint32_t index, struct qs_label label,
+                             bool is_static, enum qs_measure measure, double first, double second)
+{
+    struct qs_site_memory *site = qs_site(job);
+    if (!(site->measured >> index & 1) &&
+        qs_post_measure(job, label, is_static, measure, first, second))
+        site->measured |= 1U << index;
+}

@@ -43,6 +43,32 @@ QS_INLINE uint32_t qs_max_in_block(uint32_t value)
     return maximum;
 }
 
+/* A barrier. The order of the sum is fixed. */
+template <typename Number> QS_INLINE Number qs_add_up(Number value)
+{
+    __shared__ Number warps[QS_LANES / 32];
+    for (int distance = 16; distance > 0; distance /= 2)
+        value += __shfl_xor_sync(~0U, value, distance);
+    __syncthreads();
+    if (threadIdx.x % 32 == 0)
+        warps[threadIdx.x / 32] = value;
+    __syncthreads();
+    value = 0;
+    for (Number part : warps)
+        value += part;
+    return value;
+}
+
+QS_INLINE uint32_t qs_total_in_block(uint32_t value)
+{
+    return qs_add_up(value);
+}
+
+QS_INLINE float qs_sum_in_block(float value)
+{
+    return qs_add_up(value);
+}
+
 QS_INLINE bool qs_any_in_warp(bool value)
 {
     return __any_sync(~0U, value);
@@ -82,6 +108,11 @@ QS_INLINE uint64_t qs_add64(uint64_t *counter, uint64_t amount)
 QS_INLINE void qs_or64(uint64_t *bits, uint64_t more)
 {
     atomicOr((unsigned long long *)bits, more);
+}
+
+QS_INLINE void qs_raise32(uint32_t *maximum, uint32_t value)
+{
+    atomicMax(maximum, value);
 }
 
 QS_INLINE void qs_raise64(uint64_t *maximum, uint64_t value)

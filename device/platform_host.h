@@ -31,6 +31,16 @@ QS_INLINE uint32_t qs_max_in_block(uint32_t value)
     return value;
 }
 
+QS_INLINE uint32_t qs_total_in_block(uint32_t value)
+{
+    return value;
+}
+
+QS_INLINE float qs_sum_in_block(float value)
+{
+    return value;
+}
+
 QS_INLINE bool qs_any_in_warp(bool value)
 {
     return value;
@@ -82,6 +92,12 @@ QS_INLINE bool qs_swap_if32(uint32_t *word, uint32_t expected, uint32_t value)
 {
     return __atomic_compare_exchange_n(word, &expected, value, false, __ATOMIC_RELAXED,
                                        __ATOMIC_RELAXED);
+}
+
+QS_INLINE void qs_raise32(uint32_t *maximum, uint32_t value)
+{
+    for (uint32_t seen; (seen = __atomic_load_n(maximum, __ATOMIC_RELAXED)) < value;)
+        qs_swap_if32(maximum, seen, value);
 }
 
 QS_INLINE void qs_fence(void)

@@ -61,6 +61,16 @@ QS_INLINE uint64_t qs_divide_up(uint64_t value, uint64_t divisor)
     return (value + divisor - 1) / divisor;
 }
 
+QS_INLINE uint32_t qs_least(uint32_t one, uint32_t other)
+{
+    return one < other ? one : other;
+}
+
+QS_INLINE uint32_t qs_most(uint32_t one, uint32_t other)
+{
+    return one > other ? one : other;
+}
+
 QS_INLINE uint64_t qs_swizzle_tile_rows(enum qs_layout layout)
 {
     return layout == QS_SWIZZLED_128X4 ? 128 : 8;

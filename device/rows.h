@@ -2,7 +2,7 @@
  * labels the batch, for the ops after it in the same pass. */
 #pragma once
 
-#include "job.h"
+#include "publish.h"
 
 QS_INLINE int64_t qs_slot_of_row(const struct qs_job *job, int64_t row)
 {
@@ -229,6 +229,9 @@ QS_INLINE void qs_label_batch(const struct qs_job *job)
     serves = qs_any_in_block(serves);
     if (!qs_leads_block())
         return;
+    /* A model with no checked weight has only its writes to count its steps by. */
+    if (!position && (!last_writer || job->header.site <= last_writer))
+        qs_count(job, QS_STEPS);
     /* The writes have come round and no weight has ended the pass, so this write begins the next.
      */
     if (last_rows && job->header.site <= last_writer)

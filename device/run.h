@@ -34,17 +34,18 @@ QS_INLINE bool qs_arrive_last(uint32_t *ticket, uint32_t expected, bool *eventfu
 
 /* What the calls before this one have left. */
 struct qs_glance {
-    uint32_t origin, suspect, batch_position;
+    uint32_t origin, suspect, batch_position, position;
 };
 
 QS_INLINE struct qs_glance qs_glance_back(const struct qs_job *job)
 {
     struct qs_memory *memory = job->header.memory;
-    struct qs_glance before = {QS_NO_SITE, QS_NO_SITE, 0};
+    struct qs_glance before = {QS_NO_SITE, QS_NO_SITE, 0, 0};
     if (job->header.opens && qs_leads_block()) {
         before.origin = QS_SHARED(memory->origin.site);
         before.suspect = QS_SHARED(memory->suspect.site);
         before.batch_position = QS_SHARED(memory->batch.position);
+        before.position = QS_SHARED(memory->position);
     }
     return before;
 }
@@ -63,12 +64,14 @@ QS_INLINE enum qs_duty qs_close(const struct qs_job *job, bool eventful)
     return eventful ? QS_MUST_JUDGE : QS_NO_DUTY;
 }
 
-QS_INLINE void qs_advance_position(const struct qs_job *job, uint32_t batch_position)
+QS_INLINE void qs_advance_position(const struct qs_job *job, struct qs_glance before)
 {
     const struct qs_job_header *header = &job->header;
+    if (header->position && (header->position <= before.position || !before.position))
+        qs_count(job, QS_STEPS);
     if (header->position)
         header->memory->position = header->position;
-    if (header->position && header->position <= batch_position)
+    if (header->position && header->position <= before.batch_position)
         header->memory->batch.rows = 0;
 }
 
@@ -81,7 +84,7 @@ QS_INLINE enum qs_duty qs_arrive(const struct qs_job *job, struct qs_glance befo
         if (eventful || before.origin || before.suspect || header->rejoined_count)
             return QS_MUST_OPEN;
         header->memory->last_clean = header->site;
-        qs_advance_position(job, before.batch_position);
+        qs_advance_position(job, before);
     }
     return qs_close(job, eventful);
 }
@@ -100,13 +103,14 @@ QS_INLINE bool qs_open_eventful_run(const struct qs_job *job)
         qs_origin_note_run(job);
     if (memory->suspect.site)
         qs_age_suspect(job);
-    qs_advance_position(job, memory->batch.position);
+    qs_advance_position(job, qs_glance_back(job));
 
     bool inputs_dirty = qs_dirty_operands(header->scratch, QS_COUNTED) & header->read;
     if (!inputs_dirty)
         memory->last_clean = header->site;
     bool is_error = header->judged_early &&
-                    (inputs_dirty || memory->suspect.site || qs_kv_scales_are_new(job)) &&
+                    (inputs_dirty || memory->suspect.site || qs_kv_scales_are_new(job) ||
+                     header->scratch->reviewed || header->scratch->is_disputed) &&
                     qs_judge(job);
     qs_fence();
     return is_error;
@@ -150,7 +154,7 @@ QS_INLINE bool qs_count_and_sweep(const struct qs_job *job, struct qs_task task,
     bool is_window = task.work == QS_SCAN_WINDOW;
     bool dirty =
         qs_any_in_block(qs_count_share(job, task.operand, share, is_window ? 0 : QS_ALL_GRADES));
-    doubt = qs_any_in_block(doubt) || (dirty && is_window);
+    doubt |= dirty && is_window;
     /* Before an op is blamed for a bad output, the weights behind it are ruled out. */
     if (dirty && !job->header.opens && job->header.sampled)
         doubt = qs_any_in_block(qs_leads_block() && qs_output_is_unexplained(job));
@@ -159,9 +163,41 @@ QS_INLINE bool qs_count_and_sweep(const struct qs_job *job, struct qs_task task,
     return dirty || doubt;
 }
 
+/* Why a lane wants more than a count of its share. */
+enum qs_doubt { QS_DOUBTS_WEIGHT = 1, QS_WANTS_REVIEW = 2, QS_MET_ODD_SCALE = 4 };
+
+/* These return, to every lane, whether the judge is needed. */
+QS_INLINE bool qs_follow_scan(const struct qs_job *job, struct qs_task task, struct qs_share share,
+                              uint32_t doubts)
+{
+    bool weight_is_new = qs_any_in_block(doubts & QS_DOUBTS_WEIGHT);
+    bool reviews =
+        qs_any_in_block(doubts & QS_WANTS_REVIEW) || (weight_is_new && job->header.paired);
+    if (reviews && doubts & QS_MET_ODD_SCALE)
+        job->header.scratch->met_odd_scale = true;
+    if (reviews)
+        qs_review(job, weight_is_new);
+    return qs_count_and_sweep(job, task, share, weight_is_new) || reviews;
+}
+
+QS_INLINE bool qs_follow_quantizer(const struct qs_job *job, uint32_t index, struct qs_share share)
+{
+    const struct qs_comparison *comparison = &job->operands[index].comparison;
+    bool is_due = qs_is_due(job, (uint32_t)QS_SHARED(qs_site(job)->runs));
+    if (comparison->testifies && share.first == 0 && (is_due || job->header.is_deep))
+        qs_testify(job, index);
+    bool eventful = job->header.is_deep && comparison->has_codes;
+    if (eventful)
+        qs_round_trip(job, index, share);
+    if (!qs_has_static_scale(job, index))
+        return qs_tally_losses(job, index, share) || eventful;
+    qs_measure_range(job, index, share);
+    return true;
+}
+
 /* For a block whose task has met something. */
 QS_COLD void qs_follow_up(const struct qs_job *job, struct qs_task task, struct qs_share share,
-                          bool doubt)
+                          uint32_t doubts)
 {
     bool eventful = true;
     if (task.work == QS_SCAN_ENTRIES)
@@ -170,12 +206,14 @@ QS_COLD void qs_follow_up(const struct qs_job *job, struct qs_task task, struct 
         qs_watch_cache(job);
     else if (task.work == QS_LABEL_BATCH)
         qs_fence();
-    else if (task.work == QS_COMPARE_BLOCKS && !qs_has_static_scale(job, task.operand))
-        eventful = qs_tally_losses(job, task.operand, share);
     else if (task.work == QS_COMPARE_BLOCKS)
-        eventful = qs_measure_range(job, task.operand, share);
+        eventful = qs_follow_quantizer(job, task.operand, share);
+    else if (task.work == QS_RECOMPUTE)
+        eventful = qs_recompute_product(job, task.operand, share);
+    else if (task.work == QS_HEAR_PRODUCER)
+        eventful = qs_hear_witnesses(job);
     else
-        eventful = qs_count_and_sweep(job, task, share, doubt);
+        eventful = qs_follow_scan(job, task, share, doubts);
     qs_finish_block(job, qs_glance_back(job), eventful);
 }
 
@@ -198,21 +236,37 @@ QS_INLINE bool qs_tend_cache(const struct qs_job *job, struct qs_task task, stru
 QS_INLINE bool qs_tend_quantizer(const struct qs_job *job, struct qs_task task,
                                  struct qs_share share)
 {
-    return qs_any_in_block(qs_has_static_scale(job, task.operand)
-                               ? qs_measure_is_due(job, task.operand)
-                               : qs_meets_zero_block(job, task.operand, share));
+    uint32_t runs = (uint32_t)QS_SHARED(qs_site(job)->runs);
+    bool met = qs_has_static_scale(job, task.operand)
+                   ? qs_global_of(&job->operands[task.operand].comparison, 0) <= 0
+                   : qs_meets_zero_block(job, task.operand, share);
+    return qs_any_in_block(met || job->header.is_deep || qs_is_due(job, runs));
+}
+
+QS_INLINE bool qs_tend(const struct qs_job *job, struct qs_task task, struct qs_share share)
+{
+    if (task.work == QS_COMPARE_BLOCKS)
+        return qs_tend_quantizer(job, task, share);
+    if (task.work == QS_HEAR_PRODUCER)
+        return qs_any_in_block(qs_has_testimony(job));
+    return task.work == QS_RECOMPUTE || qs_tend_cache(job, task, share);
 }
 
 QS_INLINE bool qs_scan_operand(const struct qs_job *job, bool plain, struct qs_task task,
-                               struct qs_share *share, bool *doubt)
+                               struct qs_share *share, uint32_t *doubts)
 {
     const struct qs_job_header *header = &job->header;
     const struct qs_operand *operand = &job->operands[task.operand];
     share->end = operand->gate && *operand->gate == 0 ? 0 : operand->region.tiles;
     struct qs_trust trust = {0, 0, 0};
-    uint32_t runs = 1;
-    if ((header->sampled ? header->sampled : header->weights) >> task.operand & 1) {
+    uint32_t runs = 1, tolerates = 0;
+    bool is_weight = (header->sampled ? header->sampled : header->weights) >> task.operand & 1;
+    bool is_reviewed = header->reviewed >> task.operand & 1;
+    if (is_weight || is_reviewed) {
         runs = (uint32_t)QS_SHARED(qs_site(job)->runs);
+        tolerates = QS_SHARED(qs_site(job)->tolerates_odd_scales);
+    }
+    if (is_weight) {
         trust = qs_load_trust(job);
         if (task.work == QS_SCAN_WINDOW)
             *share = qs_window_share(&operand->region, runs, *share);
@@ -223,8 +277,14 @@ QS_INLINE bool qs_scan_operand(const struct qs_job *job, bool plain, struct qs_t
     QS_ROLLED
     for (;; is_second_look = true) {
         met = qs_share_is_dirty(&operand->region, plain || operand->region.flat, reach, *share);
-        *doubt = qs_distrusts(trust, runs);
-        met = qs_any_in_block(met || *doubt);
+        *doubts = qs_distrusts(trust, runs) ? QS_DOUBTS_WEIGHT : 0;
+        if (is_reviewed) {
+            bool is_odd = header->watched >> task.operand & 1 &&
+                          qs_meets_odd_scale(job, task.operand, *share);
+            *doubts |= (is_odd ? QS_MET_ODD_SCALE : 0) |
+                       (qs_is_due(job, runs) || (is_odd && !tolerates) ? QS_WANTS_REVIEW : 0);
+        }
+        met = qs_any_in_block(met || *doubts & ~QS_MET_ODD_SCALE);
         if (!(met && !is_second_look) || !qs_leave_out_padding(job, task.operand, &reach))
             break;
     }
@@ -248,15 +308,14 @@ QS_INLINE void qs_run_block(const struct qs_job *job, uint32_t block, bool plain
     }
     struct qs_share share = {block - begin, 0, task.end - begin};
     struct qs_glance before = qs_glance_back(job);
-    bool doubt = false;
+    uint32_t doubts = 0;
     if (!plain && task.work != QS_SCAN_WHOLE && task.work != QS_SCAN_WINDOW) {
-        if (task.work == QS_COMPARE_BLOCKS ? qs_tend_quantizer(job, task, share)
-                                           : qs_tend_cache(job, task, share))
-            qs_follow_up(job, task, share, false);
+        if (qs_tend(job, task, share))
+            qs_follow_up(job, task, share, 0);
         else
             qs_finish_block(job, before, false);
-    } else if (qs_scan_operand(job, plain, task, &share, &doubt)) {
-        qs_follow_up(job, task, share, doubt);
+    } else if (qs_scan_operand(job, plain, task, &share, &doubts)) {
+        qs_follow_up(job, task, share, doubts);
     } else {
         qs_finish_block(job, before, false);
     }

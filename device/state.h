@@ -2,9 +2,9 @@
  * all that changes from replay to replay is here. All zeros is the initial state. */
 #pragma once
 
-#include "comparison.h"
 #include "kv_factors.h"
 #include "mailbox.h"
+#include "pairing.h"
 
 enum {
     QS_MAX_OPERANDS = 16,
@@ -19,6 +19,11 @@ struct qs_site_memory {
     uint8_t samples[QS_WEIGHT_SAMPLES]; /* bytes of the weight, as of the last run */
     bool scan_whole;                    /* do not trust a sample on the next run */
     bool opens_pass;                    /* learnt after the site's jobs were captured */
+    bool tolerates_odd_scales;          /* the last review found them harmless */
+    uint8_t kv_measures;                /* how many have been posted */
+    uint16_t measured;                  /* a bit per operand whose measure has been posted */
+    uint32_t shards_fingerprint;        /* of the scales that the weight was last held to */
+    uint32_t input_scale;               /* as a key, at the last review */
     uint32_t stored_by;                 /* the origin of a NaN that this KV write has stored */
     uint32_t kv_fingerprint;            /* of the KV scales that were last found harmless */
     float kv_scales[QS_Q_SIDE][QS_HEADS_COMPARED]; /* that this KV write last used; 0 if unknown */
@@ -78,6 +83,7 @@ struct qs_memory {
     bool live[QS_MAX_BATCH_ROWS];
     struct qs_site_memory sites[QS_MAX_SITES];
     struct qs_loss_origins loss_origins;
+    struct qs_testimony testimonies[QS_TESTIMONIES];
 };
 
 /* What a row is to the op. In a cache that is read, the last two are page tails and block 0. */
@@ -95,11 +101,19 @@ struct qs_scratch {
     uint32_t opening_ticket, closing_ticket;
     uint64_t dirt;           /* for each grade, a bit per operand whose tally is not empty */
     uint64_t slack_inverted; /* ~(offset * QS_MAX_OPERANDS + operand) of dirt beside an operand */
-    bool reads_stored_nan;
+    bool reads_stored_nan, reviewed, met_odd_scale;
+    bool is_disputed;                /* the handover is */
+    uint8_t wrong_product;           /* its operand, or 0 */
     uint32_t swept[QS_MAX_OPERANDS]; /* tiles of a sampled weight that some block has claimed */
-    struct qs_tally tallies[QS_MAX_OPERANDS][QS_GRADE_COUNT];
-    uint64_t lossy;    /* a bit per operand that is a comparison with losses */
-    uint64_t measured; /* the same, with a range */
+    /* An operand is of one sort, so they can share its room. */
+    union {
+        struct qs_tally tallies[QS_GRADE_COUNT];
+        struct qs_review review;
+        struct qs_errors errors;
+    } of[QS_MAX_OPERANDS];
+    uint64_t lossy;       /* a bit per operand that is a comparison with losses */
+    uint64_t measured;    /* the same, with a range */
+    uint64_t round_trips; /* the same, with a round trip */
     union {
         struct qs_losses losses[QS_MAX_COMPARISONS];
         struct qs_range ranges[QS_MAX_COMPARISONS];
@@ -114,7 +128,7 @@ QS_INLINE uint32_t qs_dirty_operands(const struct qs_scratch *scratch, enum qs_g
 QS_INLINE void qs_add_dirt(struct qs_scratch *scratch, uint32_t operand, enum qs_grade grade,
                            enum qs_class found, uint64_t count, uint64_t first)
 {
-    struct qs_tally *tally = &scratch->tallies[operand][grade];
+    struct qs_tally *tally = &scratch->of[operand].tallies[grade];
     qs_add64(&tally->count[found], count);
     qs_raise64(&tally->first_inverted[found], ~first);
     qs_or64(&scratch->dirt, (uint64_t)1 << (grade * QS_MAX_OPERANDS + operand));

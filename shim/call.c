@@ -18,6 +18,18 @@ int64_t qs_element_bytes(enum qs_format format)
     return (qs_formats[format].bits + 7) / 8;
 }
 
+struct qs_codes qs_codes_of(enum qs_format format)
+{
+    const struct qs_format_info *info = &qs_formats[format];
+    uint32_t lowest = UINT32_MAX / (UINT32_MAX >> (32 - info->bits));
+    return (struct qs_codes){info->special * lowest, lowest, info->payload, info->bits / 8};
+}
+
+int64_t qs_values_per_element(const struct qs_view *view)
+{
+    return qs_formats[view->format].bits == 4 ? 2 : 1;
+}
+
 int64_t qs_view_elements(const struct qs_view *view)
 {
     int64_t elements = 1;
@@ -57,4 +69,10 @@ struct qs_extent qs_view_extent(const struct qs_view *view)
         *(reach < 0 ? &extent.begin : &extent.end) += reach;
     }
     return extent;
+}
+
+uint32_t qs_view_reach(const struct qs_view *view)
+{
+    int64_t end = qs_view_extent(view).end;
+    return end < 0 ? 0 : end > INT32_MAX ? INT32_MAX : (uint32_t)end;
 }

@@ -3,6 +3,7 @@
 
 #include "grain.h"
 #include "indices.h"
+#include "multiplication.h"
 #include "quantization.h"
 #include "state.h"
 #include "state/coverage.h"
@@ -17,9 +18,20 @@ struct qs_view {
     int64_t stride[QS_MAX_RANK]; /* in elements; unused in a swizzled layout */
 };
 
+/* How a kernel applies a scale. All zeros leaves that to the shapes. */
+struct qs_scale_use {
+    struct qs_grain grain;
+    uint32_t reach;            /* bytes from its address to the end of what was passed */
+    uint8_t of;                /* its data among the call's operands, plus one */
+    uint8_t power_of_two_from; /* as in qs_pairing */
+    bool is_bare;   /* it is dense in the grain's order. Otherwise the view is [rows, blocks] */
+    bool is_factor; /* no quantizer made it, and it may be any number */
+};
+
 struct qs_call_operand {
     struct qs_view view;
     struct qs_misfit misfit;
+    struct qs_scale_use use;
     const char *name; /* valid for the life of the process */
     enum qs_role role;
     bool written;
@@ -42,6 +54,7 @@ struct qs_call_traits {
     int quantization_count;
     enum qs_outcome quantizations_outcome; /* of finding them */
     struct qs_quantization quantizations[QS_MAX_COMPARISONS];
+    struct qs_multiplication multiplication;
 };
 
 struct qs_call {
@@ -71,6 +84,8 @@ extern const char *const qs_role_names[QS_ROLE_COUNT];
 
 int64_t qs_round_up(int64_t value, uint64_t multiple);
 int64_t qs_element_bytes(enum qs_format format);
+struct qs_codes qs_codes_of(enum qs_format format);
+int64_t qs_values_per_element(const struct qs_view *view);
 int64_t qs_view_elements(const struct qs_view *view);
 void qs_view_make_dense(struct qs_view *view);
 
@@ -79,3 +94,6 @@ struct qs_extent {
     int64_t begin, end;
 };
 struct qs_extent qs_view_extent(const struct qs_view *view);
+
+/* Its end, as far as qs_scale_use can hold it. */
+uint32_t qs_view_reach(const struct qs_view *view);

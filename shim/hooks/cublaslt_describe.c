@@ -4,6 +4,7 @@
  * row-major and pass the weight as A, so operands are presented as they know them: the weight is
  * [m, k], the input [n, k] and the output [n, m], after a batch axis if there is a batch. */
 #include "hooks/cublaslt.h"
+#include "options.h"
 
 struct describer {
     const struct qs_matmul *matmul;
@@ -191,13 +192,38 @@ static struct qs_view scale_view(struct describer *self, const void *data, int32
     return view;
 }
 
-/* A scale that is not set is added all the same: the plan passes over an operand with no data. */
+static struct qs_grain grain_of(int32_t mode)
+{
+    switch (mode) {
+    case CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F:
+        return (struct qs_grain){.kind = QS_PER_ROW};
+    case CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3:
+        return (struct qs_grain){16, 1, QS_LAID_128X4};
+    case CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0:
+        return (struct qs_grain){32, 1, QS_LAID_128X4};
+    case CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F:
+        return (struct qs_grain){128, 1, QS_LAID_TRANSPOSED};
+    case CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F:
+        return (struct qs_grain){128, 128, QS_PER_BLOCK};
+    default:
+        return (struct qs_grain){.kind = QS_PER_TENSOR};
+    }
+}
+
+/* It follows its data among the operands. One that is not set is added all the same: the plan
+ * passes over an operand with no data. */
 static struct qs_call_operand *add_scale(struct describer *self, const char *name,
                                          enum qs_role role, const struct qs_view *of,
                                          cublasLtMatmulDescAttributes_t address,
                                          cublasLtMatmulDescAttributes_t mode)
 {
-    return add(self, name, role, scale_view(self, pointer(self, address), setting(self, mode), of));
+    uint8_t data = (uint8_t)self->call->count;
+    struct qs_call_operand *scale =
+        add(self, name, role, scale_view(self, pointer(self, address), setting(self, mode), of));
+    scale->use = (struct qs_scale_use){.grain = grain_of(setting(self, mode)),
+                                       .reach = qs_view_reach(&scale->view),
+                                       .of = role == QS_OUTPUT_SCALE ? 0 : data};
+    return scale;
 }
 
 static bool transposes(const struct describer *self, cublasLtMatmulDescAttributes_t which)
@@ -241,16 +267,53 @@ static void add_alpha_and_c(struct describer *self, const struct qs_view *output
     bool beta_on_device = mode == CUBLASLT_POINTER_MODE_DEVICE;
     if (mode != CUBLASLT_POINTER_MODE_HOST)
         add(self, "alpha", QS_INPUT_SCALE,
-            vectors(matmul->alpha, QS_FP32, beta_on_device ? 1 : output->shape[COLUMNS], 1, 0));
+            vectors(matmul->alpha, QS_FP32, beta_on_device ? 1 : output->shape[COLUMNS], 1, 0))
+            ->use.is_factor = true;
     if (mode == CUBLASLT_POINTER_MODE_ALPHA_DEVICE_VECTOR_BETA_ZERO || !matmul->beta ||
         (!beta_on_device && *(const float *)matmul->beta == 0))
         return;
     const float *gate = beta_on_device ? matmul->beta : NULL;
     struct qs_view c = view_of(self, &matmul->c, !transposes(self, CUBLASLT_MATMUL_DESC_TRANSC));
     add(self, "C", QS_INPUT, c)->gate = gate;
-    add_scale(self, "C_scale", QS_INPUT_SCALE, &c, CUBLASLT_MATMUL_DESC_C_SCALE_POINTER,
-              CUBLASLT_MATMUL_DESC_C_SCALE_MODE)
-        ->gate = gate;
+    struct qs_call_operand *scale =
+        add_scale(self, "C_scale", QS_INPUT_SCALE, &c, CUBLASLT_MATMUL_DESC_C_SCALE_POINTER,
+                  CUBLASLT_MATMUL_DESC_C_SCALE_MODE);
+    scale->gate = gate;
+    scale->use.is_factor = true;
+}
+
+static int operand_named(const struct qs_call *call, const char *name)
+{
+    for (int i = 0; i < call->count; i++)
+        if (call->operands[i].view.data && strcmp(call->operands[i].name, name) == 0)
+            return i;
+    return QS_NO_OPERAND;
+}
+
+/* Only the plain product, with or without a bias, where k is the inner axis of both factors. */
+static void describe_product(const struct describer *self, const struct qs_view *a,
+                             const struct qs_view *b)
+{
+    struct qs_call *call = self->call;
+    int32_t epilogue = setting(self, CUBLASLT_MATMUL_DESC_EPILOGUE);
+    int8_t is_fast = 0;
+    read_operation(self, CUBLASLT_MATMUL_DESC_FAST_ACCUM, &is_fast, sizeof is_fast);
+    struct qs_multiplication product = {.promotes = !is_fast,
+                                        .input = operand_named(call, "B"),
+                                        .weight = operand_named(call, "A"),
+                                        .output = operand_named(call, "D"),
+                                        .input_scale = operand_named(call, "B_scale"),
+                                        .weight_scale = operand_named(call, "A_scale"),
+                                        .alpha = operand_named(call, "alpha"),
+                                        .bias = operand_named(call, "bias")};
+    product.is_known = a->stride[COLUMNS] == 1 && b->stride[COLUMNS] == 1 && a->data && b->data &&
+                       self->matmul->d.data && self->matmul->alpha &&
+                       !(epilogue & ~(CUBLASLT_EPILOGUE_DEFAULT | CUBLASLT_EPILOGUE_BIAS)) &&
+                       operand_named(call, "C") == QS_NO_OPERAND &&
+                       operand_named(call, "D_scale") == QS_NO_OPERAND;
+    if (product.is_known && product.alpha == QS_NO_OPERAND)
+        product.alpha_number = *(const float *)self->matmul->alpha;
+    call->traits.multiplication = product;
 }
 
 enum qs_outcome qs_describe_matmul(const struct qs_matmul *matmul, struct qs_call *call)
@@ -287,5 +350,7 @@ enum qs_outcome qs_describe_matmul(const struct qs_matmul *matmul, struct qs_cal
     add_scale(&self, "D_out_scale", QS_OUTPUT_SCALE, &d, CUBLASLT_MATMUL_DESC_D_OUT_SCALE_POINTER,
               CUBLASLT_MATMUL_DESC_D_OUT_SCALE_MODE)
         ->written = true;
+    if (self.outcome == QS_CHECKED && qs_options.level >= QS_LEVEL_DEEP)
+        describe_product(&self, &a, &b);
     return self.outcome;
 }

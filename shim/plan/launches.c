@@ -24,6 +24,9 @@ static void deal(struct tasks *tasks, uint32_t budget)
     for (int i = 0; i < tasks->count; i++) {
         uint64_t blocks =
             tasks->total > budget ? tasks->items[i] * budget / tasks->total : tasks->items[i];
+        /* A sample is a long chain of loads, however little it reads. */
+        if (tasks->header->tasks[i].work == QS_RECOMPUTE && budget > 1)
+            blocks = tasks->items[i];
         end += blocks ? (uint32_t)blocks : 1;
         tasks->header->tasks[i].end = (uint16_t)end;
     }
@@ -44,6 +47,8 @@ static const struct qs_job *opening(struct qs_plan *plan, uint32_t budget, uint3
         const struct qs_region *region = &plan->job.operands[i].region;
         add(&tasks, QS_SCAN_WINDOW, i, whole_weights ? region->tiles : qs_window_tiles(region));
     }
+    if (header->handover.producer)
+        add(&tasks, QS_HEAR_PRODUCER, 0, 1);
     QS_FOR_OPERANDS (i, header->read & ~header->sampled)
         add(&tasks, QS_SCAN_WHOLE, i, plan->job.operands[i].region.tiles);
     deal(&tasks, budget);
@@ -69,6 +74,8 @@ const struct qs_job *qs_launch_behind(struct qs_plan *plan, uint32_t budget)
 {
     struct qs_job_header *header = &plan->job.header;
     struct tasks tasks = {.header = header};
+    if (plan->product)
+        add(&tasks, QS_RECOMPUTE, plan->product, QS_PRODUCT_SAMPLES);
     QS_FOR_OPERANDS (i, header->written) {
         const struct qs_operand *operand = &plan->job.operands[i];
         if (header->caches >> i & 1)
@@ -79,8 +86,12 @@ const struct qs_job *qs_launch_behind(struct qs_plan *plan, uint32_t budget)
     }
     QS_FOR_OPERANDS (i, plan->compared) {
         const struct qs_comparison *blocks = &plan->job.operands[i].comparison;
+        uint32_t items =
+            header->is_deep ? qs_piece_count(blocks) : blocks->rows * blocks->row_blocks;
+        /* On most runs, the blocks of a static scale find that nothing is due. */
+        bool is_mostly_idle = qs_has_static_scale(&plan->job, i) && !header->is_deep;
         add(&tasks, QS_COMPARE_BLOCKS, i,
-            qs_divide_up((uint64_t)blocks->rows * blocks->row_blocks, QS_LANES));
+            qs_divide_up(items, QS_LANES << (is_mostly_idle ? 3 : 0)));
     }
     deal(&tasks, budget);
     header->opens = header->judged_early = false;

@@ -3,13 +3,6 @@
 
 #include "rows.h"
 
-static struct qs_codes codes_of(enum qs_format format)
-{
-    const struct qs_format_info *info = &qs_formats[format];
-    uint32_t lowest = UINT32_MAX / (UINT32_MAX >> (32 - info->bits));
-    return (struct qs_codes){info->special * lowest, lowest, info->payload, info->bits / 8};
-}
-
 /* Axes of one element, and broadcast axes, take no part in the walk. */
 static void order_axes(const struct qs_view *view, struct qs_region *region)
 {
@@ -90,7 +83,7 @@ static bool cut_into_tiles(struct qs_region *region)
 static enum qs_outcome lower_region(const struct qs_view *view, struct qs_region *region)
 {
     *region = (struct qs_region){.base = view->data,
-                                 .codes = codes_of(view->format),
+                                 .codes = qs_codes_of(view->format),
                                  .layout = view->layout,
                                  .runs = 1,
                                  .outer_extent = {1},
@@ -115,7 +108,7 @@ static enum qs_outcome lower_cache(const struct qs_call_operand *operand, uint64
                                    struct qs_cache *cache)
 {
     const struct qs_view *view = &operand->view;
-    *cache = (struct qs_cache){.base = view->data, .codes = codes_of(view->format)};
+    *cache = (struct qs_cache){.base = view->data, .codes = qs_codes_of(view->format)};
     int64_t bytes = cache->codes.bytes;
     int last = view->rank - 1;
     bool in_chunks = last != operand->token_axis && view->stride[last] == 1 &&
@@ -146,7 +139,7 @@ static uint64_t row_span(const struct qs_operand *operand, uint64_t rows)
     return bytes % region->run_bytes ? 0 : bytes / region->run_bytes;
 }
 
-enum qs_outcome qs_lower(const struct qs_call_operand *from, uint64_t rows, struct qs_operand *to)
+void qs_lower_label(const struct qs_call_operand *from, struct qs_operand *to)
 {
     const struct qs_view *view = &from->view;
     to->gate = from->gate;
@@ -156,9 +149,15 @@ enum qs_outcome qs_lower(const struct qs_call_operand *from, uint64_t rows, stru
                           .token_axis = from->has_token_axis ? from->token_axis : QS_NO_AXIS};
     for (int axis = 0; axis < view->rank; axis++)
         to->shape.extent[axis] = view->shape[axis];
+    to->row_span = 0;
+}
+
+enum qs_outcome qs_lower(const struct qs_call_operand *from, uint64_t rows, struct qs_operand *to)
+{
+    const struct qs_view *view = &from->view;
+    qs_lower_label(from, to);
     if ((uintptr_t)view->data % qs_element_bytes(view->format))
         return QS_BAD_LAYOUT;
-    to->row_span = 0;
     if (from->is_cache)
         return lower_cache(from, rows, &to->cache);
     enum qs_outcome outcome = lower_region(view, &to->region);

@@ -9,3 +9,6 @@ enum qs_outcome qs_lower(const struct qs_call_operand *from, uint64_t rows, stru
 
 /* In tokens. */
 int64_t qs_page_size(const struct qs_call_operand *cache);
+
+/* All but what the checks walk. */
+void qs_lower_label(const struct qs_call_operand *from, struct qs_operand *to);

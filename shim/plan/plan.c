@@ -2,9 +2,12 @@
 #include "plan/plan.h"
 
 #include "options.h"
+#include "plan/handovers.h"
 #include "plan/kv_scales.h"
 #include "plan/lower.h"
 #include "plan/misfits.h"
+#include "plan/products.h"
+#include "plan/reviews.h"
 #include "state/loading.h"
 #include "state/sites.h"
 
@@ -157,6 +160,7 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
 {
     struct qs_job_header *header = &plan->job.header;
     *header = (struct qs_job_header){.traps = qs_options.trap,
+                                     .is_deep = qs_options.level >= QS_LEVEL_DEEP,
                                      .quantizes = call->op->kind == QS_OP_QUANTIZE,
                                      .warms_up = call->traits.warms_up,
                                      .has_tactic = call->traits.has_tactic,
@@ -165,7 +169,7 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
     struct qs_landmarks marks = landmarks_of(call);
     const struct qs_call_operand *rows = marks.input ? marks.input : marks.output;
     header->row_count = rows ? row_count(call, rows) : 0;
-    plan->operand_count = plan->operands_seen = plan->compared = 0;
+    plan->operand_count = plan->operands_seen = plan->compared = plan->product = 0;
     plan->in_front = qs_options.trap;
     enum qs_outcome outcome = qs_plan_new_operands(call, plan);
     if (outcome != QS_CHECKED)
@@ -176,10 +180,13 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
         place_in_model(call, marks, plan);
     if (!scans)
         return QS_NOTHING_TO_SCAN;
+    qs_age_producers();
+    qs_plan_product(call, plan);
+    qs_plan_reviews(call, plan);
     return header->site == QS_NO_SITE ? QS_OVER_LIMIT : QS_CHECKED;
 }
 
 void qs_plan_drop_outputs(struct qs_plan *plan)
 {
-    plan->job.header.written = 0;
+    plan->job.header.written = plan->product = 0;
 }

@@ -9,6 +9,7 @@ struct qs_plan {
     int operand_count;   /* of the job */
     int operands_seen;   /* of the call */
     uint16_t compared;   /* a bit per operand of the job that is a comparison */
+    int product;         /* the operand of the job that is one, or 0 */
     uint64_t site_calls; /* made by the host; 0 if the call was given no site */
     bool in_front;       /* the inputs must be scanned before the op starts */
     bool first_run;      /* of the site, so sampled weights will be scanned whole */

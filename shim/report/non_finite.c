@@ -1,6 +1,7 @@
 /* The wording of NaN and infinity. */
 #include <inttypes.h>
 
+#include "report/site_lines.h"
 #include "report/wording.h"
 #include "state/sites.h"
 
@@ -73,7 +74,10 @@ static void put_arrival_advice(const struct qs_record *record, struct qs_line *l
     } else if (names_last_clean(record)) {
         qs_put(line, "\n  Next: look at what ran since ");
         qs_put_text(line, qs_site_op(record->last_clean)->name);
-        qs_put(line, " at site %u, the last op checked clean.\n", record->last_clean);
+        struct qs_location location = qs_locate(record->last_clean);
+        qs_put(line, location.placed ? " " : " at ");
+        qs_put_location(line, record->last_clean, &location);
+        qs_put(line, ", the last op checked clean.\n");
     } else {
         qs_put(line, "\n  Next: look at what produces this operand.\n");
     }

@@ -4,6 +4,7 @@
 
 #include "rules/applies.h"
 #include "rules/binding.h"
+#include "rules/multiplies.h"
 #include "rules/quantizes.h"
 #include "rules/scale_shape.h"
 #include "rules/views.h"
@@ -80,6 +81,7 @@ static enum qs_outcome add_operand(const struct qs_binding *binding, const struc
     *operand =
         (struct qs_call_operand){.name = clause->label,
                                  .role = clause->role,
+                                 .use.power_of_two_from = clause->power_of_two_from + 1,
                                  .written = is_written(clause),
                                  .is_static = clause->is_static || is_attention_scale(clause->role),
                                  .is_cache = clause->is_cache,
@@ -114,6 +116,14 @@ static enum qs_outcome apply(const struct qs_binding *binding, const struct qs_c
     if (value.type != QS_VALUE_TENSOR)
         return QS_BAD_SIGNATURE;
     return add_operand(binding, clause, &value.tensor, call);
+}
+
+static void find_data_of_scales(const struct qs_rule *rule, struct qs_call *call)
+{
+    for (const struct qs_clause *x = rule->clauses; x < rule->clauses + rule->clause_count; x++)
+        for (int i = 0; x->of.name != QS_NO_ARGUMENT && i < call->count; i++)
+            if (call->operands[i].name == x->label)
+                call->operands[i].use.of = qs_operand_of(rule, call, x->of, false) + 1;
 }
 
 static enum qs_outcome add_operands(const struct qs_binding *binding, struct qs_call *call)
@@ -204,7 +214,12 @@ enum qs_outcome qs_bind(const struct qs_entry_point *entry_point,
     call->traits = (struct qs_call_traits){.warms_up = binding.rule->warms_up};
     add_tactic(&binding, &call->traits);
     outcome = add_operands(&binding, call);
+    find_data_of_scales(binding.rule, call);
     qs_bind_applies(&binding, call);
+    const struct qs_clause *product =
+        first_that_holds(&binding, &(struct qs_clause){.action = QS_MULTIPLY});
+    if (product)
+        qs_bind_multiplies(&binding, product, call);
     return outcome == QS_CHECKED ? add_rows(&binding, call) : outcome;
 }
 

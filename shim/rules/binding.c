@@ -118,3 +118,21 @@ bool qs_binding_holds(const struct qs_binding *binding, const struct qs_clause *
             return false;
     return true;
 }
+
+bool qs_is_same_reference(struct qs_reference one, struct qs_reference other)
+{
+    return one.name == other.name && one.item == other.item;
+}
+
+/* An operand has the very label of the line that made it. */
+int qs_operand_of(const struct qs_rule *rule, const struct qs_call *call,
+                  struct qs_reference target, bool written)
+{
+    for (int c = 0; c < rule->clause_count; c++)
+        for (int i = 0; qs_is_same_reference(rule->clauses[c].target, target) && i < call->count;
+             i++)
+            if (call->operands[i].name == rule->clauses[c].label &&
+                call->operands[i].written == written)
+                return i;
+    return QS_NO_OPERAND;
+}

@@ -5,12 +5,14 @@
  *     tactic TARGET
  *     rows|reads SOURCE LIST... [SETTING]
  *     quantizes SOURCE RESULT SETTING...
+ *     multiplies INPUT WEIGHT OUTPUT [SETTING...]
  *     applies SIDE TERM... [WORD...]
  *     skip
  */
 #include <strings.h>
 
 #include "rules/applies.h"
+#include "rules/multiplies.h"
 #include "rules/parser.h"
 #include "rules/quantizes.h"
 
@@ -37,14 +39,18 @@ static bool parse_format(const struct qs_parser *parser, const char *word, struc
 
 static bool parse_setting(const struct qs_parser *parser, char *word, struct qs_clause *clause)
 {
-    enum { OF, LAYOUT, BLOCK, TOKENS, SHAPE, BATCHED, STATIC, STRIDED };
-    static const char *const settings[] = {"of",    "layout",  "block",  "tokens",
-                                           "shape", "batched", "static", "strided"};
+    enum { OF, LAYOUT, BLOCK, TOKENS, SHAPE, BATCHED, STATIC, STRIDED, POWER_OF_TWO };
+    static const char *const settings[] = {"of",      "layout", "block",   "tokens",      "shape",
+                                           "batched", "static", "strided", "power-of-two"};
     static const char *const layouts[] = {"as-passed", "linear", "transposed", "128x4", "8x4"};
     const char *key = strsep(&word, "=");
     int setting = qs_parse_choice(parser, "setting", key, settings, QS_LENGTH(settings));
     if (setting < 0)
         return false;
+    if (setting == POWER_OF_TWO) {
+        clause->power_of_two_from = 0;
+        return !word || qs_parse_integer(parser, word, 1, &clause->power_of_two_from);
+    }
     if ((setting >= BATCHED) == (word != NULL))
         return qs_parse_error(parser, "expected of=DATA, layout=LAYOUT, block=N, tokens=AXIS, "
                                       "shape=SHAPE, batched, static or strided");
@@ -77,7 +83,8 @@ static bool parse_operand(const struct qs_parser *parser, struct phrase phrase,
         if (clause->action != QS_SCAN)
             return qs_parse_error(parser, "expected 'if', not '%.60s'", *word);
         bool is_format = word == phrase.word && !strchr(*word, '=') &&
-                         strcasecmp(*word, "static") != 0 && strcasecmp(*word, "strided") != 0;
+                         strcasecmp(*word, "static") != 0 && strcasecmp(*word, "strided") != 0 &&
+                         strcasecmp(*word, "power-of-two") != 0;
         if (!(is_format ? parse_format(parser, *word, clause)
                         : parse_setting(parser, *word, clause)))
             return false;
@@ -151,6 +158,8 @@ static bool is_complete(const struct qs_parser *parser, const struct qs_clause *
         return qs_parse_error(parser, "by-block needs of=DATA");
     if (clause->action == QS_SKIP_CALL && !clause->condition_count)
         return qs_parse_error(parser, "expected 'skip if CONDITION'");
+    if (clause->power_of_two_from >= UINT8_MAX)
+        return qs_parse_error(parser, "power-of-two= takes a generation of GPU, such as 10");
     if (clause->is_cache && clause->layout != QS_AS_PASSED)
         return qs_parse_error(parser, "a cache takes no layout");
     if (clause->target.name == QS_RESULTS && clause->action != QS_IGNORE &&
@@ -171,6 +180,9 @@ static bool parse_words(const struct qs_parser *parser, struct qs_clause *clause
             return qs_parse_error(parser, "expected 'if', not '%.60s'", *phrase.word);
     } else if (clause->action == QS_COMPARE) {
         if (!qs_parse_quantizes(parser, phrase.word, phrase.end, clause))
+            return false;
+    } else if (clause->action == QS_MULTIPLY) {
+        if (!qs_parse_multiplies(parser, phrase.word, phrase.end, clause))
             return false;
     } else if (clause->action == QS_APPLY_SCALE) {
         if (!qs_parse_applies(parser, phrase.word, phrase.end, clause))
@@ -196,7 +208,7 @@ bool qs_parse_clause(struct qs_parser *parser, struct qs_clause clause)
     for (int i = 0; i < QS_MAX_ROW_LISTS; i++)
         clause.lists[i] = nothing;
     clause.format = QS_OWN_FORMAT;
-    clause.token_axis = clause.padding_slot = -1;
+    clause.token_axis = clause.padding_slot = clause.power_of_two_from = -1;
     if (rule->clause_count == QS_MAX_CLAUSES)
         return qs_parse_error(parser, "a rule takes at most %d operand lines", QS_MAX_CLAUSES);
     if (!parse_words(parser, &clause))

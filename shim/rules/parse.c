@@ -204,6 +204,9 @@ static bool parse_line(struct qs_parser *parser)
     case QUANTIZES:
         clause.action = QS_COMPARE;
         break;
+    case MULTIPLIES:
+        clause.action = QS_MULTIPLY;
+        break;
     case APPLIES:
         clause.action = QS_APPLY_SCALE;
         break;

@@ -3,11 +3,16 @@
  *     quantizes SOURCE RESULT scales=SCALES block=N [GLOBAL] [epsilon=E]
  *     quantizes SOURCE RESULT emulates=RECIPE [block=N] [GLOBAL] [epsilon=E]
  *     quantizes SOURCE RESULT GLOBAL
+ *
+ * Each may also have the word `deep`.
  */
 #include "rules/quantizes.h"
 
 #include <ctype.h>
 #include <locale.h>
+#include <strings.h>
+
+#include "options.h"
 
 static const struct qs_reference nothing = {QS_NO_ARGUMENT, QS_WHOLE_ARGUMENT};
 
@@ -85,9 +90,12 @@ bool qs_parse_quantizes(const struct qs_parser *parser, char *const *word, char 
     if (!qs_parse_reference(parser, *word++, &clause->target) ||
         !qs_parse_reference(parser, *word++, &line->result))
         return false;
-    for (; word < end; word++)
-        if (!parse_setting(parser, *word, line))
+    for (; word < end; word++) {
+        if (strcasecmp(*word, "deep") == 0)
+            line->only_deep = true;
+        else if (!parse_setting(parser, *word, line))
             return false;
+    }
     bool has_block = line->block.number || line->block.argument.name != QS_NO_ARGUMENT;
     if (is_static(line) && line->global_label && !has_block) {
         line->block.number = VALUES_PER_LANE;
@@ -102,23 +110,6 @@ bool qs_parse_quantizes(const struct qs_parser *parser, char *const *word, char 
     return true;
 }
 
-static bool is_same(struct qs_reference one, struct qs_reference other)
-{
-    return one.name == other.name && one.item == other.item;
-}
-
-/* An operand has the very label of the line that made it. */
-static int operand_of(const struct qs_rule *rule, const struct qs_call *call,
-                      struct qs_reference target, bool written)
-{
-    for (int c = 0; c < rule->clause_count; c++)
-        for (int i = 0; is_same(rule->clauses[c].target, target) && i < call->count; i++)
-            if (call->operands[i].name == rule->clauses[c].label &&
-                call->operands[i].written == written)
-                return i;
-    return QS_NO_OPERAND;
-}
-
 /* Negative if the argument is no number. */
 static double value_of(const struct qs_binding *binding, struct qs_quantity quantity)
 {
@@ -131,7 +122,7 @@ static double value_of(const struct qs_binding *binding, struct qs_quantity quan
 static enum qs_role role_of_global(const struct qs_rule *rule, struct qs_reference global)
 {
     for (const struct qs_clause *x = rule->clauses; x < rule->clauses + rule->clause_count; x++)
-        if (x->action == QS_SCAN && is_same(x->target, global))
+        if (x->action == QS_SCAN && qs_is_same_reference(x->target, global))
             return x->role;
     return QS_INPUT_SCALE;
 }
@@ -152,9 +143,9 @@ static enum qs_outcome bind_global(const struct qs_binding *binding,
         return QS_CHECKED;
 
     /* Its own line has seen to it that it lies where the other operands do. */
-    int index = operand_of(binding->rule, call, line->global, false);
+    int index = qs_operand_of(binding->rule, call, line->global, false);
     if (index == QS_NO_OPERAND)
-        index = operand_of(binding->rule, call, line->global, true);
+        index = qs_operand_of(binding->rule, call, line->global, true);
     if (index == QS_NO_OPERAND)
         return QS_BAD_SIGNATURE;
     const struct qs_view *view = &call->operands[index].view;
@@ -174,9 +165,10 @@ static enum qs_outcome add_quantization(const struct qs_binding *binding,
     struct qs_call_traits *traits = &call->traits;
     bool is_fake = line->recipe >= 0, has_scales = line->scales.name != QS_NO_ARGUMENT;
     struct qs_quantization found = {
-        .source = operand_of(binding->rule, call, clause->target, false),
-        .result = operand_of(binding->rule, call, line->result, true),
-        .scales = has_scales ? operand_of(binding->rule, call, line->scales, true) : QS_NO_OPERAND,
+        .source = qs_operand_of(binding->rule, call, clause->target, false),
+        .result = qs_operand_of(binding->rule, call, line->result, true),
+        .scales =
+            has_scales ? qs_operand_of(binding->rule, call, line->scales, true) : QS_NO_OPERAND,
         .is_static = is_static(line),
         .epsilon = value_of(binding, line->epsilon)};
     if (found.source == QS_NO_OPERAND || found.result == QS_NO_OPERAND ||
@@ -212,7 +204,9 @@ void qs_bind_quantizes(const struct qs_binding *binding, struct qs_call *call)
     call->traits.quantization_count = 0;
     for (int i = 0; i < binding->rule->clause_count && outcome == QS_CHECKED; i++) {
         const struct qs_clause *clause = &binding->rule->clauses[i];
-        if (clause->action == QS_COMPARE && qs_binding_holds(binding, clause))
+        if (clause->action == QS_COMPARE &&
+            (!clause->quantizes.only_deep || qs_options.level >= QS_LEVEL_DEEP) &&
+            qs_binding_holds(binding, clause))
             outcome = add_quantization(binding, clause, call);
     }
     call->traits.quantizations_outcome = outcome;

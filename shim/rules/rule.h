@@ -10,6 +10,7 @@ enum {
     QS_MAX_NAMES = 160, /* distinct argument names over all of a rule's signatures */
     QS_MAX_CLAUSES = 64,
     QS_MAX_CONDITIONS = 4,
+    QS_MULTIPLIES_TERMS = 7,
     QS_NO_ARGUMENT = -1,
     QS_RESULTS = -2, /* in place of an argument: the list of what the op returns */
     QS_WHOLE_ARGUMENT = -1,
@@ -63,7 +64,8 @@ enum qs_action {
     QS_GRADE_ROWS,
     QS_NAME_TACTIC,
     QS_COMPARE,
-    QS_APPLY_SCALE
+    QS_APPLY_SCALE,
+    QS_MULTIPLY,
 };
 
 /* The formats that an operand can be given are those of formats.def, then these. */
@@ -84,6 +86,7 @@ struct qs_quantizes {
     enum qs_global_form global_form;
     struct qs_quantity block, epsilon;
     int recipe; /* negative unless the quantizer is a fake one */
+    bool only_deep;
 };
 
 /* A line that says what to do with arguments. Of those that speak of the same thing, the first
@@ -101,11 +104,13 @@ struct qs_clause {
     struct qs_grain grains[QS_MAX_GRAINS]; /* the shapes of scale that the kernel reads */
     bool strided;                          /* the kernel follows the scale's strides */
     bool batched, is_static, is_cache;
-    long token_axis; /* negative if not given */
+    long power_of_two_from; /* a generation of GPU; negative if any scale will do */
+    long token_axis;        /* negative if not given */
     enum qs_row_source source;
     struct qs_reference lists[QS_MAX_ROW_LISTS];
     long padding_slot; /* negative if not given */
     struct qs_quantizes quantizes;
+    struct qs_reference multiplies[QS_MULTIPLIES_TERMS];
     struct {
         enum qs_side side;
         unsigned inverted, words; /* a bit for each of `lists`, and for each word after them */

@@ -1,42 +1,17 @@
 /* Loads rule files, and finds the rules for a function. */
 #include "rules/rules.h"
 
-#include <errno.h>
 #include <fnmatch.h>
 #include <stdio.h>
 
 #include "report/output.h"
 #include "rules/parser.h"
 #include "state/arming.h"
-
-enum { MAX_FILE_BYTES = 1 << 20 };
+#include "text_file.h"
 
 extern const char qs_builtin_rules[];
 
 static struct qs_rule *rules;
-
-/* Null after a message. */
-static char *read_text(const char *path)
-{
-    FILE *file = fopen(path, "re");
-    char *text = file ? malloc(MAX_FILE_BYTES + 1) : NULL;
-    size_t size = text ? fread(text, 1, MAX_FILE_BYTES + 1, file) : 0;
-    const char *problem = NULL;
-    if (!text || ferror(file))
-        problem = strerror(errno);
-    else if (size > MAX_FILE_BYTES)
-        problem = "it is over the limit of 1 MiB";
-    else if (memchr(text, '\0', size))
-        problem = "it is UTF-16 or binary; save it as UTF-8";
-    if (file)
-        fclose(file);
-
-    char *fitted = problem || !text ? NULL : strndup(text, size);
-    free(text);
-    if (problem)
-        qs_say("QUANTSAN_RULES: %.400s is not used: %s.", path, problem);
-    return fitted;
-}
 
 /* Rules point into their text, so it is kept for the life of the process. */
 void qs_rules_load(const char *files)
@@ -44,7 +19,10 @@ void qs_rules_load(const char *files)
     struct qs_rule **end = &rules;
     char *list = files ? strdup(files) : NULL;
     for (char *rest = list, *path; (path = strsep(&rest, ":"));) {
-        char *text = *path ? read_text(path) : NULL;
+        const char *problem = NULL;
+        char *text = *path ? qs_read_text_file(path, &problem) : NULL;
+        if (problem)
+            qs_say("QUANTSAN_RULES: %.400s is not used: %s.", path, problem);
         if (text)
             end = qs_parse_rules(path, text, end);
     }

@@ -169,6 +169,10 @@ static void hold_to_grains(const struct qs_clause *clause, const struct qs_view 
     }
     struct qs_grain grain = pick(clause->grains, &misfit->basis, qs_view_elements(scale));
     misfit->cause = judge(scale, clause->strided, grain, &misfit->basis);
+    if (!clause->strided) {
+        operand->use.grain = grain;
+        operand->use.is_bare = true;
+    }
     struct qs_shape read = qs_grain_shape(grain, &misfit->basis);
     if (!operand->has_token_axis && (!clause->strided || grain.kind == QS_PER_TENSOR))
         drop_spare(scale, &read);
@@ -205,6 +209,7 @@ static enum qs_outcome hold_to_layout(const struct qs_clause *clause, const stru
                                     [QS_TILED_8X4] = QS_LAID_8X4};
     struct qs_view passed = operand->view;
     enum qs_outcome outcome = qs_lay_out(clause, data, &operand->view);
+    operand->use.grain = (struct qs_grain){(uint32_t)clause->block, 1, kinds[clause->layout]};
     if (only_confines(clause, data))
         return outcome;
     enum qs_misfit_cause cause = clause->layout == QS_TRANSPOSED && !operand->written
@@ -213,11 +218,10 @@ static enum qs_outcome hold_to_layout(const struct qs_clause *clause, const stru
     if (cause == QS_FITS && outcome == QS_SHORT_SCALE)
         cause = QS_TOO_SHORT;
     if (cause != QS_FITS)
-        operand->misfit = (struct qs_misfit){
-            cause,
-            {{{(uint32_t)clause->block, 1, kinds[clause->layout]}}, (uint8_t)passed.format},
-            shape_of(&passed),
-            shape_of(&operand->view)};
+        operand->misfit = (struct qs_misfit){cause,
+                                             {{operand->use.grain}, (uint8_t)passed.format},
+                                             shape_of(&passed),
+                                             shape_of(&operand->view)};
     return QS_CHECKED;
 }
 
@@ -232,6 +236,8 @@ enum qs_outcome qs_fitted_view_of(const struct qs_tensor *tensor, const struct q
 {
     struct qs_view *view = &operand->view;
     enum qs_outcome outcome = qs_view_as_passed(tensor, clause, data, view);
+    if (outcome == QS_CHECKED)
+        operand->use.reach = qs_view_reach(view);
     bool has_grains = clause->grains[0].kind != QS_NO_GRAIN;
     if (has_grains && outcome == QS_BAD_DTYPE && names_one_format(clause)) {
         view->format =

@@ -2,11 +2,6 @@
  * comes from its data, since scales travel as flat, padded buffers. */
 #include "rules/views.h"
 
-int64_t qs_values_per_element(const struct qs_view *view)
-{
-    return qs_formats[view->format].bits == 4 ? 2 : 1;
-}
-
 /* NVFP4 has an E4M3 scale per 16 values, the MX formats an E8M0 scale per 32. Padding only adds
  * scales, so any ratio over 16 means 32, as it does to FlashInfer. */
 static enum qs_format format_by_block(const struct qs_view *data, int64_t scale_bytes)

@@ -12,7 +12,5 @@ enum qs_outcome qs_view_as_passed(const struct qs_tensor *tensor, const struct q
 enum qs_outcome qs_lay_out(const struct qs_clause *clause, const struct qs_view *data,
                            struct qs_view *view);
 
-int64_t qs_values_per_element(const struct qs_view *view);
-
 /* The first and the last axis of a tensor of integers. */
 enum qs_outcome qs_indices_of(const struct qs_tensor *tensor, struct qs_indices *indices);
