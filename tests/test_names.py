@@ -258,6 +258,21 @@ def test_workers_name_for_themselves_and_may_leave_in_the_middle_of_a_search(tor
     assert "Exception" not in result.stderr
 
 
+def test_the_rank_in_pytorchs_world_outranks_slurms(torch_shim):
+    def program():
+        import torch
+        from torch.testing._internal.distributed.fake_pg import FakeStore
+
+        torch.distributed.init_process_group("fake", rank=2, world_size=4, store=FakeStore())
+        gemm = Gemm(machine_for_torch())
+        gemm.w[0, 0] = NAN
+        gemm()
+
+    result = torch_shim.run(program, GEMM_RULES, SLURM_PROCID="0")
+    assert of_type(result.log, "rank") == [{"type": "rank", "rank": 2, "world_size": 4}]
+    assert (result.log[0]["rank"], result.findings[0]["rank"]) == (0, 2)
+
+
 def test_naming_keeps_no_model_alive(torch_shim):
     def program():
         gemm = Gemm(machine_for_torch())

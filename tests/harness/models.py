@@ -10,6 +10,8 @@ from pathlib import Path
 from harness.machine import create
 from harness.shim import of_type
 
+MODEL = os.environ.get("QUANTSAN_TEST_MODEL", "sentence-transformers/all-MiniLM-L6-v2")
+
 # Programs return before the interpreter ends, and a model that is gone has no names.
 KEPT = []
 
