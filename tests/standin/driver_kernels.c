@@ -47,6 +47,13 @@ CUfunction standin_define_kernel(CUmodule module, const char *name, const size_t
     return &module->function;
 }
 
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
+{
+    *function = &module->function;
+    return (*function)->name && strcmp((*function)->name, name) == 0 ? CUDA_SUCCESS
+                                                                     : CUDA_ERROR_NOT_FOUND;
+}
+
 CUresult cuFuncGetName(const char **name, CUfunction function)
 {
     *name = function->module ? function->name : NULL;
