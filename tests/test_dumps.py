@@ -85,6 +85,38 @@ def test_an_eager_call_is_known_after_later_ones_were_queued(shim):
     assert np.argwhere(np.isnan(dump.stored("w"))).tolist() == [[7, 31]]
 
 
+def test_a_graph_outlives_other_graphs_and_any_number_of_eager_calls(standin):
+    def program(machine):
+        kept, other = Gemm(machine), Gemm(machine)
+        before, replay, after = (machine.capture(gemm) for gemm in (other, kept, other))
+        before.destroy()
+        after.destroy()
+        for _ in range(8300):
+            other()
+        kept.w[7, 31] = NAN
+        replay()
+
+    _, dump = run_dumping(standin, program, GEMM_RULES)
+    assert np.argwhere(np.isnan(dump.stored("w"))).tolist() == [[7, 31]]
+
+
+def test_an_output_that_the_op_returns_is_saved_and_pytorch_loads_it(torch_shim):
+    def program():
+        import torch
+        from safetensors.torch import load_file
+
+        from harness.torch_ops import declare
+
+        invert = declare("dumped", "invert(Tensor x) -> Tensor", lambda x: 1 / x.float())
+        invert(torch.tensor([[4, 0, 2]]).to(torch.float8_e4m3fn))
+        (path,) = (torch_shim.folder / "dumps").iterdir()
+        return {key: tensor.float().tolist() for key, tensor in load_file(path).items()}
+
+    rules = "rule invert other\n torch-op dumped invert\n named x\n input x\n output result"
+    result, _ = run_dumping(torch_shim, program, rules)
+    assert result.value == {"input.x": [[4, 0, 2]], "output.result": [[0.25, np.inf, 0.5]]}
+
+
 LAYOUT_RULES = """
 rule laid_out gemm
   tvm-ffi kernels op

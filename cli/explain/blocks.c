@@ -39,11 +39,9 @@ static void add_code(json_t *part, enum qs_format format, uint32_t code)
     json_array_append_new(json_object_get(part, "values"), decoded(format, code));
 }
 
-static json_t *scale_at(const struct qs_saved *saved, int operand, int64_t number)
+static json_t *scale_at(const struct qs_saved *saved, int operand, const int64_t *index)
 {
     const struct qs_call_operand *scale = &saved->call.operands[operand];
-    int64_t index[QS_MAX_RANK];
-    qs_unflatten(&scale->view, number, index);
     if (!qs_is_saved(saved, operand, index))
         return NULL;
     json_t *part = place(scale, index);
@@ -52,11 +50,10 @@ static json_t *scale_at(const struct qs_saved *saved, int operand, int64_t numbe
 }
 
 /* The stretch of the cell's block, of `width` values, that the cell is in. */
-static json_t *data_at(const struct qs_saved *saved, int operand, struct qs_cell cell,
-                       int64_t width)
+static json_t *data_at(const struct qs_saved *saved, int operand, struct qs_matrix matrix,
+                       struct qs_cell cell, int64_t width)
 {
     const struct qs_call_operand *data = &saved->call.operands[operand];
-    struct qs_matrix matrix = qs_matrix_of(&data->view);
     int64_t block_end = (cell.column / width + 1) * width, index[QS_MAX_RANK];
     cell.column -= cell.column % width % MOST_VALUES;
     json_t *part = NULL;
@@ -75,41 +72,41 @@ static json_t *data_at(const struct qs_saved *saved, int operand, struct qs_cell
     return part;
 }
 
-static void add_pair(const struct qs_saved *saved, struct qs_partners pair, struct qs_cell cell,
-                     json_t *block)
+/* `width` is for data with no scale. */
+static void add_pair(const struct qs_saved *saved, const struct qs_partners *pair,
+                     struct qs_cell cell, int64_t width, json_t *block)
 {
-    bool has_scale = pair.scale != QS_NO_OPERAND;
-    json_object_set_new(
-        block, "data",
-        data_at(saved, pair.data, cell, has_scale ? pair.block.column : MOST_VALUES));
-    if (has_scale)
-        json_object_set_new(
-            block, "scale",
-            scale_at(saved, pair.scale,
-                     cell.row / pair.block.row * pair.across + cell.column / pair.block.column));
+    int64_t index[QS_MAX_RANK];
+    if (pair->scale != QS_NO_OPERAND) {
+        width = pair->pairing.block_columns;
+        qs_scale_of_cell(&saved->call, pair, cell, index);
+        json_object_set_new(block, "scale", scale_at(saved, pair->scale, index));
+    }
+    json_object_set_new(block, "data",
+                        data_at(saved, pair->data, qs_data_of(&saved->call, pair), cell, width));
 }
 
-/* A quantizer's source is shown with what it became. */
-static bool add_quantized(const struct qs_saved *saved, int operand, struct qs_cell cell,
+/* A quantizer's source is shown with what it became, and its result with what it was. */
+static bool add_quantized(const struct qs_saved *saved, int operand, const int64_t *index,
                           json_t *block)
 {
     const struct qs_call *call = &saved->call;
     for (int i = 0; i < call->traits.quantization_count; i++) {
-        const struct qs_quantization *quantization = &call->traits.quantizations[i];
-        if (quantization->source != operand)
+        const struct qs_quantization *made = &call->traits.quantizations[i];
+        const struct qs_call_operand *result = &call->operands[made->result];
+        if (made->source != operand && (made->result != operand || result->is_cache))
             continue;
-        json_object_set_new(block, "source", data_at(saved, operand, cell, quantization->block));
-        const struct qs_call_operand *result = &call->operands[quantization->result];
-        struct qs_matrix codes = qs_matrix_of(&result->view);
-        if (result->is_cache || qs_is_scale(result->role) || cell.row >= codes.rows ||
-            codes.columns < qs_matrix_of(&call->operands[operand].view).columns)
+        struct qs_matrix own = qs_matrix_of(&call->operands[operand].view, false);
+        struct qs_matrix source = qs_matrix_of(&call->operands[made->source].view, false);
+        struct qs_cell cell = qs_cell_at(&own, index);
+        json_object_set_new(block, "source",
+                            data_at(saved, made->source, source, cell, made->block));
+        struct qs_partners pair = qs_pair(call, made->result);
+        if (result->is_cache || pair.data != made->result)
             return true;
-        struct qs_partners pair = qs_pair(call, quantization->result);
-        if (pair.scale == quantization->scales && pair.scale != QS_NO_OPERAND)
-            add_pair(saved, pair, cell, block);
-        else
-            json_object_set_new(block, "data",
-                                data_at(saved, pair.data, cell, quantization->block));
+        struct qs_matrix codes = qs_data_of(call, &pair);
+        if (cell.row < codes.rows && codes.columns >= source.columns)
+            add_pair(saved, &pair, cell, made->block, block);
         return true;
     }
     return false;
@@ -118,20 +115,16 @@ static bool add_quantized(const struct qs_saved *saved, int operand, struct qs_c
 static json_t *block_at(const struct qs_saved *saved, int operand, const int64_t *index)
 {
     json_t *block = json_pack("{ss}", "type", "block");
-    const struct qs_view *view = &saved->call.operands[operand].view;
     struct qs_partners pair = qs_pair(&saved->call, operand);
-    int64_t number = qs_flatten(view, index);
-    if (pair.data == QS_NO_OPERAND) {
-        json_object_set_new(block, "scale", scale_at(saved, operand, number));
-    } else if (pair.scale == operand) {
-        add_pair(saved, pair,
-                 (struct qs_cell){number / pair.across * pair.block.row,
-                                  number % pair.across * pair.block.column},
-                 block);
+    struct qs_cell cell;
+    if (pair.scale != operand) {
+        struct qs_matrix matrix = qs_data_of(&saved->call, &pair);
+        if (!add_quantized(saved, operand, index, block))
+            add_pair(saved, &pair, qs_cell_at(&matrix, index), MOST_VALUES, block);
+    } else if (pair.data != QS_NO_OPERAND && qs_cell_of_scale(&saved->call, &pair, index, &cell)) {
+        add_pair(saved, &pair, cell, MOST_VALUES, block);
     } else {
-        struct qs_matrix matrix = qs_matrix_of(view);
-        if (!add_quantized(saved, operand, qs_cell_at(&matrix, index), block))
-            add_pair(saved, pair, qs_cell_at(&matrix, index), block);
+        json_object_set_new(block, "scale", scale_at(saved, operand, index));
     }
     return block;
 }
@@ -158,7 +151,7 @@ static void add_later_blocks(const struct qs_saved *saved, const struct qs_rerun
     while (count > 1 && json_array_size(blocks) < MOST_BLOCKS &&
            advance(&saved->operands[operand].window, view->rank, index)) {
         if (fpclassify(qs_decode(view->format, code_at(view, index))) != kind ||
-            !qs_was_counted(rerun, operand, qs_flatten(view, index)))
+            !qs_was_counted(rerun, saved->call.operands[operand].name, qs_flatten(view, index)))
             continue;
         count--;
         json_t *block = block_at(saved, operand, index);

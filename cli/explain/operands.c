@@ -80,6 +80,20 @@ static void fill_pages(const struct qs_saved *saved, const struct qs_call_operan
     }
 }
 
+static void read_use(const struct qs_saved *saved, const json_t *from, struct qs_scale_use *use)
+{
+    uint8_t kind = qs_word_field(from, "grain", qs_grain_words, QS_UNTIL_NULL);
+    use->grain =
+        (struct qs_grain){qs_integer_field(from, "columns", kind >= QS_PER_BLOCK, UINT32_MAX),
+                          qs_integer_field(from, "rows", kind >= QS_PER_BLOCK, UINT16_MAX), kind};
+    if (json_object_get(from, "of"))
+        use->of = qs_integer_field(from, "of", 0, saved->call.count - 1) + 1;
+    if (json_object_get(from, "power_of_two"))
+        use->power_of_two_from = qs_integer_field(from, "power_of_two", 0, UINT8_MAX - 1) + 1;
+    use->is_bare = qs_flag_field(from, "bare");
+    use->is_factor = qs_flag_field(from, "factor");
+}
+
 static void read_operand(struct qs_saved *saved, const json_t *from, int index)
 {
     struct qs_call_operand *operand = &saved->call.operands[index];
@@ -99,6 +113,9 @@ static void read_operand(struct qs_saved *saved, const json_t *from, int index)
     operand->has_token_axis = json_object_get(from, "token_axis") != NULL;
     if (operand->has_token_axis)
         operand->token_axis = qs_integer_field(from, "token_axis", 0, operand->view.rank - 1);
+    if (json_object_get(from, "use"))
+        read_use(saved, qs_field(from, "use", JSON_OBJECT), &operand->use);
+    operand->use.reach = qs_view_reach(&operand->view);
     read_window(from, &operand->view, kept);
     map_zeros(saved, &operand->view);
     if (operand->is_cache)

@@ -1,13 +1,14 @@
-/* Pairs data with a scale of its role by their shapes, and only where one pair fits best. */
+/* Pairs data with its scale as the checks do, and only where one pair fits best. */
 #include "explain/pairing.h"
 
-struct qs_matrix qs_matrix_of(const struct qs_view *view)
+#include "paired.h"
+#include "plan/lower.h"
+#include "plan/pairings.h"
+
+struct qs_matrix qs_matrix_of(const struct qs_view *view, bool is_swapped)
 {
-    int last = view->rank - 1;
-    bool by_column = view->layout == QS_STRIDED && last && view->stride[last] != 1 &&
-                     view->stride[last - 1] == 1 && view->shape[last] > 1;
-    int along = last - by_column;
-    int64_t per_element = qs_formats[view->format].bits == 4 ? 2 : 1;
+    int along = view->rank - 1 - is_swapped;
+    int64_t per_element = qs_values_per_element(view);
     return (struct qs_matrix){view, along, qs_view_elements(view) / view->shape[along],
                               view->shape[along] * per_element, per_element};
 }
@@ -43,37 +44,17 @@ void qs_unflatten(const struct qs_view *view, int64_t place, int64_t *index)
         index[axis] = place % view->shape[axis];
 }
 
-static bool has_row_for_each(const struct qs_view *scale, int64_t rows)
+static bool may_be_scale_of(const struct qs_call_operand *scale, const struct qs_call *call,
+                            int index)
 {
-    int64_t leading = 1;
-    for (int axis = 0; axis < scale->rank && leading < rows; axis++)
-        leading *= scale->shape[axis];
-    return leading == rows;
-}
-
-/* With no rows if the two do not fit. */
-static struct qs_cell block_of(const struct qs_view *data, const struct qs_view *scale)
-{
-    enum { SQUARE = 128 };
-    struct qs_matrix matrix = qs_matrix_of(data);
-    int64_t count = qs_view_elements(scale), across = scale->shape[scale->rank - 1];
-    if (count == 1 || count == matrix.rows)
-        return (struct qs_cell){matrix.rows / count, matrix.columns};
-    for (int64_t width = 2; has_row_for_each(scale, matrix.rows) && width < matrix.columns;
-         width *= 2)
-        if ((int64_t)qs_divide_up(matrix.columns, width) == count / matrix.rows)
-            return (struct qs_cell){1, width};
-    bool is_square = matrix.along == data->rank - 1 && scale->rank == data->rank &&
-                     across == (int64_t)qs_divide_up(matrix.columns, SQUARE) &&
-                     count / across == (int64_t)qs_divide_up(matrix.rows, SQUARE);
-    return (struct qs_cell){is_square ? SQUARE : 0, SQUARE};
-}
-
-static bool is_scale_of(const struct qs_call_operand *scale, const struct qs_call_operand *data)
-{
-    return data->view.data && scale->view.data && !qs_is_scale(data->role) &&
-           scale->role == data->role + 1 && scale->is_cache == data->is_cache &&
-           qs_formats[data->view.format].bits <= 8;
+    const struct qs_call_operand *data = &call->operands[index];
+    if (!scale->view.data || !qs_formats[scale->view.format].special || scale->is_cache ||
+        scale->use.is_factor || qs_is_scale(data->role))
+        return false;
+    /* A quantizer's rule may give its scales the shape of its source. */
+    return scale->use.of && !scale->written
+               ? scale->use.of == index + 1
+               : scale->role == data->role + 1 && qs_formats[data->view.format].bits <= 8;
 }
 
 /* A block scale outranks the global one beside it. */
@@ -85,18 +66,47 @@ struct qs_partners qs_pair(const struct qs_call *call, int operand)
     struct qs_partners best = alone;
     int64_t most = 0;
     for (int other = 0; other < call->count; other++) {
-        struct qs_partners pair = {.data = is_scale ? other : operand,
-                                   .scale = is_scale ? operand : other};
-        const struct qs_call_operand *data = &call->operands[pair.data];
-        const struct qs_call_operand *scale = &call->operands[pair.scale];
-        if (is_scale_of(scale, data))
-            pair.block = block_of(&data->view, &scale->view);
-        int64_t count = qs_view_elements(&scale->view);
-        if (!pair.block.row || count < most)
+        int data = is_scale ? other : operand, scale = is_scale ? operand : other;
+        int64_t count = qs_view_elements(&call->operands[scale].view);
+        struct qs_operand lowered;
+        if (count < most || !may_be_scale_of(&call->operands[scale], call, data) ||
+            !qs_lower_pairing(&call->operands[data], &call->operands[scale], &lowered))
             continue;
-        pair.across = (int64_t)qs_divide_up(qs_matrix_of(&data->view).columns, pair.block.column);
-        best = count == most ? alone : pair;
+        best = count == most ? alone : (struct qs_partners){data, scale, lowered.pairing};
         most = count;
     }
     return best;
+}
+
+struct qs_matrix qs_data_of(const struct qs_call *call, const struct qs_partners *pair)
+{
+    return qs_matrix_of(&call->operands[pair->data].view, pair->pairing.flags & QS_DATA_IS_SWAPPED);
+}
+
+bool qs_cell_of_scale(const struct qs_call *call, const struct qs_partners *pair,
+                      const int64_t *index, struct qs_cell *cell)
+{
+    const struct qs_view *view = &call->operands[pair->scale].view;
+    const struct qs_pairing *pairing = &pair->pairing;
+    int64_t across = qs_blocks_across(pairing), down = qs_blocks_down(pairing);
+    int64_t number = qs_flatten(view, index), inside = number % (across * down);
+    if (pairing->order == QS_AS_STORED)
+        number = qs_element_offset(view, index) / qs_element_bytes(view->format);
+    else if (pairing->order == QS_AXES_SWAPPED)
+        number += inside % down * across + inside / down - inside;
+    int64_t row = number / across;
+    *cell = (struct qs_cell){row / down * pairing->matrix_rows + row % down * pairing->block_rows,
+                             number % across * pairing->block_columns};
+    return number >= 0 && number < qs_scale_count(pairing);
+}
+
+void qs_scale_of_cell(const struct qs_call *call, const struct qs_partners *pair,
+                      struct qs_cell cell, int64_t *index)
+{
+    const struct qs_call_operand *scale = &call->operands[pair->scale];
+    struct qs_job job = {0};
+    qs_lower(scale, 0, &job.operands[pair->pairing.scale_operand]);
+    uint32_t number = qs_scale_number(&pair->pairing, (uint32_t)cell.row, (uint32_t)cell.column);
+    qs_unflatten(&scale->view, (int64_t)(qs_scale_index(&job, &pair->pairing, number) & INT64_MAX),
+                 index);
 }

@@ -2,9 +2,12 @@
  * remembered then, and reads their mailbox itself. */
 #include "explain/rerun.h"
 
+#include "explain/fields.h"
 #include "plan/comparisons.h"
 #include "plan/launches.h"
+#include "plan/lower.h"
 #include "report/finding.h"
+#include "report/measure.h"
 #include "run.h"
 #include "terminal.h"
 
@@ -15,42 +18,61 @@
 static bool stands_alone(const struct qs_saved *saved, int index)
 {
     const struct qs_call_operand *operand = &saved->call.operands[index];
-    return saved->operands[index].is_cut && qs_is_weight(operand->role) && !operand->is_cache &&
+    return saved->operands[index].is_cut && operand->role == QS_WEIGHT && !operand->is_cache &&
            !saved->call.traits.quantization_count;
 }
 
-static void narrow_weights(const struct qs_saved *saved, struct qs_call *call)
+static int operand_named(const struct qs_saved *saved, const char *name)
 {
-    for (int i = 0; i < call->count; i++) {
-        struct qs_view *view = &call->operands[i].view;
-        const struct qs_window *window = &saved->operands[i].window;
-        if (stands_alone(saved, i)) {
-            view->data = (const uint8_t *)view->data + qs_element_offset(view, window->start);
-            memcpy(view->shape, window->shape, sizeof view->shape);
+    for (int i = 0; i < saved->call.count; i++)
+        if (saved->call.operands[i].name == name)
+            return i;
+    return QS_NO_OPERAND;
+}
+
+static void keep_to_windows(const struct qs_saved *saved, struct qs_job *job)
+{
+    QS_FOR_OPERANDS (i, (job->header.read | job->header.written) & ~job->header.caches) {
+        int index = operand_named(saved, job->operands[i].label.name);
+        struct qs_call_operand part = saved->call.operands[index];
+        const struct qs_window *window = &saved->operands[index].window;
+        if (stands_alone(saved, index)) {
+            part.view.data =
+                (const uint8_t *)part.view.data + qs_element_offset(&part.view, window->start);
+            memcpy(part.view.shape, window->shape, sizeof part.view.shape);
+            qs_lower(&part, job->header.row_count, &job->operands[i]);
         }
-        if (view->data && !call->operands[i].is_cache && qs_view_elements(view) > MOST_SCANNED)
+        if (qs_view_elements(&part.view) > MOST_SCANNED)
             qs_refuse("%s: `%s` has over 2^32 elements, which is more than can be checked again.",
-                      saved->path, call->operands[i].name);
+                      saved->path, part.name);
+    }
+    /* The zeros around a scale's window would be taken for scales that erase their data. */
+    QS_FOR_OPERANDS (i, job->header.paired) {
+        struct qs_pairing *pairing = &job->operands[i].pairing;
+        const char *scale = job->operands[pairing->scale_operand].label.name;
+        if (saved->operands[operand_named(saved, scale)].is_cut) {
+            pairing->data.base = NULL;
+            pairing->flags &= ~(QS_MAY_BE_SHARDED | QS_COUNTS_CODES);
+        }
     }
 }
 
 static void widen(const struct qs_saved *saved, struct qs_spot *spot)
 {
-    for (int i = 0; i < saved->call.count; i++) {
-        const struct qs_call_operand *operand = &saved->call.operands[i];
-        if (operand->name != spot->label.name || !stands_alone(saved, i))
-            continue;
-        const int64_t *start = saved->operands[i].window.start;
-        struct qs_shape part = spot->shape;
-        uint64_t first = 0;
-        for (int axis = 0; axis < part.rank; axis++) {
-            spot->shape.extent[axis] = operand->view.shape[axis];
-            first = first * operand->view.shape[axis] + start[axis] +
-                    spot->first / qs_elements_from(&part, axis + 1) % part.extent[axis];
-        }
-        bool is_offset = spot->zone == QS_IN_K_PADDING || spot->zone == QS_IN_SCALE_PADDING;
-        spot->first = is_offset ? spot->first + qs_element_offset(&operand->view, start) : first;
+    int index = operand_named(saved, spot->label.name);
+    if (index == QS_NO_OPERAND || !stands_alone(saved, index))
+        return;
+    const struct qs_view *view = &saved->call.operands[index].view;
+    const int64_t *start = saved->operands[index].window.start;
+    struct qs_shape part = spot->shape;
+    uint64_t first = 0;
+    for (int axis = 0; axis < part.rank; axis++) {
+        spot->shape.extent[axis] = view->shape[axis];
+        first = first * view->shape[axis] + start[axis] +
+                spot->first / qs_elements_from(&part, axis + 1) % part.extent[axis];
     }
+    bool is_offset = spot->zone == QS_IN_K_PADDING || spot->zone == QS_IN_SCALE_PADDING;
+    spot->first = is_offset ? spot->first + qs_element_offset(view, start) : first;
 }
 
 /* A KV write had already replaced the scale that it remembered, but its finding has the old one. */
@@ -75,6 +97,7 @@ static void restore(const struct qs_saved *saved, struct qs_job_header *header)
     header->mailbox->arming = QS_ARMED;
     header->opens_pass = false;
     header->loading = 0;
+    header->generation = saved->generation;
     struct qs_batch *batch = &header->memory->batch;
     batch->rows = saved->seen.batch_rows;
     batch->ever = batch->served = batch->rows != 0;
@@ -84,6 +107,17 @@ static void restore(const struct qs_saved *saved, struct qs_job_header *header)
     }
     if (header->kv.checked)
         restore_kv_scales(saved, header);
+}
+
+/* The run's number picks the outputs that are recomputed. */
+static void restore_run(const struct qs_saved *saved, const struct qs_job *job)
+{
+    json_int_t number = json_integer_value(json_object_get(saved->finding, "run"));
+    if (strcmp(qs_text_field(saved->finding, "kind"), "gemm-error") != 0 || number < 1)
+        return;
+    qs_remember_weight(job);
+    qs_site(job)->runs = number - 1;
+    qs_site(job)->scan_whole = true;
 }
 
 static void run(const struct qs_job *job)
@@ -119,14 +153,15 @@ void qs_rerun(const struct qs_saved *saved, struct qs_rerun *rerun)
     struct qs_plan *plan = &rerun->plan;
     qs_options.level = saved->seen.after_op ? saved->level : QS_LEVEL_FAST;
     rerun->findings = json_array();
-    rerun->call = saved->call;
-    narrow_weights(saved, &rerun->call);
-    rerun->outcome = qs_plan_call(&rerun->call, plan);
+    rerun->outcome = qs_plan_call(&saved->call, plan);
     if (rerun->outcome != QS_CHECKED)
         return;
+    keep_to_windows(saved, &plan->job);
     restore(saved, &plan->job.header);
+    if (plan->product)
+        restore_run(saved, &plan->job);
     run(qs_launch_in_front(plan, 1));
-    rerun->outcome = qs_plan_comparisons(&rerun->call, plan);
+    rerun->outcome = qs_plan_comparisons(&saved->call, plan);
     if (plan->closes)
         run(qs_launch_behind(plan, 1));
 
@@ -134,18 +169,18 @@ void qs_rerun(const struct qs_saved *saved, struct qs_rerun *rerun)
         struct qs_record *record = &plan->job.header.mailbox->records[i];
         widen(saved, &record->spot);
         widen(saved, &record->suspect);
-        if (!record->follows && record->severity != QS_NOTE)
+        if (!record->follows && record->severity != QS_NOTE && !qs_is_measure(record))
             json_array_append_new(rerun->findings, finding_of(saved, record));
     }
 }
 
-bool qs_was_counted(const struct qs_rerun *rerun, int operand, uint64_t index)
+bool qs_was_counted(const struct qs_rerun *rerun, const char *name, uint64_t index)
 {
     const struct qs_job *job = &rerun->plan.job;
     if (!job->header.memory || !job->header.row_count)
         return true;
     for (int i = 0; i < rerun->plan.operand_count; i++) {
-        if (job->operands[i].label.name == rerun->call.operands[operand].name) {
+        if (job->operands[i].label.name == name) {
             struct qs_grader grader = qs_grader_for(job, i);
             return qs_grade_index(job, &grader, index) == QS_COUNTED;
         }

@@ -5,7 +5,6 @@
 #include "plan/plan.h"
 
 struct qs_rerun {
-    struct qs_call call;
     struct qs_plan plan;
     enum qs_outcome outcome;
     json_t *findings; /* as in a log, with one line of `text` */
@@ -13,5 +12,5 @@ struct qs_rerun {
 
 void qs_rerun(const struct qs_saved *saved, struct qs_rerun *rerun);
 
-/* Whether the checks took the element, by its row-major index, for live. */
-bool qs_was_counted(const struct qs_rerun *rerun, int operand, uint64_t index);
+/* Whether the checks took an element of that operand, by its row-major index, for live. */
+bool qs_was_counted(const struct qs_rerun *rerun, const char *name, uint64_t index);

@@ -87,6 +87,8 @@ void qs_read_dump(const char *path, struct qs_saved *saved)
     saved->call.op = qs_op_named(qs_text_field(call, "op"),
                                  qs_word_field(call, "kind", qs_op_kind_names, QS_OP_KIND_COUNT));
     saved->level = qs_word_field(call, "level", qs_level_names, QS_LEVEL_COUNT);
+    if (json_object_get(call, "generation"))
+        saved->generation = (uint32_t)qs_integer_field(call, "generation", 0, INT32_MAX);
     saved->seen.after_op = qs_flag_field(call, "after_op");
     saved->is_partial = qs_flag_field(call, "partial");
     qs_text_field(saved->finding, "kind");

@@ -18,6 +18,7 @@ struct qs_saved {
     struct qs_safetensors file;
     json_t *description, *finding;
     enum qs_level level;
+    uint32_t generation;
     struct qs_call call;
     struct qs_saved_operand operands[QS_MAX_OPERANDS];
     struct qs_circumstances seen;

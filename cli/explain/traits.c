@@ -106,6 +106,25 @@ static void read_quantization(struct qs_saved *saved, const json_t *from)
         traits->quantizations[traits->quantization_count++] = found;
 }
 
+static void read_multiplication(struct qs_saved *saved, const json_t *from)
+{
+    struct qs_multiplication found = {
+        .is_known = true,
+        .promotes = qs_flag_field(from, "promotes"),
+        .alpha_number = qs_real_of(json_object_get(from, "alpha_value"), "alpha_value")};
+    for (int i = 0; i < QS_TERMS; i++) {
+        int *term = qs_term(&found, i);
+        *term = QS_NO_OPERAND;
+        if (i >= QS_NEEDED_TERMS && !json_object_get(from, qs_term_words[i]))
+            continue;
+        *term = (int)qs_integer_field(from, qs_term_words[i], 0, saved->call.count - 1);
+        if (saved->operands[*term].omission || saved->operands[*term].is_cut ||
+            saved->call.operands[*term].is_cache)
+            return;
+    }
+    saved->call.traits.multiplication = found;
+}
+
 static void read_heads(const json_t *side, const char *name, float *heads)
 {
     for (int head = 0; head < QS_HEADS_COMPARED; head++)
@@ -141,6 +160,8 @@ void qs_read_traits(struct qs_saved *saved)
         qs_bad_field("quantizations");
     for (size_t i = 0; i < json_array_size(quantizations); i++)
         read_quantization(saved, json_array_get(quantizations, i));
+    if (json_object_get(call, "multiplication"))
+        read_multiplication(saved, qs_field(call, "multiplication", JSON_OBJECT));
     if (json_object_get(call, "kv_scales"))
         read_kv_scales(saved, qs_field(call, "kv_scales", JSON_OBJECT));
 }

@@ -53,6 +53,25 @@ static void plant_clipping(struct qs_model *model)
     }
 }
 
+/* Requantized to the gate's scale, which is twice as large: one step of the exponent. */
+static void plant_stale(struct qs_model *model)
+{
+    for (int channel = QS_CHANNELS / 2; channel < QS_CHANNELS; channel++)
+        for (int i = 0; i < QS_WIDTH; i++)
+            model->w[channel][i] -= 8;
+}
+
+static void plant_quant_error(struct qs_model *model)
+{
+    for (int token = 0; token < QS_TOKENS; token++)
+        model->scales[token][0]++;
+}
+
+static void plant_gemm_error(struct qs_model *model)
+{
+    memset(model->y[QS_TOKENS - 1], 0, sizeof *model->y);
+}
+
 static void plant_default(struct qs_model *model)
 {
     model->read_scale = 1;
@@ -74,6 +93,10 @@ const struct qs_fault qs_faults[] = {
      plant_underflow},
     {"scale-shape", "half of a weight's scales are missing", QS_MULTIPLIES, plant_short_scale},
     {"clipping", "a static scale is too small for the data", QS_QUANTIZES_STATIC, plant_clipping},
+    {"scale-stale", "a requantized shard keeps its old scale", QS_MULTIPLIES_SHARDS, plant_stale},
+    {"quant-error", "a quantizer stores scales that are twice too large", QS_QUANTIZES,
+     plant_quant_error},
+    {"gemm-error", "a GEMM leaves out its last row", QS_MULTIPLIES, plant_gemm_error},
     {"kv-scale-default", "a scaled KV cache is read with 1.0", QS_WRITES_KV | QS_ATTENDS,
      plant_default},
     {"kv-scale-mismatch", "a KV cache is read with the inverse scale", QS_WRITES_KV | QS_ATTENDS,

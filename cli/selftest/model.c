@@ -13,7 +13,8 @@ static const struct {
      "quantizes x codes scales=scales block=32 epsilon=1e-10"},
     {"gemm", "gemm",
      "named codes scales w w_scales y\n input codes\n input_scale scales of=codes shape=1x32\n"
-     "weight w\n weight_scale w_scales of=w shape=1x32\n output y"},
+     "weight w\n weight_scale w_scales of=w shape=1x32\n output y\n"
+     "multiplies codes w y input-scale=scales weight-scale=w_scales"},
     {"quantize_static", "quantize",
      "named key scale key_codes\n input key\n input_scale scale static\n output key_codes\n"
      "quantizes key key_codes global=scale"},
@@ -24,6 +25,8 @@ static const struct {
      "named key cache attended table lengths read_scale\n input key tokens=0\n cache cache\n"
      "output attended tokens=0\n k_scale read_scale\n reads table table lengths\n"
      "applies k read_scale\n applies v read_scale"},
+    {"fused_gemm", "gemm",
+     "named x w shard_scales\n input x\n weight w\n weight_scale shard_scales of=w shape=row"},
 };
 
 uint16_t qs_bf16_of(float value)
@@ -38,7 +41,7 @@ static uint8_t code_at(uint32_t row, uint32_t column)
 {
     uint32_t mixed = (row * QS_WIDTH + column + 1) * 0x9E3779B1U;
     mixed = (mixed ^ mixed >> 15) * 0x85EBCA6BU;
-    return (mixed >> 8 & 0x80) | (column % QS_MX_BLOCK == 7 ? 0x7C : 0x50 + (mixed >> 24) % 0x28);
+    return (mixed >> 8 & 0x80) | (column % QS_MX_BLOCK == 7 ? 0x7E : 0x50 + (mixed >> 24) % 0x28);
 }
 
 static float value_of(const uint8_t *codes, const uint8_t *scales, int column)
@@ -73,6 +76,7 @@ void qs_model_make_healthy(struct qs_model *model)
     *model = (struct qs_model){
         .scale = 0x1p-6F, .read_scale = 0x1p-6F, .w_scales_shape = {QS_CHANNELS, QS_BLOCKS}};
     for (int channel = 0; channel < QS_CHANNELS; channel++) {
+        model->shard_scales[channel] = channel < QS_CHANNELS / 2 ? 0x1p-8F : 0x1p-9F;
         for (int i = 0; i < QS_WIDTH; i++) {
             model->w[channel][i] = code_at(QS_TOKENS + channel, i);
             model->w_scales[channel][i / QS_MX_BLOCK] = 114 + (channel + i / QS_MX_BLOCK) % 3;
@@ -113,6 +117,7 @@ void qs_model_run(const struct qs_model *model, const char *prefix, unsigned ops
         TENSOR(scales, E8M0, 2, blocks),
         TENSOR(w, E4M3, 2, weight),
         TENSOR(w_scales, E8M0, 2, model->w_scales_shape),
+        TENSOR(shard_scales, FP32, 1, weight),
         TENSOR(y, BF16, 2, product),
         TENSOR(key, BF16, 2, rows),
         TENSOR(attended, BF16, 2, rows),

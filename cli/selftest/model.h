@@ -14,6 +14,7 @@ struct qs_model {
     uint8_t codes[QS_TOKENS][QS_WIDTH], scales[QS_TOKENS][QS_BLOCKS];
     uint8_t w[QS_CHANNELS][QS_WIDTH], w_scales[QS_CHANNELS][QS_BLOCKS];
     uint16_t y[QS_TOKENS][QS_CHANNELS];
+    float shard_scales[QS_CHANNELS]; /* for `w` as a gate and an up projection */
 
     /* FP8 with one static scale: `key` is quantized to `key_codes`, and to the cache. */
     uint16_t key[QS_TOKENS][QS_WIDTH], attended[QS_TOKENS][QS_WIDTH];
@@ -30,7 +31,8 @@ enum qs_model_op {
     QS_MULTIPLIES = 2,
     QS_QUANTIZES_STATIC = 4,
     QS_WRITES_KV = 8,
-    QS_ATTENDS = 16
+    QS_ATTENDS = 16,
+    QS_MULTIPLIES_SHARDS = 32
 };
 
 void qs_model_make_healthy(struct qs_model *model);

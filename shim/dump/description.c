@@ -36,6 +36,19 @@ static void put_real(struct qs_line *line, const char *before, double value)
     qs_put(line, isfinite(value) ? "%s%.16e" : "%s\"%g\"", before, value);
 }
 
+static void put_use(const struct qs_scale_use *use, struct qs_line *line)
+{
+    qs_put(line, ", \"use\": {\"grain\": \"%s\", \"rows\": %u, \"columns\": %u",
+           qs_grain_words[use->grain.kind], use->grain.rows, use->grain.columns);
+    if (use->of)
+        put_integer(line, "of", use->of - 1);
+    if (use->power_of_two_from)
+        put_integer(line, "power_of_two", use->power_of_two_from - 1);
+    put_flag(line, "bare", use->is_bare);
+    put_flag(line, "factor", use->is_factor);
+    qs_put(line, "}");
+}
+
 static void put_operand(const struct qs_dump *dump, int index, struct qs_line *line)
 {
     const struct qs_call_operand *operand = &dump->kept.call.operands[index];
@@ -53,6 +66,8 @@ static void put_operand(const struct qs_dump *dump, int index, struct qs_line *l
     put_flag(line, "cache", operand->is_cache);
     if (operand->has_token_axis)
         put_integer(line, "token_axis", operand->token_axis);
+    if (qs_is_scale(operand->role))
+        put_use(&operand->use, line);
     if (dumped->omission) {
         put_word(line, "omitted", qs_omission_words[dumped->omission]);
     } else {
@@ -110,6 +125,16 @@ static void put_quantization(const struct qs_dump *dump, int index, struct qs_li
     qs_put(line, "}}");
 }
 
+static void put_multiplication(struct qs_multiplication from, struct qs_line *line)
+{
+    put_real(line, ", \"multiplication\": {\"alpha_value\": ", from.alpha_number);
+    put_flag(line, "promotes", from.promotes);
+    for (int i = 0; i < QS_TERMS; i++)
+        if (*qs_term(&from, i) != QS_NO_OPERAND)
+            put_integer(line, qs_term_words[i], *qs_term(&from, i));
+    qs_put(line, "}");
+}
+
 static void put_heads(struct qs_line *line, const char *before, const float *heads)
 {
     for (int head = 0; head < QS_HEADS_COMPARED; head++)
@@ -145,6 +170,8 @@ void qs_describe_call(const struct qs_dump *dump, struct qs_line *line)
     put_integer(line, "site", dump->kept.site);
     put_word(line, "level", qs_level_names[qs_options.level]);
     put_flag(line, "on_gpu", call->on_gpu);
+    put_integer(line, "generation", dump->kept.generation);
+    put_flag(line, "needs_producer", dump->error.check == QS_CHECK_HANDOVER);
     put_flag(line, "after_op", seen->after_op);
     put_flag(line, "partial", dump->is_partial);
     if (call->traits.has_tactic)
@@ -157,6 +184,8 @@ void qs_describe_call(const struct qs_dump *dump, struct qs_line *line)
         put_quantization(dump, i, line);
     qs_put(line, "]");
     put_rows(dump, line);
+    if (call->traits.multiplication.is_known)
+        put_multiplication(call->traits.multiplication, line);
     if (seen->has_kv_scales)
         put_kv_scales(dump, line);
     qs_put(line, "}");

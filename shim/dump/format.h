@@ -13,7 +13,14 @@ enum qs_omission { QS_KEPT, QS_UNUSED, QS_UNWRITTEN, QS_OVERWRITTEN, QS_TOO_LARG
 extern const char *const qs_omission_words[],
     *const qs_layout_words[], *const qs_factor_words[], *const qs_global_form_words[],
                                                             *const qs_row_source_words[],
-                                                                *const qs_side_words[];
+                                                                *const qs_side_words[],
+                                                                    *const qs_grain_words[],
+                                                                        *const qs_term_words[];
+
+/* A multiplication's operands, in the order of qs_term_words. Those from the scales on may be
+ * absent. */
+enum { QS_NEEDED_TERMS = 3, QS_TERMS = 7 };
+int *qs_term(struct qs_multiplication *multiplication, int number);
 
 /* The part of an operand that is kept. Its bytes are one stretch of memory, so an axis is cut only
  * if all slower ones are cut to one place. A swizzled layout is cut between rows of tiles. */

@@ -52,6 +52,7 @@ void qs_ledger_add(const struct qs_call *call, struct qs_job_header *job, struct
     kept->row_count = job->row_count;
     kept->page_size = job->page_size;
     kept->site = job->site;
+    kept->generation = job->generation;
     memcpy(&kept->call, call, call_bytes(call->count));
 
     pthread_mutex_lock(&qs_tables_lock);

@@ -9,8 +9,8 @@ struct qs_kept_call {
     uint64_t number;
     struct qs_kept_call *older; /* in the same capture */
     struct qs_desk *desk;       /* as the host sees it */
-    uint64_t row_count;         /* these three are as in the job */
-    uint32_t page_size, site;
+    uint64_t row_count;         /* these four are as in the job */
+    uint32_t page_size, site, generation;
     struct qs_call call;
 };
 

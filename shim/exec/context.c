@@ -54,6 +54,8 @@ static bool describe(struct qs_context *context)
     bool described = QS_MUST(cuCtxGetDevice, &device) &&
                      QS_MUST(cuDeviceGetAttribute, &context->multiprocessors,
                              CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device) &&
+                     QS_MUST(cuDeviceGetAttribute, &context->generation,
+                             CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device) &&
                      QS_MUST(cuFuncGetAttribute, &compiled_for, CU_FUNC_ATTRIBUTE_PTX_VERSION,
                              context->plain_kernel);
     context->kernels_wait = compiled_for >= 90;

@@ -8,7 +8,7 @@
 struct qs_context {
     CUcontext handle;
     unsigned long long id; /* unlike the handle, never reused */
-    int multiprocessors;
+    int multiprocessors, generation;
     bool kernels_wait; /* for a programmatic dependency: they were compiled for sm_90 or later */
     CUfunction plain_kernel, general_kernel;
     struct qs_memory *memory;            /* a device address */

@@ -115,6 +115,7 @@ static enum qs_outcome open_in_context(struct qs_ticket *ticket)
         qs_scratch_for(&cuda->context->scratch, ticket->call->stream, capture.graph, capture.id);
     if (!lease)
         return QS_OVER_LIMIT;
+    header->generation = cuda->context->generation;
     if (cuda->context->desk && qs_dump_is_pending()) {
         header->desk = cuda->context->desk;
         qs_ledger_add(ticket->call, header, cuda->context->desk_on_host,

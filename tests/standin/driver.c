@@ -54,7 +54,11 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device)
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
     MAY_FAIL();
-    *value = MULTIPROCESSORS;
+    const char *generation = getenv("STANDIN_GENERATION");
+    if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+        *value = generation ? (int)strtol(generation, NULL, 10) : 9;
+    else
+        *value = MULTIPROCESSORS;
     return CUDA_SUCCESS;
 }
 
