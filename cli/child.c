@@ -4,10 +4,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -42,12 +44,12 @@ static pid_t start(char **argv, const sigset_t *mask)
 
 /* What the terminal raises reaches the child by itself, and a server takes a second Ctrl-C as an
  * order to die at once. Only a hangup goes to the session's leader alone. */
-static bool is_ours_alone(const siginfo_t *sent)
+static bool is_ours_alone(const struct signalfd_siginfo *sent)
 {
-    return sent->si_code != SI_KERNEL || (sent->si_signo == SIGHUP && getsid(0) == getpid());
+    return sent->ssi_code != SI_KERNEL || (sent->ssi_signo == SIGHUP && getsid(0) == getpid());
 }
 
-int qs_run_child(char **argv)
+int qs_run_child(char **argv, struct qs_endings *endings)
 {
     sigset_t caught, saved;
     sigfillset(&caught);
@@ -57,20 +59,27 @@ int qs_run_child(char **argv)
     /* Were it ignored, the child's status would be thrown away. */
     signal(SIGCHLD, SIG_DFL);
     sigprocmask(SIG_BLOCK, &caught, &saved);
+    struct pollfd news[] = {{signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK), POLLIN, 0},
+                            {qs_endings_descriptor(endings), POLLIN, 0}};
+    if (news[0].fd < 0)
+        qs_refuse("cannot watch for signals: %m");
     pid_t child = start(argv, &saved), ended = 0;
     int status = 0;
+    struct signalfd_siginfo sent;
     while (ended != child) {
-        siginfo_t sent;
-        int number = sigwaitinfo(&caught, &sent);
-        if (number > 0 && number != SIGCHLD && sent.si_pid != child && is_ours_alone(&sent))
-            kill(child, number);
+        poll(news, 2, -1);
+        qs_endings_note(endings);
+        if (read(news[0].fd, &sent, sizeof sent) > 0 && sent.ssi_signo != SIGCHLD &&
+            (pid_t)sent.ssi_pid != child && is_ours_alone(&sent))
+            kill(child, (int)sent.ssi_signo);
         /* As a container's first process, this one inherits every orphan. */
         while ((ended = waitpid(-1, &status, WNOHANG)) > 0 && ended != child) {
         }
     }
     /* What came with the child's end was meant for it, and must not cut the report off. */
-    while (sigtimedwait(&caught, NULL, &(struct timespec){0}) > 0) {
+    while (read(news[0].fd, &sent, sizeof sent) > 0) {
     }
+    close(news[0].fd);
     sigprocmask(SIG_SETMASK, &saved, NULL);
     return WIFSIGNALED(status) ? SIGNALLED + WTERMSIG(status) : WEXITSTATUS(status);
 }

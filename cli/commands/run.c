@@ -45,17 +45,31 @@ static void export(json_t *settings)
 }
 
 /* A launcher may leave just before its workers do. */
-static void await_workers(const struct qs_request *request)
+static void await_workers(const struct qs_request *request, struct qs_endings *endings)
 {
-    for (int waited = 0; waited < PATIENCE_MS; waited += POLL_MS) {
+    for (int waited = 0;; waited += POLL_MS) {
         struct qs_report *report = qs_request_open(request);
         qs_request_read(request, report);
-        int running = qs_count_state(report, "running");
+        qs_endings_note(endings);
+        bool is_over = !qs_count_state(report, "running") || waited >= PATIENCE_MS;
+        if (is_over)
+            qs_endings_record(endings, report);
         qs_report_free(report);
-        if (!running)
+        if (is_over)
             return;
         usleep(POLL_MS * 1000);
     }
+}
+
+static int run_program(char **program, const struct qs_request *request)
+{
+    struct qs_endings *endings = qs_endings_watch(request->paths[0]);
+    int status = qs_run_child(program, endings);
+    /* The program may have cleared the folder away. */
+    qs_make_folder(request->paths[0], (char[PATH_MAX]){0});
+    await_workers(request, endings);
+    qs_endings_free(endings);
+    return status;
 }
 
 int qs_run_command(int argc, char **argv)
@@ -86,10 +100,7 @@ int qs_run_command(int argc, char **argv)
     request.paths = (char *[]){folder, NULL};
     request.stale = qs_find_logs(request.paths);
 
-    int failure = qs_run_child(program);
-    /* The program may have cleared it away. */
-    qs_make_folder(request.paths[0], (char[PATH_MAX]){0});
-    await_workers(&request);
+    int failure = run_program(program, &request);
     qs_request_read(&request, report);
     int status = qs_report_write(report, &request.outputs, stderr);
     if (*given || rmdir(folder) != 0)

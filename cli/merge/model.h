@@ -108,7 +108,7 @@ json_t *qs_total_summary(const struct qs_report *report);
 /* origin.c: sets `follows`, `tied` and the list. */
 void qs_order_faults(struct qs_report *report);
 
-/* ranks.c: sets `ranked`, and adds what is wrong with the processes to the problems. */
+/* gaps.c: sets `ranked`, and adds what is wrong with the processes to the problems. */
 void qs_review_ranks(struct qs_report *report);
 
 /* Call it once, when all sources are closed. */

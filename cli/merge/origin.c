@@ -117,7 +117,7 @@ static void mark_ties(struct qs_report *report)
     for (int i = 1; i < report->listed.count; i++) {
         int left = report->listed.at[i - 1], right = report->listed.at[i];
         struct qs_fault *a = &report->faults.at[left], *b = &report->faults.at[right];
-        if (a->grade == b->grade && qs_compare_order(a->order, b->order) == 0 &&
+        if (b->grade == QS_GRADE_ERROR && qs_compare_order(a->order, b->order) == 0 &&
             earliest(report, left)->run == earliest(report, right)->run &&
             earliest(report, left)->process != earliest(report, right)->process)
             a->tied = b->tied = true;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdio.h>
 
 /* "rank 3 (pid 4242 on node1)", or what is known of that. */
 char *qs_process_name(const json_t *process);
@@ -11,3 +12,7 @@ char *qs_group_name(const json_t *processes);
 
 /* Their ranks, sorted, each once. */
 json_t *qs_group_ranks(const json_t *processes);
+void qs_print_ranks(FILE *stream, const json_t *ranks);
+
+/* Those with no rank come last. */
+json_t *qs_sorted_by_rank(const json_t *processes);

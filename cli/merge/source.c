@@ -75,6 +75,12 @@ void qs_source_add(struct qs_source *source, json_t *line)
         json_array_append(source->lines, line);
     if (strcmp(type, "layer") == 0)
         json_array_append(source->report->layers, line);
+    if (strcmp(type, "end") == 0) {
+        qs_copy_fields(source->process, line, (const char *[]){"signal", "first", NULL});
+        json_object_set_new(source->process, "state", json_string("died"));
+    }
+    if (strcmp(type, "control") == 0)
+        qs_set_number(source->process, "commands", qs_count_of(source->process, "commands") + 1);
     if (strcmp(type, "summary") == 0) {
         json_decref(source->summary);
         source->summary = json_incref(line);

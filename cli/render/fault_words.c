@@ -95,11 +95,13 @@ static void add_witnesses(json_t *lines, const struct qs_report *report, int num
     json_t *first = qs_witnesses(report, number, true);
     char *names = qs_group_name(first);
     char *speaker = qs_process_name(qs_process_of(report, fault->earliest));
-    if (count > 1 && json_array_size(first) > 1)
+    if (count > 1 && json_array_size(first) == 1)
+        qs_add_words(lines, "It was seen first by %s, whose numbers these are.", speaker);
+    else if (count > 1 && fault->grade == QS_GRADE_ERROR)
         qs_add_words(lines, "A tie: %s saw it in the same run. The numbers are from %s.", names,
                      speaker);
     else if (count > 1)
-        qs_add_words(lines, "It was seen first by %s, whose numbers these are.", speaker);
+        qs_add_words(lines, "The numbers are from %s.", speaker);
     if (fault->tied)
         qs_add_words(lines,
                      "A tie: another process has another fault at this position, in the same "
