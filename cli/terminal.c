@@ -19,9 +19,14 @@ void *qs_need(void *allocated)
 
 char *qs_escaped(const char *text)
 {
-    size_t capacity = strlen(text) * strlen("\\xNN") + 1;
-    struct qs_line line = {qs_need(calloc(capacity, 1)), capacity, 0};
-    qs_put_text(&line, text);
+    /* Nearly all text is plain, and the shim's way is slow for a report of many megabytes. */
+    size_t plain = 0;
+    while (text[plain] >= ' ' && text[plain] <= '~')
+        plain++;
+    size_t capacity = plain + strlen(text + plain) * strlen("\\xNN") + 1;
+    struct qs_line line = {qs_need(calloc(capacity, 1)), capacity, plain};
+    memcpy(line.text, text, plain);
+    qs_put_text(&line, text + plain);
     return line.text;
 }
 

@@ -14,7 +14,7 @@ void qs_print_markup(FILE *stream, const char *text)
         } else if (strchr("<>&\"'", *at)) {
             fprintf(stream, "&#%d;", *at);
         } else {
-            fputc(*at, stream);
+            putc_unlocked(*at, stream);
         }
     }
     free(escaped);

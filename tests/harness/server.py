@@ -3,6 +3,7 @@
 It answers each with `done`, and leaves at the end of its input.
 """
 
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -20,4 +21,4 @@ if __name__ == "__main__":
         gemm.x[1, 2] = float("nan") if line.strip() == "nan" else 1.0
         step()
         machine.synchronize()
-        print("done", file=sys.stderr, flush=True)
+        os.write(2, b"done\n")  # in one piece, since the reporter writes there too
