@@ -16,6 +16,7 @@ static _Atomic pid_t writer; /* the thread */
 /* The reporter's lock guards these. */
 static struct qs_dump dump;
 static char path[PATH_MAX];
+static bool has_passed_over;
 
 static pthread_once_t folder_once = PTHREAD_ONCE_INIT;
 static char folder[PATH_MAX];
@@ -92,10 +93,15 @@ static void choose_path(void)
 
 const char *qs_dump_take(const struct qs_record *record)
 {
-    /* An error with no call was found on the host, or long after its op. */
-    if (!qs_dump_is_pending() || record->severity != QS_ERROR || record->follows ||
-        record->loading || !record->call)
+    if (!qs_dump_is_pending() || record->severity != QS_ERROR || record->follows)
         return NULL;
+    /* It was found on the host, or long after its op, or its executor has no desk. */
+    if (!record->call || record->loading) {
+        if (!has_passed_over && (record->loading || record->check == QS_CHECK_SCALE_SHAPE))
+            qs_say("no check stood still for the next error, so the dump is kept for a later one.");
+        has_passed_over = true;
+        return NULL;
+    }
     if (!qs_ledger_copy(record->call, &dump.kept)) {
         qs_say("the next error's operands are no longer known, so they are not saved.");
         return NULL;
@@ -140,4 +146,5 @@ void qs_dump_forget(void)
     if (state != QS_DESK_OPEN)
         memset(&dump, 0, sizeof dump);
     state = QS_DESK_OPEN;
+    has_passed_over = false;
 }

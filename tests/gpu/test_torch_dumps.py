@@ -41,7 +41,7 @@ def test_a_replay_is_saved_before_its_memory_is_reused(torch_shim, channels):
     from safetensors.torch import load_file
 
     tensors = load_file(dump.path)
-    operands = {operand["role"]: operand for operand in dump.call["operands"]}
+    operands = {operand["role"]: operand for operand in reversed(dump.call["operands"])}
     x, w = (
         tensors[operands[role]["tensor"]].float().reshape(-1, K) for role in ("input", "weight")
     )

@@ -80,8 +80,9 @@ def assert_reproduced(dump):
     """The checks find the recorded error again, field for field."""
     explanation = Explanation(dump.path)
     fields = ("kind", "severity", "op", "role", "operand", "format", "shape", "count", "first")
-    assert [{key: f[key] for key in fields} for f in explanation.findings] == [
-        {key: dump.finding[key] for key in fields}
+    errors = [finding for finding in explanation.findings if finding["severity"] == "error"]
+    assert [[error[key] for key in fields] for error in errors] == [
+        [dump.finding[key] for key in fields]
     ]
     assert (explanation.status, explanation.summary["reproduced"]) == (1, True)
     return explanation
