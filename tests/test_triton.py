@@ -1,12 +1,13 @@
 """Binding by the names in Triton's cache. The real compiler fills it; the stand-in driver runs."""
 
+import ctypes
 import runpy
 import shutil
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
+from triton.backends.nvidia.driver import make_launcher
 
 from harness import triton_kernels
 from harness.kernels import triton_kernel
@@ -144,13 +145,34 @@ def test_a_rule_with_no_tensor_line_takes_shapes_and_constexprs_from_the_call(to
     assert (result.value, result.reasons) == (0, {"scale_rows": dict.fromkeys(reasons, 1)})
 
 
-def test_another_kernels_call_is_not_taken_for_the_launchs_own(standin):
-    image = variant()
+def test_tritons_launcher_asks_for_the_context_before_it_gives_up_the_gil():
+    source = make_launcher({}, {0: "*fp32"}, None)
+    assert "cuCtxGetCurrent(" in source.split("ensureCudaContext() {")[1].split("}")[0]
+    launcher = source.split("PyObject* launch(")[1]
+    assert launcher.index("ensureCudaContext()") < launcher.index("Py_BEGIN_ALLOW_THREADS")
 
-    def program(machine):
-        def run(kernel, bound_args):
-            scaling(machine, image)[1]()
 
-        run(SimpleNamespace(function=1), {})
+def test_a_call_is_read_only_with_the_gil_and_serves_only_its_own_launch(torch_shim, tmp_path):
+    def program():
+        import torch
 
-    assert standin.run(program, CALL_RULES).reasons == {"scale_rows": {"schema": 1}}
+        from harness.triton_runtime import Standin
+
+        device = Standin(tmp_path)
+        x, y, scale = (device.put(torch.ones(shape)) for shape in ((4, 24), (4, 24), 1))
+
+        def launch(rows):
+            return triton_kernels.scale_rows[(4,)](x, y, scale, rows, 24, 24, BLOCK=32)
+
+        one, other = (device.kernels[launch(rows).function] for rows in (4, 1))
+        other()
+        device.kernels[one.handle.value] = other
+        launch(4)
+        device.kernels[one.handle.value] = one
+        launch(4)
+        device.first_call = ctypes.CDLL(None)
+        launch(4)
+        device.machine.synchronize()
+
+    result = torch_shim.run(program, CALL_RULES)
+    assert (result.summary["checked"], result.reasons) == (3, {"scale_rows": {"schema": 3}})

@@ -95,13 +95,13 @@ static bool reads_the_call(const struct qs_rule *rule)
     return !rule->tensor_line_count && rule->signatures[0].by_name_only;
 }
 
-static void leave_to_call(const struct qs_entry_point *entry_point, struct qs_kernel_form *form)
+struct qs_entry_point qs_rules_that_read_the_call(const struct qs_entry_point *entry_point)
 {
-    struct qs_entry_point *left = &form->entry_point;
-    *left = (struct qs_entry_point){0};
+    struct qs_entry_point readers = {0};
     for (int r = 0; r < entry_point->rule_count; r++)
         if (reads_the_call(entry_point->rules[r]))
-            left->rules[left->rule_count++] = entry_point->rules[r];
+            readers.rules[readers.rule_count++] = entry_point->rules[r];
+    return readers;
 }
 
 enum qs_outcome qs_kernel_fit(const struct qs_entry_point *entry_point,
@@ -113,7 +113,7 @@ enum qs_outcome qs_kernel_fit(const struct qs_entry_point *entry_point,
         const struct qs_rule *rule = entry_point->rules[r];
         form->from_call = reads_the_call(rule);
         if (form->from_call) {
-            leave_to_call(entry_point, form);
+            form->entry_point = qs_rules_that_read_the_call(entry_point);
             return QS_CHECKED;
         }
         for (int s = 0; s < rule->signature_count; s++) {

@@ -35,3 +35,6 @@ struct qs_kernel_form {
 enum qs_outcome qs_kernel_fit(const struct qs_entry_point *entry_point,
                               const struct qs_kernel_parameters *parameters,
                               struct qs_kernel_form *form);
+
+/* Those with a `named` line and no `tensor` line. */
+struct qs_entry_point qs_rules_that_read_the_call(const struct qs_entry_point *entry_point);

@@ -3,7 +3,7 @@
 #include "hooks/launch_values.h"
 
 #include "exec/driver.h"
-#include "hooks/triton_call.h"
+#include "hooks/triton_launcher.h"
 #include "rules/binding.h"
 #include "rules/geometry.h"
 
@@ -174,10 +174,9 @@ static enum qs_outcome make_tensors(const struct qs_binding *binding,
     return QS_CHECKED;
 }
 
-static enum qs_outcome values_of_call(const struct qs_kernel_form *form, CUfunction function,
-                                      struct qs_launch_values *values)
+static enum qs_outcome values_of_call(CUfunction function, struct qs_launch_values *values)
 {
-    int count = qs_triton_call_read(&form->entry_point, function, values);
+    int count = qs_triton_launcher_take(function, values);
     values->arguments = (struct qs_arguments){values->values, count, decode, values->names};
     enum qs_outcome outcome = count < 0 ? QS_BAD_SCHEMA : QS_CHECKED;
     struct qs_geometry *geometry = values->geometries;
@@ -195,7 +194,7 @@ enum qs_outcome qs_launch_values(const struct qs_kernel_form *form, const struct
                                  struct qs_launch_values *values)
 {
     if (form->from_call)
-        return values_of_call(form, launch->function, values);
+        return values_of_call(launch->function, values);
     int count = form->rule.signatures[0].count;
     for (int i = 0; i < count; i++)
         if (!read_value(form, launch, &form->sources[i], &values->values[i]))

@@ -1,8 +1,7 @@
 /* A launch holds neither shapes nor constexprs. Triton's JITFunction.run has both in its local
- * `bound_args`, a few frames above the launch, and keeps them alive until the launch returns. */
+ * `bound_args`, a few frames above the launcher. */
 #include "hooks/triton_call.h"
 
-#include "python/api.h"
 #include "rules/parser.h"
 
 /* The launcher and its wrapper for tensor descriptors make it the third. */
@@ -45,32 +44,49 @@ static int integers(PyObject *tuple, int64_t *items)
     return (int)count;
 }
 
-/* Asking a frame for its locals makes it keep a copy of them, so only one named `run` is asked. */
-static PyObject *arguments_in(PyObject *frame, CUfunction function)
+/* PyGILState_Check is true for every thread once there has been a second interpreter. */
+bool qs_holds_gil(void)
 {
-    PyObject *name = attribute(py->PyObject_GetAttrString(frame, "f_code"), "co_name");
-    if (index_of_text(name, (const char *[]){"run"}, 1) < 0)
-        return NULL;
-    PyObject *locals = py->PyObject_GetAttrString(frame, "f_locals");
-    PyObject *kernel = locals ? py->PyMapping_GetItemString(locals, "kernel") : NULL;
-    PyObject *arguments = address(attribute(kernel, "function")) == function
-                              ? py->PyMapping_GetItemString(locals, "bound_args")
-                              : NULL;
-    py->Py_DecRef(locals);
-    return arguments;
+    return qs_python_load() && py->Py_IsInitialized() && py->PyGILState_Check() &&
+           py->PyThreadState_GetDict();
 }
 
-static PyObject *find_arguments(CUfunction function)
+/* Asking a frame for its locals makes it keep a copy of them, so only one named `run` is asked. */
+static struct qs_triton_call call_in(PyObject *frame)
 {
-    PyObject *frame = py->PyEval_GetFrame(), *arguments = NULL;
+    struct qs_triton_call call = {0};
+    PyObject *name = attribute(py->PyObject_GetAttrString(frame, "f_code"), "co_name");
+    if (index_of_text(name, (const char *[]){"run"}, 1) < 0)
+        return call;
+    PyObject *locals = py->PyObject_GetAttrString(frame, "f_locals");
+    PyObject *kernel = locals ? py->PyMapping_GetItemString(locals, "kernel") : NULL;
+    call.function = address(attribute(kernel, "function"));
+    call.arguments = call.function ? py->PyMapping_GetItemString(locals, "bound_args") : NULL;
+    py->Py_DecRef(locals);
+    return call;
+}
+
+bool qs_triton_call_open(struct qs_triton_call *call)
+{
+    if (py->PyErr_Occurred())
+        return false;
+    *call = (struct qs_triton_call){0};
+    PyObject *frame = py->PyEval_GetFrame();
     py->Py_IncRef(frame);
-    for (int left = MAX_FRAMES; left && !arguments && frame; left--) {
-        arguments = arguments_in(frame, function);
+    for (int left = MAX_FRAMES; left && !call->arguments && frame; left--) {
+        *call = call_in(frame);
         py->PyErr_Clear();
         frame = attribute(frame, "f_back");
     }
     py->Py_DecRef(frame);
-    return arguments;
+    py->PyErr_Clear();
+    return call->arguments != NULL;
+}
+
+void qs_triton_call_close(struct qs_triton_call *call)
+{
+    py->Py_DecRef(call->arguments);
+    py->PyErr_Clear();
 }
 
 static int dtype_of(PyObject *tensor)
@@ -146,13 +162,13 @@ static const char *name_in_rules(const struct qs_entry_point *entry_point, PyObj
     return NULL;
 }
 
-static int read_arguments(const struct qs_entry_point *entry_point, PyObject *arguments,
-                          struct qs_launch_values *values)
+int qs_triton_call_read(const struct qs_triton_call *call, const struct qs_entry_point *entry_point,
+                        struct qs_launch_values *values)
 {
     int count = 0, tensors = 0;
     PyObject *key, *object;
     for (ssize_t at = 0;
-         count < QS_MAX_ARGUMENTS && py->PyDict_Next(arguments, &at, &key, &object);) {
+         count < QS_MAX_ARGUMENTS && py->PyDict_Next(call->arguments, &at, &key, &object);) {
         values->names[count] = name_in_rules(entry_point, key);
         if (!values->names[count])
             continue;
@@ -160,20 +176,5 @@ static int read_arguments(const struct qs_entry_point *entry_point, PyObject *ar
             read_value(object, tensors < QS_MAX_TENSOR_LINES ? &values->geometries[tensors] : NULL);
         tensors += values->values[count++].type == QS_VALUE_TENSOR;
     }
-    return count;
-}
-
-int qs_triton_call_read(const struct qs_entry_point *entry_point, CUfunction function,
-                        struct qs_launch_values *values)
-{
-    if (!qs_python_load() || !py->Py_IsInitialized() || !py->PyGILState_GetThisThreadState())
-        return -1;
-    /* The launcher gave up the GIL for the launch, and holds no lock of the driver's here. */
-    int state = py->PyGILState_Ensure();
-    PyObject *arguments = find_arguments(function);
-    int count = arguments ? read_arguments(entry_point, arguments, values) : -1;
-    py->Py_DecRef(arguments);
-    py->PyErr_Clear();
-    py->PyGILState_Release(state);
     return count;
 }

@@ -2,9 +2,21 @@
 #pragma once
 
 #include "hooks/launch_values.h"
+#include "python/api.h"
 
-/* Reads the names and values of those that the entry point's rules name, and gives their count, or
- * -1 if no such call is launching `function`. The tensors' shapes and strides are left in the
- * geometries, in order. */
-int qs_triton_call_read(const struct qs_entry_point *entry_point, CUfunction function,
+struct qs_triton_call {
+    CUfunction function;
+    PyObject *arguments;
+};
+
+/* Never waits. All else here needs it to be true. */
+bool qs_holds_gil(void);
+
+/* False if this thread is in no such call. Otherwise the call must be closed. */
+bool qs_triton_call_open(struct qs_triton_call *call);
+void qs_triton_call_close(struct qs_triton_call *call);
+
+/* Reads the names and values of the arguments that the entry point's rules name, and gives their
+ * count. The tensors' shapes and strides are left in the geometries, in order. */
+int qs_triton_call_read(const struct qs_triton_call *call, const struct qs_entry_point *entry_point,
                         struct qs_launch_values *values);

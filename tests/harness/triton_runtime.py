@@ -1,6 +1,7 @@
 """Triton's real compiler and JIT runtime, with PyTorch's tensors, on the stand-in driver."""
 
 import ctypes
+from ctypes import byref, c_void_p
 from types import SimpleNamespace
 
 import torch
@@ -17,6 +18,8 @@ class OnDevice(torch.Tensor):
 
 class Standin:
     """Takes the place of Triton's driver. Its launches pass no parameter, and compute nothing."""
+
+    first_call = ctypes.PyDLL(None)
 
     def __init__(self, folder):
         self.machine, self.kernels, self.utils = create("standin", folder), {}, self
@@ -49,7 +52,13 @@ class Standin:
     def load_binary(self, name, image, *_):
         kernel = Kernel(self.machine, name, [], image=image)
         self.kernels[kernel.handle.value] = kernel
+        ctypes.CDLL(None).cuModuleGetFunction(byref(c_void_p()), kernel.module, name.encode())
         return SimpleNamespace(), kernel.handle.value, 0, 0, 1024
 
     def launcher_cls(self, *_):
-        return lambda x, _y, _z, _stream, function, *_: self.kernels[function](grid=x)
+        return self.launch
+
+    def launch(self, x, _y, _z, _stream, function, *_):
+        """As Triton's launcher does, it holds the GIL for the first call and not for the second."""
+        self.first_call.cuCtxGetCurrent(byref(c_void_p()))
+        self.kernels[function](grid=x)
