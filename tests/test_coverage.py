@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD
-from harness.kernels import Kernel
+from harness.kernels import Kernel, triton_kernel
 from harness.models import await_lines
 from harness.modules import GEMM_RULES, Gemm
+from harness.tensors import ones
+from harness.triton_kernels import compiled, scale_rows
 
 FOLDER = BUILD / "tests/cupti"
 
@@ -59,6 +61,21 @@ def test_unchecked_low_precision_kernels_are_listed_by_their_share(standin):
     assert "kernels that ran with no check: 3, with 40.0% of GPU time.\n" in result.stderr
     assert " 10.0% reduce_fp8 (runs: 20000, some of them checked)\n" in result.stderr
     assert " 5.0% cast_fp8\\x1b (runs: 10001)\n" in result.stderr
+
+
+@pytest.mark.parametrize(("dtype", "kernels"), [("fp8e4nv", ["scale_rows"]), ("bf16", [])])
+def test_a_triton_kernel_is_known_by_its_signature(standin, monkeypatch, dtype, kernels):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(standin.folder / "cache"))
+    sizes = dict.fromkeys(["rows", "columns", "pitch"], "i32")
+    binary = compiled(scale_rows, x="*bf16", y=f"*{dtype}", scale="*fp32", **sizes, BLOCK=32)
+    image = Path(binary.metadata_group["scale_rows.cubin"]).read_bytes()
+
+    def program(machine):
+        x = ones(machine, "bf16", (4, 24))
+        triton_kernel(machine, "scale_rows", image, x=x, y=x, s=x, rows=4, columns=24, pitch=24)()
+        ran("scale_rows", 1, 1)
+
+    assert [kernel[0] for kernel in listed(run(standin, program))] == kernels
 
 
 def test_a_worker_that_leaves_through_exit_has_its_kernels_listed(standin):

@@ -158,10 +158,12 @@ static void start(void)
         qs_driver.cuThreadExchangeStreamCaptureMode(&mode);
 }
 
-static void note_launch(const struct qs_kernel *kernel)
+static void note_launch(CUfunction function, const struct qs_kernel *kernel)
 {
     struct qs_counted_kernel *entry = qs_handle_get(&counted, kernel);
     if (!entry && (entry = qs_census_kernel(kernel->name))) {
+        if (!entry->is_low_precision && qs_kernel_takes_fp8(function, kernel))
+            entry->is_low_precision = true;
         qs_handle_set(&counted, kernel, entry);
     }
     if (entry)
@@ -177,6 +179,6 @@ void qs_observe_launch(CUfunction function)
     if (kernel)
         start();
     if (kernel && qs_census.state == QS_CENSUS_ON)
-        note_launch(kernel);
+        note_launch(function, kernel);
     errno = host_errno;
 }

@@ -6,6 +6,7 @@
 
 #include "exec/driver.h"
 #include "hooks/handle_map.h"
+#include "state/census.h"
 
 static struct qs_handle_map kernels;
 static _Atomic unsigned epoch;
@@ -26,16 +27,6 @@ static bool identify(CUfunction function, struct identity *identity)
     if (qs_driver.cuFuncGetModule(&module, function) == CUDA_SUCCESS)
         identity->image = qs_image_of(module);
     return true;
-}
-
-/* Not float4 or int4, which are CUDA's vectors. */
-static bool shows_low_precision(const char *name)
-{
-    static const char *const marks[] = {"fp8", "float8", "fp4", "e4m3", "e5m2", "e8m0", "e2m1"};
-    for (size_t i = 0; i < sizeof marks / sizeof *marks; i++)
-        if (strcasestr(name, marks[i]))
-            return true;
-    return false;
 }
 
 /* The driver gives no count: the list ends at the first index that it refuses. */
@@ -90,7 +81,7 @@ static struct qs_kernel *add(CUfunction function, const struct identity *identit
     struct qs_entry_point entry_point = qs_rules_find(QS_KERNEL, "kernel", identity->name);
     if (entry_point.rule_count) {
         fit_rules(function, identity, &entry_point, kernel);
-    } else if (shows_low_precision(identity->name)) {
+    } else if (qs_name_shows_low_precision(identity->name)) {
         char name[QS_MAX_OP_NAME];
         snprintf(name, sizeof name, "kernel::%.119s", identity->name);
         kernel->op = qs_op_named(name, QS_OP_OTHER);
@@ -122,6 +113,19 @@ const struct qs_kernel *qs_kernel_of(CUfunction function)
     kernel = confirm(function, kernel);
     errno = host_errno;
     return kernel;
+}
+
+bool qs_kernel_takes_fp8(CUfunction function, const struct qs_kernel *kernel)
+{
+    struct qs_kernel_parameters *parameters = kernel->image ? calloc(1, sizeof *parameters) : NULL;
+    if (parameters && list_parameters(function, true, parameters))
+        qs_triton_describe(kernel->image, kernel->name, parameters);
+    bool takes = false;
+    for (int i = 0; parameters && parameters->named && i < parameters->count; i++)
+        takes |=
+            parameters->parameter[i].dtype == QS_E4M3 || parameters->parameter[i].dtype == QS_E5M2;
+    free(parameters);
+    return takes;
 }
 
 void qs_kernels_doubt(void)

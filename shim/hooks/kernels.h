@@ -15,5 +15,8 @@ struct qs_kernel {
 /* Null if the driver cannot say. Leaves errno as it was. */
 const struct qs_kernel *qs_kernel_of(CUfunction function);
 
+/* By its Triton signature. This searches the cache each time. */
+bool qs_kernel_takes_fp8(CUfunction function, const struct qs_kernel *kernel);
+
 /* After an unload, a known handle may come to stand for another kernel. */
 void qs_kernels_doubt(void);
