@@ -102,9 +102,9 @@ int qs_run_command(int argc, char **argv)
 
     int failure = run_program(program, &request);
     qs_request_read(&request, report);
-    int status = qs_report_write(report, &request.outputs, stderr);
     if (*given || rmdir(folder) != 0)
-        qs_print_line(stderr, "[quantsan] The logs are in %s", folder);
+        qs_print_line(stderr, "[quantsan] ---- The merged report of the logs in %s ----", folder);
+    int status = qs_report_write(report, &request.outputs, stderr);
     qs_report_free(report);
     json_decref(request.stale);
     json_decref(settings);

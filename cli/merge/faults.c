@@ -147,16 +147,19 @@ void qs_fold_findings(struct qs_source *source)
                                        .serial = (int)i,
                                        .is_consequence = qs_field_is(line, "type", "consequence"),
                                        .run = qs_id_of(line, "run")};
-        char site[24];
-        snprintf(site, sizeof site, "%lld",
-                 qs_id_of(line, sighting.is_consequence ? "follows" : "site"));
+        /* A site may have several faults. NaN follows from NaN, and any other kind from its like.
+         */
+        char site[64];
+        snprintf(site, sizeof site, "%lld %s",
+                 qs_id_of(line, sighting.is_consequence ? "follows" : "site"),
+                 *qs_text_of(line, "verdict") ? "" : qs_text_of(line, "kind"));
         if (sighting.is_consequence) {
             sighting.fault = (int)qs_id_of(origins, site);
             QS_APPEND(report->sightings, sighting);
         } else if (!qs_field_is(line, "type", "site")) {
             char *key = fault_key(line, sighting.place, seen);
             int fault = key ? add_finding(source, line, sighting, key) : QS_NONE;
-            if (fault != QS_NONE && report->faults.at[fault].is_non_finite)
+            if (fault != QS_NONE && report->faults.at[fault].grade != QS_GRADE_NOTE)
                 qs_set_number(origins, site, fault);
             free(key);
         }

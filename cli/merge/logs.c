@@ -69,8 +69,10 @@ static const char *state_of(const json_t *start, bool has_grown)
 {
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
+    if (has_grown)
+        return "running";
     if (!qs_field_is(start, "host", host))
-        return has_grown ? "running" : "unfinished";
+        return "unfinished";
     return has_reporter(qs_id_of(start, "pid")) ? "running" : "died";
 }
 

@@ -77,7 +77,8 @@ static void trace_spread(struct qs_report *report, const int *sorted)
     json_t *clues = json_object();
     for (int i = 0; i < report->sightings.count; i++) {
         const struct qs_sighting *seen = &report->sightings.at[i];
-        if (seen->is_consequence)
+        if (seen->is_consequence && seen->fault != QS_NONE &&
+            report->faults.at[seen->fault].is_non_finite)
             clue(clues, seen->place, seen->run, seen->fault);
     }
     for (int i = 0; i < report->faults.count; i++) {

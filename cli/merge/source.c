@@ -38,7 +38,12 @@ static void learn_site(struct qs_source *source, const json_t *line)
     static const char *const fields[] = {"layer", "placed", "expert", "position", "caller", NULL};
     if (qs_id_of(line, "site") == QS_NONE)
         return;
-    qs_copy_fields(site_of(source, line), line, fields);
+    json_t *site = site_of(source, line);
+    if (json_object_get(line, "layer")) {
+        json_object_del(site, "placed");
+        json_object_del(site, "expert");
+    }
+    qs_copy_fields(site, line, fields);
     json_int_t number = layer_number(qs_text_of(line, "layer"));
     if (number != QS_NONE && (source->stage == QS_NONE || number < source->stage))
         source->stage = number;
@@ -91,7 +96,13 @@ void qs_source_add(struct qs_source *source, json_t *line)
 static void fill_in(struct qs_source *source, json_t *line)
 {
     static const char *const rank[] = {"rank", NULL};
-    json_object_update_missing(line, site_of(source, line));
+    json_t *site = site_of(source, line);
+    /* A site's last name holds, so that ranks agree on it whenever each learnt it. */
+    if (json_object_get(site, "layer")) {
+        json_object_del(line, "layer");
+        json_object_del(line, "placed");
+    }
+    json_object_update_missing(line, site);
     qs_copy_fields(line, source->process, rank);
 }
 

@@ -37,6 +37,15 @@ static void add_field(json_t *total, const json_t *part, const char *field)
         add_count(json_object_get(total, field), value, name);
 }
 
+/* The higher of the two numbers, or with a `sign` of -1, the lower. */
+static void keep_extreme(json_t *total, const json_t *part, const char *field, int sign)
+{
+    json_t *old = json_object_get(total, field), *value = json_object_get(part, field);
+    if (json_is_number(value) &&
+        (!old || sign * json_number_value(value) > sign * json_number_value(old)))
+        json_object_set(total, field, value);
+}
+
 static void add_entry(json_t *table, const struct list *list, json_t *entry)
 {
     char *key = qs_key_of(entry, list->names);
@@ -45,9 +54,8 @@ static void add_entry(json_t *table, const struct list *list, json_t *entry)
         json_object_set(table, key, entry);
     for (const char *const *field = list->sums; total && *field; field++)
         add_field(total, entry, *field);
-    json_t *share = json_object_get(entry, "share");
-    if (total && json_number_value(share) > json_number_value(json_object_get(total, "share")))
-        json_object_set(total, "share", share);
+    if (total)
+        keep_extreme(total, entry, "share", 1);
     free(key);
 }
 
@@ -57,8 +65,10 @@ void qs_add_summary(struct qs_report *report, json_t *summary)
     size_t i;
     for (i = 0; i < sizeof counts / sizeof *counts; i++)
         add_count(totals, summary, counts[i]);
-    if (qs_id_of(summary, "steps") > qs_id_of(totals, "steps"))
-        qs_set_number(totals, "steps", qs_id_of(summary, "steps"));
+    if (qs_id_of(summary, "kernel_runs") != QS_NONE)
+        add_count(totals, summary, "kernel_runs");
+    keep_extreme(totals, summary, "steps", 1);
+    keep_extreme(totals, summary, "unchecked_share", 1);
     if (*qs_text_of(summary, "coverage") &&
         (!json_object_get(totals, "coverage") || !qs_field_is(summary, "coverage", "on")))
         json_object_set(totals, "coverage", json_object_get(summary, "coverage"));
@@ -107,10 +117,6 @@ void qs_add_measure(struct qs_source *source, const json_t *line)
     free(key);
     qs_copy_fields(measure, line, names);
     qs_set_number(measure, "place", place);
-    for (const char *const *field = extremes; *field; field++) {
-        json_t *old = json_object_get(measure, *field), *value = json_object_get(line, *field);
-        double growth = json_number_value(value) - json_number_value(old);
-        if (json_is_number(value) && (!old || (field == extremes ? growth < 0 : growth > 0)))
-            json_object_set(measure, *field, value);
-    }
+    for (const char *const *field = extremes; *field; field++)
+        keep_extreme(measure, line, *field, field == extremes ? -1 : 1);
 }

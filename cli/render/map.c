@@ -210,7 +210,7 @@ static void draw_cells(FILE *stream, const struct map *map)
                 last[1].fault != cell->fault || last[1].column > last->column + 1)
                 break;
         const struct row *row = &map->rows[cell->row];
-        fprintf(stream, "<a href=\"#fault-%d\">", cell->fault);
+        fprintf(stream, cell->fault == QS_NONE ? "<a>" : "<a href=\"#fault-%d\">", cell->fault);
         print_rect(stream, map, marks[cell->mark].class, cell->column,
                    last->column - cell->column + 1, row->top, row->height);
         fputs("<title>", stream);

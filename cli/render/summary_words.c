@@ -76,8 +76,15 @@ static void add_coverage(json_t *lines, const json_t *summary)
         qs_add_words(lines, "No call of these kinds was checked: %.*s.", (int)strlen(kinds) - 2,
                      kinds + 1);
     free(kinds);
+    if (qs_count_of(summary, "kernel_runs"))
+        qs_add_words(lines,
+                     "Of %lld kernel runs, low-precision ones with no check took up to %.1f%% of a "
+                     "rank's GPU time.",
+                     qs_count_of(summary, "kernel_runs"),
+                     100 * json_number_value(json_object_get(summary, "unchecked_share")));
     json_array_foreach (json_object_get(summary, "kernels"), i, entry)
-        qs_add_words(lines, "Unchecked kernel %s: %lld runs, up to %.1f%% of a rank's GPU time",
+        qs_add_words(lines, "%s kernel %s: %lld runs, up to %.1f%%",
+                     qs_flag_of(entry, "partly") ? "Partly checked" : "Unchecked",
                      qs_text_of(entry, "kernel"), qs_count_of(entry, "runs"),
                      100 * json_number_value(json_object_get(entry, "share")));
     if (*qs_text_of(summary, "coverage") && !qs_field_is(summary, "coverage", "on"))
