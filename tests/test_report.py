@@ -97,6 +97,22 @@ def test_a_fault_that_is_reported_again_is_one_but_new_damage_is_another(tmp_pat
     assert [f["run"] for f in merged(tmp_path).findings] == [4, 70]
 
 
+def test_a_sites_last_name_holds_for_findings_from_before_it(tmp_path):
+    guess = {"layer": layer(2), "placed": "after"}
+    write_log(tmp_path, 0, {"type": "name", "site": 4} | guess, finding(3, **guess))
+    write_log(tmp_path, 1, finding(3))
+    (fault,) = merged(tmp_path).findings
+    assert (fault["layer"], fault.get("placed"), fault["ranks"]) == (layer(3), None, [0, 1])
+
+
+def test_a_consequence_counts_under_the_fault_of_its_own_kind(tmp_path):
+    wrong = {"kind": "gemm-error", "verdict": None}
+    later = [consequence(4, follows=3) | wrong, *(consequence(n, follows=3) for n in (5, 6))]
+    write_log(tmp_path, 0, finding(3, "weight"), finding(3, "output", **wrong), *later)
+    counts = {f["kind"]: f["consequences"] for f in merged(tmp_path).findings}
+    assert counts == {"nan": 2, "gemm-error": 1}
+
+
 def test_a_rank_that_is_learnt_late_holds_for_the_whole_log(tmp_path):
     write_log(tmp_path, 0, finding(3), {"type": "rank", "rank": 5})
     assert places(merged(tmp_path)) == [(layer(3), [5])]
@@ -154,12 +170,22 @@ def test_a_suppression_is_unused_only_if_no_rank_hit_it(tmp_path):
             {"line": 1, "entry": "kind=nan", "hits": rank},
             {"line": 2, "entry": "kind=inf", "hits": 0},
         ]
-        kernels = [{"kernel": "fp8_gemm", "runs": 5, "share": [0.1, 0.25, 0.2][rank]}]
-        write_log(tmp_path, rank, last=summary(suppressions=entries, kernels=kernels))
+        write_log(tmp_path, rank, last=summary(suppressions=entries))
     text = quantsan("report", tmp_path).stdout
     assert "line 1, `kind=nan`: 3 hits\n" in text
     assert "line 2, `kind=inf`: 0 hits, so it is unused\n" in text
-    assert "fp8_gemm: 15 runs, up to 25.0%" in text
+
+
+def test_unchecked_kernels_are_added_up_and_a_rank_without_cupti_is_not_hidden(tmp_path):
+    for rank, share in enumerate([0.1, 0.25, 0.2]):
+        kernels = [{"kernel": "fp8_gemm", "runs": 5, "share": share}]
+        seen = {"coverage": "on", "kernel_runs": 9, "unchecked_share": share, "kernels": kernels}
+        write_log(tmp_path, rank, last=summary(**seen))
+    write_log(tmp_path, 3, last=summary(coverage="taken"))
+    text = quantsan("report", tmp_path).stdout
+    assert "Of 27 kernel runs, low-precision ones with no check took up to 25.0%" in text
+    assert "Unchecked kernel fp8_gemm: 15 runs, up to 25.0%" in text
+    assert "could not be listed (CUPTI: taken)" in text
 
 
 def test_what_spreads_from_a_suppressed_fault_is_no_error(tmp_path):

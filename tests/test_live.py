@@ -1,0 +1,178 @@
+"""status, arm, disarm, reset and report --follow, on a server that is running."""
+
+import json
+import os
+import signal
+import stat
+import subprocess
+import sys
+import time
+
+import pytest
+
+from harness.command import COMMAND, Merged, environment, merged, quantsan
+from harness.logs import finding, layer, write_log
+from harness.modules import GEMM_RULES
+from harness.shim import LIBRARY
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+class Server:
+    def __init__(self, folder, machine, **variables):
+        self.logs = folder / "logs"
+        (folder / "test.rules").write_text(GEMM_RULES)
+        variables |= {"QUANTSAN_LOG": str(self.logs), "QUANTSAN_RULES": str(folder / "test.rules")}
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", "harness.server", machine],
+            env=environment(LD_PRELOAD=str(LIBRARY), **variables),
+            stdin=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def step(self, word):
+        print(word, file=self.process.stdin, flush=True)
+        assert "done\n" in iter(self.process.stderr.readline, "")
+
+    def count(self, line_type):
+        return sum(
+            log.read_text().count(f'"type": "{line_type}"') for log in self.logs.glob("*.jsonl")
+        )
+
+    def command(self, word):
+        process = quantsan(word, self.logs)
+        assert process.returncode == 0
+        assert process.stdout.startswith(f"[quantsan] {word}: obeyed by pid {self.process.pid} ")
+
+    def status(self):
+        return Merged(quantsan("status", "--json", self.logs))
+
+
+@pytest.fixture
+def serve(tmp_path):
+    servers = []
+
+    def start(machine="host", **variables):
+        servers.append(Server(tmp_path, machine, **variables))
+        servers[-1].step("ok")
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.process.kill()
+        server.process.communicate()
+
+
+@pytest.mark.parametrize("machine", ["standin", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_the_commands_reach_a_graph_that_is_already_captured(serve, machine):
+    server = serve(machine, QUANTSAN_ARM="manual")
+    server.step("nan")
+    server.command("arm")
+    assert server.count("finding") == 0
+    server.step("nan")
+    server.step("nan")
+    server.command("reset")
+    assert server.count("finding") == 1
+    server.step("nan")
+    server.command("disarm")
+    assert server.count("finding") == 2
+    server.command("reset")
+    server.step("nan")
+    server.command("arm")
+    assert server.count("finding") == 2
+
+
+def test_commands_in_quick_succession_are_all_obeyed(serve):
+    server = serve()
+    script = 'for word in reset disarm reset arm; do "$0" $word "$1"; done'
+    subprocess.run(["sh", "-ec", script, COMMAND, server.logs], check=True)
+    assert server.count("control") == 4
+
+
+@pytest.mark.parametrize("word", ["arm", "disarm", "reset"])
+@pytest.mark.parametrize("old", ["none", "writable", "link"])
+def test_only_its_owner_can_write_the_control_file(tmp_path, word, old):
+    control, other = tmp_path / "control", tmp_path / "other"
+    other.write_text("")
+    other.chmod(0o666)
+    if old != "none":
+        (os.link if old == "writable" else os.symlink)(other, control)
+    subprocess.run([COMMAND, word, tmp_path], umask=0, check=True)
+    assert stat.filemode(control.lstat().st_mode) == "-rw-r--r--"
+    assert (control.read_text(), other.read_text()) == (f"{word}\n", "")
+
+
+def test_a_command_that_is_not_obeyed_says_so(tmp_path):
+    assert f"no running process logs to {tmp_path}" in quantsan("arm", tmp_path).stderr
+    assert quantsan("arm", tmp_path / "typo").returncode == 2
+    write_log(tmp_path, 1, last={"type": "summary"})
+    process = quantsan("arm", tmp_path)
+    assert process.returncode == 3
+    assert "rank 1 (pid 8999 on node-a.invalid) has not answered" in process.stderr
+
+
+def test_status_shows_each_rank_and_names_one_that_dies(serve):
+    first = serve(RANK="0", WORLD_SIZE="2")
+    second = serve(RANK="1", WORLD_SIZE="2")
+    first.step("ok")
+    wait_for(lambda: [p.get("steps") for p in first.status().processes] == [2, 1])
+    status = first.status()
+    rows = [(p["rank"], p["state"], p["armed"], p["checked"]) for p in status.processes]
+    assert (status.returncode, rows) == (0, [(0, "running", True, 2), (1, "running", True, 1)])
+    assert "RUNNING: ranks 0-1" in merged(first.logs).problems
+
+    second.process.kill()
+    wait_for(lambda: first.status().processes[1]["state"] == "died")
+    assert first.status().returncode == 3
+    first.step("nan")
+    wait_for(lambda: first.status().processes[0]["errors"] == 1)
+    process = quantsan("status", first.logs)
+    assert process.returncode == 1
+    titles, row, _, error = (line.split() for line in process.stdout.splitlines()[:4])
+    shown = dict(zip(titles, row, strict=False))
+    assert [shown[title] for title in ("rank", "armed", "steps", "errors")] == [
+        "0",
+        "yes",
+        "3",
+        "1",
+    ]
+    assert error[1:3] == ["ERROR", "nan"]
+    assert f"DIED: rank 1 (pid {second.process.pid} on " in process.stdout
+
+
+def follow(folder, *flags):
+    arguments = [COMMAND, "report", "--follow", folder, *flags]
+    return subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True)
+
+
+def test_follow_prints_a_fault_while_the_server_runs_and_ends_with_it(serve):
+    server = serve()
+    with follow(server.logs) as follower:
+        server.step("nan")
+        assert follower.stdout.readline().startswith("[quantsan] ERROR nan in test_gemm")
+        server.process.stdin.close()
+        server.process.stdin = None
+        rest = follower.stdout.read()
+    assert follower.returncode == 1
+    assert "ERROR" not in rest
+    assert ": 1 error; calls checked: 2," in rest
+
+
+def test_follow_does_not_repeat_a_fault_for_another_rank_and_stops_at_ctrl_c(tmp_path):
+    unfinished = {"type": "summary", "checked": 1}
+    write_log(tmp_path, 1, finding(3), last=unfinished)
+    with follow(tmp_path, "--json") as follower:
+        start, first = (json.loads(follower.stdout.readline()) for _ in range(2))
+        write_log(tmp_path, 0, finding(3), finding(5, "weight"), last=unfinished)
+        second = json.loads(follower.stdout.readline())
+        follower.send_signal(signal.SIGINT)
+        rest = [json.loads(line) for line in follower.stdout]
+    assert (start["type"], first["layer"], second["layer"]) == ("start", layer(3), layer(5))
+    assert [line["type"] for line in rest] == ["process", "process", "summary"]
+    assert (follower.returncode, rest[-1]["errors"]) == (1, 2)
