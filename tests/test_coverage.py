@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import signal
 import time
 from pathlib import Path
 
@@ -86,7 +85,6 @@ def test_a_worker_that_leaves_through_exit_has_its_kernels_listed(standin):
         deadline = time.time() + 100
         while not await_lines("summary")[-1].get("kernels") and time.time() < deadline:
             time.sleep(0.02)
-        signal.alarm(0)
         os._exit(0)
 
     result = run(standin, program)

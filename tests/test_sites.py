@@ -10,9 +10,9 @@ import pytest
 
 from harness import BUILD
 from harness.cublaslt import Library
-from harness.engine import ENGINE_RULES, Engine
+from harness.engine import ENGINE_RULES, Engine, call
 from harness.models import await_lines
-from harness.modules import GEMM_RULES, Gemm
+from harness.modules import GEMM_RULES, Gemm, load
 from harness.shim import of_type
 from harness.tensors import ones
 from harness.upstream import source, versions
@@ -95,6 +95,29 @@ def test_positions_follow_the_model_though_its_first_pass_wrote_no_cache(shim):
     order = sorted({(site["position"], site["op"]) for site in sites.values()})
     assert [op for _, op in order] == ["quantize", "test_gemm", "write", "attend", "experts"] * 2
     assert [at for at, op in order if op in ("test_gemm", "experts")] == [100, 200, 300, 400]
+
+
+EXPERT_RULES = """
+rule experts moe
+  tvm-ffi kernels op
+  args x x_scale w w_scale
+  input x
+  input_scale x_scale static
+  weight w
+  weight_scale w_scale
+"""
+
+
+def test_a_fault_in_what_one_expert_owns_names_the_expert(host):
+    def program(machine):
+        shapes = [("e4m3", (3, 32)), ("fp32", (3,)), ("e4m3", (3, 8, 32)), ("fp32", (3, 8))]
+        for spoilt, index in enumerate([(1, 5), 2, (1, 7, 31), (2, 0)]):
+            operands = [ones(machine, *shape) for shape in shapes]
+            operands[spoilt][index] = float("nan")
+            call(load(machine), "op", *operands)
+
+    result = host.run(program, EXPERT_RULES)
+    assert [finding.get("expert") for finding in result.findings] == [None, 2, 1, 2]
 
 
 def test_with_no_name_a_finding_gives_the_line_that_made_the_call(standin):

@@ -155,7 +155,9 @@ struct qs_location qs_locate_finding(const struct qs_record *record)
     const struct entry *entry = &entries[record->site];
     const struct qs_spot *spot = &record->spot;
     bool holds_experts = entry->stacked && (entry->is_moe || (entry->layer && entry->expert >= 0));
-    if (holds_experts && qs_is_weight(spot->label.role) && spot->zone == QS_IN_LIVE &&
+    bool is_experts_own =
+        qs_is_weight(spot->label.role) || (record->is_constant && qs_is_scale(spot->label.role));
+    if (holds_experts && is_experts_own && spot->zone == QS_IN_LIVE &&
         record->check != QS_CHECK_SCALE_SHAPE && spot->shape.extent[0] == entry->stacked)
         location.expert = (int64_t)(spot->first / qs_elements_from(&spot->shape, 1));
     return location;
