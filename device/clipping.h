@@ -127,7 +127,7 @@ QS_INLINE void qs_post_range(const struct qs_job *job, uint32_t index)
                     (double)range->outside[QS_FLUSHED] / (double)range->values);
     const struct qs_label scale = job->operands[index + 1].label;
     double factor = qs_global_factor(comparison, qs_global_of(comparison, 0));
-    if (scale.name && !job->header.kv.checked)
+    if (scale.name && qs_is_finite((float)factor) && !job->header.kv.checked)
         qs_measure_once(job, index + 1, scale, scale.role != QS_OUTPUT_SCALE, QS_LEAST_AND_LARGEST,
                         factor, factor);
 }

@@ -74,7 +74,8 @@ QS_INLINE enum qs_hearing qs_hear(const struct qs_pairing *pairing, struct qs_wi
             qs_code_in_row(&pairing->data, qs_row_at(&pairing->data, witness.row), witness.column))
         return QS_OTHER_CODES;
     *scale = qs_scale_numbered(pairing, qs_scale_number(pairing, witness.row, witness.column));
-    return witness.scale == 0 || qs_is_same_scale(*scale, witness.scale) ? QS_AGREES
+    /* A scale that is not finite is the scan's to report. */
+    return witness.scale == 0 || !qs_is_finite(*scale) || qs_is_same_scale(*scale, witness.scale) ? QS_AGREES
                                                                          : QS_OTHER_SCALE;
 }
 
@@ -132,7 +133,7 @@ QS_INLINE bool qs_sum_up_hearing(const struct qs_job *job, struct qs_record *rec
         struct qs_witness witness = qs_testimony_of(job, handover->producer)->witnesses[i];
         float scale = 0;
         enum qs_hearing hearing = qs_hear(pairing, witness, &scale);
-        if (witness.scale == 0 || hearing == QS_OTHER_CODES)
+        if (witness.scale == 0 || hearing == QS_OTHER_CODES || !qs_is_finite(scale))
             continue;
         factor = record->values[QS_ERROR_AMONG]++ ? factor : scale / witness.scale;
         is_one_factor &= qs_is_same_scale(scale / witness.scale, factor);
