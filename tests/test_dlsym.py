@@ -55,8 +55,9 @@ def test_an_extension_gets_the_answers_of_its_own_scope(standin, library):
 
 def test_with_no_driver_the_hooks_do_not_pass_for_one(host, library):
     def program(machine):
-        with pytest.raises(AttributeError, match="undefined symbol: cuLaunchKernel"):
-            ctypes.CDLL(None)["cuLaunchKernel"]
+        for name in ("cuLaunchKernel", "cuCtxGetCurrent", "cuModuleGetFunction"):
+            with pytest.raises(AttributeError, match=f"undefined symbol: {name}"):
+                ctypes.CDLL(None)[name]
 
     result = host.run(program, LD_PRELOAD=str(library))
     assert (result.stderr, result.logs) == ("", [])

@@ -8,6 +8,7 @@
 #include "hooks/kernel_images.h"
 #include "hooks/kernels.h"
 #include "hooks/launch.h"
+#include "hooks/triton_launcher.h"
 #include "process.h"
 
 #undef cuGetProcAddress /* cuda.h makes it mean the _v2 */
@@ -156,5 +157,7 @@ struct qs_routes *const qs_hooked_driver_functions[] = {
     &cuModuleLoad_routes,
     &cuModuleUnload_routes,
     &cuLibraryUnload_routes,
+    &qs_get_function_routes,
+    &qs_get_context_routes,
     NULL,
 };

@@ -44,7 +44,7 @@ bool qs_is_in_shim(const void *address)
 
 void *qs_routes_wrap(struct qs_routes *routes, void *real)
 {
-    if (!real || qs_is_in_shim(real))
+    if (!real || !routes->wrappers[0] || qs_is_in_shim(real))
         return real;
     for (int i = 0; i < QS_WRAPPERS; i++) {
         void *held = NULL;

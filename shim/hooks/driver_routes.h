@@ -8,7 +8,7 @@ enum { QS_WRAPPERS = 4 };
 
 struct qs_routes {
     const char *name;
-    void *wrappers[QS_WRAPPERS];
+    void *wrappers[QS_WRAPPERS]; /* none if only linked callers are hooked */
     void *_Atomic wrapped[QS_WRAPPERS];
     void *_Atomic linked;
 };
