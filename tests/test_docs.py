@@ -84,7 +84,8 @@ def test_each_described_field_is_one_that_the_reporter_writes(name, heading):
 
 @pytest.mark.parametrize("name", sorted(path.name for path in (ROOT / "docs").glob("*.md")))
 def test_links_and_paths_lead_somewhere(name):
-    links = re.findall(r"\]\(([\w.-]*)(?:#([\w-]+))?\)", page(name))
+    prose = re.sub(r"```.*?```|`[^`]*`", "", page(name), flags=re.S)
+    links = re.findall(r"\]\(([\w.-]*)(?:#([\w-]+))?\)", prose)
     for target, anchor in links:
         headings = re.findall(r"^#+ (.*)", page(target or name), re.M)
         assert not anchor or anchor in [h.strip("`").lower().replace(" ", "-") for h in headings]

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <locale.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -90,6 +91,8 @@ void qs_put_numbers(struct qs_line *line, const uint64_t *numbers, int count, co
 
 void qs_put_json_number(struct qs_line *line, const char *name, double value)
 {
+    if (!isfinite(value))
+        return;
     locale_t plain = newlocale(LC_NUMERIC_MASK, "C", NULL);
     locale_t hosts = uselocale(plain);
     qs_put(line, ", \"%s\": %.7g", name, value);

@@ -27,5 +27,6 @@ void qs_put_json_time(struct qs_line *line, const char *name);
 void qs_put_numbers(struct qs_line *line, const uint64_t *numbers, int count,
                     const char *separator);
 
-/* A field after a comma. Unlike %g, it keeps to a decimal point in any locale of the host's. */
+/* A field after a comma. Unlike %g, it keeps to a decimal point in any locale of the host's.
+ * JSON has no word for a value that is not finite, so that is left out. */
 void qs_put_json_number(struct qs_line *line, const char *name, double value);

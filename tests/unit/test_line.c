@@ -47,6 +47,17 @@ static void a_full_line_is_cut(void **state)
     assert_int_equal(line.length, 5);
 }
 
+static void a_number_that_json_cannot_hold_is_left_out(void **state)
+{
+    (void)state;
+    char buffer[64];
+    struct qs_line line = QS_LINE(buffer);
+    qs_put_json_number(&line, "min", __builtin_nan(""));
+    qs_put_json_number(&line, "max", __builtin_inf());
+    qs_put_json_number(&line, "share", 0.25);
+    assert_string_equal(buffer, ", \"share\": 0.25");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -54,6 +65,7 @@ int main(void)
         cmocka_unit_test(control_characters_are_escaped),
         cmocka_unit_test(broken_utf8_is_escaped),
         cmocka_unit_test(a_full_line_is_cut),
+        cmocka_unit_test(a_number_that_json_cannot_hold_is_left_out),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
