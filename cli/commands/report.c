@@ -5,10 +5,11 @@
 int qs_report_command(int argc, char **argv)
 {
     struct qs_request request = {0};
-    const char *follows = NULL;
+    const char *follows = NULL, *checkpoint = NULL;
     const struct qs_flag flags[] = {
         {"follow", NULL, "Print faults as they come, until the server ends or Ctrl-C", &follows},
         QS_RANKS_FLAG(request),
+        QS_CHECKPOINT_FLAG(checkpoint),
         {0}};
     struct qs_usage usage = {
         .operands = "DIR...",
@@ -19,11 +20,13 @@ int qs_report_command(int argc, char **argv)
         .flags = flags,
         .outputs = &request.outputs};
     request.paths = argv + qs_parse_arguments(argc, argv, &usage);
+    request.reference = qs_open_reference(checkpoint);
     if (follows)
         return qs_follow(&request);
     struct qs_report *report = qs_request_open(&request);
     qs_request_read(&request, report);
     int status = qs_report_write(report, &request.outputs, stdout);
     qs_report_free(report);
+    qs_close_reference(request.reference);
     return status;
 }

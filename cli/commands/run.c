@@ -75,7 +75,8 @@ static int run_program(char **program, const struct qs_request *request)
 int qs_run_command(int argc, char **argv)
 {
     struct qs_request request = {0};
-    const struct qs_flag flags[] = {QS_RANKS_FLAG(request), {0}};
+    const char *checkpoint = NULL;
+    const struct qs_flag flags[] = {QS_RANKS_FLAG(request), QS_CHECKPOINT_FLAG(checkpoint), {0}};
     struct qs_usage usage = {
         .operands = "[--] PROGRAM [ARGUMENT...]",
         .about = "Run a program and its workers with checks, and end with their merged report."
@@ -92,6 +93,7 @@ int qs_run_command(int argc, char **argv)
     check_writable(request.outputs.junit);
     check_writable(request.outputs.html);
     struct qs_report *report = qs_request_open(&request);
+    struct qs_reference *reference = qs_open_reference(checkpoint);
 
     const char *given = qs_text_of(settings, "QUANTSAN_LOG");
     prepare_log_folder(given, folder);
@@ -101,11 +103,13 @@ int qs_run_command(int argc, char **argv)
     request.stale = qs_find_logs(request.paths);
 
     int failure = run_program(program, &request);
+    request.reference = reference;
     qs_request_read(&request, report);
     if (*given || rmdir(folder) != 0)
         qs_print_line(stderr, "[quantsan] ---- The merged report of the logs in %s ----", folder);
     int status = qs_report_write(report, &request.outputs, stderr);
     qs_report_free(report);
+    qs_close_reference(reference);
     json_decref(request.stale);
     json_decref(settings);
     free(shim);

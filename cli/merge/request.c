@@ -25,7 +25,13 @@ void qs_request_read(const struct qs_request *request, struct qs_report *report)
     const char *path;
     json_object_foreach (request->stale, path, size)
         json_object_del(files, path);
+    if (request->reference)
+        qs_watch_scales(request->reference, report);
     qs_read_logs(report, files);
+    if (request->reference && !qs_compare_scales(request->reference, report))
+        qs_add_problem(report, QS_EXIT_UNCHECKED,
+                       "NOT COMPARED: the checkpoint has KV or activation scales, and the run "
+                       "showed none.");
     json_decref(files);
 }
 

@@ -1,12 +1,14 @@
 /* What run, report and status have in common: logs to merge, and a report to write. */
 #pragma once
 
+#include "audit/reference.h"
 #include "merge/report.h"
 
 struct qs_request {
-    char *const *paths; /* of logs and their folders; a null ends them */
-    json_t *stale;      /* logs to leave out, as qs_find_logs lists them; may be null */
-    const char *ranks;  /* from --ranks */
+    char *const *paths;             /* of logs and their folders; a null ends them */
+    json_t *stale;                  /* logs to leave out, as qs_find_logs lists them; may be null */
+    const char *ranks;              /* from --ranks */
+    struct qs_reference *reference; /* from --checkpoint; may be null */
     struct qs_outputs outputs;
 };
 

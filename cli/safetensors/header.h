@@ -15,6 +15,9 @@ static inline bool qs_is_lfs_pointer(const char *text)
  * the text. */
 bool qs_parse_header(struct qs_safetensors *file, const char *text, size_t length);
 
+/* Reads all of `bytes`, or sets errno. */
+bool qs_read_at(int descriptor, uint64_t offset, void *buffer, size_t bytes);
+
 /* Sets the cause, and returns false. */
 __attribute__((format(printf, 2, 3))) bool qs_reject(struct qs_safetensors *file,
                                                      const char *format, ...);

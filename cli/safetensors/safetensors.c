@@ -11,7 +11,7 @@
 
 enum { PREFIX_BYTES = 8, MAX_HEADER_BYTES = 100000000 };
 
-static bool read_at(int descriptor, uint64_t offset, void *buffer, size_t bytes)
+bool qs_read_at(int descriptor, uint64_t offset, void *buffer, size_t bytes)
 {
     for (size_t done = 0; done < bytes;) {
         ssize_t got =
@@ -90,7 +90,7 @@ static bool load(struct qs_safetensors *file)
         return qs_reject(file, "it is truncated: it has only %" PRIu64 " bytes", size);
 
     char head[64] = "";
-    if (!read_at(file->descriptor, 0, head, size < sizeof head ? size : sizeof head - 1))
+    if (!qs_read_at(file->descriptor, 0, head, size < sizeof head ? size : sizeof head - 1))
         return qs_reject(file, "%s", strerror(errno));
     if (qs_is_lfs_pointer(head))
         return qs_reject(file, QS_LFS_CAUSE);
@@ -104,7 +104,7 @@ static bool load(struct qs_safetensors *file)
         return qs_reject(file, "it is truncated inside its header of %" PRIu64 " bytes", length);
 
     char *text = calloc(length + 1, 1);
-    bool read = text && read_at(file->descriptor, PREFIX_BYTES, text, length);
+    bool read = text && qs_read_at(file->descriptor, PREFIX_BYTES, text, length);
     bool parsed =
         read ? qs_parse_header(file, text, length) : qs_reject(file, "%s", strerror(errno));
     free(text);
@@ -148,5 +148,5 @@ bool qs_safetensors_read(const struct qs_safetensors *file, const struct qs_stor
         errno = ERANGE;
         return false;
     }
-    return read_at(file->descriptor, tensor->offset + offset, buffer, bytes);
+    return qs_read_at(file->descriptor, tensor->offset + offset, buffer, bytes);
 }

@@ -1,0 +1,98 @@
+/* The order of the checks, and the summary of what they covered. */
+#include "audit/audit.h"
+
+#include "audit/judge/judge.h"
+#include "audit/measure/measure.h"
+#include "merge/fields.h"
+
+enum { MAX_GROUPS = 64 };
+
+char *qs_basis_text(const struct qs_checkpoint *checkpoint)
+{
+    const struct qs_description *description = checkpoint->description;
+    return description->convention
+               ? qs_sprintf("described as %s by %s", description->convention, description->file)
+               : qs_sprintf("no quantization description, so going by names and dtypes");
+}
+
+/* Null if it was checked. */
+static const char *reason_to_doubt(const struct qs_tensor *tensor)
+{
+    const struct qs_stored *stored = tensor->stored;
+    bool is_integer =
+        stored->bits && (strchr("UI", stored->dtype[0]) || !strcmp(stored->dtype, "BOOL"));
+    if (tensor->is_unread)
+        return "unreadable";
+    if (tensor->format == QS_NOT_A_FORMAT && (!is_integer || qs_holds_scales(tensor)))
+        return stored->bits ? "no check for this dtype" : "unknown dtype";
+    if (tensor->module->method.coding == QS_CODING_UNKNOWN && tensor->slot != QS_SLOT_NONE)
+        return "unknown method";
+    return NULL;
+}
+
+static void count_in(json_t *groups, const char *kind, const char *name, const char *reason)
+{
+    char key[QS_MAX_NAME_BYTES];
+    snprintf(key, sizeof key, "%s %.200s", kind, name);
+    if (!json_object_get(groups, key) && json_object_size(groups) >= MAX_GROUPS) {
+        name = "others";
+        snprintf(key, sizeof key, "%s", name);
+    }
+    json_t *group = json_object_get(groups, key);
+    if (!group) {
+        group = json_pack("{so ss si si s{}}", "op", qs_json_text(name), "kind", kind, "checked", 0,
+                          "unchecked", 0, "reasons");
+        json_object_set_new_nocheck(groups, key, group);
+    }
+    const char *field = reason ? "unchecked" : "checked";
+    qs_set_number(group, field, qs_count_of(group, field) + 1);
+    json_t *reasons = json_object_get(group, "reasons");
+    if (reason)
+        qs_set_number(reasons, reason, qs_count_of(reasons, reason) + 1);
+}
+
+static json_t *summary_of(const struct qs_audit *audit)
+{
+    const struct qs_checkpoint *checkpoint = audit->checkpoint;
+    json_t *groups = json_object(), *ops = json_array(), *group;
+    json_int_t unchecked = 0;
+    for (size_t i = 0; i < checkpoint->tensor_count; i++) {
+        const struct qs_tensor *tensor = &checkpoint->tensors[i];
+        const struct qs_method *method = &tensor->module->method;
+        const char *reason = reason_to_doubt(tensor);
+        unchecked += reason != NULL;
+        if (reason && strstr(reason, "dtype"))
+            count_in(groups, "dtype", tensor->stored->dtype, reason);
+        else
+            count_in(groups, "method", method->coding ? method->name : qs_plain.name, reason);
+    }
+    const char *key;
+    json_object_foreach (groups, key, group)
+        json_array_append(ops, group);
+    json_decref(groups);
+    return json_pack("{ss sI sI sI so sb}", "type", "summary", "checked",
+                     (json_int_t)checkpoint->tensor_count - unchecked, "unchecked", unchecked,
+                     "repeats", (json_int_t)audit->unlisted, "ops", ops, "final", true);
+}
+
+void qs_audit(struct qs_checkpoint *checkpoint, struct qs_report *report)
+{
+    qs_scan_checkpoint(checkpoint, QS_SCAN_ALL);
+    qs_find_losses(checkpoint);
+
+    struct qs_audit audit = {checkpoint, qs_source_open(report, checkpoint->shards.folder),
+                             json_object(), json_object(), 0};
+    qs_source_add(audit.source,
+                  json_pack("{ss si ss}", "type", "start", "schema", 1, "unit", "tensors"));
+    for (size_t i = 0; i < checkpoint->tensor_count; i++)
+        qs_judge_values(&audit, &checkpoint->tensors[i]);
+    qs_judge_modules(&audit);
+    qs_judge_attention(&audit);
+    qs_judge_fusions(&audit);
+    qs_judge_experts(&audit);
+    qs_add_layer_rows(checkpoint, audit.source);
+    qs_source_add(audit.source, summary_of(&audit));
+    qs_source_close(audit.source);
+    json_decref(audit.kin);
+    json_decref(audit.alike);
+}

@@ -1,0 +1,17 @@
+/* What `quantsan audit` does with a checkpoint that it has opened. */
+#pragma once
+
+#include "audit/checkpoint.h"
+#include "merge/report.h"
+
+/* Scans and judges it, as one source of the report. */
+void qs_audit(struct qs_checkpoint *checkpoint, struct qs_report *report);
+
+/* A `layer` line for each layer. It follows the checks, whose findings it counts. */
+void qs_add_layer_rows(const struct qs_checkpoint *checkpoint, struct qs_source *source);
+
+/* Prints what a name resolves to, for --layer. Returns the exit status. */
+int qs_show_layer(struct qs_checkpoint *checkpoint, const char *name, bool as_json);
+
+/* Where its methods come from, as a phrase. The caller frees it. */
+char *qs_basis_text(const struct qs_checkpoint *checkpoint);

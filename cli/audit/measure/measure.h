@@ -1,0 +1,38 @@
+/* Reads a checkpoint's values, and leaves what they show in its tensors. */
+#pragma once
+
+#include "audit/checkpoint.h"
+
+enum qs_scope {
+    QS_SCAN_ALL,
+    QS_SCAN_WANTED,  /* the scales of the modules that are so marked */
+    QS_SCAN_SCALARS, /* all scales but a weight's blocks and channels */
+};
+
+/* A file that cannot be read to its end is added to the checkpoint's problems. */
+void qs_scan_checkpoint(struct qs_checkpoint *checkpoint, enum qs_scope scope);
+
+/* Counts the tiny scales that cover data. It follows a whole scan. */
+void qs_find_losses(struct qs_checkpoint *checkpoint);
+
+/* One piece of a tensor. `first` is its first element's index. The buffer has room to be padded
+ * to a whole chunk. */
+void qs_survey(struct qs_tensor *tensor, uint64_t first, uint8_t *buffer, size_t bytes);
+
+/* A scanned scale's extremes as stored, of the finite values above zero. False if it has none. */
+bool qs_scale_range(const struct qs_tensor *scale, float *least, float *most);
+
+/* The same as dequantization scales. */
+bool qs_dequantizing_range(const struct qs_tensor *scale, float *least, float *most);
+
+/* One value, as stored; NaN if it cannot be read. */
+float qs_value_at(const struct qs_tensor *tensor, uint64_t index);
+
+/* One value of a scanned scale, as a dequantization scale; 0 unless it is sound. */
+float qs_scale_at(const struct qs_tensor *scale, uint64_t index);
+
+/* The same, if that is the only value; else 0. */
+float qs_scalar(const struct qs_tensor *scale);
+
+/* The most values of a scale that are read singly: two for each of a layer's experts. */
+enum { QS_MAX_SCALARS = 1 << 13 };

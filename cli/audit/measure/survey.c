@@ -1,0 +1,145 @@
+/* The shim's tests, over bytes from a file. A strip gets the quick test, and is counted only if it
+ * fails that. */
+#include "audit/measure/measure.h"
+#include "call.h"
+#include "criteria.h"
+
+enum { STRIP_BYTES = 4096 };
+
+#ifdef __x86_64__
+#define VECTORISED __attribute__((target_clones("avx2", "default")))
+#else
+#define VECTORISED
+#endif
+
+struct range {
+    uint32_t least, most;
+};
+
+static void tally(struct qs_flawed *flawed, uint64_t count, uint64_t first)
+{
+    flawed->count += count;
+    if (~first > flawed->first_inverted)
+        flawed->first_inverted = ~first;
+}
+
+/* A chunk's words are a quarter of the strip apart, so that its neighbours fill a vector. */
+VECTORISED static bool is_dirty(struct qs_codes codes, const uint32_t *words, size_t chunks)
+{
+    uint32_t dirty = 0;
+    for (const uint32_t *at = words; at < words + chunks; at++)
+        dirty |= qs_chunk_is_dirty(
+            &codes, (struct qs_chunk){{at[0], at[chunks], at[2 * chunks], at[3 * chunks]}});
+    return dirty;
+}
+
+static void count_dirt(struct qs_codes codes, const uint8_t *strip, size_t bytes, uint64_t first,
+                       struct qs_flawed *flaws)
+{
+    for (size_t at = 0; at < bytes; at += sizeof(uint32_t)) {
+        for (enum qs_class wanted = QS_NAN; wanted <= QS_INF; wanted++) {
+            uint32_t bits = qs_elements_of_class(&codes, *(const uint32_t *)(strip + at), wanted);
+            if (bits)
+                tally(&flaws[wanted == QS_NAN ? QS_BAD_NAN : QS_BAD_INF], qs_bits_set(bits),
+                      first + (at + __builtin_ctz(bits) / 8) / codes.bytes);
+        }
+    }
+}
+
+VECTORISED static uint8_t peak_code(const uint8_t *codes, size_t count)
+{
+    uint8_t peak = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint8_t magnitude = codes[i] & 0x7F;
+        peak = magnitude > peak ? magnitude : peak;
+    }
+    return peak;
+}
+
+#define RANGE_OF(type)                                                                             \
+    VECTORISED static struct range range_of_##type(const type *codes, size_t count)                \
+    {                                                                                              \
+        type least = codes[0], most = codes[0];                                                    \
+        for (size_t i = 0; i < count; i++) {                                                       \
+            least = codes[i] < least ? codes[i] : least;                                           \
+            most = codes[i] > most ? codes[i] : most;                                              \
+        }                                                                                          \
+        return (struct range){least, most};                                                        \
+    }
+RANGE_OF(uint8_t)
+RANGE_OF(uint16_t)
+RANGE_OF(uint32_t)
+
+/* QS_BAD_SORTS for a sound one. */
+static enum qs_badness flaw_of(const struct qs_tensor *scale, struct qs_codes codes, uint32_t code)
+{
+    enum qs_class class = qs_classify(&codes, code);
+    if (class != QS_FINITE)
+        return class == QS_NAN ? QS_BAD_NAN : QS_BAD_INF;
+    enum qs_scale_class sort = qs_classify_scale(scale->format, code);
+    if (sort != QS_SCALE_USUAL)
+        return sort == QS_SCALE_NEGATIVE ? QS_BAD_NEGATIVE : QS_BAD_TINY;
+    if (scale->slot == QS_SLOT_SCALE && scale->module->method.needs_powers_of_two &&
+        qs_bits_of_float(qs_decode(scale->format, code)) & 0x7FFFFF)
+        return QS_BAD_UNEVEN;
+    return QS_BAD_SORTS;
+}
+
+static void widen(struct range *range, struct range more)
+{
+    range->least = more.least < range->least ? more.least : range->least;
+    range->most = more.most > range->most ? more.most : range->most;
+}
+
+/* Codes rise with their values, so if the extremes are sound, all are. */
+static void survey_scales(const struct qs_tensor *scale, struct qs_codes codes, const void *strip,
+                          size_t count, uint64_t first, struct qs_flawed *flaws, struct range *all)
+{
+    struct range range = codes.bytes == 1   ? range_of_uint8_t(strip, count)
+                         : codes.bytes == 2 ? range_of_uint16_t(strip, count)
+                                            : range_of_uint32_t(strip, count);
+    if (flaw_of(scale, codes, range.least) == QS_BAD_SORTS &&
+        flaw_of(scale, codes, range.most) == QS_BAD_SORTS &&
+        (scale->format == QS_E8M0 || !scale->module->method.needs_powers_of_two)) {
+        widen(all, range);
+        return;
+    }
+    for (size_t i = 0; i < count; i++) {
+        uint32_t code = qs_load_code(&codes, (const uint8_t *)strip + i * codes.bytes);
+        enum qs_badness flaw = flaw_of(scale, codes, code);
+        if (flaw != QS_BAD_SORTS)
+            tally(&flaws[flaw], 1, first + i);
+        if (flaw >= QS_BAD_UNEVEN && qs_decode(scale->format, code) > 0)
+            widen(all, (struct range){code, code});
+    }
+}
+
+void qs_survey(struct qs_tensor *tensor, uint64_t first, uint8_t *buffer, size_t bytes)
+{
+    struct qs_codes codes = qs_codes_of(tensor->format);
+    struct qs_flawed flaws[QS_BAD_SORTS] = {{0}};
+    struct range range = {UINT32_MAX, 0};
+    memset(buffer + bytes, 0, -bytes % QS_CHUNK_BYTES);
+    for (size_t at = 0; at < bytes; at += STRIP_BYTES) {
+        size_t size = bytes - at < STRIP_BYTES ? bytes - at : STRIP_BYTES;
+        uint64_t index = first + at / codes.bytes;
+        if (qs_holds_scales(tensor))
+            survey_scales(tensor, codes, buffer + at, size / codes.bytes, index, flaws, &range);
+        else if (is_dirty(codes, (const uint32_t *)(buffer + at),
+                          qs_divide_up(size, QS_CHUNK_BYTES)))
+            count_dirt(codes, buffer + at, size, index, flaws);
+    }
+    for (int flaw = 0; flaw < QS_BAD_SORTS; flaw++) {
+        if (flaws[flaw].count) {
+            qs_add64(&tensor->flaws[flaw].count, flaws[flaw].count);
+            qs_raise64(&tensor->flaws[flaw].first_inverted, flaws[flaw].first_inverted);
+        }
+    }
+    if (range.least <= range.most) {
+        qs_raise64(&tensor->least_inverted, ~(uint64_t)range.least);
+        qs_raise64(&tensor->most, range.most);
+    }
+    if (tensor->spans)
+        qs_raise64(&tensor->peaks[first / (tensor->stored->elements / tensor->spans)],
+                   peak_code(buffer, bytes));
+}

@@ -1,0 +1,249 @@
+/* A site with a layer's name is held to that layer's scales, and any other to those of all layers.
+ */
+#include "audit/reference.h"
+
+#include "audit/lookup.h"
+#include "audit/measure/measure.h"
+#include "commands.h"
+#include "criteria.h"
+#include "merge/fields.h"
+
+static const struct sort {
+    const char *role;
+    unsigned slots;
+    const char *lost, *other; /* the kinds of finding */
+} sorts[] = {
+    {"k_scale", QS_HAS(K) | QS_HAS(KV), "kv-scale-default", "kv-scale-mismatch"},
+    {"v_scale", QS_HAS(V) | QS_HAS(KV), "kv-scale-default", "kv-scale-mismatch"},
+    {"input_scale", QS_HAS(INPUT), "scale-stale", "scale-stale"},
+};
+
+enum { SORTS = sizeof sorts / sizeof *sorts };
+
+enum outcome { UNCOMPARED, AGREES, LOST, OTHER, OUTCOMES };
+
+struct qs_reference {
+    struct qs_checkpoint checkpoint;
+    json_t *measures; /* by rank, place and operand, and then by value */
+};
+
+struct ruling {
+    enum outcome outcome;
+    json_t *measure;
+    const struct qs_tensor *scale; /* the checkpoint's, or an example */
+    float used;
+    bool is_named;
+};
+
+struct qs_reference *qs_open_reference(const char *path)
+{
+    if (!path)
+        return NULL;
+    struct qs_reference *reference = qs_need(calloc(1, sizeof *reference));
+    struct qs_checkpoint *checkpoint = &reference->checkpoint;
+    qs_open_checkpoint(checkpoint, path);
+    qs_scan_checkpoint(checkpoint, QS_SCAN_SCALARS);
+    if (qs_complain_of_problems(checkpoint))
+        exit(QS_EXIT_BAD_INPUT);
+    if (!checkpoint->shards.count)
+        qs_refuse("%s holds no *.safetensors file", path);
+    return reference;
+}
+
+void qs_close_reference(struct qs_reference *reference)
+{
+    if (reference)
+        qs_close_checkpoint(&reference->checkpoint);
+    free(reference);
+}
+
+static float number_of(const json_t *line, const char *field)
+{
+    return (float)json_number_value(json_object_get(line, field));
+}
+
+static void see(json_t *line, void *measures)
+{
+    static const char *const fields[] = {"layer",   "placed", "position", "op",
+                                         "operand", "role",   "rank",     NULL};
+    bool is_kv = qs_field_is(line, "role", "k_scale") || qs_field_is(line, "role", "v_scale");
+    if (!qs_field_is(line, "type", "measure") || !json_is_number(json_object_get(line, "min")) ||
+        !(qs_flag_of(line, "static") ||
+          (is_kv && number_of(line, "min") == number_of(line, "max"))))
+        return;
+    char *key = qs_key_of(line, fields);
+    char *range = qs_key_of(line, (const char *const[]){"min", "max", NULL});
+    json_object_set(qs_member(measures, key, json_object), range, line);
+    free(key);
+    free(range);
+}
+
+void qs_watch_scales(struct qs_reference *reference, struct qs_report *report)
+{
+    reference->measures = json_object();
+    qs_report_watch(report, see, reference->measures);
+}
+
+/* An engine may keep any part of a scale with several values. It may pass an activation's scale
+ * inverted, or multiplied into the weight's. */
+static bool accounts_for(const struct qs_tensor *scale, float used)
+{
+    float least, most;
+    if (!qs_dequantizing_range(scale, &least, &most))
+        return false;
+    float forms[] = {used, used, used};
+    if (scale->slot == QS_SLOT_INPUT && !qs_is_default(used)) {
+        struct qs_tensor *const *tensors = scale->module->tensors;
+        forms[1] = 1 / used;
+        forms[2] = used / (qs_scalar(tensors[QS_SLOT_GLOBAL] ?: tensors[QS_SLOT_SCALE]) ?: 1);
+    }
+    for (size_t i = 0; i < sizeof forms / sizeof *forms; i++)
+        if (qs_scales_agree(forms[i], least) || qs_scales_agree(forms[i], most) ||
+            (least < forms[i] && forms[i] < most))
+            return true;
+    return false;
+}
+
+static void compare(struct ruling *ruling, const struct sort *sort, struct qs_members members)
+{
+    float ends[] = {number_of(ruling->measure, "min"), number_of(ruling->measure, "max")};
+    for (int end = 0; end < 2 && ruling->outcome <= AGREES; end++) {
+        bool agrees = false;
+        for (size_t i = 0; i < members.count && !agrees; i++) {
+            for (int slot = 0; slot < QS_SLOT_NONE; slot++) {
+                const struct qs_tensor *scale = members.at[i]->tensors[slot];
+                if (!(sort->slots & 1U << slot) || !scale || !scale->least_inverted)
+                    continue;
+                ruling->scale = ruling->scale ?: scale;
+                agrees |= accounts_for(scale, ends[end]);
+            }
+        }
+        ruling->used = ends[end];
+        if (ruling->scale)
+            ruling->outcome = agrees ? AGREES : qs_is_default(ends[end]) ? LOST : OTHER;
+    }
+}
+
+/* A cache's ops belong to their layer as a whole. Engines and checkpoints put a multimodal model's
+ * `language_model` in different places. */
+static struct qs_members members_for(const struct qs_checkpoint *checkpoint, const json_t *measure,
+                                     bool is_kv)
+{
+    const char *name = qs_text_of(measure, "layer"), *layers = strstr(name, ".layers.");
+    if (!*name || !qs_is_within_name_limits(name) || (!is_kv && *qs_text_of(measure, "placed")))
+        return (struct qs_members){0};
+    if (layers && strstr(name, "language_model"))
+        name = layers + 1;
+    size_t length = is_kv ? qs_layer_length(name) : 0;
+    return qs_look_up(checkpoint, qs_name_prefix(name, length ?: strlen(name)).text);
+}
+
+static struct ruling rule_on(const struct qs_checkpoint *checkpoint, const struct sort *sort,
+                             json_t *measure)
+{
+    struct qs_members named = members_for(checkpoint, measure, sort->slots != QS_HAS(INPUT));
+    struct qs_members all = {checkpoint->modules, checkpoint->module_count, false};
+    struct ruling ruling = {.measure = measure, .is_named = named.count};
+    compare(&ruling, sort, named.count ? named : all);
+    free(named.at);
+    return ruling;
+}
+
+/* A warm-up may pass made-up scales, so one measure that agrees clears its place. */
+static struct ruling rule_on_place(const struct qs_checkpoint *checkpoint, const struct sort *sort,
+                                   json_t *measures)
+{
+    struct ruling ruling = {0};
+    const char *range;
+    json_t *measure;
+    json_object_foreach (measures, range, measure)
+        if (ruling.outcome != AGREES && qs_field_is(measure, "role", sort->role))
+            ruling = rule_on(checkpoint, sort, measure);
+    return ruling;
+}
+
+static json_t *finding_of(const struct ruling *ruling, const struct sort *sort, json_int_t sites,
+                          bool any_agrees)
+{
+    static const char *const fields[] = {"op",     "role",     "operand", "layer",
+                                         "placed", "position", "caller",  NULL};
+    /* With no name, a site may be a draft model's, which has scales of its own or none. */
+    bool is_error = ruling->is_named || (ruling->outcome == LOST && !any_agrees);
+    float least, most;
+    qs_dequantizing_range(ruling->scale, &least, &most);
+    char *tensor = qs_escaped(ruling->scale->stored->name);
+    char *others = qs_sprintf("\n%lld more sites differ likewise.", sites - 1);
+    json_t *text = json_sprintf(
+        "%s: the run used %.4g, %s %s is %.4g.%s\nNext: %s", sort->role, ruling->used,
+        ruling->is_named ? "and the checkpoint's" : "which no layer of the checkpoint has. Its",
+        tensor, most, sites > 1 ? others : "",
+        ruling->outcome == LOST
+            ? "see that the loader knows this tensor's name, and copies its value."
+            : "see that this is the checkpoint that was served, and what rescales it.");
+    json_t *line = json_pack(
+        "{ss ss ss ss ss sI s[] so}", "type", "finding", "severity", is_error ? "error" : "warning",
+        "kind", ruling->outcome == LOST ? sort->lost : sort->other, "format", "fp32", "tensor",
+        ruling->scale->stored->name, "count", sites, "first", "text", text);
+    json_object_set_new(line, "used", json_real(ruling->used));
+    json_object_set_new(line, "calibrated", json_real(most));
+    qs_copy_fields(line, ruling->measure, fields);
+    free(tensor);
+    free(others);
+    return line;
+}
+
+static bool outranks(const struct ruling *left, const struct ruling *right)
+{
+    if (left->is_named != right->is_named)
+        return left->is_named;
+    return qs_id_of(left->measure, "position") < qs_id_of(right->measure, "position");
+}
+
+/* Returns the summary's entry. The first site to show a fault reports it for all. */
+static json_t *judge_sort(struct qs_reference *reference, const struct sort *sort,
+                          struct qs_source *source)
+{
+    struct ruling firsts[OUTCOMES] = {0};
+    json_int_t counts[OUTCOMES] = {0};
+    const char *key;
+    json_t *measures;
+    json_object_foreach (reference->measures, key, measures) {
+        struct ruling ruling = rule_on_place(&reference->checkpoint, sort, measures);
+        if (!ruling.measure)
+            continue;
+        if (!counts[ruling.outcome]++ || outranks(&ruling, &firsts[ruling.outcome]))
+            firsts[ruling.outcome] = ruling;
+    }
+    for (enum outcome outcome = LOST; outcome <= OTHER; outcome++)
+        if (firsts[outcome].scale)
+            qs_source_add(source,
+                          finding_of(&firsts[outcome], sort, counts[outcome], counts[AGREES]));
+    json_t *reasons = counts[UNCOMPARED]
+                          ? json_pack("{sI}", "the checkpoint has none", counts[UNCOMPARED])
+                          : json_object();
+    return json_pack("{ss ss sI sI so}", "op", sort->role, "kind", "checkpoint", "checked",
+                     counts[AGREES] + counts[LOST] + counts[OTHER], "unchecked", counts[UNCOMPARED],
+                     "reasons", reasons);
+}
+
+bool qs_compare_scales(struct qs_reference *reference, struct qs_report *report)
+{
+    const struct qs_checkpoint *checkpoint = &reference->checkpoint;
+    qs_report_watch(report, NULL, NULL);
+    struct qs_source *source = qs_source_open(report, checkpoint->shards.folder);
+    json_t *ops = json_array();
+    json_int_t compared = 0;
+    unsigned held = 0, wanted = 0;
+    for (const struct sort *sort = sorts; sort < sorts + SORTS; sort++) {
+        json_t *entry = judge_sort(reference, sort, source);
+        compared += qs_count_of(entry, "checked");
+        wanted |= sort->slots;
+        json_array_append_new(ops, entry);
+    }
+    qs_source_add(source, json_pack("{ss so sb}", "type", "summary", "ops", ops, "final", true));
+    qs_source_close(source);
+    json_decref(reference->measures);
+    for (size_t i = 0; i < checkpoint->module_count; i++)
+        held |= qs_slots_of(checkpoint->modules[i]);
+    return compared || !(held & wanted);
+}

@@ -1,0 +1,74 @@
+/* audit. */
+#include "audit/audit.h"
+
+#include "commands.h"
+#include "merge/model.h"
+
+static void introduce(const struct qs_checkpoint *checkpoint, const char *path, FILE *stream)
+{
+    const struct qs_shards *shards = &checkpoint->shards;
+    char *basis = qs_basis_text(checkpoint);
+    qs_print_line(stream, "[quantsan] Auditing %s: %zu tensor%s in %zu file%s, %s.", path,
+                  checkpoint->tensor_count, checkpoint->tensor_count == 1 ? "" : "s", shards->count,
+                  shards->count == 1 ? "" : "s", basis);
+    free(basis);
+    size_t i;
+    json_t *name;
+    json_array_foreach (shards->unlisted, i, name)
+        qs_print_line(stream, "  %s is not in the index, so it is left out, as an engine would.",
+                      json_string_value(name));
+    for (i = 0; i < shards->count; i++)
+        if (shards->at[i].repeated)
+            qs_print_line(stream, "  %s repeats tensors of an earlier file, such as %s.",
+                          shards->at[i].path, shards->at[i].repeated);
+    fflush(stream);
+}
+
+static int audit(struct qs_checkpoint *checkpoint, const char *path,
+                 const struct qs_outputs *outputs)
+{
+    if (!checkpoint->shards.count && !json_array_size(checkpoint->problems))
+        qs_refuse("%s holds no *.safetensors file", path);
+    introduce(checkpoint, path, outputs->json ? stderr : stdout);
+    struct qs_report *report = qs_report_new();
+    qs_audit(checkpoint, report);
+    size_t i;
+    json_t *problem;
+    json_array_foreach (checkpoint->problems, i, problem)
+        qs_add_problem(report, QS_EXIT_BAD_INPUT, "%s", json_string_value(problem));
+    int status = qs_report_write(report, outputs, stdout);
+    qs_report_free(report);
+    return status;
+}
+
+int qs_audit_command(int argc, char **argv)
+{
+    struct qs_outputs outputs = {0};
+    const char *layer = NULL;
+    const struct qs_flag flags[] = {
+        {"layer", "NAME", "Only print the method and scales that a module resolves to", &layer},
+        {0}};
+    struct qs_usage usage = {
+        .operands = "PATH",
+        .about =
+            "Check a quantized checkpoint before it is served. It needs no GPU."
+            "\vPATH is a safetensors file, a folder of them, or a model's folder or snapshot in "
+            "the Hugging Face cache. NAME may be a fused layer's, such as "
+            "model.layers.3.self_attn.qkv_proj or model.layers.3.mlp.experts.",
+        .fewest = 1,
+        .most = 1,
+        .flags = flags,
+        .outputs = &outputs};
+    const char *path = argv[qs_parse_arguments(argc, argv, &usage)];
+    if (layer && (outputs.junit || outputs.html))
+        qs_refuse("--layer makes no report, so it takes neither --junit nor --html");
+
+    struct qs_checkpoint checkpoint;
+    qs_open_checkpoint(&checkpoint, path);
+    int status = layer ? qs_show_layer(&checkpoint, layer, outputs.json)
+                       : audit(&checkpoint, path, &outputs);
+    if (layer && qs_complain_of_problems(&checkpoint))
+        status = QS_EXIT_BAD_INPUT;
+    qs_close_checkpoint(&checkpoint);
+    return status;
+}
