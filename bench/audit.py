@@ -1,0 +1,159 @@
+"""Times `quantsan audit` beside cat and a Python scan: audit.py QUANTSAN [GIGABYTES].
+
+The checkpoints hold random codes in a decoder's shapes, and are read from the page cache.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+
+ROUNDS, SHARDS, WIDTH = 15, 4, 4096
+E4M3 = torch.float8_e4m3fn
+Module = dict[str, torch.Tensor]
+
+ISNAN = """
+import sys, torch
+from safetensors import safe_open
+for path in sys.argv[1:]:
+    with safe_open(path, "pt") as file:
+        for name in file.keys():
+            assert not torch.isnan(file.get_tensor(name)).any(), name
+"""
+
+
+def codes(rows: int, columns: int, low: int, high: int) -> torch.Tensor:
+    return torch.randint(low, high, (rows, columns), dtype=torch.uint8)
+
+
+def fp8_tensor(rows: int, columns: int) -> Module:
+    weight = codes(rows, columns, 0, 0x7F).view(E4M3)
+    return {"weight": weight, "weight_scale": torch.tensor(0.01), "input_scale": torch.tensor(0.1)}
+
+
+def fp8_block(rows: int, columns: int) -> Module:
+    scale = torch.rand(-(-rows // 128), -(-columns // 128)) + 0.01
+    return {"weight": codes(rows, columns, 0, 0x7F).view(E4M3), "weight_scale_inv": scale}
+
+
+def mxfp8(rows: int, columns: int) -> Module:
+    scale = codes(rows, columns // 32, 110, 125)
+    return {"weight": codes(rows, columns, 0, 0x7F).view(E4M3), "weight_scale": scale}
+
+
+def nvfp4(rows: int, columns: int) -> Module:
+    return {
+        "weight": codes(rows, columns // 2, 0, 256),
+        "weight_scale": codes(rows, columns // 16, 0x20, 0x7F).view(E4M3),
+        "weight_scale_2": torch.tensor(1e-4),
+        "input_scale": torch.tensor(0.1),
+    }
+
+
+METHODS: dict[str, tuple[Callable[[int, int], Module], dict[str, object]]] = {
+    "FP8 per tensor": (fp8_tensor, {"quant_method": "fp8", "activation_scheme": "static"}),
+    "FP8 blocks": (fp8_block, {"quant_method": "fp8", "weight_block_size": [128, 128]}),
+    "MXFP8": (mxfp8, {"quant_method": "modelopt", "quant_algo": "MXFP8"}),
+    "NVFP4": (nvfp4, {"quant_method": "modelopt", "quant_algo": "NVFP4"}),
+}
+
+
+def write(folder: Path, method: str, modules: dict[str, Module]) -> list[Path]:
+    folder.mkdir()
+    paths = [folder / f"model-{i + 1}-of-{SHARDS}.safetensors" for i in range(SHARDS)]
+    weight_map: dict[str, str] = {}
+    for i, path in enumerate(paths):
+        tensors = {
+            f"{name}.{part}": tensor.clone()
+            for name in list(modules)[i::SHARDS]
+            for part, tensor in modules[name].items()
+        }
+        save_file(tensors, path)
+        weight_map |= dict.fromkeys(tensors, path.name)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
+    (folder / "config.json").write_text(json.dumps({"quantization_config": METHODS[method][1]}))
+    os.sync()
+    return paths
+
+
+def dense_model(method: str, gigabytes: float) -> dict[str, Module]:
+    make = METHODS[method][0]
+    layer = {f"self_attn.{x}_proj": make(WIDTH, WIDTH) for x in "qo"}
+    layer |= {f"self_attn.{x}_proj": make(WIDTH // 4, WIDTH) for x in "kv"}
+    layer |= {f"mlp.{x}_proj": make(14336, WIDTH) for x in ("gate", "up")}
+    layer["mlp.down_proj"] = make(WIDTH, 14336)
+    size = sum(tensor.nbytes for module in layer.values() for tensor in module.values())
+    layers = range(max(1, round(gigabytes * 1e9 / size)))
+    return {f"model.layers.{i}.{name}": module for i in layers for name, module in layer.items()}
+
+
+def many_experts(tensors: int) -> dict[str, Module]:
+    module = nvfp4(16, 32)
+    names = ("gate_proj", "up_proj", "down_proj")
+    return {
+        f"model.layers.{i // 768}.mlp.experts.{i // 3 % 256}.{names[i % 3]}": module
+        for i in range(tensors // len(module))
+    }
+
+
+def seconds(commands: list[list[str | Path]], repeats: int = ROUNDS) -> list[float]:
+    """The median of each. They take turns."""
+    rounds = []
+    for _ in range(repeats):
+        times = []
+        for command in commands:
+            start = time.perf_counter()
+            subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+            times.append(time.perf_counter() - start)
+        rounds.append(times)
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def peak_mebibytes(command: list[str | Path]) -> float:
+    """By GNU time, since a child of this process would start with its peak."""
+    timed: list[str | Path] = ["/usr/bin/time", "-f", "%M", *command]
+    return int(subprocess.run(timed, capture_output=True, check=True).stderr) / 1024
+
+
+def bandwidth(quantsan: str, gigabytes: float) -> None:
+    print("| Checkpoint | GB | `audit` | `cat` | Over `cat` | `torch.isnan` | Faster by |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    for method in METHODS:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch) / "model"
+            paths = write(folder, method, dense_model(method, gigabytes))
+            audit, cat = seconds([[quantsan, "audit", folder], ["cat", *paths]])
+            (script,) = seconds([[sys.executable, "-c", ISNAN, *paths]], repeats=1)
+            size = sum(path.stat().st_size for path in paths) / 1e9
+            print(
+                f"| {method} | {size:.1f} | {audit:.2f} s | {cat:.2f} s | {audit / cat:.2f} "
+                f"| {script:.1f} s | {script / audit:.0f} |",
+                flush=True,
+            )
+
+
+def growth(quantsan: str) -> None:
+    print("\n| Tensors | `audit` | Per tensor | Peak memory |\n|--:|--:|--:|--:|")
+    counts = [20_000, 200_000]
+    with tempfile.TemporaryDirectory() as scratch:
+        commands: list[list[str | Path]] = []
+        for count in counts:
+            write(Path(scratch) / str(count), "NVFP4", many_experts(count))
+            commands.append([quantsan, "audit", Path(scratch) / str(count)])
+        for count, command, taken in zip(counts, commands, seconds(commands), strict=True):
+            each, memory = 1e6 * taken / count, peak_mebibytes(command)
+            print(f"| {count:,} | {taken:.2f} s | {each:.1f} us | {memory:.0f} MiB |")
+
+
+if __name__ == "__main__":
+    print(f"quantsan audit on {len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.1f}")
+    bandwidth(sys.argv[1], float(sys.argv[2]) if len(sys.argv) > 2 else 2)
+    growth(sys.argv[1])
