@@ -1,7 +1,6 @@
 /* Escaping is the shim's, so a name reads the same in its text and in the command's. */
 #include "terminal.h"
 
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -37,17 +36,11 @@ void qs_print_text(FILE *stream, const char *text)
     free(escaped);
 }
 
-static char *formatted(const char *format, va_list arguments)
+char *qs_vsprintf(const char *format, va_list arguments)
 {
     char *text;
     return qs_need(vasprintf(&text, format, arguments) < 0 ? NULL : text);
 }
-
-#define FORMAT_ARGUMENTS(text, format)                                                             \
-    va_list arguments;                                                                             \
-    va_start(arguments, format);                                                                   \
-    (text) = formatted(format, arguments);                                                         \
-    va_end(arguments)
 
 static void print_and_free(FILE *stream, const char *lead, char *text)
 {
@@ -60,28 +53,28 @@ static void print_and_free(FILE *stream, const char *lead, char *text)
 char *qs_sprintf(const char *format, ...)
 {
     char *text;
-    FORMAT_ARGUMENTS(text, format);
+    QS_FORMAT_ARGUMENTS(text, format);
     return text;
 }
 
 void qs_print_line(FILE *stream, const char *format, ...)
 {
     char *text;
-    FORMAT_ARGUMENTS(text, format);
+    QS_FORMAT_ARGUMENTS(text, format);
     print_and_free(stream, "", text);
 }
 
 void qs_complain(const char *format, ...)
 {
     char *text;
-    FORMAT_ARGUMENTS(text, format);
+    QS_FORMAT_ARGUMENTS(text, format);
     print_and_free(stderr, "quantsan: ", text);
 }
 
 void qs_refuse(const char *format, ...)
 {
     char *text;
-    FORMAT_ARGUMENTS(text, format);
+    QS_FORMAT_ARGUMENTS(text, format);
     print_and_free(stderr, "quantsan: ", text);
     exit(QS_EXIT_BAD_INPUT);
 }

@@ -1,6 +1,7 @@
 /* Messages, and text from outside on its way to a terminal. */
 #pragma once
 
+#include <stdarg.h>
 #include <stdio.h>
 
 /* A copy in which control characters and broken UTF-8 are \xNN. The caller frees it. */
@@ -23,6 +24,15 @@ __attribute__((returns_nonnull)) void *qs_need(void *allocated);
 
 /* asprintf that cannot fail. The caller frees the result. */
 __attribute__((format(printf, 1, 2), returns_nonnull)) char *qs_sprintf(const char *format, ...);
+__attribute__((format(printf, 1, 0), returns_nonnull)) char *qs_vsprintf(const char *format,
+                                                                         va_list arguments);
+
+/* The same for a function's own `format` and what follows it. */
+#define QS_FORMAT_ARGUMENTS(text, format)                                                          \
+    va_list arguments;                                                                             \
+    va_start(arguments, format);                                                                   \
+    (text) = qs_vsprintf(format, arguments);                                                       \
+    va_end(arguments)
 
 /* A string that is built by printing to `stream`. */
 struct qs_string {

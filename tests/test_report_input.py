@@ -3,11 +3,12 @@
 import json
 import os
 import random
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from harness.command import merged, quantsan
+from harness.command import COMMAND, merged, quantsan
 from harness.logs import consequence, finding, measure, write_log
 from harness.shim import of_type
 
@@ -119,6 +120,13 @@ def test_logs_may_be_named_twice_or_joined_into_one_file(tmp_path):
     assert quantsan("report", tmp_path / "logs", *paths).stdout == clean
     (tmp_path / "all.txt").write_text("".join(path.read_text() for path in paths))
     assert quantsan("report", tmp_path / "all.txt").stdout == clean
+
+
+def test_a_report_may_be_written_among_the_logs(tmp_path):
+    write_log(tmp_path, 0)
+    with (tmp_path / "report.jsonl").open("w") as file:
+        process = subprocess.run([COMMAND, "report", "--json", tmp_path], stdout=file)
+    assert process.returncode == 0
 
 
 def test_no_value_in_any_field_ends_the_command(tmp_path):

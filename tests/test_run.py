@@ -65,6 +65,11 @@ def test_the_logs_of_an_earlier_run_are_kept_but_not_counted(run, tmp_path):
     assert len(list(tmp_path.glob("logs/*.jsonl"))) == 2
 
 
+def test_the_programs_own_files_among_the_logs_are_no_input(run):
+    script = 'echo {} >logs/requests.jsonl; "$@"'
+    assert run("--log", "logs", "sh", "-c", script, "sh", *SERVER, steps="ok\n").returncode == 0
+
+
 def test_a_worker_that_outlives_its_launcher_by_a_moment_is_waited_for(run):
     launcher = """
         mkfifo steps; "$@" <steps & exec 3>steps; echo ok >&3

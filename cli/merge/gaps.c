@@ -124,7 +124,7 @@ static void find_idle_ranks(struct qs_report *report)
 void qs_review_ranks(struct qs_report *report)
 {
     report->ranked = qs_sorted_by_rank(report->processes);
-    if (!json_array_size(report->ranked))
+    if (!json_array_size(report->ranked) && !json_array_size(report->problems))
         qs_add_problem(report, QS_EXIT_UNCHECKED,
                        "NOTHING WAS CHECKED: no process left a log. Either none reached a hooked "
                        "library, or LD_PRELOAD did not reach the workers.");

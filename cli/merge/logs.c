@@ -19,9 +19,22 @@ static int by_name(const FTSENT **left, const FTSENT **right)
     return strverscmp((*left)->fts_name, (*right)->fts_name);
 }
 
+static bool is_new(json_t *inodes, const struct stat *file)
+{
+    size_t count = json_object_size(inodes);
+    char *key = qs_sprintf("%lu %lu", file->st_dev, file->st_ino);
+    json_object_set(inodes, key, json_null());
+    free(key);
+    return json_object_size(inodes) > count;
+}
+
 json_t *qs_find_logs(char *const *paths)
 {
     json_t *files = json_object(), *inodes = json_object();
+    /* The report may be on its way into the logs' folder. */
+    struct stat output;
+    if (fstat(STDOUT_FILENO, &output) == 0 && S_ISREG(output.st_mode))
+        is_new(inodes, &output);
     FTS *walk = fts_open(paths, FTS_LOGICAL, by_name);
     if (!walk)
         qs_refuse("cannot read '%s': %m", paths[0]);
@@ -33,12 +46,9 @@ json_t *qs_find_logs(char *const *paths)
             qs_refuse("cannot read %s: %s", entry->fts_path, strerror(entry->fts_errno));
         if (!is_log || kind == FTS_D || kind == FTS_DP || kind == FTS_DC || kind == FTS_DNR)
             continue;
-        char *inode = qs_sprintf("%lu %lu", entry->fts_statp->st_dev, entry->fts_statp->st_ino);
-        if (!json_object_get(inodes, inode))
+        if (is_new(inodes, entry->fts_statp))
             json_object_set_new_nocheck(files, entry->fts_path,
                                         json_integer(entry->fts_statp->st_size));
-        json_object_set(inodes, inode, json_null());
-        free(inode);
     }
     fts_close(walk);
     json_decref(inodes);

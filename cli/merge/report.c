@@ -1,5 +1,4 @@
 /* A report's life, and its verdict. */
-#include <stdarg.h>
 #include <stdlib.h>
 
 #include "merge/model.h"
@@ -52,11 +51,8 @@ void qs_report_watch(struct qs_report *report, void (*see)(json_t *line, void *c
 void qs_add_problem(struct qs_report *report, enum qs_exit status, const char *format, ...)
 {
     char *text;
-    va_list arguments;
-    va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
-    va_end(arguments);
-    json_t *words = qs_json_text(qs_need(length < 0 ? NULL : text));
+    QS_FORMAT_ARGUMENTS(text, format);
+    json_t *words = qs_json_text(text);
     json_array_append_new(report->problems, json_pack("{si so}", "status", status, "text", words));
     free(text);
 }

@@ -19,12 +19,19 @@ struct qs_report *qs_request_open(const struct qs_request *request)
     return report;
 }
 
+static bool is_named_as_a_log(const char *path)
+{
+    return strncmp(basename(path), "quantsan-", strlen("quantsan-")) == 0;
+}
+
 void qs_request_read(const struct qs_request *request, struct qs_report *report)
 {
     json_t *files = qs_find_logs(request->paths), *size;
     const char *path;
-    json_object_foreach (request->stale, path, size)
-        json_object_del(files, path);
+    void *next;
+    json_object_foreach_safe (files, next, path, size)
+        if (request->stale && (json_object_get(request->stale, path) || !is_named_as_a_log(path)))
+            json_object_del(files, path);
     if (request->reference)
         qs_watch_scales(request->reference, report);
     qs_read_logs(report, files);

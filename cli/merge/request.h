@@ -5,8 +5,10 @@
 #include "merge/report.h"
 
 struct qs_request {
-    char *const *paths;             /* of logs and their folders; a null ends them */
-    json_t *stale;                  /* logs to leave out, as qs_find_logs lists them; may be null */
+    char *const *paths; /* of logs and their folders; a null ends them */
+    /* For one run: the files that were there before it, as qs_find_logs lists them. They are left
+     * out, and so are the program's own. */
+    json_t *stale;
     const char *ranks;              /* from --ranks */
     struct qs_reference *reference; /* from --checkpoint; may be null */
     struct qs_outputs outputs;

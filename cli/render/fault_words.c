@@ -1,5 +1,4 @@
 /* A fault in words: where it is, what its process said, and how the other ranks fared. */
-#include <stdarg.h>
 #include <stdlib.h>
 
 #include "merge/ranks.h"
@@ -8,11 +7,8 @@
 void qs_add_words(json_t *lines, const char *format, ...)
 {
     char *text;
-    va_list arguments;
-    va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
-    va_end(arguments);
-    json_array_append_new(lines, qs_json_text(qs_need(length < 0 ? NULL : text)));
+    QS_FORMAT_ARGUMENTS(text, format);
+    json_array_append_new(lines, qs_json_text(text));
     free(text);
 }
 
