@@ -96,8 +96,9 @@ static struct qs_report *follow(struct follower *follower, const struct qs_reque
         qs_report_conclude(report);
         if (round == 0 && follower->as_json)
             qs_print_json_start(stdout);
-        size_t ended = qs_count_state(report, "finished") + qs_count_state(report, "died");
-        quiet = ended && ended == json_array_size(report->processes) ? quiet + 1 : 0;
+        int ended = qs_count_state(report, "finished") + qs_count_state(report, "died");
+        int left = qs_count_state(report, "running") + qs_count_state(report, "unfinished");
+        quiet = ended && !left ? quiet + 1 : 0;
         bool is_last = stopped || quiet == LAST_ROUNDS || ferror(stdout);
         print_news(follower, report, is_last);
         if (is_last)

@@ -23,7 +23,9 @@ static void find_missing_ranks(struct qs_report *report)
             json_array_append_new(missing, json_integer(next));
         next = rank + 1;
     }
-    json_int_t reported = (json_int_t)(count ? count : json_array_size(report->ranked));
+    json_int_t reported = (json_int_t)count;
+    json_array_foreach (report->ranked, i, item)
+        reported += !count && qs_id_of(item, "pid") != QS_NONE;
     if (json_array_size(missing)) {
         struct qs_string names;
         qs_print_ranks(qs_string_open(&names), missing);

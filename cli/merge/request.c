@@ -48,6 +48,6 @@ int qs_count_state(const struct qs_report *report, const char *state)
     size_t i;
     json_t *process;
     json_array_foreach (report->processes, i, process)
-        count += qs_field_is(process, "state", state);
+        count += qs_id_of(process, "pid") != QS_NONE && qs_field_is(process, "state", state);
     return count;
 }

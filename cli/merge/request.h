@@ -26,7 +26,7 @@ struct qs_report *qs_request_open(const struct qs_request *request);
 /* Reads the logs as they are now. */
 void qs_request_read(const struct qs_request *request, struct qs_report *report);
 
-/* How many of the report's processes are in this `state`. */
+/* How many of the report's processes are in this `state`. A checkpoint is no process. */
 int qs_count_state(const struct qs_report *report, const char *state);
 
 /* Prints faults as they come, until the processes have ended or a signal says to stop, and then the
