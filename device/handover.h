@@ -75,8 +75,9 @@ QS_INLINE enum qs_hearing qs_hear(const struct qs_pairing *pairing, struct qs_wi
         return QS_OTHER_CODES;
     *scale = qs_scale_numbered(pairing, qs_scale_number(pairing, witness.row, witness.column));
     /* A scale that is not finite is the scan's to report. */
-    return witness.scale == 0 || !qs_is_finite(*scale) || qs_is_same_scale(*scale, witness.scale) ? QS_AGREES
-                                                                         : QS_OTHER_SCALE;
+    return witness.scale == 0 || !qs_is_finite(*scale) || qs_is_same_scale(*scale, witness.scale)
+               ? QS_AGREES
+               : QS_OTHER_SCALE;
 }
 
 /* Run by one whole block. Returns, to every lane, whether the judge is needed. */

@@ -85,7 +85,7 @@ QS_COLD void qs_review_shards(const struct qs_job *job, uint32_t index, bool wei
     uint32_t fingerprint = qs_shards_fingerprint(pairing);
     if (qs_leads_block())
         review->fingerprint = fingerprint;
-    if (!weight_is_new && fingerprint == qs_site(job)->shards_fingerprint)
+    if (!qs_any_in_block(weight_is_new || fingerprint != qs_site(job)->shards_fingerprint))
         return;
     for (uint32_t matrix;
          (matrix = qs_claim(&review->matrices_claimed, 1)) < qs_matrices(pairing);) {
@@ -94,7 +94,8 @@ QS_COLD void qs_review_shards(const struct qs_job *job, uint32_t index, bool wei
         float gate = qs_shard_scale(pairing, matrix, 0), up = qs_shard_scale(pairing, matrix, 1);
         uint32_t smaller = up < gate;
         float peak = qs_shard_peak(pairing, matrix, smaller), ratio = qs_scale_ratio(gate, up);
-        if (!qs_peaks_are_stale(ratio, peak, 448) ||
+        /* Lanes must agree at every barrier, though another stream may be rewriting the scales. */
+        if (!qs_any_in_block(qs_peaks_are_stale(ratio, peak, 448)) ||
             !qs_peaks_are_stale(ratio, peak, qs_shard_peak(pairing, matrix, !smaller)) ||
             !qs_leads_block())
             continue;
