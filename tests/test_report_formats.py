@@ -58,6 +58,14 @@ def test_the_plots_have_a_bar_for_each_layer_on_a_logarithmic_axis(tmp_path):
     assert list(clipping) == [f"{layer(1)}, s: 25%"]
 
 
+def test_a_bar_is_marked_if_its_layer_or_a_part_of_it_has_a_fault(tmp_path):
+    names = ["layers.1", "layers.10", "layers.10.mlp"]
+    scales = [measure(n, "k_scale", min=1, max=1) for n in range(3)]
+    write_log(tmp_path, 0, *scales, finding(2), layers=range(3), name=names.__getitem__)
+    (plot,) = figures(page_of(tmp_path), 'class="plot"')
+    assert [bar.get("class") for bar in plot.iter("rect")] == ["range", "origin", "origin"]
+
+
 def test_junit_is_red_for_an_error_and_for_a_gap_and_otherwise_green(tmp_path):
     def results():
         quantsan("report", tmp_path, "--junit", tmp_path / "junit.xml")

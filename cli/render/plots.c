@@ -125,6 +125,18 @@ static void draw_plot(FILE *stream, struct plot plot, const char *title, const b
     free(plot.bars.at);
 }
 
+/* And the modules that hold it, since a bar may stand for a whole block of the model. */
+static void mark_faulty(const struct qs_report *report, int place, bool *is_faulty)
+{
+    const char *name = report->places.at[place].name;
+    is_faulty[place] = true;
+    for (const char *dot = name; (dot = strchr(dot, '.')); dot++) {
+        const json_t *parent = json_object_getn(report->place_numbers, name, dot - name);
+        if (parent)
+            is_faulty[json_integer_value(parent)] = true;
+    }
+}
+
 void qs_draw_plots(FILE *stream, const struct qs_report *report)
 {
     static const char *const roles[] = {
@@ -137,10 +149,11 @@ void qs_draw_plots(FILE *stream, const struct qs_report *report)
     bool *is_faulty = qs_need(calloc(report->places.count, sizeof *is_faulty));
     for (int i = 0; i < report->listed.count; i++) {
         const struct qs_fault *fault = &report->faults.at[report->listed.at[i]];
-        is_faulty[report->sightings.at[fault->earliest].place] |= fault->grade <= QS_GRADE_WARNING;
+        if (fault->grade <= QS_GRADE_WARNING)
+            mark_faulty(report, report->sightings.at[fault->earliest].place, is_faulty);
     }
-    fputs("<h2>Scales and clipping by layer</h2>\n<p class=\"faint\">Each bar spans what all ranks "
-          "saw in one layer. Point at it for the name and the numbers."
+    fputs("<h2>Scales and clipping by layer</h2>\n<p class=\"faint\">Each bar spans all of one "
+          "layer's values. Point at it for the name and the numbers."
           "<span class=\"key origin\"></span>layer with an error or a warning</p>\n",
           stream);
     for (size_t i = 0; i < sizeof roles / sizeof *roles; i++)
