@@ -88,6 +88,7 @@ def test_links_and_paths_lead_somewhere(name):
     links = re.findall(r"\]\(([\w.-]*)(?:#([\w-]+))?\)", prose)
     for target, anchor in links:
         headings = re.findall(r"^#+ (.*)", page(target or name), re.M)
-        assert not anchor or anchor in [h.strip("`").lower().replace(" ", "-") for h in headings]
+        anchors = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+        assert not anchor or anchor in anchors
     paths = re.findall(r"`((?:tests|scripts|requirements)/[\w./]+)", page(name))
     assert [path for path in paths if not (ROOT / path).exists()] == []
