@@ -48,8 +48,9 @@ def test_a_wheel_built_from_a_git_url_installs_works_and_uninstalls(tmp_path):
     output("git", "init", "--quiet", "--bare", repository)
     output(*git, "--work-tree=.", "add", "--all", cwd=ROOT)
     output(*git, "--work-tree=.", "commit", "--quiet", "--message=The working tree", cwd=ROOT)
-    quickly = ["-Ccmake.define.QUANTSAN_ARCHITECTURES=90", "-Ccmake.build-type=Debug"]
-    output(*PIP, "wheel", *quickly, f"git+file://{repository}", cwd=tmp_path)
+    quickly = ["-Ccmake.define.QUANTSAN_ARCHITECTURES=80", "-Ccmake.build-type=Debug"]
+    env = os.environ | {"NVCC_APPEND_FLAGS": "--Ofast-compile=max"}
+    output(*PIP, "wheel", *quickly, f"git+file://{repository}", cwd=tmp_path, env=env)
     (wheel,) = tmp_path.glob("quantsan-*-py3-none-linux_*.whl")
 
     output(sys.executable, "-m", "venv", "--without-pip", venv)
