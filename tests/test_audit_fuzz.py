@@ -81,7 +81,7 @@ def mutate_tensors(rng, tensors):
         tensor = tensor.reshape(rng.choice([(-1,), (1, -1), (-1, 1, 1), tensor.shape[::-1]]))
     elif choice == 4:
         tensor.reshape(-1).view("uint8")[:: rng.choice([1, 2, 7])] = rng.choice([0, 1, 127, 255])
-    else:
+    elif tensors:
         return
     tensors[".".join(parts)] = tensor
 
