@@ -130,7 +130,11 @@ ENTRY_POINTS = [
         JIT,
         {"gemm": "flashinfer_gemm_binding.cu"},
         "bmm_fp8 bmm_fp8_run_with_algo bmm_fp8_run_with_descriptor",
-        {"e4m3": bmm("e4m3"), "e5m2": bmm("e5m2")},
+        {
+            "e4m3": bmm("e4m3"),
+            "e5m2": bmm("e5m2"),
+            "as passed": bmm("e4m3") | dict(B=Weight("e4m3", 2, K, N, column_major=1), bias=None),
+        },
     ),
     *entry_points(
         "fp8_blockscale_gemm",

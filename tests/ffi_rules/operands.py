@@ -19,6 +19,7 @@ class Operand:
     passed_as: tuple | None = None  # the shape that it travels in
     column_major: int | None = None  # the axis that is stored after the next, padded to 4
     live: tuple = ()  # an index of the part that means something
+    values: object = 1  # of that part
 
     @property
     def roles(self):
@@ -49,7 +50,7 @@ class Operand:
             tensor = self.allocate(machine)
             passed = tensor.carried_as(self.carrier or self.format)
         tensor[...] = np.nan
-        tensor[self.live] = 1
+        tensor[self.live] = self.values
         if self.passed_as:
             passed = passed.view(lambda values: values.reshape(self.passed_as))
         return tensor, passed

@@ -13,7 +13,7 @@ class Rule:
     functions: list = field(default_factory=list)  # (module, function) patterns of TVM-FFI
     patterns: list = field(default_factory=list)  # NAMESPACE::NAME, of PyTorch
     signatures: list = field(default_factory=list)  # its args lines
-    named: list = field(default_factory=list)  # the arguments of its last named line
+    named: list = field(default_factory=list)  # the arguments of its named lines
     checked: dict = field(default_factory=dict)  # the targets of its operand lines, in order
 
 
@@ -23,19 +23,22 @@ def parameter(word):
 
 
 def read(library="", make=Rule):
-    """The rules of the files whose names start with `library`, each filled into a `make()`."""
+    """The rules of the files whose names start with `library`, each filled into a `make()`.
+
+    Those of one name are merged.
+    """
     rules = {}
     for path in sorted((ROOT / "shim/rules/builtin").glob(f"{library}*.rules")):
         text = re.sub(r"#.*", "", path.read_text()).replace("\\\n", "")
         for keyword, *words in filter(None, map(str.split, text.splitlines())):
             if keyword == "rule":
-                rule = rules[words[0]] = make()
+                rule = rules.setdefault(words[0], make())
             elif keyword == "tvm-ffi":
                 rule.functions.append(tuple(words))
             elif keyword == "torch-op":
                 rule.patterns.append("::".join(words))
             elif keyword == "named":
-                rule.named = [parameter(word)[0] for word in words]
+                rule.named += [parameter(word)[0] for word in words]
             elif keyword == "args":
                 rule.signatures.append([parameter(word) for word in words])
             elif ROLE.fullmatch(keyword):

@@ -30,6 +30,7 @@ class Operand:
     live: tuple = ()  # an index of the part that means something
     passed: Callable = as_is  # makes the argument from it
     is_cache: bool = False
+    values: object = 1  # of the live part
 
     def places(self):
         """The middle and the last of the live elements, which may be one and the same."""
@@ -39,7 +40,7 @@ class Operand:
 
     def build(self, faulty=False):
         values = torch.full(self.shape, torch.nan)
-        values[self.live] = 1
+        values[self.live] = torch.as_tensor(self.values, dtype=torch.float32)
         if faulty:
             values[self.places()] = torch.nan
         return self.passed(values.to(DTYPES[self.format]))

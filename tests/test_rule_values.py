@@ -1,0 +1,170 @@
+"""What the built-in rules say of finite values: products, round trips, clipping and exponents.
+
+The calls are those of the libraries' tables, on stand-in kernels, with values from NumPy.
+"""
+
+import pytest
+
+import torch_rules.drive
+from ffi_rules.drive import arguments_of, run, run_each
+from ffi_rules.tables import ENTRY_POINTS
+from harness.modules import load
+from harness.outcomes import reported
+from harness.rule_values import holding, multiplied, quantized
+from harness.shim import Shim, of_type
+from torch_rules import TABLES
+from torch_rules.rules import RULES
+
+TORCH_MODES = {name: modes for table in TABLES.values() for name, modes in table.items()}
+
+
+def entry_of(rule):
+    return next(entry for entry in ENTRY_POINTS if entry.rule == rule)
+
+
+def mode_of(rule, title):
+    return (TORCH_MODES.get(rule) or entry_of(rule).modes)[title]
+
+
+def torch_call(rule, mode, op):
+    schemas = [x for x in RULES[rule].schemas() if x[1].startswith(f"{op or rule}(")]
+    return torch_rules.drive.Call(*max(schemas, key=lambda x: len(x[1])), mode)
+
+
+def assert_found(folder, cases, level):
+    """Each case is a rule, a mode, what must be found as (kind, operand), and perhaps an op."""
+    of_torch = [case for case in cases if case[0] in TORCH_MODES]
+    of_ffi = [case for case in cases if case[0] not in TORCH_MODES]
+    torch_calls = [torch_call(rule, mode, "".join(op)) for rule, mode, _, *op in of_torch]
+    ffi_calls = [
+        (entry_of(rule), arguments_of(entry_of(rule).parameters, mode), None)
+        for rule, mode, _ in of_ffi
+    ]
+    for part, machine, program in (
+        (of_torch, "torch", lambda: torch_rules.drive.run_each(torch_calls)),
+        (of_ffi, "host", lambda machine: run_each(machine, ffi_calls)),
+    ):
+        if not part:
+            continue
+        result = Shim(machine, folder).run(program, QUANTSAN_ARM="now", QUANTSAN_LEVEL=level)
+        logs = {log[0]["pid"]: log for log in result.logs}
+        seen = [
+            (case[0], reported(logs[pid], ("kind", "operand")), of_type(logs[pid], "summary")[-1])
+            for case, pid in zip(part, result.value, strict=True)
+        ]
+        assert [(rule, found, x["checked"], x["unchecked"]) for rule, found, x in seen] == [
+            (rule, expected, 1, 0) for rule, _, expected, *_ in part
+        ]
+
+
+MATS = "mat1", "mat1Scale", "mat2", "mat2Scale", "out"
+SCALED_MM = "a", "a_scales", "b", "b_scales", "out"
+PRODUCTS = [
+    *(("mxfp8_gemm", title, MATS, {}) for title in ("swizzled", "batched")),
+    *(("fp4_gemm", title, MATS, {"alpha": "globalScale"}) for title in ("plain", "batched")),
+    ("fp8_gemm", "plain", ("mat1", "scale_a", "mat2", "scale_b", "out"), {}),
+    ("bmm_fp8", "as passed", ("A", "A_scale", "B", "B_scale", "D"), {"transposed": "B"}),
+    ("fp8_blockscale_gemm", "fp8", ("input", "scales_a", "weight", "scales_b", "output"), {}),
+    ("sglang_deep_gemm", "fp8", ("a", "a_sf", "b", "b_sf", "d"), {}),
+    (
+        "sglang_fp8_blockwise_scaled_mm",
+        "plain",
+        ("mat_a", "scales_a", "mat_b", "scales_b", "out"),
+        {"transposed": "mat_b scales_b"},
+    ),
+    ("cutlass_scaled_mm", "per token", SCALED_MM, {"bias": "bias", "transposed": "b"}),
+    ("cutlass_scaled_mm", "per block", SCALED_MM, {"transposed": "b b_scales"}),
+    (
+        "cutlass_scaled_fp4_mm",
+        "plain",
+        ("a", "block_scale_a", "b", "block_scale_b", "out"),
+        {"alpha": "alpha", "bias": "bias"},
+    ),
+]
+
+
+def test_a_right_product_is_silent_and_a_wrong_row_is_found(tmp_path):
+    cases = []
+    for rule, title, names, settings in PRODUCTS:
+        right, wrong = multiplied(mode_of(rule, title), *names, **settings)
+        cases += [(rule, right, []), (rule, wrong, [("gemm-error", names[-1])])]
+    assert_found(tmp_path, cases, "deep")
+
+
+def test_products_that_a_rule_cannot_be_sure_of_are_not_recomputed(tmp_path):
+    """Every operand holds ones, and so does the output, which is wrong."""
+    modes = [
+        ("mxfp8_gemm", "rows"),
+        ("fp8_blockscale_gemm", "bf16"),
+        ("sglang_deep_gemm", "accumulating"),
+        ("sglang_deep_gemm", "fp4 with packed scales"),
+        ("cutlass_scaled_mm", "int8"),
+    ]
+    assert_found(tmp_path, [(rule, mode_of(rule, title), []) for rule, title in modes], "deep")
+
+
+def writers(factor):
+    """Each as its rule, its mode, and the sources that are measured."""
+    for title in ("fp8", "fp8_e5m2"):
+        mode = mode_of("reshape_and_cache_flash", title)
+        for name in ("key", "value"):
+            mode = quantized(mode, name, f"{name}_cache", f"{name[0]}_scale", factor)
+        yield "reshape_and_cache_flash", mode, ["key", "value"]
+    rule = "sglang_fused_fp8_qkv_kv_cache"
+    mode = mode_of(rule, "rows")
+    for name in "kv":
+        mode = quantized(mode, name, f"{name}_cache", f"{name}_scale", factor)
+    yield rule, mode, ["k", "v"]
+    rule = "rope_quantize_append_paged_kv_cache"
+    for title in ("NHD", "HND"):
+        mode = quantized(mode_of(rule, title), "v_in", "v_cache", "quant_scale_kv", factor, True)
+        yield rule, mode, ["v_in"]
+
+
+@pytest.mark.parametrize("level", ["full", "deep"])
+def test_a_kv_scale_that_clips_and_one_that_fits(tmp_path, level):
+    cases = [(rule, mode, []) for rule, mode, _ in writers(2.0**-4)]
+    cases += [
+        (rule, mode, [("clipping", x) for x in names]) for rule, mode, names in writers(2.0**-18)
+    ]
+    assert_found(tmp_path, cases, level)
+
+
+@pytest.mark.parametrize("level", ["full", "deep"])
+def test_a_dynamic_quantizer_whose_scale_is_not_that_of_its_codes(tmp_path, level):
+    cases = []
+    for rule, title, result, scale in [
+        ("dynamic_scaled_fp8_quant", "padded", "result", "scale"),
+        ("dynamic_per_token_scaled_fp8_quant", "padded", "result", "scale"),
+        ("sglang_per_tensor_quant_fp8", "plain", "output_q", "output_s"),
+    ]:
+        right = quantized(
+            mode_of(rule, title) | {"scale_ub": None}, "input", result, scale, 2.0**-8
+        )
+        found = [("quant-error", "input")] * (level == "deep")
+        cases += [(rule, right, []), (rule, holding(right, **{scale: 2.0**-7}), found)]
+    assert_found(tmp_path, cases, level)
+
+
+def test_only_deep_gemms_packer_needs_powers_of_two_on_every_gpu(tmp_path):
+    rule, packer = "deep_gemm_pack_scales", "get_mn_major_tma_aligned_packed_ue8m0_tensor"
+    right = mode_of(rule, "activations")
+    wrong = holding(right, sf=0.3)
+    cases = [(rule, right, [], packer), (rule, wrong, [("scale-invalid", "sf")], packer)]
+    cases += [(rule, wrong, [], "get_mn_major_tma_aligned_tensor")]
+    cases += [(rule, wrong, [], "transform_sf_into_required_layout")]
+    assert_found(tmp_path, cases, "full")
+
+
+@pytest.mark.parametrize("form", ["", "_contiguous", "_masked"])
+@pytest.mark.parametrize(("generation", "disabled"), [("9", False), ("10", False), ("10", True)])
+def test_deep_gemm_cuts_scales_to_exponents_on_blackwell(standin, form, generation, disabled):
+    entry = entry_of(f"sglang_deep_gemm{form}")
+    mode = holding(entry.modes["fp8"], b_sf=0.3, disable_ue8m0_cast=disabled)
+
+    def program(machine):
+        run(machine, entry, load(machine, entry.module), arguments_of(entry.parameters, mode), None)
+
+    result = standin.run(program, QUANTSAN_ARM="now", STANDIN_GENERATION=generation)
+    is_cut = generation == "10" and not disabled
+    assert reported(result.log, ("kind", "operand")) == [("scale-invalid", "b_sf")] * is_cut
