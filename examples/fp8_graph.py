@@ -10,26 +10,37 @@ def quantize_rows(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return (x / scale).to(torch.float8_e4m3fn), scale
 
 
-def forward(x: torch.Tensor, layers: list[tuple[torch.Tensor, torch.Tensor]]) -> torch.Tensor:
-    for weight, weight_scale in layers:
+class Layer(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.weight, self.scale = quantize_rows(torch.randn(WIDTH, WIDTH, device="cuda") / 24)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
         codes, scale = quantize_rows(x)
-        x = torch._scaled_mm(codes, weight.t(), scale, weight_scale.t(), out_dtype=torch.bfloat16)
-        x = torch.nn.functional.gelu(x)
-    return x
+        x = torch._scaled_mm(codes, self.weight.t(), scale, self.scale.t(), out_dtype=x.dtype)
+        return torch.nn.functional.gelu(x)
+
+
+class Model(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = torch.nn.Sequential(*(Layer() for _ in range(LAYERS)))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.layers(x)
 
 
 def main() -> None:
     torch.manual_seed(0)
-    layers = [quantize_rows(torch.randn(WIDTH, WIDTH, device="cuda") / 24) for _ in range(LAYERS)]
-    x = torch.randn(16, WIDTH, device="cuda", dtype=torch.bfloat16)
-    forward(x, layers)
+    model, x = Model(), torch.randn(16, WIDTH, device="cuda", dtype=torch.bfloat16)
+    model(x)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        out = forward(x, layers)
+        out = model(x)
 
     for step in range(STEPS):
         if step == 3:
-            layers[2][1][96:108] = float("nan")
+            model.layers[2].scale[96:108] = float("nan")
         x.normal_()
         graph.replay()
         print(f"step {step}: mean output {out.mean().item():.4f}", flush=True)

@@ -33,7 +33,7 @@ def side_by_side(function, arguments):
 @pytest.mark.parametrize(("layers", "steps"), [(3, 10_000), (32, 400)])
 def test_a_healthy_run_is_silent_armed_and_unchanged(torch_shim, layers, steps, shape):
     program = decoder(layers, steps, shape)
-    runs = [{"preload": False}, *({"QUANTSAN_LEVEL": level} for level in LEVELS)]
+    runs = [{"preload": False}, *({"QUANTSAN_LEVEL": level} for level in (*LEVELS, "deep"))]
     unchecked, *checked = side_by_side(lambda run: torch_shim.run(program, **run), runs)
 
     assert unchecked.value["non_finite_steps"] == 0

@@ -1,16 +1,14 @@
 """Faults that leave finite numbers, in real cuBLASLt GEMMs."""
 
-import os
-
 import numpy as np
 import pytest
 
 from harness.graphs import captured
+from harness.models import MODEL
 from harness.quantizers import heavy_tailed
 
 pytestmark = pytest.mark.gpu
 
-MODEL = os.environ.get("QUANTSAN_TEST_MODEL", "sentence-transformers/all-MiniLM-L6-v2")
 # The block of the input, and of the weight. None is a whole axis.
 RECIPES = {
     "tensorwise": ((None, None), (None, None)),

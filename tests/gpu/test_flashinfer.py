@@ -92,6 +92,16 @@ def test_faults_planted_after_capture_and_the_healthy_twin(torch_shim, case):
     assert result.summary["checked"] == 2, "the cuBLASLt call inside is not checked again"
 
 
+def test_recomputing_the_products_finds_nothing(torch_shim):
+    def program():
+        steps = [warmed_up(build) for _, build in CASES.values()]
+        return all(step().isfinite().all() for _, step in steps for _ in range(40))
+
+    result = torch_shim.run(program, QUANTSAN_LEVEL="deep")
+    assert (result.value, result.found, result.messages) == (True, [], [])
+    assert result.summary["checked"] == 2 * len(CASES)
+
+
 def test_the_1x128_quantizer_writes_what_is_checked(torch_shim):
     def program():
         import torch

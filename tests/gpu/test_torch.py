@@ -1,16 +1,14 @@
 """Real PyTorch on a real GPU: torch._scaled_mm, torch.compile and torchao."""
 
-import os
-
 import pytest
 
 from harness.graphs import captured, digest, plant_in_each
+from harness.models import MODEL
 
 pytestmark = pytest.mark.gpu
 
 M, N, K = 32, 2048, 1024
 RECIPES = ["tensorwise", "rowwise", "1x128 by 128x128", "1x128 by 1x128"]
-MODEL = os.environ.get("QUANTSAN_TEST_MODEL", "sentence-transformers/all-MiniLM-L6-v2")
 
 
 def operands(recipe):

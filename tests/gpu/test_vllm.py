@@ -197,12 +197,14 @@ def warmed_up(build):
     return tensors, lambda keep_alive=step: replay()
 
 
-def test_the_healthy_twins_are_checked_silent_and_unchanged(torch_shim):
+@pytest.mark.parametrize("level", ["full", "deep"])
+def test_the_healthy_twins_are_checked_silent_and_unchanged(torch_shim, level):
     def program():
         steps = [warmed_up(build)[1] for build in CASES.values()]
         return [digest(step()) for step in steps for _ in range(40)]
 
-    unchecked, twin = torch_shim.run(program, preload=False), torch_shim.run(program)
+    unchecked = torch_shim.run(program, preload=False)
+    twin = torch_shim.run(program, QUANTSAN_LEVEL=level)
     assert (twin.value, twin.found) == (unchecked.value, [])
     assert (twin.summary["checked"], twin.summary["unchecked"]) == (4 * len(CASES), 0)
     assert twin.summary["armed"] is True
