@@ -59,7 +59,7 @@ def multiplied(mode, x, x_scale, w, w_scale, out, alpha=None, bias=None, transpo
 
 
 def quantized(mode, source, result, scale, factor, inverse=False):
-    """`result` holds `source` over `factor`, saturated. A cache's live part is in the rows' order."""
+    """`result` holds `source` over `factor`, saturated. A cache's live part is in row order."""
     x = drawn(source, mode[source]) / 4
     largest = float(ml_dtypes.finfo(FLOATS[mode[result].format]).max)
     codes = np.clip(x / factor, -largest, largest).reshape(live_shape(mode[result]))
