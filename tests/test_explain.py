@@ -164,7 +164,9 @@ def spoils_a_tile(machine):
 def test_a_product_is_recomputed_at_the_samples_of_its_run(shim):
     _, dump = run_dumping(shim, spoils_a_tile, rules("groups"), QUANTSAN_LEVEL="deep")
     assert (dump.finding["kind"], dump.finding["run"] > 1) == ("gemm-error", True)
-    assert assert_reproduced(dump).findings[0]["expected"] == dump.finding["expected"]
+    # A GPU adds the terms in another order.
+    expected = pytest.approx(dump.finding["expected"], rel=1e-4)
+    assert assert_reproduced(dump).findings[0]["expected"] == expected
 
 
 def test_a_round_trip_is_made_again(host):

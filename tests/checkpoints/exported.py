@@ -8,7 +8,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from harness import ROOT
+from harness import ROOT, exclusively
 
 SCRIPT, PINS = Path(__file__).with_name("export.py"), ROOT / "requirements/exporters.txt"
 
@@ -28,9 +28,10 @@ def exporters_python():
 def exports():
     digest = hashlib.sha256(SCRIPT.read_bytes() + PINS.read_bytes()).hexdigest()
     folder = ROOT / f".cache/checkpoints-{digest[:12]}"
-    if not folder.exists():
-        python = exporters_python()
-        draft = Path(tempfile.mkdtemp(dir=folder.parent))
-        subprocess.run([python, SCRIPT, draft], check=True, cwd=draft)
-        draft.rename(folder)
+    with exclusively(folder.parent):
+        if not folder.exists():
+            python = exporters_python()
+            draft = Path(tempfile.mkdtemp(dir=folder.parent))
+            subprocess.run([python, SCRIPT, draft], check=True, cwd=draft)
+            draft.rename(folder)
     return folder

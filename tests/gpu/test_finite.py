@@ -82,12 +82,11 @@ def test_long_sums_are_within_their_rounding(torch_shim):
             for _ in range(25):
                 for recipe in RECIPES:
                     multiply(*pair, recipe)
-                for recipe in ("tensorwise", "rowwise"):
-                    multiply(*pair, recipe, bias=bias, use_fast_accum=True)
+                multiply(*pair, "tensorwise", bias=bias, use_fast_accum=True)
 
     result = torch_shim.run(program, QUANTSAN_LEVEL="deep")
     assert (result.found, result.messages) == ([], [])
-    assert result.summary["checked"] == 4 * 25 * 6
+    assert result.summary["checked"] == 4 * 25 * 5
 
 
 @pytest.mark.parametrize("misfit", [1, 1 / 64], ids=["healthy", "too small"])

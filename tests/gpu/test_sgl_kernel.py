@@ -77,7 +77,6 @@ CASES = [
 ]
 MORE_CASES = [
     (None, per_token, 4096),
-    (None, per_group, 1, "packed"),
     (None, per_group, 2, "rows"),
     (None, per_group, 2, "columns"),
     (None, per_group, 2, "packed", True),

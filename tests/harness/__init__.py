@@ -4,8 +4,19 @@ machine.py is where the program's memory lives, tensors.py builds operands there
 cublaslt.py reach the hooks, and shim.py starts the child and reads its log.
 """
 
+import fcntl
 import os
+from contextlib import contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("QUANTSAN_BUILD", ROOT / "build"))
+
+
+@contextmanager
+def exclusively(folder):
+    """For making something in `folder` that tests in other processes may be about to make too."""
+    folder.mkdir(exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
