@@ -1,4 +1,10 @@
 add_library(checks INTERFACE)
 target_include_directories(checks INTERFACE .)
 
-add_fatbin(kernels kernels.fatbin kernels.cu)
+set(QUANTSAN_FATBIN "" CACHE FILEPATH "The kernels.fatbin of another build of this source, to reuse")
+if(QUANTSAN_FATBIN)
+    configure_file("${QUANTSAN_FATBIN}" kernels.fatbin COPYONLY)
+    add_custom_target(kernels)
+else()
+    add_fatbin(kernels kernels.fatbin kernels.cu)
+endif()

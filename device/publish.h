@@ -56,7 +56,7 @@ QS_INLINE bool qs_post(const struct qs_job *job, const struct qs_record *draft)
     if (!qs_reserve_record(job, &number))
         return false;
     struct qs_record *record = &job->header.mailbox->records[number % QS_MAILBOX_RECORDS];
-    *record = *draft;
+    QS_COPY_BUT_FIRST_WORD(record, draft);
     qs_fence_to_host();
     QS_SHARED(record->sequence) = number + 1;
     return true;

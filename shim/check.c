@@ -13,7 +13,15 @@ static _Thread_local bool inside_checked_call;
 
 bool qs_should_check(void)
 {
-    return qs_process_enabled() && !inside_checked_call;
+    if (!qs_process_enabled())
+        return false;
+    /* What failed may have been the very table that would have had this call counted. */
+    if (qs_process_stopped()) {
+        int host_errno = errno;
+        qs_reporter_start();
+        errno = host_errno;
+    }
+    return !inside_checked_call;
 }
 
 void qs_unchecked(struct qs_op *op, enum qs_outcome why)

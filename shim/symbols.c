@@ -13,7 +13,7 @@
 #error "The dlsym hook is written for x86-64 and aarch64."
 #endif
 
-qs_dlsym_function *qs_real_dlsym(void)
+QS_RUNS_FIRST qs_dlsym_function *qs_real_dlsym(void)
 {
     static qs_dlsym_function *_Atomic real;
     if (!real) {

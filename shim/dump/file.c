@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "dump/contents.h"
+#include "report/output.h"
 
 /* Room for every name to be escaped twice. Untouched pages cost nothing. */
 static char description[1 << 18], header[1 << 20];
@@ -34,17 +35,6 @@ static void put_metadata(const struct qs_dump *dump, const char *finding, struct
     qs_put(line, "}");
 }
 
-static bool write_all(int descriptor, const void *bytes, size_t size)
-{
-    for (const char *at = bytes, *end = at + size; at < end;) {
-        ssize_t written = write(descriptor, at, end - at);
-        if (written < 0 && errno != EINTR)
-            return false;
-        at += written > 0 ? written : 0;
-    }
-    return true;
-}
-
 static bool write_contents(const struct qs_dump *dump, const char *finding, int descriptor)
 {
     const struct qs_dumped *tensors[QS_DUMPED_COUNT];
@@ -65,12 +55,12 @@ static bool write_contents(const struct qs_dump *dump, const char *finding, int 
     qs_put(&line, "}%*s", (int)(7 - line.length % 8), "");
 
     uint64_t length = htole64(line.length);
-    bool written =
-        write_all(descriptor, &length, sizeof length) && write_all(descriptor, header, line.length);
+    bool written = qs_write_all(descriptor, &length, sizeof length) &&
+                   qs_write_all(descriptor, header, line.length);
     for (int i = 0; i < count; i++)
         for (int64_t part = 0; written && part < tensors[i]->parts; part++)
-            written = write_all(descriptor, tensors[i]->at + part * tensors[i]->step,
-                                tensors[i]->part_bytes);
+            written = qs_write_all(descriptor, tensors[i]->at + part * tensors[i]->step,
+                                   tensors[i]->part_bytes);
     return written && fdatasync(descriptor) == 0;
 }
 

@@ -27,7 +27,7 @@ static atomic_int context_count;
 bool qs_context_enter(CUcontext handle)
 {
     CUcontext current = NULL;
-    qs_driver.cuCtxGetCurrent(&current);
+    QS_ASK(cuCtxGetCurrent, &current);
     return current != handle && QS_MUST(cuCtxPushCurrent_v2, handle);
 }
 
@@ -71,7 +71,7 @@ static bool allocate(struct qs_context *context)
         return false;
     bool zeroed = QS_MUST(cuMemsetD8Async, address, 0, sizeof(struct device_block), stream) &&
                   QS_MUST(cuStreamSynchronize, stream);
-    qs_driver.cuStreamDestroy_v2(stream);
+    QS_ASK(cuStreamDestroy_v2, stream);
 
     struct device_block *block = (struct device_block *)address;
     context->memory = &block->memory;
@@ -158,9 +158,9 @@ static enum qs_outcome add(CUcontext handle, unsigned long long id, struct qs_co
 static CUcontext primary_context(int device)
 {
     CUcontext handle;
-    if (qs_driver.cuDevicePrimaryCtxRetain(&handle, device) != CUDA_SUCCESS)
+    if (!QS_ASK(cuDevicePrimaryCtxRetain, &handle, device))
         return NULL;
-    qs_driver.cuDevicePrimaryCtxRelease_v2(device);
+    QS_ASK(cuDevicePrimaryCtxRelease_v2, device);
     return handle;
 }
 
@@ -171,16 +171,15 @@ static CUcontext handle_of(const struct qs_call *call)
     CUcontext handle = NULL;
     CUstream stream = call->stream;
     if (stream && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD)
-        return qs_driver.cuStreamGetCtx(stream, &handle) == CUDA_SUCCESS ? handle : NULL;
+        return QS_ASK(cuStreamGetCtx, stream, &handle) ? handle : NULL;
 
     int device = call->device;
     CUdevice current;
-    if (qs_driver.cuCtxGetDevice(&current) == CUDA_SUCCESS &&
-        (device == QS_CURRENT_DEVICE || device == current))
-        return qs_driver.cuCtxGetCurrent(&handle) == CUDA_SUCCESS ? handle : NULL;
+    if (QS_ASK(cuCtxGetDevice, &current) && (device == QS_CURRENT_DEVICE || device == current))
+        return QS_ASK(cuCtxGetCurrent, &handle) ? handle : NULL;
     if (device == QS_CURRENT_DEVICE &&
-        qs_driver.cuPointerGetAttribute(&device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                                        (CUdeviceptr)call->operands[0].view.data) != CUDA_SUCCESS)
+        !QS_ASK(cuPointerGetAttribute, &device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                (CUdeviceptr)call->operands[0].view.data))
         return NULL;
     return primary_context(device);
 }
@@ -191,7 +190,7 @@ enum qs_outcome qs_context_of(const struct qs_call *call, struct qs_context **co
         return QS_STOPPED;
     CUcontext handle = handle_of(call);
     unsigned long long id;
-    if (!handle || qs_driver.cuCtxGetId(handle, &id) != CUDA_SUCCESS)
+    if (!handle || !QS_ASK(cuCtxGetId, handle, &id))
         return QS_BAD_STREAM;
     *context = find(id);
     if (*context)

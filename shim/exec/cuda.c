@@ -20,9 +20,8 @@ static bool query_capture(CUstream stream, struct capture *capture)
 {
     /* Without somewhere to put edge data, the query fails if there is any. */
     const CUgraphEdgeData *edges;
-    if (qs_driver.cuStreamGetCaptureInfo_v3(stream, &capture->status, &capture->id, &capture->graph,
-                                            &capture->dependencies, &edges,
-                                            &capture->dependency_count) != CUDA_SUCCESS)
+    if (!QS_ASK(cuStreamGetCaptureInfo_v3, stream, &capture->status, &capture->id, &capture->graph,
+                &capture->dependencies, &edges, &capture->dependency_count))
         return false;
     if (capture->status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
         capture->graph = NULL;
@@ -115,6 +114,8 @@ static enum qs_outcome open_in_context(struct qs_ticket *ticket)
         qs_scratch_for(&cuda->context->scratch, ticket->call->stream, capture.graph, capture.id);
     if (!lease)
         return QS_OVER_LIMIT;
+    if (qs_process_stopped())
+        return QS_STOPPED;
     header->generation = cuda->context->generation;
     if (cuda->context->desk && qs_dump_is_pending()) {
         header->desk = cuda->context->desk;
@@ -136,16 +137,23 @@ static enum qs_outcome open_in_context(struct qs_ticket *ticket)
     return QS_CHECKED;
 }
 
+/* A call that was opened is closed even if checking has stopped since. If that fails, half of its
+ * checks may be in a graph, and would leave their tickets to the next replay's first call. */
 static enum qs_outcome close_in_context(struct qs_ticket *ticket)
 {
-    return ticket->cuda.beside ? add_beside(ticket) : launch_behind(ticket);
+    const struct qs_job_header *header = &ticket->plan.job.header;
+    enum qs_outcome outcome = ticket->cuda.beside ? add_beside(ticket) : launch_behind(ticket);
+    if (outcome == QS_STOPPED && header->in_graph)
+        qs_driver.cuMemsetD8Async((CUdeviceptr)header->scratch, 0, sizeof *header->scratch,
+                                  ticket->call->stream);
+    return outcome;
 }
 
 static enum qs_outcome in_context(struct qs_ticket *ticket,
                                   enum qs_outcome (*step)(struct qs_ticket *))
 {
     bool pushed = qs_context_enter(ticket->cuda.context->handle);
-    enum qs_outcome outcome = qs_process_stopped() ? QS_STOPPED : step(ticket);
+    enum qs_outcome outcome = step(ticket);
     qs_context_leave(pushed);
     return outcome;
 }

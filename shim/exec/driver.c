@@ -38,3 +38,11 @@ bool qs_driver_succeeded(CUresult result, const char *name)
         qs_process_stop_checking(name, (int)result);
     return result == CUDA_SUCCESS;
 }
+
+bool qs_driver_answered(CUresult result, const char *name)
+{
+    if (result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_OPERATING_SYSTEM ||
+        result == CUDA_ERROR_UNKNOWN)
+        qs_process_stop_checking(name, (int)result);
+    return result == CUDA_SUCCESS;
+}

@@ -17,5 +17,11 @@ bool qs_driver_load(void);
 
 bool qs_driver_succeeded(CUresult result, const char *name);
 
+/* Stops checking only if the driver is in trouble itself. */
+bool qs_driver_answered(CUresult result, const char *name);
+
+/* Asks the driver about something of the host's, which it may refuse as invalid. */
+#define QS_ASK(name, ...) qs_driver_answered(qs_driver.name(__VA_ARGS__), #name)
+
 /* Calls the driver where failure leaves no way to go on. */
 #define QS_MUST(name, ...) qs_driver_succeeded(qs_driver.name(__VA_ARGS__), #name)

@@ -51,9 +51,8 @@ static struct qs_lease *begin_lease(struct qs_scratch_pool *pool, const struct q
 static void tie_to_graph(struct qs_lease *lease, CUgraph graph)
 {
     CUuserObject object;
-    if (qs_driver.cuUserObjectCreate(&object, lease, end_lease, 1,
-                                     CU_USER_OBJECT_NO_DESTRUCTOR_SYNC) == CUDA_SUCCESS)
-        qs_driver.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+    if (QS_ASK(cuUserObjectCreate, &object, lease, end_lease, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC))
+        QS_ASK(cuGraphRetainUserObject, graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
 }
 
 struct qs_lease *qs_scratch_for(struct qs_scratch_pool *pool, CUstream stream, CUgraph graph,

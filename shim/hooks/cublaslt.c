@@ -3,6 +3,7 @@
 #include "hooks/cublaslt.h"
 
 #include <dlfcn.h>
+#include <string.h>
 
 #include "check.h"
 #include "process.h"
@@ -16,13 +17,23 @@ struct major {
 static struct major major_12 = {.soname = "libcublasLt.so.12"};
 static struct major major_13 = {.soname = "libcublasLt.so.13"};
 
+/* Another preload's wrapper has no version, which the loader accepts and dlvsym does not. */
+static void *next_matmul(const struct major *major)
+{
+    Dl_info owner;
+    void *next = dlsym(RTLD_NEXT, "cublasLtMatmul");
+    bool is_wrapper =
+        next && dladdr(next, &owner) && !strstr(basename(owner.dli_fname), "cublasLt");
+    return is_wrapper ? next : dlvsym(RTLD_NEXT, "cublasLtMatmul", major->soname);
+}
+
 static void resolve(struct major *major)
 {
     /* Python loads extensions RTLD_LOCAL, so RTLD_NEXT cannot see the real library. It still goes
      * first for the call itself, in case another preload wraps it too. */
     void *real = dlopen(major->soname, RTLD_LAZY | RTLD_NOLOAD);
     void *scope = real ? real : RTLD_NEXT;
-    void *next = dlvsym(RTLD_NEXT, "cublasLtMatmul", major->soname);
+    void *next = next_matmul(major);
     major->library.matmul = next ? next : dlvsym(scope, "cublasLtMatmul", major->soname);
     major->library.operation_attribute =
         dlvsym(scope, "cublasLtMatmulDescGetAttribute", major->soname);

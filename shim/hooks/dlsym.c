@@ -21,7 +21,7 @@ static void *look_up_driver_function(void *handle, const char *name)
 }
 
 /* For dlsym_entry.S. Whoever asks for the next definition is another hook, and gets just that. */
-qs_dlsym_function *qs_dlsym_target(void *handle, const char *name)
+QS_RUNS_FIRST qs_dlsym_function *qs_dlsym_target(void *handle, const char *name)
 {
     return handle != RTLD_NEXT && qs_routes_named(name) ? look_up_driver_function : qs_real_dlsym();
 }

@@ -8,7 +8,7 @@
 
 #include "symbols.h"
 
-struct qs_routes *qs_routes_named(const char *name)
+QS_RUNS_FIRST struct qs_routes *qs_routes_named(const char *name)
 {
     if (name[0] != 'c' || name[1] != 'u')
         return NULL;

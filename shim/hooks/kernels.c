@@ -20,11 +20,13 @@ struct identity {
 static bool identify(CUfunction function, struct identity *identity)
 {
     *identity = (struct identity){0};
-    identity->is_function = qs_driver.cuFuncGetName(&identity->name, function) == CUDA_SUCCESS;
-    if (!identity->is_function)
-        return qs_driver.cuKernelGetName(&identity->name, (CUkernel)function) == CUDA_SUCCESS;
+    CUresult as_function = qs_driver.cuFuncGetName(&identity->name, function);
+    if (as_function != CUDA_SUCCESS)
+        return QS_ASK(cuKernelGetName, &identity->name, (CUkernel)function) ||
+               qs_driver_answered(as_function, "cuFuncGetName");
+    identity->is_function = true;
     CUmodule module;
-    if (qs_driver.cuFuncGetModule(&module, function) == CUDA_SUCCESS)
+    if (QS_ASK(cuFuncGetModule, &module, function))
         identity->image = qs_image_of(module);
     return true;
 }
@@ -40,7 +42,7 @@ static bool list_parameters(CUfunction function, bool is_function,
             is_function
                 ? qs_driver.cuFuncGetParamInfo(function, index, &at->offset, &at->size)
                 : qs_driver.cuKernelGetParamInfo((CUkernel)function, index, &at->offset, &at->size);
-        if (result != CUDA_SUCCESS)
+        if (!qs_driver_answered(result, "listing a kernel's parameters"))
             return result == CUDA_ERROR_INVALID_VALUE;
     }
     return false;

@@ -141,7 +141,7 @@ static enum qs_outcome place(const struct qs_geometry *geometry, struct qs_tenso
     size_t size;
     if (address % tensor->element_bytes)
         return QS_BAD_LAYOUT;
-    if (qs_driver.cuMemGetAddressRange_v2(&base, &size, address) != CUDA_SUCCESS ||
+    if (!QS_ASK(cuMemGetAddressRange_v2, &base, &size, address) ||
         (uint64_t)geometry->span > (base + size - address) / tensor->element_bytes)
         return QS_PAST_ALLOCATION;
     tensor->place = QS_ON_GPU;

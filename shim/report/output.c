@@ -16,27 +16,30 @@
  * their numbers. */
 static char log_path[PATH_MAX];
 
-static bool write_all(int file, const struct qs_line *line)
+bool qs_write_all(int file, const void *bytes, size_t size)
 {
-    for (size_t done = 0; done < line->length;) {
-        ssize_t written = TEMP_FAILURE_RETRY(write(file, line->text + done, line->length - done));
-        if (written < 0)
-            return false;
-        done += written;
-    }
-    return true;
+    sigset_t fatal, saved;
+    sigemptyset(&fatal);
+    sigaddset(&fatal, SIGPIPE);
+    sigaddset(&fatal, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &fatal, &saved);
+    ssize_t written = 0;
+    for (size_t done = 0; done < size && written >= 0; done += written)
+        written = TEMP_FAILURE_RETRY(write(file, (const char *)bytes + done, size - done));
+    int error = errno;
+    if (written < 0 && (error == EPIPE || error == EFBIG))
+        sigtimedwait(&fatal, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, &saved, NULL);
+    errno = error;
+    return written >= 0;
 }
 
+/* Once standard error is closed, its number goes to the next file that is opened. A descriptor that
+ * was inherited, or put there with dup2, is never close-on-exec. */
 void qs_write_text(const struct qs_line *line)
 {
-    /* A reader that has gone away must not kill the host with SIGPIPE. */
-    sigset_t pipe_only, saved;
-    sigemptyset(&pipe_only);
-    sigaddset(&pipe_only, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &pipe_only, &saved);
-    if (!write_all(STDERR_FILENO, line) && errno == EPIPE)
-        sigtimedwait(&pipe_only, NULL, &(struct timespec){0});
-    pthread_sigmask(SIG_SETMASK, &saved, NULL);
+    if (fcntl(STDERR_FILENO, F_GETFD) == 0)
+        qs_write_all(STDERR_FILENO, line->text, line->length);
 }
 
 void qs_say(const char *format, ...)
@@ -104,7 +107,7 @@ void qs_log_append(const struct qs_line *line)
     if (!log_path[0])
         return;
     int file = open(log_path, O_WRONLY | O_APPEND | O_CLOEXEC);
-    if (file < 0 || !write_all(file, line)) {
+    if (file < 0 || !qs_write_all(file, line->text, line->length)) {
         qs_say("cannot write %.400s (%m). Findings go to standard error only.", log_path);
         qs_log_forget();
     }

@@ -19,3 +19,6 @@ bool qs_make_folder(const char *folder, char absolute[PATH_MAX]);
 const char *qs_log_create(const char *folder, const char *host);
 void qs_log_append(const struct qs_line *line);
 void qs_log_forget(void);
+
+/* Neither a reader that has gone away nor a limit on the size of files raises a signal. */
+bool qs_write_all(int file, const void *bytes, size_t size);
