@@ -45,6 +45,17 @@ foreach(major 12 13)
     set_target_properties(matmul_caller_${major} PROPERTIES PREFIX "" SKIP_BUILD_RPATH ON)
 endforeach()
 
+add_executable(server standin/server.c)
+target_include_directories(server PRIVATE ../include)
+target_link_libraries(server PRIVATE cuda_headers standin_driver standin_cublaslt_13 pthread
+    ${CMAKE_DL_LIBS})
+
+foreach(preload rival scarcity)
+    add_library(${preload} MODULE standin/${preload}.c)
+    target_link_libraries(${preload} PRIVATE cuda_headers ${CMAKE_DL_LIBS})
+    set_target_properties(${preload} PROPERTIES PREFIX "")
+endforeach()
+
 add_tvm_ffi_module(standin_module standin/module.cc)
 
 add_library(api_caller MODULE standin/api_caller.c)

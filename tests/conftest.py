@@ -49,7 +49,7 @@ def standin(tmp_path):
     return Shim("standin", tmp_path)
 
 
-@pytest.fixture
+@pytest.fixture(params=[GPU])
 def gpu(tmp_path):
     return Shim("gpu", tmp_path)
 

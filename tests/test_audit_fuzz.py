@@ -1,8 +1,7 @@
-"""Mutated checkpoints, through a build with ASan and UBSan. QUANTSAN_FUZZ=N runs N of each sort."""
+"""Mutated checkpoints, through a build with ASan and UBSan."""
 
 import copy
 import json
-import os
 import random
 import shutil
 import subprocess
@@ -14,9 +13,9 @@ import safetensors
 from checkpoints import made
 from checkpoints.exported import exports
 from checkpoints.files import DTYPES, INDEX, Checkpoint, data_of, header_of, pack
-from harness import BUILD
+from harness.mutations import CASES, mutate_bytes, mutate_tree
+from harness.variants import SANITIZER_OPTIONS, variant
 
-CASES = int(os.environ.get("QUANTSAN_FUZZ", 100))
 NUMBERS = [0, 1, -1, 2, 3, 16, 65535, 65536, 2**31, 2**32, 2**62, 2**63 - 1, 2**64, 0.5, 1e300]
 WORDS = ["", ".", "re:", "re:(", "*", "[", "experts", "a." * 31 + "b", "x" * 512, "é", "FLOAT"]
 WORDS += ["block", "128x128", "MIXED_PRECISION", "pack-quantized", "mxfp4", "fp8", "Linear"]
@@ -43,25 +42,6 @@ def seeds():
         ),
         Checkpoint(nvfp4),
     ]
-
-
-def mutate_tree(rng, tree):
-    while tree:
-        key = rng.choice(list(tree) if isinstance(tree, dict) else range(len(tree)))
-        if isinstance(tree[key], dict | list) and tree[key] and rng.random() < 0.85:
-            tree = tree[key]
-        elif rng.random() < 0.2:
-            del tree[key]
-            return
-        else:
-            tree[key] = copy.deepcopy(rng.choice(VALUES))
-            return
-
-
-def mutate_bytes(rng, data, within):
-    at = rng.randrange(min(within, len(data)))
-    new = rng.choice([b"", rng.randbytes(1), bytes([rng.choice(b'"{}[],:\\ 09-e')])])
-    return data[:at] if rng.random() < 0.1 else data[:at] + new + data[at + 1 :]
 
 
 def mutate_tensors(rng, tensors):
@@ -103,7 +83,7 @@ def mutant(sort, rng, folder):
         tree = json.loads(path.read_text()) if path.exists() else {"quantization_config": {}}
     by_bytes = rng.random() < 0.3
     for _ in range(0 if by_bytes else rng.randint(1, 2)):
-        mutate_tree(rng, tree)
+        mutate_tree(rng, tree, VALUES)
     data = text = json.dumps(tree).encode()
     if sort == "header":
         data = pack(text, data_of(checkpoint.tensors))
@@ -126,10 +106,10 @@ def test_no_input_crashes_it_or_goes_unexplained(sort, tmp_path):
         mutant(sort, rng, folder)
         layer = ["--layer", rng.choice(["model.layers.0", "experts.w13"])] * (case % 5 == 4)
         done = subprocess.run(
-            [BUILD / "cli/sanitized_command", "audit", folder, "--json", *layer],
+            [variant("address") / "quantsan", "audit", folder, "--json", *layer],
             capture_output=True,
             timeout=30,
-            env={"ASAN_OPTIONS": "exitcode=99:detect_leaks=0", "UBSAN_OPTIONS": "exitcode=99"},
+            env=SANITIZER_OPTIONS,
         )
         message = f"case {case}, kept in {folder}: {done.stderr.decode()}"
         assert done.returncode in (0, 1, 2, 3), message

@@ -148,28 +148,3 @@ def test_a_capture_that_the_host_broke_is_skipped_and_checking_goes_on(cuda):
     result = cuda.run(program, GEMM_RULES)
     assert (result.found, result.messages) == ([BAD_SCALE], [])
     assert result.reasons == {"test_gemm": {"stream": 1}}
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        "cuLibraryLoadData",
-        "cuKernelGetFunction",
-        "cuMemsetD8Async",
-        "cuMemHostRegister_v2",
-        "cuGraphAddKernelNode_v2",
-        "cuLaunchKernelEx",
-    ],
-)
-def test_a_driver_failure_stops_checking_with_one_message_and_the_host_runs_on(standin, function):
-    def program(machine):
-        gemm = Gemm(machine)
-        machine.capture(gemm)()
-        gemm()
-        return float(gemm.out.download()[0, 0])
-
-    result = standin.run(program, GEMM_RULES, STANDIN_FAIL=function)
-    (message,) = result.messages
-    assert function.removesuffix("_v2") in message
-    assert (result.value, result.summary["stopped"], result.summary["checked"]) == (1, True, 0)
-    assert "NOTHING WAS CHECKED" in result.stderr

@@ -129,7 +129,6 @@ def test_each_operand_is_found_on_the_stand_in(standin, case):
     assert result.found == result.value
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("case", HOPPER)
 def test_the_real_kernel_reads_what_is_checked_and_not_the_padding(gpu, case):
     build, names = HOPPER[case]

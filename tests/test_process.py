@@ -6,9 +6,11 @@ import json
 import multiprocessing
 import os
 import re
+import resource
 import shutil
 import signal
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -239,7 +241,11 @@ def test_a_killed_process_has_already_logged_its_finding_and_a_summary(shim, col
     assert (result.summary["checked"], result.summary["final"]) == (1, False)
 
 
-@pytest.mark.parametrize("folder", ["file", "file/log", "x" * 5000], ids=["file", "below", "long"])
+@pytest.mark.parametrize(
+    "folder",
+    ["file", "file/log", "x" * 5000, "/proc/self"],
+    ids=["file", "below", "long", "read-only"],
+)
 def test_a_bad_log_folder_gets_one_message_and_findings_still_come_out(host, folder):
     (host.folder / "file").write_text("precious")
     path = str(host.folder / folder)
@@ -298,6 +304,69 @@ def test_a_reader_of_standard_error_that_has_gone_does_not_kill_the_host(host):
         step(machine, 3)
 
     assert host.run(program, GEMM_RULES).found == found_at(3)
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_file_that_gets_the_number_of_a_closed_standard_error_is_not_written_to(host, when):
+    def program(machine):
+        load(machine)
+        if when == "after":
+            step(machine)
+            wait_for_summary(machine.folder / "log", checked=1)
+        os.close(2)
+        while os.open(machine.folder.parent / "results", os.O_WRONLY | os.O_CREAT) != 2:
+            pass  # The reporter had the number for a moment.
+        step(machine, 3)
+
+    assert host.run(program, GEMM_RULES).found == found_at(3)
+    assert (host.folder / "results").read_text() == ""
+
+
+def test_with_standard_error_closed_the_log_holds_only_its_own_lines(host):
+    result = host.run(lambda machine: (os.close(2), step(machine, 3)), GEMM_RULES)
+    assert (result.found, result.stderr) == (found_at(3), "")
+
+
+def fill_the_disk(path):
+    path.unlink()
+    path.symlink_to("/dev/full")
+    return path.unlink
+
+
+def limit_file_sizes(path):
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (path.stat().st_size, limits[1]))
+    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.parametrize(
+    ("fill", "cause"), [(fill_the_disk, "No space"), (limit_file_sizes, "File too large")]
+)
+def test_a_log_with_no_room_gets_one_message(host, fill, cause):
+    def program(machine):
+        step(machine)
+        wait_for_summary(machine.folder / "log", checked=1)
+        undo = fill(*(machine.folder / "log").glob("*.jsonl"))
+        step(machine, 3)
+        undo()
+
+    result = host.run(program, GEMM_RULES)
+    (message,) = result.messages
+    assert cause in message
+    assert result.stderr.count("ERROR nan") == 1
+
+
+def test_after_exec_the_earlier_log_keeps_its_finding_and_the_new_program_gets_its_own(host):
+    def program(machine):
+        if os.environ.get("IS_SECOND"):
+            return step(machine)
+        step(machine, 3)
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"IS_SECOND": "1"})
+
+    second, first = host.run(program, GEMM_RULES).logs
+    assert (first[0]["pid"], brief(of_type(first, "finding"))) == (second[0]["pid"], found_at(3))
+    assert [second[-1][key] for key in ("checked", "errors", "final")] == [1, 0, True]
 
 
 def test_errno_is_kept_though_the_shims_own_system_calls_fail(standin):

@@ -9,6 +9,7 @@ import tvm_ffi
 from harness import BUILD
 
 KERNEL_NODE = 0
+GLOBAL, THREAD_LOCAL, RELAXED = range(3)
 
 
 class Host:
@@ -103,15 +104,18 @@ class Cuda:
         arguments = c_uint64(to), c_uint64(source), c_size_t(size), self.stream
         self.call("cuMemcpyDtoDAsync_v2", *arguments)
 
-    def capture(self, work):
-        """In the global mode, which forbids the most."""
+    def capture(self, work, mode=GLOBAL):
+        """The global mode forbids the most."""
+        return Graph(self, self.record(work, mode))
+
+    def record(self, work, mode):
         graph = c_void_p()
-        self.call("cuStreamBeginCapture_v2", self.stream, 0)
+        self.call("cuStreamBeginCapture_v2", self.stream, mode)
         try:
             work()
         finally:
             self.call("cuStreamEndCapture", self.stream, byref(graph))
-        return Graph(self, graph)
+        return graph
 
     def synchronize(self):
         self.call("cuStreamSynchronize", self.stream)

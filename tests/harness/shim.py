@@ -103,7 +103,7 @@ class Shim:
         env = os.environ | {"QUANTSAN_LOG": str(folder / "log"), "OPENBLAS_NUM_THREADS": "1"}
         env["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
         if preload:
-            env["LD_PRELOAD"] = str(LIBRARY)
+            env["LD_PRELOAD"] = f"{env.get('LD_PRELOAD', '')} {LIBRARY}".strip()
         if rules is not None:
             path = folder / "test.rules"
             path.write_bytes(rules.encode() if isinstance(rules, str) else rules)

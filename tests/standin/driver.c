@@ -1,7 +1,9 @@
 /* The stand-in driver's devices, contexts, memory and kernels. */
 #include "driver.h"
 
+#include <dlfcn.h>
 #include <malloc.h>
+#include <pthread.h>
 #include <stdio.h>
 
 #include "job.h"
@@ -23,10 +25,31 @@ static struct allocation {
 } * allocations;
 static size_t allocation_count;
 
-bool standin_told_to_fail(const char *name)
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+bool standin_has_failed;
+
+int standin_lock(void)
 {
+    return pthread_mutex_lock(&lock);
+}
+
+void standin_unlock(const int *unused)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+bool standin_told_to_fail(const char *name, const void *caller)
+{
+    static long calls;
     const char *chosen = getenv("STANDIN_FAIL");
-    return chosen && strcmp(chosen, name) == 0;
+    if (!chosen || strcmp(chosen, name) == 0)
+        return chosen != NULL;
+    Dl_info from;
+    if (!dladdr(caller, &from) || !strstr(from.dli_fname, "libquantsan") ||
+        ++calls != strtol(chosen, NULL, 10))
+        return false;
+    fprintf(stderr, "failing %s\n", name);
+    return standin_has_failed = true;
 }
 
 CUresult cuInit(unsigned flags)
@@ -42,12 +65,14 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice device)
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
 {
+    MAY_FAIL();
     *context = &contexts[device];
     return CUDA_SUCCESS;
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice device)
 {
+    MAY_FAIL();
     return CUDA_SUCCESS;
 }
 
@@ -70,24 +95,28 @@ CUresult cuCtxSetCurrent(CUcontext context)
 
 CUresult cuCtxGetCurrent(CUcontext *context)
 {
+    MAY_FAIL();
     *context = stack[top];
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxPushCurrent(CUcontext context)
 {
+    MAY_FAIL();
     stack[++top] = context;
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxPopCurrent(CUcontext *context)
 {
+    MAY_FAIL();
     *context = stack[top--];
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxGetDevice(CUdevice *device)
 {
+    MAY_FAIL();
     if (!stack[top])
         return CUDA_ERROR_INVALID_CONTEXT;
     *device = (CUdevice)(stack[top] - contexts);
@@ -96,12 +125,14 @@ CUresult cuCtxGetDevice(CUdevice *device)
 
 CUresult cuCtxGetId(CUcontext context, unsigned long long *id)
 {
+    MAY_FAIL();
     *id = context - contexts;
     return CUDA_SUCCESS;
 }
 
 CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address)
 {
+    MAY_FAIL();
     *(int *)value = 0;
     return CUDA_SUCCESS;
 }
@@ -109,6 +140,7 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
 /* Fresh memory holds 0xFF, NaN in every format, so that reading it shows. */
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes)
 {
+    LOCKED();
     MAY_FAIL();
     if (!standin_may_wait())
         return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
@@ -121,6 +153,8 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes)
 
 CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *bytes, CUdeviceptr address)
 {
+    LOCKED();
+    MAY_FAIL();
     for (size_t i = 0; i < allocation_count; i++) {
         *base = allocations[i].base;
         *bytes = allocations[i].bytes;
@@ -132,6 +166,7 @@ CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *bytes, CUdeviceptr addr
 
 CUresult cuMemGetInfo(size_t *available, size_t *total)
 {
+    LOCKED();
     *total = (size_t)1 << 36;
     *available = *total - allocated;
     return CUDA_SUCCESS;
@@ -152,6 +187,7 @@ CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *host, unsigned fl
 
 CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t bytes)
 {
+    LOCKED();
     if (!standin_may_wait())
         return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     standin_run_queues();

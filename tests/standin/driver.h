@@ -1,5 +1,5 @@
-/* A stand-in for the CUDA driver, for one thread at a time. Device memory is host memory, and a
- * check kernel is the check source compiled for the host, its blocks run in shuffled order.
+/* A stand-in for the CUDA driver. Device memory is host memory, and a check kernel is the check
+ * source compiled for the host, its blocks run in shuffled order.
  *
  * Work is queued and runs only when someone waits, graph nodes run in any order that their edges
  * allow, and a call that the real driver forbids during capture invalidates the capture. */
@@ -8,11 +8,17 @@
 #include <cuda.h>
 #include <stdbool.h>
 
-/* The function that STANDIN_FAIL names returns an error. */
-bool standin_told_to_fail(const char *name);
+/* STANDIN_FAIL is a function, which always fails, or the number of one call of the shim's. */
+bool standin_told_to_fail(const char *name, const void *caller);
+extern bool standin_has_failed;
 #define MAY_FAIL()                                                                                 \
-    if (standin_told_to_fail(__func__))                                                            \
+    if (standin_told_to_fail(__func__, __builtin_return_address(0)))                               \
     return CUDA_ERROR_UNKNOWN
+
+/* Holds the driver's one lock, which a thread may take again, to the end of the block. */
+int standin_lock(void);
+void standin_unlock(const int *unused);
+#define LOCKED() __attribute__((cleanup(standin_unlock), unused)) int locked = standin_lock()
 
 /* Counts a call that blocks or allocates. False if a capture forbids it. */
 bool standin_may_wait(void);
@@ -27,4 +33,7 @@ struct CUfunc_st {
     size_t parameter_count, sizes[64];
 };
 
+/* The image is not read, so a test says what kernel it holds. */
+CUfunction standin_define_kernel(CUmodule module, const char *name, const size_t *sizes, int count,
+                                 size_t copied_bytes, bool as_library_kernel);
 CUresult standin_launch_copy(CUfunction function, CUstream stream, void **parameters, void **extra);

@@ -35,7 +35,6 @@ CUresult cuModuleUnload(CUmodule module)
     return CUDA_SUCCESS;
 }
 
-/* The image is not read, so a test says what kernel it holds. */
 CUfunction standin_define_kernel(CUmodule module, const char *name, const size_t *sizes, int count,
                                  size_t copied_bytes, bool as_library_kernel)
 {
@@ -56,12 +55,15 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 
 CUresult cuFuncGetName(const char **name, CUfunction function)
 {
+    if (function->module)
+        MAY_FAIL();
     *name = function->module ? function->name : NULL;
     return *name ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
 
 CUresult cuKernelGetName(const char **name, CUkernel kernel)
 {
+    MAY_FAIL();
     CUfunction function = (CUfunction)kernel;
     *name = function->argument_bytes ? "quantsan_check" : function->name;
     return function->module ? CUDA_ERROR_INVALID_HANDLE : CUDA_SUCCESS;
@@ -69,6 +71,7 @@ CUresult cuKernelGetName(const char **name, CUkernel kernel)
 
 CUresult cuFuncGetModule(CUmodule *module, CUfunction function)
 {
+    MAY_FAIL();
     *module = function->module;
     return *module ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
@@ -88,11 +91,13 @@ static CUresult describe(CUfunction function, size_t index, size_t *offset, size
 
 CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *size)
 {
+    MAY_FAIL();
     return function->module ? describe(function, index, offset, size) : CUDA_ERROR_INVALID_HANDLE;
 }
 
 CUresult cuKernelGetParamInfo(CUkernel kernel, size_t index, size_t *offset, size_t *size)
 {
+    MAY_FAIL();
     CUfunction function = (CUfunction)kernel;
     return function->module ? CUDA_ERROR_INVALID_HANDLE : describe(function, index, offset, size);
 }

@@ -40,6 +40,9 @@ struct CUgraph_st {
 struct CUstream_st {
     CUcontext context;
     CUstreamCaptureStatus status;
+    CUstreamCaptureMode mode;
+    const void *thread; /* that began the capture */
+    CUstream next_capturing;
     cuuint64_t capture_id;
     CUgraph graph;
     size_t edge_count;
@@ -72,11 +75,20 @@ static CUstream resolve(CUstream stream)
 
 bool standin_may_wait(void)
 {
+    LOCKED();
     standin_waits++;
-    if (!capturing || thread_mode == CU_STREAM_CAPTURE_MODE_RELAXED)
-        return true;
-    capturing->status = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
-    return false;
+    bool may = true;
+    for (CUstream stream = capturing; stream; stream = stream->next_capturing) {
+        bool forbids = stream->thread == &thread_mode
+                           ? stream->mode != CU_STREAM_CAPTURE_MODE_RELAXED &&
+                                 thread_mode != CU_STREAM_CAPTURE_MODE_RELAXED
+                           : stream->mode == CU_STREAM_CAPTURE_MODE_GLOBAL &&
+                                 thread_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
+        if (forbids)
+            stream->status = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+        may &= !forbids;
+    }
+    return may;
 }
 
 static void run_node(CUgraphNode node)
@@ -118,6 +130,7 @@ static void run_graph(CUgraph graph)
 
 CUresult cuGraphDestroy(CUgraph graph)
 {
+    LOCKED();
     if (--graph->references)
         return CUDA_SUCCESS;
     for (CUuserObject object = graph->objects, next; object; object = next) {
@@ -133,6 +146,7 @@ CUresult cuGraphDestroy(CUgraph graph)
 
 void standin_run_queues(void)
 {
+    LOCKED();
     for (size_t i = 0; i < queued; i++) {
         run_graph(queue[i]);
         cuGraphDestroy(queue[i]);
@@ -165,6 +179,7 @@ static CUgraphNode add_node(CUgraph graph, CUgraphNode node, const CUgraphNode *
 
 static CUresult submit(CUstream stream, CUgraphNode node)
 {
+    LOCKED();
     stream = resolve(stream);
     if (stream->status == CU_STREAM_CAPTURE_STATUS_INVALIDATED) {
         free(node);
@@ -206,7 +221,8 @@ static CUgraphNode copy_node(CUdeviceptr to, CUdeviceptr from, int value, size_t
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments,
                           void **extra)
 {
-    MAY_FAIL();
+    if (function->argument_bytes)
+        MAY_FAIL();
     CUcontext current;
     cuCtxGetCurrent(&current);
     CUcontext wanted = resolve(config->hStream)->context;
@@ -238,18 +254,21 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags)
 
 CUresult cuStreamDestroy(CUstream stream)
 {
+    MAY_FAIL();
     free(stream);
     return CUDA_SUCCESS;
 }
 
 CUresult cuStreamGetCtx(CUstream stream, CUcontext *context)
 {
+    MAY_FAIL();
     *context = stream->context;
     return CUDA_SUCCESS;
 }
 
 CUresult cuStreamSynchronize(CUstream stream)
 {
+    LOCKED();
     MAY_FAIL();
     if (resolve(stream)->graph)
         stream->status = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
@@ -270,12 +289,16 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
 {
+    LOCKED();
     static cuuint64_t captures;
     stream = resolve(stream);
     stream->status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
     stream->capture_id = ++captures;
     stream->graph = new_graph();
     stream->edge_count = 0;
+    stream->mode = mode;
+    stream->thread = &thread_mode;
+    stream->next_capturing = capturing;
     capturing = stream;
     return CUDA_SUCCESS;
 }
@@ -296,16 +319,20 @@ static bool is_joined(CUstream stream, CUgraphNode node)
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
 {
+    LOCKED();
     CUresult result = CUDA_SUCCESS;
     stream = resolve(stream);
     for (size_t i = 0; i < stream->graph->node_count; i++)
-        if (!is_joined(stream, stream->graph->nodes[i]))
+        if (!is_joined(stream, stream->graph->nodes[i]) && !standin_has_failed)
             result = CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
     if (stream->status == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
         result = CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
     *graph = stream->graph;
+    CUstream *link = &capturing;
+    while (*link != stream)
+        link = &(*link)->next_capturing;
+    *link = stream->next_capturing;
     *stream = (struct CUstream_st){.context = stream->context};
-    capturing = NULL;
     return result;
 }
 
@@ -313,6 +340,7 @@ CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, 
                                 CUgraph *graph, const CUgraphNode **edges,
                                 const CUgraphEdgeData **edge_data, size_t *count)
 {
+    MAY_FAIL();
     stream = resolve(stream);
     *status = stream->status;
     if (stream->status == CU_STREAM_CAPTURE_STATUS_ACTIVE) {
@@ -328,6 +356,7 @@ CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode *edges,
                                            const CUgraphEdgeData *edge_data, size_t count,
                                            unsigned flags)
 {
+    MAY_FAIL();
     stream = resolve(stream);
     if (flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES)
         stream->edge_count = 0;
@@ -371,6 +400,7 @@ CUresult cuGraphNodeGetDependencies(CUgraphNode node, CUgraphNode *edges,
 
 CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, unsigned long long flags)
 {
+    LOCKED();
     graph->references++;
     *executable = (CUgraphExec)graph;
     return CUDA_SUCCESS;
@@ -383,7 +413,8 @@ CUresult cuGraphExecDestroy(CUgraphExec executable)
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream)
 {
-    if (standin_told_to_fail("cuGraphLaunch silently"))
+    LOCKED();
+    if (standin_told_to_fail("cuGraphLaunch silently", NULL))
         return CUDA_SUCCESS;
     ((CUgraph)executable)->references++;
     enqueue((CUgraph)executable);
@@ -393,6 +424,7 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream)
 CUresult cuUserObjectCreate(CUuserObject *object, void *data, CUhostFn destroy, unsigned references,
                             unsigned flags)
 {
+    MAY_FAIL();
     *object = malloc(sizeof **object);
     **object = (struct CUuserObject_st){data, destroy, NULL};
     return CUDA_SUCCESS;
@@ -400,6 +432,7 @@ CUresult cuUserObjectCreate(CUuserObject *object, void *data, CUhostFn destroy, 
 
 CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned count, unsigned flags)
 {
+    MAY_FAIL();
     object->next = graph->objects;
     graph->objects = object;
     return CUDA_SUCCESS;
