@@ -30,9 +30,8 @@ class Model(torch.nn.Module):
         return self.layers(x)
 
 
-def main() -> None:
-    torch.manual_seed(0)
-    model, x = Model(), torch.randn(16, WIDTH, device="cuda", dtype=torch.bfloat16)
+def serve(model: Model) -> None:
+    x = torch.randn(16, WIDTH, device="cuda", dtype=torch.bfloat16)
     model(x)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
@@ -47,4 +46,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    torch.manual_seed(0)
+    # Layers are named in the background. A model that is freed within milliseconds may be missed.
+    model = Model()
+    serve(model)
