@@ -1,0 +1,42 @@
+"""What the shim costs the host, beside no shim: host_cost.py LIBRARY start|calls."""
+
+import os
+import statistics
+import sys
+import time
+from pathlib import Path
+
+from overhead import Worker, step_times
+
+STARTS = 1001
+LEVELS = ("off", "fast", "full")
+
+
+def start(shim: dict[str, str]) -> None:
+    """Of a program that never uses CUDA."""
+    environments = [dict(os.environ), os.environ | shim]
+    times: list[list[float]] = [[], []]
+    for _ in range(STARTS):
+        for environment, taken in zip(environments, times, strict=True):
+            before = time.perf_counter()
+            os.waitpid(os.posix_spawn("/bin/true", ["true"], environment), 0)
+            taken.append((time.perf_counter() - before) * 1e3)
+    alone, preloaded = map(statistics.median, times)
+    print(f"\n/bin/true takes {alone:.2f} ms, and {preloaded:.2f} ms with the shim.")
+
+
+def calls(shim: dict[str, str]) -> None:
+    levels = [shim | {"QUANTSAN_LEVEL": level} for level in LEVELS]
+    workers = [Worker("host_calls.py", variables) for variables in ({}, {}, *levels)]
+    table = [f"| Host time | Unchecked | Again | {' | '.join(LEVELS)} |", "|---|" + "--:|" * 5]
+    for request, heading in (("eager", "An eager call, us"), ("capture", "A capture, ms")):
+        times = " | ".join(f"{taken:.2f}" for taken in step_times(workers, request))
+        table.append(f"| {heading} | {times} |")
+    for worker in workers:
+        worker.process.communicate()
+    print("", *table, sep="\n")
+
+
+if __name__ == "__main__":
+    library, part = sys.argv[1:]
+    {"start": start, "calls": calls}[part]({"LD_PRELOAD": str(Path(library).resolve())})
