@@ -1,4 +1,4 @@
-"""Each driver call and each allocation of the shim's fails once, in turn."""
+"""Each driver call and each allocation of the shim's fails, in turn."""
 
 import re
 from itertools import count
@@ -8,7 +8,7 @@ import pytest
 from harness import BUILD, ROOT
 from harness.modules import GEMM_RULES, Gemm, load
 from harness.native import FAULTS, assert_served, serve
-from harness.shim import of_type
+from harness.shim import LIBRARY, of_type
 
 SCARCITY = BUILD / "tests/scarcity.so"
 
@@ -52,6 +52,31 @@ def test_every_driver_call(tmp_path, level, trap):
     assert failed == (imports - beside if trap == "1" else imports)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        "cuLibraryLoadData",
+        "cuKernelGetFunction",
+        "cuMemsetD8Async",
+        "cuMemHostRegister_v2",
+        "cuGraphAddKernelNode_v2",
+        "cuLaunchKernelEx",
+    ],
+)
+def test_a_driver_failure_stops_checking_with_one_message_and_the_host_runs_on(standin, function):
+    def program(machine):
+        gemm = Gemm(machine)
+        machine.capture(gemm)()
+        gemm()
+        return float(gemm.out.download()[0, 0])
+
+    result = standin.run(program, GEMM_RULES, STANDIN_FAIL=function)
+    (message,) = result.messages
+    assert function.removesuffix("_v2") in message
+    assert (result.value, result.summary["stopped"], result.summary["checked"]) == (1, True, 0)
+    assert "NOTHING WAS CHECKED" in result.stderr
+
+
 def test_the_server_itself_is_checked_whole(tmp_path):
     assert_served(serve(tmp_path, before=[SCARCITY], STANDIN_REFUSE="0", STANDIN_FAIL="0"))
 
@@ -91,7 +116,7 @@ def test_every_allocation_under_tvm_ffi(standin):
         return gemm.out.download().tolist()
 
     def run(**variables):
-        preloads = f"{SCARCITY} {BUILD / 'libquantsan.so'}"
+        preloads = f"{SCARCITY} {LIBRARY}"
         return standin.run(program, GEMM_RULES, LD_PRELOAD=preloads, **variables)
 
     failures = list(each_failure(run, "STANDIN_REFUSE"))
