@@ -4,16 +4,14 @@ PyTorch's schemas are in unit/test_torch_schema.c, and checkpoints in test_audit
 """
 
 import json
-import random
-import subprocess
 
 import pytest
 
 from harness import ROOT
 from harness.dumps import Dump
-from harness.mutations import CASES, mutate_bytes, mutate_tree, mutate_words
+from harness.mutations import cases, mutate_bytes, mutate_tree, mutate_words
 from harness.native import RULES, serve
-from harness.variants import SANITIZER_OPTIONS, runtime, variant
+from harness.variants import runtime, sanitized_command, variant
 
 BUILT_IN = sorted((ROOT / "shim/rules/builtin").glob("*.rules"))
 SUPPRESSIONS = "kind=nan role=weight layer=host\nkind=scale-* op=cublas*  # known\nlayer=a.[0-3].*"
@@ -23,24 +21,6 @@ VALUES += [{}, [0, 0], [2**40, 2**40], "finding", "summary", "start", "e2m1", "w
 
 def sanitized(folder, **variables):
     return serve(folder, 1, variant("address"), [runtime("libasan.so")], **variables)
-
-
-def command(*arguments):
-    done = subprocess.run(
-        [variant("address") / "quantsan", *arguments],
-        capture_output=True,
-        timeout=30,
-        env=SANITIZER_OPTIONS,
-    )
-    assert done.returncode in (0, 1, 2, 3), done.stderr.decode()
-    assert all("type" in json.loads(line) for line in done.stdout.splitlines())
-    return done.returncode
-
-
-def cases(sort):
-    for case in range(CASES):
-        print("case", case)
-        yield random.Random(f"{sort} {case}")
 
 
 def damaged(rng, text, vocabulary, edits):
@@ -83,7 +63,7 @@ def test_logs(tmp_path):
             data = mutate_bytes(rng, data, len(data)) if rng.random() < 0.2 else data
             (logs / f"{rank}.jsonl").write_bytes(data)
         files = "--html", tmp_path / "page.html", "--junit", tmp_path / "junit.xml"
-        statuses.add(command("report", logs, "--json", *files))
+        statuses.add(sanitized_command("report", logs, "--json", *files).returncode)
     assert len(statuses) > 1
 
 
@@ -100,5 +80,5 @@ def test_dumps(tmp_path, sort):
             mutate_tree(rng, described[rng.choice(["call"] * 3 + ["finding"])], VALUES)
         data = dump.rewritten(path, **described).read_bytes()
         path.write_bytes(mutate_bytes(rng, data, len(data)) if sort == "bytes" else data)
-        statuses.add(command("explain", "--json", path))
+        statuses.add(sanitized_command("explain", "--json", path).returncode)
     assert statuses >= {1, 2}

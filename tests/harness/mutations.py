@@ -2,9 +2,16 @@
 
 import copy
 import os
+import random
 
 CASES = int(os.environ.get("QUANTSAN_FUZZ", 100))
 EXTREMES = ["0", "1", "-1", "2147483648", "9223372036854775807", "1e400", "nan", "x" * 600, "é"]
+
+
+def cases(sort):
+    for case in range(CASES):
+        print("case", case)
+        yield random.Random(f"{sort} {case}")
 
 
 def mutate_tree(rng, tree, values):

@@ -1,5 +1,6 @@
 """Other builds of the project, made on first use inside the main build's folder."""
 
+import json
 import os
 import subprocess
 import sys
@@ -33,8 +34,8 @@ VARIANTS = {
         },
     ),
 }
-# The shim keeps its tables until the process ends, and the command leaves its own to the exit.
 SANITIZER_STATUS = 99
+# The shim keeps its tables until the process ends, and the command leaves its own to the exit.
 SANITIZER_OPTIONS = {
     "ASAN_OPTIONS": f"exitcode={SANITIZER_STATUS}:detect_leaks=0",
     "UBSAN_OPTIONS": f"exitcode={SANITIZER_STATUS}:print_stacktrace=1",
@@ -59,3 +60,17 @@ def variant(name):
 def runtime(library):
     """A sanitizer's runtime has to be preloaded ahead of the shim."""
     return subprocess.check_output(["cc", f"-print-file-name={library}"], text=True).strip()
+
+
+def sanitized_command(*arguments):
+    """Whatever its input, it must end with one of its own statuses and print only JSON lines."""
+    done = subprocess.run(
+        [variant("address") / "quantsan", *arguments],
+        capture_output=True,
+        timeout=30,
+        env=SANITIZER_OPTIONS,
+    )
+    message = f"{done.args}: {done.stderr.decode(errors='backslashreplace')}"
+    assert done.returncode in (0, 1, 2, 3), message
+    assert all("type" in json.loads(line) for line in done.stdout.splitlines()), message
+    return done
