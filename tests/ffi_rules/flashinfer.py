@@ -8,7 +8,7 @@ from ffi_rules.entry_point import EntryPoint
 from harness import upstream
 
 PACKAGE = "flashinfer-python"
-VERSIONS = OLD, NEW = upstream.versions(PACKAGE)
+VERSIONS = upstream.versions(PACKAGE)
 
 
 def code(version, file):
@@ -47,7 +47,7 @@ def variant_parameters(version, generator, index):
 
 
 def exports():
-    """Every `FILE::FUNCTION` of either release."""
+    """Every `FILE::FUNCTION` of any release."""
     found, folder = set(), "flashinfer/data/csrc/"
     for version in VERSIONS:
         archive = upstream.wheel(PACKAGE, version)
