@@ -58,6 +58,12 @@ def exports():
     return found
 
 
+def offered(modes, parameters):
+    """XQA has taken ragged drafts only since it has had their offsets."""
+    has_offsets = "qCuSeqLens" in dict(parameters)
+    return {name: x for name, x in modes.items() if has_offsets or "qCuSeqLens" not in x}
+
+
 def entry_points(rule, generator, files, functions, modes, variant=None):
     """`files` gives each module's binding. A release takes part where it has module and function.
 
@@ -76,7 +82,7 @@ def entry_points(rule, generator, files, functions, modes, variant=None):
                     declared = declared.replace(" ADDITIONAL_FUNC_PARAMS", added)
                     declared = declared.replace(" PROFILER_FUNC_PARAMS", "")
                     parameters = upstream.parameters(declared)
-                    entry = rule, module, function, version, parameters, modes
+                    entry = rule, module, function, version, parameters, offered(modes, parameters)
                     found.append(EntryPoint(*entry, f"{file}::{function}", not generator))
     assert {entry.module for entry in found} == set(files), rule
     assert {entry.function for entry in found} == set(functions.split()), rule
