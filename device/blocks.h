@@ -135,12 +135,13 @@ QS_INLINE uint64_t qs_share_in_play(const struct qs_job *job, uint32_t index, ui
                : total;
 }
 
-/* What takes every value is done on a site's early runs, ever more rarely, and then on one in 256.
- * Sites take turns, so that no step has them all. `runs` counts those that have ended. */
+/* What takes every value is done on a site's early runs, ever more rarely, and then on one in 1024.
+ * Sites take turns, evenly spread over the steps. `runs` counts those that have ended. */
 QS_INLINE bool qs_is_due(const struct qs_job *job, uint32_t runs)
 {
-    enum { PERIOD = 256 };
-    return runs < PERIOD ? !(runs & (runs - 1)) : (runs + job->header.site) % PERIOD == 0;
+    enum { EARLY_RUNS = 256, PERIOD = 1024, GOLDEN_SECTION = 633 };
+    return runs < EARLY_RUNS ? !(runs & (runs - 1))
+                             : (runs + job->header.site * GOLDEN_SECTION) % PERIOD == 0;
 }
 
 QS_INLINE float qs_global_of(const struct qs_comparison *comparison, uint32_t row)

@@ -60,7 +60,7 @@ QS_INLINE void qs_note_circumstances(const struct qs_job *job)
         return;
     seen->batch_rows = rows;
     seen->has_kv_scales = header->kv.checked;
-    seen->after_op = header->closers && !header->judged_early;
+    seen->after_op = header->follows_op || (header->closers && !header->judged_early);
     QS_ROLLED
     for (int i = 0; header->kv.checked && i < (QS_SIDE_COUNT + 1) * QS_HEADS_COMPARED; i++) {
         int side = i / QS_HEADS_COMPARED, head = i % QS_HEADS_COMPARED;

@@ -1,5 +1,6 @@
 /* One launch of the checks, complete in its kernel argument. A call takes one launch that opens it
- * by scanning what the op reads and, if outputs are checked, one that closes it. */
+ * by scanning what the op reads and, if outputs are checked, one that closes it. One launch
+ * behind the op may do both. */
 #pragma once
 
 #include <stddef.h>
@@ -33,7 +34,7 @@ enum qs_work {
     QS_RECOMPUTE,      /* samples of a GEMM's output */
     QS_HEAR_PRODUCER,  /* of the codes that a GEMM reads */
     QS_LABEL_BATCH,
-    QS_WATCH_CACHE, /* for a NaN that is known to be stored in it */
+    QS_WATCH_CACHE, /* for new scales, and a NaN that is known to be stored in it */
 };
 
 /* Each block does one task, so that no load waits for another operand's. */
@@ -43,7 +44,7 @@ struct qs_task {
     uint8_t operand;
 };
 
-enum { QS_MAX_TASKS = QS_MAX_OPERANDS + 1 };
+enum { QS_MAX_TASKS = QS_MAX_OPERANDS + 2 };
 
 /* The 16-bit masks hold one bit per operand. */
 struct qs_job_header {
@@ -66,6 +67,8 @@ struct qs_job_header {
     uint16_t watched;   /* of those, flat FP32 ones that are looked at on every run */
     uint16_t exponents; /* of those, the ones that must be powers of two */
     bool opens;
+    bool follows_op; /* this opening launch scans the outputs too */
+    bool is_scouted; /* the sampled weight's share is left to scout.h */
     bool in_graph, traps, quantizes, warms_up, has_tactic, is_deep;
     bool judged_early; /* this opening launch must trap before the op runs */
     bool opens_pass;   /* it runs in front of the model's first weight */

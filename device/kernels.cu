@@ -1,23 +1,21 @@
 /* The checks as kernels. The shim embeds them as a fatbin and finds them by name. */
 #include "run.h"
-
-static __device__ __forceinline__ void run(const struct qs_job *job, bool plain)
-{
-#if __CUDA_ARCH__ >= 900
-    /* Does nothing unless this is a programmatic launch, which may start before the op ends. */
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-    qs_run_block(job, blockIdx.x, plain);
-}
+#include "scout.h"
 
 extern "C" __global__ void __launch_bounds__(QS_LANES, 4)
     quantsan_check_plain(const __grid_constant__ struct qs_plain_job job)
 {
-    run((const struct qs_job *)&job, true);
+    qs_run_block((const struct qs_job *)&job, blockIdx.x, true);
 }
 
 extern "C" __global__ void __launch_bounds__(QS_LANES, 4)
     quantsan_check(const __grid_constant__ struct qs_job job)
 {
-    run(&job, false);
+    qs_run_block(&job, blockIdx.x, false);
+}
+
+extern "C" __global__ void __launch_bounds__(QS_LANES, 6)
+    quantsan_scout(const __grid_constant__ struct qs_scout scout)
+{
+    qs_scout_block(&scout, blockIdx.x);
 }

@@ -90,6 +90,11 @@ QS_INLINE struct qs_chunk qs_load_chunk(const uint8_t *aligned)
     return {{value.x, value.y, value.z, value.w}};
 }
 
+QS_INLINE void qs_prefetch(const void *address)
+{
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 QS_INLINE uint32_t qs_bits_set(uint32_t word)
 {
     return __popc(word);
@@ -123,6 +128,15 @@ QS_INLINE void qs_raise64(uint64_t *maximum, uint64_t value)
 QS_INLINE bool qs_swap_if32(uint32_t *word, uint32_t expected, uint32_t value)
 {
     return atomicCAS(word, expected, value) == expected;
+}
+
+/* Does nothing unless this is a programmatic launch, which may start before the op ends. What is
+ * `needed` afterwards is loaded first. */
+QS_INLINE void qs_wait_for_op(const void *needed)
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::"l"(needed) : "memory");
+#endif
 }
 
 QS_INLINE void qs_fence(void)

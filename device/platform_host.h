@@ -60,6 +60,11 @@ QS_INLINE struct qs_chunk qs_load_chunk(const uint8_t *aligned)
     return chunk;
 }
 
+QS_INLINE void qs_prefetch(const void *address)
+{
+    (void)address;
+}
+
 QS_INLINE uint32_t qs_bits_set(uint32_t word)
 {
     return __builtin_popcount(word);
@@ -98,6 +103,11 @@ QS_INLINE void qs_raise32(uint32_t *maximum, uint32_t value)
 {
     for (uint32_t seen; (seen = __atomic_load_n(maximum, __ATOMIC_RELAXED)) < value;)
         qs_swap_if32(maximum, seen, value);
+}
+
+QS_INLINE void qs_wait_for_op(const void *needed)
+{
+    (void)needed;
 }
 
 QS_INLINE void qs_fence(void)

@@ -7,7 +7,8 @@
 enum {
     QS_MAX_RANK = 5,
     QS_CHUNK_BYTES = sizeof(struct qs_chunk),
-    QS_LOADS_PER_LANE = 4, /* in flight at once: enough to saturate HBM */
+    QS_LOADS_PER_LANE = 4,  /* in flight at once: enough to saturate HBM */
+    QS_TILES_IN_FLIGHT = 2, /* of a flat region, for when a block has more than one */
     QS_TILE_CHUNKS = QS_LANES * QS_LOADS_PER_LANE,
     QS_TILE_BYTES = QS_TILE_CHUNKS * QS_CHUNK_BYTES,
 };
@@ -44,6 +45,7 @@ struct qs_region {
     uint8_t tile_width_log2;
     uint8_t layout; /* enum qs_layout */
     bool flat;      /* one run, which starts on a chunk */
+    bool even_rows; /* one axis of runs, which start and end on chunks */
     uint32_t tiles_across, runs;
     uint32_t outer_extent[QS_MAX_RANK]; /* fastest first */
     int64_t outer_stride[QS_MAX_RANK];  /* in bytes */

@@ -40,14 +40,25 @@ struct qs_glance {
 QS_INLINE struct qs_glance qs_glance_back(const struct qs_job *job)
 {
     struct qs_memory *memory = job->header.memory;
-    struct qs_glance before = {QS_NO_SITE, QS_NO_SITE, 0, 0};
-    if (job->header.opens && qs_leads_block()) {
-        before.origin = QS_SHARED(memory->origin.site);
-        before.suspect = QS_SHARED(memory->suspect.site);
-        before.batch_position = QS_SHARED(memory->batch.position);
-        before.position = QS_SHARED(memory->position);
-    }
+    struct qs_glance before = {QS_SHARED(memory->origin.site), QS_SHARED(memory->suspect.site),
+                               QS_SHARED(memory->batch.position), QS_SHARED(memory->position)};
     return before;
+}
+
+/* What a block of an opening launch may read once it has scanned. */
+QS_INLINE void qs_prefetch_state(const struct qs_job *job)
+{
+    const struct qs_job_header *header = &job->header;
+    QS_FOR_LANES (lane) {
+        if (lane < QS_WEIGHT_SAMPLES && header->samples[0])
+            qs_prefetch(header->samples[lane]);
+    }
+    if (!qs_leads_block())
+        return;
+    qs_prefetch(qs_site(job));
+    qs_prefetch(header->scratch);
+    qs_prefetch(&header->memory->origin);
+    qs_prefetch(&header->memory->position);
 }
 
 /* What is left for a block to do once its leader has arrived. */
@@ -75,10 +86,12 @@ QS_INLINE void qs_advance_position(const struct qs_job *job, struct qs_glance be
         header->memory->batch.rows = 0;
 }
 
-QS_INLINE enum qs_duty qs_arrive(const struct qs_job *job, struct qs_glance before, bool eventful)
+QS_INLINE enum qs_duty qs_arrive(const struct qs_job *job, bool eventful)
 {
     const struct qs_job_header *header = &job->header;
     if (header->opens) {
+        /* Only the last to arrive needs it, but this way it comes with the ticket. */
+        struct qs_glance before = qs_glance_back(job);
         if (!qs_arrive_last(&header->scratch->opening_ticket, header->blocks, &eventful))
             return QS_NO_DUTY;
         if (eventful || before.origin || before.suspect || header->rejoined_count)
@@ -140,9 +153,9 @@ QS_COLD void qs_do_duty(const struct qs_job *job, enum qs_duty duty)
         qs_add64(&qs_site(job)->runs, 1);
 }
 
-QS_INLINE void qs_finish_block(const struct qs_job *job, struct qs_glance before, bool eventful)
+QS_INLINE void qs_finish_block(const struct qs_job *job, bool eventful)
 {
-    enum qs_duty duty = qs_leads_block() ? qs_arrive(job, before, eventful) : QS_NO_DUTY;
+    enum qs_duty duty = qs_leads_block() ? qs_arrive(job, eventful) : QS_NO_DUTY;
     if (qs_any_in_block(duty != QS_NO_DUTY))
         qs_do_duty(job, duty);
 }
@@ -156,7 +169,7 @@ QS_INLINE bool qs_count_and_sweep(const struct qs_job *job, struct qs_task task,
         qs_any_in_block(qs_count_share(job, task.operand, share, is_window ? 0 : QS_ALL_GRADES));
     doubt |= dirty && is_window;
     /* Before an op is blamed for a bad output, the weights behind it are ruled out. */
-    if (dirty && !job->header.opens && job->header.sampled)
+    if (dirty && job->header.written >> task.operand & 1 && job->header.sampled)
         doubt = qs_any_in_block(qs_leads_block() && qs_output_is_unexplained(job));
     if (doubt)
         qs_sweep_weights(job);
@@ -204,8 +217,6 @@ QS_COLD void qs_follow_up(const struct qs_job *job, struct qs_task task, struct 
         eventful = qs_any_in_block(qs_scan_written_entries(job, task.operand, share, true));
     else if (task.work == QS_WATCH_CACHE)
         qs_watch_cache(job);
-    else if (task.work == QS_LABEL_BATCH)
-        qs_fence();
     else if (task.work == QS_COMPARE_BLOCKS)
         eventful = qs_follow_quantizer(job, task.operand, share);
     else if (task.work == QS_RECOMPUTE)
@@ -214,7 +225,7 @@ QS_COLD void qs_follow_up(const struct qs_job *job, struct qs_task task, struct 
         eventful = qs_hear_witnesses(job);
     else
         eventful = qs_follow_scan(job, task, share, doubts);
-    qs_finish_block(job, qs_glance_back(job), eventful);
+    qs_finish_block(job, eventful);
 }
 
 /* These return, to every lane, whether the task has met something. */
@@ -222,15 +233,12 @@ QS_INLINE bool qs_tend_cache(const struct qs_job *job, struct qs_task task, stru
 {
     if (task.work == QS_SCAN_ENTRIES)
         return qs_any_in_block(qs_scan_written_entries(job, task.operand, share, false));
-    bool met = false;
-    /* The last lane, since the first have rows to label. */
-    QS_FOR_LANES (lane)
-        met |= lane == QS_LANES - 1 && task.work != QS_IDLE && qs_kv_scales_are_new(job);
-    if (task.work == QS_WATCH_CACHE)
-        met |= QS_SHARED(job->header.memory->sites[job->header.writer].stored_by) != QS_NO_SITE;
-    else if (task.work == QS_LABEL_BATCH)
+    if (task.work == QS_LABEL_BATCH)
         qs_label_batch(job);
-    return qs_any_in_block(met);
+    if (task.work != QS_WATCH_CACHE)
+        return false;
+    uint32_t stored_by = QS_SHARED(job->header.memory->sites[job->header.writer].stored_by);
+    return qs_any_in_block(qs_kv_scales_are_new(job) || stored_by != QS_NO_SITE);
 }
 
 QS_INLINE bool qs_tend_quantizer(const struct qs_job *job, struct qs_task task,
@@ -252,24 +260,40 @@ QS_INLINE bool qs_tend(const struct qs_job *job, struct qs_task task, struct qs_
     return task.work == QS_RECOMPUTE || qs_tend_cache(job, task, share);
 }
 
+/* The lane's doubts about a share that has just been scanned. A window has had its trust tested. */
+QS_INLINE uint32_t qs_doubt_share(const struct qs_job *job, struct qs_task task,
+                                  struct qs_share share)
+{
+    const struct qs_job_header *header = &job->header;
+    bool is_whole_weight = !header->sampled && header->weights >> task.operand & 1;
+    bool is_reviewed = header->reviewed >> task.operand & 1;
+    if (!is_whole_weight && !is_reviewed)
+        return 0;
+    uint32_t runs = (uint32_t)QS_SHARED(qs_site(job)->runs);
+    bool tolerates = QS_SHARED(qs_site(job)->tolerates_odd_scales);
+    uint32_t doubts = is_whole_weight && qs_distrusts(job, runs) ? QS_DOUBTS_WEIGHT : 0;
+    bool is_odd =
+        header->watched >> task.operand & 1 && qs_meets_odd_scale(job, task.operand, share);
+    if (is_reviewed && (qs_is_due(job, runs) || (is_odd && !tolerates)))
+        doubts |= QS_WANTS_REVIEW;
+    return doubts | (is_odd ? QS_MET_ODD_SCALE : 0);
+}
+
+/* The scan has no register to spare, so what is needed after it is only fetched into L2. */
 QS_INLINE bool qs_scan_operand(const struct qs_job *job, bool plain, struct qs_task task,
                                struct qs_share *share, uint32_t *doubts)
 {
     const struct qs_job_header *header = &job->header;
     const struct qs_operand *operand = &job->operands[task.operand];
     share->end = operand->gate && *operand->gate == 0 ? 0 : operand->region.tiles;
-    struct qs_trust trust = {0, 0, 0};
-    uint32_t runs = 1, tolerates = 0;
-    bool is_weight = (header->sampled ? header->sampled : header->weights) >> task.operand & 1;
-    bool is_reviewed = header->reviewed >> task.operand & 1;
-    if (is_weight || is_reviewed) {
-        runs = (uint32_t)QS_SHARED(qs_site(job)->runs);
-        tolerates = QS_SHARED(qs_site(job)->tolerates_odd_scales);
-    }
-    if (is_weight) {
-        trust = qs_load_trust(job);
-        if (task.work == QS_SCAN_WINDOW)
-            *share = qs_window_share(&operand->region, runs, *share);
+    if (header->opens)
+        qs_prefetch_state(job);
+    bool distrusts = false;
+    if (task.work == QS_SCAN_WINDOW) {
+        uint32_t runs = (uint32_t)QS_SHARED(qs_site(job)->runs);
+        distrusts = qs_distrusts(job, runs);
+        *share = qs_window_share(&operand->region, runs, *share);
+        share->end = header->is_scouted ? 0 : share->end;
     }
 
     struct qs_reach reach = qs_whole(&operand->region);
@@ -277,13 +301,7 @@ QS_INLINE bool qs_scan_operand(const struct qs_job *job, bool plain, struct qs_t
     QS_ROLLED
     for (;; is_second_look = true) {
         met = qs_share_is_dirty(&operand->region, plain || operand->region.flat, reach, *share);
-        *doubts = qs_distrusts(trust, runs) ? QS_DOUBTS_WEIGHT : 0;
-        if (is_reviewed) {
-            bool is_odd = header->watched >> task.operand & 1 &&
-                          qs_meets_odd_scale(job, task.operand, *share);
-            *doubts |= (is_odd ? QS_MET_ODD_SCALE : 0) |
-                       (qs_is_due(job, runs) || (is_odd && !tolerates) ? QS_WANTS_REVIEW : 0);
-        }
+        *doubts = qs_doubt_share(job, task, *share) | (distrusts ? QS_DOUBTS_WEIGHT : 0);
         met = qs_any_in_block(met || *doubts & ~QS_MET_ODD_SCALE);
         if (!(met && !is_second_look) || !qs_leave_out_padding(job, task.operand, &reach))
             break;
@@ -307,16 +325,16 @@ QS_INLINE void qs_run_block(const struct qs_job *job, uint32_t block, bool plain
         task = header->tasks[i];
     }
     struct qs_share share = {block - begin, 0, task.end - begin};
-    struct qs_glance before = qs_glance_back(job);
+    qs_wait_for_op(job->operands[task.operand].region.base);
     uint32_t doubts = 0;
     if (!plain && task.work != QS_SCAN_WHOLE && task.work != QS_SCAN_WINDOW) {
         if (qs_tend(job, task, share))
             qs_follow_up(job, task, share, 0);
         else
-            qs_finish_block(job, before, false);
+            qs_finish_block(job, false);
     } else if (qs_scan_operand(job, plain, task, &share, &doubts)) {
         qs_follow_up(job, task, share, doubts);
     } else {
-        qs_finish_block(job, before, false);
+        qs_finish_block(job, false);
     }
 }

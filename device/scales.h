@@ -10,16 +10,29 @@ enum {
     QS_FRACTION_BITS = 0x7FFFFF
 };
 
+/* Its top bit is set for a scale that is negative, zero or subnormal. */
+QS_INLINE uint32_t qs_oddness(uint32_t bits)
+{
+    return bits | (bits - (QS_FRACTION_BITS + 1));
+}
+
 /* The clean path, for FP32 scales that have just been scanned: the lane's answer to whether one is
  * odd enough for a review on this run. */
 QS_INLINE bool qs_meets_odd_scale(const struct qs_job *job, uint32_t index, struct qs_share share)
 {
     const struct qs_region *region = &job->operands[index].region;
-    uint32_t count = (uint32_t)(region->run_bytes / 4), seen = 0;
+    uint32_t usual = qs_bits_of_float(1), seen = 0;
     QS_FOR_LANES (lane) {
-        for (uint32_t i = share.first * QS_LANES + lane; i < count; i += share.step * QS_LANES) {
-            uint32_t bits = ((const uint32_t *)region->base)[i];
-            seen |= bits | (bits - (QS_FRACTION_BITS + 1));
+        uint64_t tail = region->run_bytes / QS_CHUNK_BYTES * QS_CHUNK_BYTES + lane * sizeof usual;
+        if (tail < region->run_bytes)
+            seen |= qs_oddness(*(const uint32_t *)(region->base + tail));
+        QS_ROLLED
+        for (uint32_t item = share.first; item < share.end; item += share.step) {
+            struct qs_tile loaded =
+                qs_load_flat_tile(region, region->run_bytes, qs_tile_of(region, item), lane, usual);
+            QS_UNROLL
+            for (int i = 0; i < 4 * QS_LOADS_PER_LANE; i++)
+                seen |= qs_oddness(loaded.chunks[i / 4].word[i % 4]);
         }
     }
     return seen >> 31 || (job->header.exponents >> index & 1 && seen & QS_FRACTION_BITS);

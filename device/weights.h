@@ -4,7 +4,8 @@
 
 #include "count.h"
 
-enum { QS_RUNS_PER_ROLL = 32, QS_TILES_PER_CLAIM = 8 };
+/* What a scout meets is reported a run later, which makes 32 at most. */
+enum { QS_RUNS_PER_ROLL = 31, QS_TILES_PER_CLAIM = 8 };
 
 QS_INLINE uint32_t qs_window_tiles(const struct qs_region *region)
 {
@@ -21,32 +22,18 @@ QS_INLINE struct qs_share qs_window_share(const struct qs_region *region, uint32
     return share;
 }
 
-/* What a lane loads to tell whether the weight can be trusted. It is looked at only after the scan,
- * which then need not wait for it. */
-struct qs_trust {
-    uint32_t was_dirty, sample, remembered;
-};
-
-QS_INLINE struct qs_trust qs_load_trust(const struct qs_job *job)
+/* A weight that is new, was dirty, or is not what it was a run ago cannot be sampled: its address
+ * may have been reused, or it may be an activation passed in the weight's place. This is the lane's
+ * answer. */
+QS_INLINE bool qs_distrusts(const struct qs_job *job, uint32_t runs)
 {
     struct qs_site_memory *site = qs_site(job);
-    struct qs_trust trust = {QS_SHARED(site->scan_whole), 0, 0};
+    bool was_dirty = QS_SHARED(site->scan_whole), has_changed = false;
     QS_FOR_LANES (lane) {
-        /* Where one thread plays every lane, it keeps the first pair that differs. */
-        if (lane < QS_WEIGHT_SAMPLES && job->header.samples[0] &&
-            trust.sample == trust.remembered) {
-            trust.sample = *job->header.samples[lane];
-            trust.remembered = QS_SHARED(site->samples[lane]);
-        }
+        if (lane < QS_WEIGHT_SAMPLES && job->header.samples[0])
+            has_changed |= *job->header.samples[lane] != QS_SHARED(site->samples[lane]);
     }
-    return trust;
-}
-
-/* A weight that is new, was dirty, or is not what it was a run ago cannot be sampled: its address
- * may have been reused, or it may be an activation passed in the weight's place. */
-QS_INLINE bool qs_distrusts(struct qs_trust trust, uint32_t runs)
-{
-    return runs == 0 || trust.was_dirty || trust.sample != trust.remembered;
+    return (runs == 0) | was_dirty | has_changed;
 }
 
 QS_INLINE void qs_remember_weight(const struct qs_job *job)

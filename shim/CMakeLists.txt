@@ -28,7 +28,7 @@ target_link_libraries(quantsan PRIVATE shim_core)
 # nodelete: the reporter thread runs this code until the process ends.
 target_link_options(quantsan PRIVATE
     "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map,-z,nodelete,-z,defs")
-foreach(allocator malloc calloc reallocarray strdup strndup tsearch)
+foreach(allocator malloc calloc reallocarray strdup strndup tsearch fopen opendir getdelim)
     target_link_options(quantsan PRIVATE "LINKER:--wrap=${allocator}")
 endforeach()
 set_target_properties(quantsan PROPERTIES

@@ -5,8 +5,10 @@ import threading
 
 import pytest
 
+from harness.kernels import Kernel
 from harness.machine import Cuda
 from harness.modules import GEMM_RULES, Gemm
+from harness.tensors import ones
 
 NAN = float("nan")
 BAD_SCALE = ("scale-nan", "weight_scale", 1, [2])
@@ -25,6 +27,39 @@ def test_input_checks_ride_beside_the_op_and_output_checks_follow_it(cuda):
     behind = f"check({op})"
     full = cuda.run(graph_shape, GEMM_RULES)
     assert full.value == sorted(["copy()", op, beside, behind, f"copy({beside} {behind})"])
+
+
+def test_at_fast_only_the_next_check_waits_for_a_large_weights_scout(cuda):
+    def program(machine):
+        gemm = Gemm(machine, (1024, 4096))
+        return machine.capture(lambda: (gemm(), gemm())).shape()
+
+    op, opening, scout = "copy()", "check()", "check(check())"
+    second = f"check({opening} {scout} {op})"
+    nodes = [op, opening, scout, f"copy({opening} {op})", second, f"check({second})"]
+    assert cuda.run(program, GEMM_RULES, QUANTSAN_LEVEL="fast").value == sorted(nodes)
+
+
+@pytest.mark.parametrize(("kind", "ports"), [("gemm", {0, 2}), ("other", {0})])
+def test_only_a_gemms_closing_check_starts_once_the_op_has_begun(standin, kind, ports):
+    """Port 2 is CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER."""
+    rules = f"rule copy {kind}\n kernel copy\n args x y\n tensor y bf16 64\n output y"
+
+    def program(machine):
+        x, y = (ones(machine, "bf16", (64,)) for _ in range(2))
+        x[7] = NAN
+        graph = machine.capture(Kernel(machine, "copy", [x, y], x.storage.nbytes))
+        graph()
+        nodes, count, seen = (ctypes.c_void_p * 8)(), ctypes.c_size_t(), set()
+        machine.call("cuGraphGetNodes", graph.handle, nodes, ctypes.byref(count))
+        for node in map(ctypes.c_void_p, nodes[: count.value]):
+            edges = (ctypes.c_uint8 * 64)()
+            machine.call("cuGraphNodeGetDependencies_v2", node, nodes, edges, ctypes.byref(count))
+            seen.add(edges[0])
+        return seen
+
+    result = standin.run(program, rules)
+    assert (result.value, result.found) == (ports, [("nan", "output", 1, [7])])
 
 
 def test_in_trap_mode_the_op_waits_for_its_input_check(cuda):

@@ -73,19 +73,19 @@ def test_one_value_in_a_thousand_may_be_clipped(shim, outliers, expected):
     assert shim.run(program, RULE).found == expected
 
 
-def test_early_runs_are_measured_and_then_one_in_256(shim):
+def test_early_runs_are_measured_and_then_one_in_1024(shim):
     def program(machine):
         static = Static(machine)
         replay = machine.capture(static)
         replay()
         machine.synchronize()
         static.x[1] = 1e4
-        for _ in range(767):
+        for _ in range(256 + 2 * 1024):
             replay()
 
     result = shim.run(program, RULE)
     assert result.found == [("clipping", "input", 64, [1, 0])]
-    assert result.summary["repeats"] == len([1, 2, 4, 8, 16, 32, 64, 128, 511, 767]) - 1
+    assert result.summary["repeats"] == len([1, 2, 4, 8, 16, 32, 64, 128]) + 2 - 1
 
 
 @pytest.mark.parametrize(

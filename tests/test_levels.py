@@ -48,7 +48,10 @@ def test_off_only_forwards(shim):
     assert (result.value, result.logs, result.stderr) == (1, [], "")
 
 
-def test_a_rolling_sample_finds_any_rewritten_weight_within_32_runs_and_counts_all_of_it(shim):
+@pytest.mark.parametrize("level", ["fast", "full"])
+def test_a_rolling_sample_finds_any_rewritten_weight_within_32_runs_and_counts_all_of_it(
+    shim, level
+):
     rows = [1, 300, 511, 512, 700, 1022]
 
     def program(machine):
@@ -59,10 +62,46 @@ def test_a_rolling_sample_finds_any_rewritten_weight_within_32_runs_and_counts_a
                 machine, gemm, lambda g=gemm, p=places: g.w.__setitem__(p, NAN), row % 7 + 1, 32
             )
 
-    result = shim.run(program, GEMM_RULES)
+    result = shim.run(program, GEMM_RULES, QUANTSAN_LEVEL=level)
     assert result.found == [("nan", "weight", 3, [row, 5]) for row in rows]
     delays = [f["run"] - row % 7 - 1 for f, row in zip(result.findings, rows, strict=True)]
     assert max(delays) > 1, "the weights were sampled, not scanned whole"
+
+
+def test_eager_runs_and_replays_roll_one_sample_between_them(cuda):
+    rows = range(2, 1024, 16)
+
+    def program(machine):
+        for row in rows:
+            gemm = Gemm(machine, LARGE)
+            steps = gemm, machine.capture(gemm)
+            gemm()
+            gemm.w[row, 5] = NAN
+            for run in range(32):
+                steps[run % 3 > 0]()
+
+    result = cuda.run(program, GEMM_RULES, QUANTSAN_LEVEL="fast")
+    assert result.found == [("nan", "weight", 1, [row, 5]) for row in rows]
+
+
+def test_a_weight_whose_memory_is_reused_after_its_op_is_not_reported(cuda):
+    """The scout may read it at any time."""
+
+    def program(machine):
+        gemm = Gemm(machine, LARGE)
+        clean, dirty = (ones(machine, "e4m3", LARGE) for _ in range(2))
+        dirty[...] = NAN
+
+        def step():
+            machine.enqueue_copy(gemm.w.address, clean.address, clean.storage.nbytes)
+            gemm()
+            machine.enqueue_copy(gemm.w.address, dirty.address, dirty.storage.nbytes)
+
+        replay = machine.capture(step)
+        for _ in range(20):
+            replay()
+
+    cuda.run(program, GEMM_RULES, QUANTSAN_LEVEL="fast").assert_silent(checked=1)
 
 
 def test_deep_finds_a_rewritten_weight_in_the_next_run(shim):

@@ -122,7 +122,8 @@ static bool set_up(struct qs_context *context)
     bool pushed = qs_context_enter(context->handle);
     bool ready = !qs_process_stopped() &&
                  load_kernel("quantsan_check_plain", &context->plain_kernel) &&
-                 load_kernel("quantsan_check", &context->general_kernel) && describe(context) &&
+                 load_kernel("quantsan_check", &context->general_kernel) &&
+                 load_kernel("quantsan_scout", &context->scout_kernel) && describe(context) &&
                  allocate(context) && map_mailbox(context);
     if (ready)
         map_desk(context);

@@ -6,12 +6,16 @@
 
 enum { QS_MAX_BESIDE_DEPENDENCIES = 8 };
 
+/* Of the launch that scans what the op reads. */
+enum qs_placement { QS_IN_FRONT, QS_BESIDE, QS_BEHIND };
+
 /* What the CUDA executor carries across the op. */
 struct qs_cuda_call {
     struct qs_context *context;
-    bool beside; /* the opening launch is still to be added, as a node beside the op */
+    struct qs_lease *lease;
+    enum qs_placement placement;
     size_t dependency_count;
-    struct CUgraphNode_st *dependencies[QS_MAX_BESIDE_DEPENDENCIES];
+    struct CUgraphNode_st *dependencies[QS_MAX_BESIDE_DEPENDENCIES + 1]; /* and a scout */
 };
 
 /* One call, from before the op to after it. */

@@ -41,6 +41,7 @@ static struct qs_lease *begin_lease(struct qs_scratch_pool *pool, const struct q
         lease->slot = &pool->slots[pool->slots_used++];
     }
     lease->holder = *holder;
+    lease->last_scout = NULL;
     if (tsearch(lease, &pool->leases, compare))
         return lease;
     shelve(lease);

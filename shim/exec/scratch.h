@@ -24,6 +24,7 @@ struct qs_lease {
     struct qs_scratch_pool *pool;
     struct qs_scratch *slot;
     struct qs_kept_call *calls; /* of a capture, for a dump */
+    CUgraphNode last_scout;     /* of a capture */
     struct qs_lease *next_returned;
 };
 

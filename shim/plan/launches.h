@@ -3,12 +3,17 @@
 #pragma once
 
 #include "plan/plan.h"
+#include "scout.h"
 
 /* Before the op, and over by the time that it starts. */
 const struct qs_job *qs_launch_in_front(struct qs_plan *plan, uint32_t budget);
 
-/* At the same time as the op, so it may even outlast the closing launch. */
-const struct qs_job *qs_launch_beside(struct qs_plan *plan, uint32_t budget,
-                                      uint32_t closing_budget);
+/* At the same time as the op, so it may even outlast the closing launch. It leaves a sampled weight
+ * to a scout where it can, and then says `is_scouted`. */
+const struct qs_job *qs_launch_beside(struct qs_plan *plan, uint32_t budget);
+struct qs_scout qs_scout_of(const struct qs_plan *plan);
 
 const struct qs_job *qs_launch_behind(struct qs_plan *plan, uint32_t budget);
+
+/* After the op, as the call's only launch. */
+const struct qs_job *qs_launch_once(struct qs_plan *plan, uint32_t budget);

@@ -77,6 +77,8 @@ static bool cut_into_tiles(struct qs_region *region)
     region->tiles_across = (uint32_t)across;
     region->tiles = (uint32_t)tiles;
     region->flat = region->outer_rank == 0 && (uintptr_t)region->base % QS_CHUNK_BYTES == 0;
+    uint64_t bounds = (uintptr_t)region->base | region->run_bytes | region->outer_stride[0];
+    region->even_rows = region->outer_rank == 1 && bounds % QS_CHUNK_BYTES == 0;
     return across <= INT32_MAX && tiles <= INT32_MAX;
 }
 

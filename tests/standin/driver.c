@@ -6,7 +6,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
-#include "job.h"
+#include "scout.h"
 
 enum { DEVICES = 2, MAX_PUSHES = 8, MULTIPROCESSORS = 3 };
 
@@ -212,7 +212,8 @@ CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *nam
     MAY_FAIL();
     static struct CUfunc_st few = {.argument_bytes = sizeof(struct qs_plain_job)};
     static struct CUfunc_st many = {.argument_bytes = sizeof(struct qs_job)};
-    *kernel = (CUkernel)(strcmp(name, "quantsan_check_plain") == 0 ? &few : &many);
+    static struct CUfunc_st scout = {.argument_bytes = sizeof(struct qs_scout)};
+    *kernel = (CUkernel)(strstr(name, "plain") ? &few : strstr(name, "scout") ? &scout : &many);
     return CUDA_SUCCESS;
 }
 

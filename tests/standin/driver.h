@@ -36,4 +36,5 @@ struct CUfunc_st {
 /* The image is not read, so a test says what kernel it holds. */
 CUfunction standin_define_kernel(CUmodule module, const char *name, const size_t *sizes, int count,
                                  size_t copied_bytes, bool as_library_kernel);
+CUresult standin_copy_as_kernel(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream);
 CUresult standin_launch_copy(CUfunction function, CUstream stream, void **parameters, void **extra);

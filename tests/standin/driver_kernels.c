@@ -110,7 +110,7 @@ CUresult standin_launch_copy(CUfunction function, CUstream stream, void **parame
         return CUDA_ERROR_INVALID_VALUE;
     const CUdeviceptr *from = parameters ? parameters[0] : extra[1];
     const CUdeviceptr *to = parameters ? parameters[1] : from + 1;
-    return cuMemcpyDtoDAsync(*to, *from, function->copied_bytes, stream);
+    return standin_copy_as_kernel(*to, *from, function->copied_bytes, stream);
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned block_x,

@@ -1,16 +1,21 @@
 /* The stand-in driver's streams, captures and graphs. */
 #include "driver.h"
 #include "run.h"
+#include "scout.h"
 
 enum { MAX_EDGES = 8, MAX_NODES = 1024 };
 
 struct CUgraphNode_st {
     CUgraphNodeType type;
+    bool is_check;
     union {
         struct {
             uint32_t blocks;
-            bool plain;
-            struct qs_job job;
+            size_t argument_bytes;
+            union {
+                struct qs_job job;
+                struct qs_scout scout;
+            };
         } kernel;
         struct {
             void *to;
@@ -21,6 +26,7 @@ struct CUgraphNode_st {
     };
     size_t edge_count;
     CUgraphNode edges[MAX_EDGES];
+    CUgraphEdgeData edge_data[MAX_EDGES];
     bool done;
 };
 
@@ -91,15 +97,28 @@ bool standin_may_wait(void)
     return may;
 }
 
+static bool is_scout(CUgraphNode node)
+{
+    return node->is_check && node->kernel.argument_bytes == sizeof(struct qs_scout);
+}
+
+static void run_block(CUgraphNode node, uint32_t block)
+{
+    if (is_scout(node))
+        qs_scout_block(&node->kernel.scout, block);
+    else
+        qs_run_block(&node->kernel.job, block,
+                     node->kernel.argument_bytes == sizeof(struct qs_plain_job));
+}
+
 static void run_node(CUgraphNode node)
 {
-    if (node->type == CU_GRAPH_NODE_TYPE_KERNEL) {
+    if (node->is_check) {
         uint32_t blocks = node->kernel.blocks;
         uint32_t first = pick(blocks);
         bool backwards = pick(2);
         for (uint32_t i = 0; i < blocks; i++)
-            qs_run_block(&node->kernel.job, (first + (backwards ? blocks - i : i)) % blocks,
-                         node->kernel.plain);
+            run_block(node, (first + (backwards ? blocks - i : i)) % blocks);
     } else if (node->copy.from) {
         memcpy(node->copy.to, node->copy.from, node->copy.bytes);
     } else {
@@ -202,7 +221,8 @@ static CUgraphNode kernel_node(CUfunction function, uint32_t blocks, uint32_t la
     CUgraphNode node = calloc(1, sizeof *node);
     node->type = CU_GRAPH_NODE_TYPE_KERNEL;
     node->kernel.blocks = blocks;
-    node->kernel.plain = function->argument_bytes == sizeof(struct qs_plain_job);
+    node->is_check = true;
+    node->kernel.argument_bytes = function->argument_bytes;
     memcpy(&node->kernel.job, argument, function->argument_bytes);
     return node;
 }
@@ -237,6 +257,13 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)
 {
     return submit(stream, copy_node(to, from, 0, bytes));
+}
+
+CUresult standin_copy_as_kernel(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)
+{
+    CUgraphNode node = copy_node(to, from, 0, bytes);
+    node->type = CU_GRAPH_NODE_TYPE_KERNEL;
+    return submit(stream, node);
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream)
@@ -304,15 +331,17 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
 }
 
 /* The real driver lets a node that was added by hand dangle. Here that is an error, since the next
- * op could overwrite what the node is reading. */
+ * op could overwrite what the node is reading. A scout expects that. */
 static bool is_joined(CUstream stream, CUgraphNode node)
 {
+    if (is_scout(node))
+        return true;
     for (size_t i = 0; i < stream->edge_count; i++)
         if (stream->edges[i] == node)
             return true;
     for (size_t n = 0; n < stream->graph->node_count; n++)
         for (size_t i = 0; i < stream->graph->nodes[n]->edge_count; i++)
-            if (stream->graph->nodes[n]->edges[i] == node)
+            if (stream->graph->nodes[n]->edges[i] == node && !is_scout(stream->graph->nodes[n]))
                 return true;
     return false;
 }
@@ -367,13 +396,18 @@ CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode *edges,
     return CUDA_SUCCESS;
 }
 
-CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *edges,
-                              size_t count, const CUDA_KERNEL_NODE_PARAMS *with)
+CUresult cuGraphAddNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *edges,
+                        const CUgraphEdgeData *edge_data, size_t count, CUgraphNodeParams *with)
 {
     MAY_FAIL();
-    *node = add_node(
-        graph, kernel_node(with->func, with->gridDimX, with->blockDimX, with->kernelParams[0]),
-        edges, count);
+    for (size_t i = 0; edge_data && i < count; i++)
+        if (edge_data[i].type && edges[i]->type != CU_GRAPH_NODE_TYPE_KERNEL)
+            return CUDA_ERROR_INVALID_VALUE;
+    const CUDA_KERNEL_NODE_PARAMS_v3 *kernel = &with->kernel;
+    *node = kernel_node(kernel->func, kernel->gridDimX, kernel->blockDimX, kernel->kernelParams[0]);
+    if (edge_data)
+        memcpy((*node)->edge_data, edge_data, count * sizeof *edge_data);
+    add_node(graph, *node, edges, count);
     return CUDA_SUCCESS;
 }
 
@@ -386,6 +420,7 @@ CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count)
 
 CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type)
 {
+    MAY_FAIL();
     *type = node->type;
     return CUDA_SUCCESS;
 }
@@ -395,6 +430,7 @@ CUresult cuGraphNodeGetDependencies(CUgraphNode node, CUgraphNode *edges,
 {
     *count = node->edge_count;
     memcpy(edges, node->edges, *count * sizeof(CUgraphNode));
+    memcpy(edge_data, node->edge_data, *count * sizeof *edge_data);
     return CUDA_SUCCESS;
 }
 

@@ -1,0 +1,122 @@
+/* Puts a call's checks where they cost the graph least:
+ *
+ *     before --+-- op ------ closing --+-- next op
+ *              +-- opening ------------+
+ *                     +-- scout, which only the next scouted call waits for
+ */
+#include "exec/nodes.h"
+
+#include "exec/launch.h"
+
+bool qs_query_capture(CUstream stream, struct qs_capture *capture)
+{
+    /* Without somewhere to put edge data, the query fails if there is any. */
+    const CUgraphEdgeData *edges;
+    if (!QS_ASK(cuStreamGetCaptureInfo_v3, stream, &capture->status, &capture->id, &capture->graph,
+                &capture->dependencies, &edges, &capture->dependency_count))
+        return false;
+    if (capture->status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
+        capture->graph = NULL;
+    return capture->status != CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+}
+
+struct node {
+    CUfunction kernel;
+    uint32_t blocks;
+    const void *argument;
+    const CUgraphNode *dependencies;
+    size_t dependency_count;
+    const CUgraphEdgeData *edges; /* null for ordinary ones */
+};
+
+static enum qs_outcome add(CUgraph graph, struct node node, CUgraphNode *added)
+{
+    void *arguments[] = {(void *)node.argument};
+    /* The driver wants the rest of the union zeroed too. */
+    CUgraphNodeParams parameters;
+    memset(&parameters, 0, sizeof parameters);
+    parameters.type = CU_GRAPH_NODE_TYPE_KERNEL;
+    parameters.kernel = (CUDA_KERNEL_NODE_PARAMS_v3){
+        node.kernel, node.blocks, 1, 1, QS_LANES, 1, 1, .kernelParams = arguments};
+    return qs_outcome_of(qs_driver.cuGraphAddNode_v2(added, graph, node.dependencies, node.edges,
+                                                     node.dependency_count, &parameters),
+                         "cuGraphAddNode");
+}
+
+/* Makes the stream's next op wait for the node: for it alone, or for it too. */
+static enum qs_outcome join(const struct qs_ticket *ticket, CUgraphNode node, unsigned how)
+{
+    return qs_outcome_of(
+        qs_driver.cuStreamUpdateCaptureDependencies_v2(ticket->call->stream, &node, NULL, 1, how),
+        "cuStreamUpdateCaptureDependencies");
+}
+
+/* Blocks that wait hold multiprocessors, which an op that communicates may need for another kernel.
+ * A GEMM needs none once its own blocks have begun. */
+static bool may_wait_beside(const struct qs_ticket *ticket, const struct qs_capture *capture)
+{
+    CUgraphNodeType type;
+    return ticket->call->op->kind == QS_OP_GEMM && ticket->cuda.context->kernels_wait &&
+           capture->dependency_count == 1 &&
+           QS_ASK(cuGraphNodeGetType, capture->dependencies[0], &type) &&
+           type == CU_GRAPH_NODE_TYPE_KERNEL;
+}
+
+static enum qs_outcome add_closing(struct qs_ticket *ticket, CUgraph graph, CUgraphNode op)
+{
+    static const CUgraphEdgeData once_begun = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER,
+                                               .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+    const struct qs_context *context = ticket->cuda.context;
+    const struct qs_job *job = qs_launch_behind(&ticket->plan, qs_full_grid(context));
+    if (!op)
+        return qs_launch_job(ticket, job, true);
+    CUgraphNode added;
+    struct node node = {qs_kernel_for(context, job), job->header.blocks, job, &op, 1, &once_begun};
+    enum qs_outcome outcome = add(graph, node, &added);
+    return outcome == QS_CHECKED ? join(ticket, added, CU_STREAM_SET_CAPTURE_DEPENDENCIES)
+                                 : outcome;
+}
+
+static enum qs_outcome add_scout(const struct qs_ticket *ticket, CUgraph graph, CUgraphNode opening)
+{
+    struct qs_scout scout = qs_scout_of(&ticket->plan);
+    struct node node = {ticket->cuda.context->scout_kernel,
+                        qs_window_tiles(&scout.weight),
+                        &scout,
+                        &opening,
+                        1,
+                        NULL};
+    return add(graph, node, &ticket->cuda.lease->last_scout);
+}
+
+/* The opening launch gets the dependencies that the op had. It is added after the op, which would
+ * otherwise wait for its multiprocessors, and joined only after the closing launch. */
+enum qs_outcome qs_add_nodes(struct qs_ticket *ticket)
+{
+    struct qs_cuda_call *cuda = &ticket->cuda;
+    struct qs_capture capture;
+    if (!qs_query_capture(ticket->call->stream, &capture) || !capture.graph)
+        return QS_BAD_STREAM;
+    CUgraphNode op =
+        ticket->plan.closes && may_wait_beside(ticket, &capture) ? capture.dependencies[0] : NULL;
+
+    const struct qs_job *job = qs_launch_beside(&ticket->plan, qs_full_grid(cuda->context));
+    if (job->header.is_scouted && cuda->lease->last_scout)
+        cuda->dependencies[cuda->dependency_count++] = cuda->lease->last_scout;
+    struct node node = {qs_kernel_for(cuda->context, job),
+                        job->header.blocks,
+                        job,
+                        cuda->dependencies,
+                        cuda->dependency_count,
+                        NULL};
+    CUgraphNode opening;
+    enum qs_outcome outcome = add(capture.graph, node, &opening);
+    if (outcome != QS_CHECKED)
+        return outcome;
+    if (ticket->plan.closes)
+        outcome = add_closing(ticket, capture.graph, op);
+    else if (job->header.is_scouted)
+        outcome = add_scout(ticket, capture.graph, opening);
+    enum qs_outcome joined = join(ticket, opening, CU_STREAM_ADD_CAPTURE_DEPENDENCIES);
+    return outcome == QS_CHECKED ? joined : outcome;
+}
