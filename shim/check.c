@@ -11,16 +11,20 @@
 
 static _Thread_local bool inside_checked_call;
 
+void qs_report_if_stopped(void)
+{
+    if (!qs_process_stopped())
+        return;
+    int host_errno = errno;
+    qs_reporter_start();
+    errno = host_errno;
+}
+
 bool qs_should_check(void)
 {
     if (!qs_process_enabled())
         return false;
-    /* What failed may have been the very table that would have had this call counted. */
-    if (qs_process_stopped()) {
-        int host_errno = errno;
-        qs_reporter_start();
-        errno = host_errno;
-    }
+    qs_report_if_stopped();
     return !inside_checked_call;
 }
 

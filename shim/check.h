@@ -12,3 +12,7 @@ void qs_unchecked(struct qs_op *op, enum qs_outcome why);
 /* Always as a pair, on one thread. */
 void qs_before(const struct qs_call *call, struct qs_ticket *ticket);
 void qs_after(struct qs_ticket *ticket, bool succeeded);
+
+/* What failed may have been the very table that would have had a call counted. This sees to it that
+ * there is a summary all the same. */
+void qs_report_if_stopped(void);

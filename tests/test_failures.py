@@ -1,7 +1,9 @@
 """Each driver call and each allocation of the shim's fails, in turn."""
 
+import os
 import re
 from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -48,8 +50,9 @@ def test_every_driver_call(tmp_path, level, trap):
         )
         failed.add(name)
     imports = set(re.findall(r"QS_DRIVER\((\w+)", (ROOT / "shim/exec/driver.def").read_text()))
-    beside = {"cuGraphAddKernelNode_v2", "cuStreamUpdateCaptureDependencies_v2"}
-    assert failed == (imports - beside if trap == "1" else imports)
+    beside = {"cuGraphAddNode_v2", "cuGraphNodeGetType", "cuStreamUpdateCaptureDependencies_v2"}
+    unused = beside if trap == "1" else {"cuGraphNodeGetType"} if level == "fast" else set()
+    assert failed == imports - unused
 
 
 @pytest.mark.parametrize(
@@ -59,7 +62,7 @@ def test_every_driver_call(tmp_path, level, trap):
         "cuKernelGetFunction",
         "cuMemsetD8Async",
         "cuMemHostRegister_v2",
-        "cuGraphAddKernelNode_v2",
+        "cuGraphAddNode_v2",
         "cuLaunchKernelEx",
     ],
 )
@@ -89,7 +92,9 @@ def test_every_allocation_under_cublaslt_launches_and_the_api(tmp_path):
         assert_stopped(result, FAULTS)
         failed.add(name)
     source = (ROOT / "tests/standin/scarcity.c").read_text()
-    assert failed == set(re.findall(r"^(?:void \*|char \*|int )(?!libc)(\w+)\(", source, re.M))
+    assert failed == set(
+        re.findall(r"^(?:void \*|char \*|FILE \*|int )(?!libc)(\w+)\(", source, re.M)
+    )
 
 
 def test_every_allocation_for_a_dump(tmp_path):
@@ -125,3 +130,81 @@ def test_every_allocation_under_tvm_ffi(standin):
         assert_stopped(result, [("scale-nan", "weight_scale", 1, [2])])
     assert any(of_type(log, "finding") for log in run().logs)
     assert len(failures) > 20
+
+
+def refuse_each_in_a_child(work, folder):
+    """For hosts that are slow to start. Returns what failed, the exit status and the text."""
+    outcomes = []
+    for number in count(1):
+        said = folder / f"said-{number}"
+        if not (pid := os.fork()):
+            os.dup2(os.open(said, os.O_WRONLY | os.O_CREAT), 2)
+            os.environ["STANDIN_REFUSE"] = str(number)
+            try:
+                work()
+                os._exit(0)
+            finally:
+                os._exit(1)
+        status = os.waitpid(pid, 0)[1]
+        failed = re.search(r"^failing (\w+)", said.read_text(), re.M)
+        outcomes.append((failed and failed[1], status, said.read_text()))
+        if not failed:
+            return outcomes
+
+
+def assert_each_stopped(outcomes):
+    *failures, (_, status, whole) = outcomes
+    assert (status, whole.count("ERROR nan"), "Checking stopped" in whole) == (0, 1, False)
+    for _, status, said in failures:
+        if "names could not start" in said:
+            assert (status, said.count("ERROR nan")) == (0, 1)
+            continue
+        assert (status, said.count("Later calls are forwarded unchecked.")) == (0, 1), said
+        assert "Checking stopped early" in said
+    return {name for name, *_ in failures}
+
+
+def test_every_allocation_under_pytorchs_stable_abi(torch_shim, tmp_path):
+    def program():
+        import torch
+
+        from harness.torch_ops import declare
+
+        def work():
+            x = torch.tensor([[1, torch.nan]])
+            double = declare("scarce", "double_it(Tensor x) -> Tensor", lambda x: 2 * x)
+            assert double(x)[0, 0] == 2
+            assert declare("scarce", "no_rule(Tensor x) -> Tensor", lambda x: 3 * x)(x)[0, 0] == 3
+
+        return refuse_each_in_a_child(work, tmp_path)
+
+    rules = "rule double gemm\n torch-op scarce double_it\n named x\n input x\n output result"
+    result = torch_shim.run(program, rules, LD_PRELOAD=f"{SCARCITY} {LIBRARY}")
+    assert assert_each_stopped(result.value) >= {"malloc", "calloc", "tsearch"}
+
+
+def test_every_allocation_in_reading_tritons_cache(torch_shim, tmp_path, monkeypatch):
+    from harness.triton_kernels import RULES, compiled, scale_rows
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
+    sizes = dict.fromkeys(["rows", "columns", "pitch"], "i32")
+    binary = compiled(scale_rows, x="*bf16", y="*bf16", scale="*fp32", **sizes, BLOCK=32)
+    image = Path(binary.metadata_group["scale_rows.cubin"]).read_bytes()
+
+    def program():
+        from harness.kernels import triton_kernel
+        from harness.machine import create
+        from harness.tensors import ones
+
+        def work():
+            machine = create("standin", tmp_path)
+            x, y = (ones(machine, "bf16", (4, 24)) for _ in range(2))
+            x[1, 2] = float("nan")
+            operands = dict(x=x, y=y, scale=ones(machine, "fp32", (1,)), rows=4, columns=24)
+            assert triton_kernel(machine, "scale_rows", image, **operands, pitch=24)() == 0
+            machine.synchronize()
+
+        return refuse_each_in_a_child(work, tmp_path)
+
+    result = torch_shim.run(program, RULES, LD_PRELOAD=f"{SCARCITY} {LIBRARY}")
+    assert assert_each_stopped(result.value) >= {"fopen", "opendir", "getdelim"}

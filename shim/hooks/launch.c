@@ -44,6 +44,8 @@ CUresult qs_launch(const struct qs_launch *launch)
     const struct qs_kernel *kernel = launch->config && launch->function && qs_should_check()
                                          ? qs_kernel_of(launch->function)
                                          : NULL;
+    if (!kernel)
+        qs_report_if_stopped();
     if (kernel && kernel->form)
         return launch_checked(kernel, launch);
     if (kernel && kernel->op)

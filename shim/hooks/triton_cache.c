@@ -49,7 +49,8 @@ static struct reading read_beside(const char *cubin)
     if (!file)
         return reading;
     char *line = NULL;
-    for (size_t size = 0; !reading.reshaped && getline(&line, &size, file) > 0;) {
+    /* Not getline, which the headers may turn into a name that allocations.c does not wrap. */
+    for (size_t size = 0; !reading.reshaped && getdelim(&line, &size, '\n', file) > 0;) {
         const char *function = strstr(line, "tt.func public @");
         if (function && !reading.signature && strchr(function, '('))
             reading.signature = strdup(strchr(function, '(') + 1);

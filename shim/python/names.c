@@ -190,9 +190,12 @@ bool qs_names_available(void)
 
 void qs_names_wake(void)
 {
-    if (!atomic_exchange(&started, true))
-        closed = qs_python.Py_AddPendingCall(register_closing, NULL) != 0 ||
-                 qs_start_thread("quantsan-names", search_forever) != 0;
+    if (!atomic_exchange(&started, true) &&
+        (qs_python.Py_AddPendingCall(register_closing, NULL) != 0 ||
+         qs_start_thread("quantsan-names", search_forever) != 0)) {
+        closed = true;
+        qs_say("the search for layers' names could not start. Findings give sites instead.");
+    }
     sem_post(&news);
 }
 

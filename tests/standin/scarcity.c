@@ -1,6 +1,7 @@
 /* A preloaded library that refuses one of the shim's requests for memory or a thread: the one whose
  * number is in STANDIN_REFUSE. Only the first two requests along each path of calls are numbered,
  * since the built-in rules alone make thousands. */
+#include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <execinfo.h>
@@ -86,6 +87,21 @@ void *tsearch(const void *key, void **rootp, __compar_fn_t compar)
 void *mmap(void *addr, size_t len, int prot, int flags, int fd, off_t offset)
 {
     return REFUSES() ? MAP_FAILED : NEXT(mmap)(addr, len, prot, flags, fd, offset);
+}
+
+FILE *fopen(const char *filename, const char *modes)
+{
+    return REFUSES() ? NULL : NEXT(fopen)(filename, modes);
+}
+
+DIR *opendir(const char *name)
+{
+    return REFUSES() ? NULL : NEXT(opendir)(name);
+}
+
+ssize_t getdelim(char **lineptr, size_t *n, int delimiter, FILE *stream)
+{
+    return REFUSES() ? -1 : NEXT(getdelim)(lineptr, n, delimiter, stream);
 }
 
 int pthread_create(pthread_t *newthread, const pthread_attr_t *attr, void *(*start_routine)(void *),
