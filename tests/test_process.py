@@ -421,6 +421,7 @@ def test_only_the_hooks_are_exported():
         "cublasLtMatmul@libcublasLt.so.12",
         "cublasLtMatmul@libcublasLt.so.13",
         "dlsym",
+        "kill",
         "quantsan_api_1",
         "torch_library_def_with_tags",
         "torch_library_impl",

@@ -148,3 +148,37 @@ def test_the_program_does_not_outlive_a_killed_command(tmp_path):
         process.stdout.readline()
         process.kill()
         assert process.communicate(timeout=60) == ("", "")
+
+
+LAUNCHER = """
+import signal, subprocess, sys, time
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+worker = subprocess.Popen(sys.argv[2:], stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+for step in sys.stdin:
+    print(step, end="", file=worker.stdin, flush=True)
+    while worker.stderr.readline() != "done\\n":
+        pass
+for name in sys.argv[1].split():
+    worker.send_signal(getattr(signal, name))
+    time.sleep(0.2 * (name == "SIGSTOP"))
+assert worker.wait() == -signal.SIGKILL
+print(worker.stderr.read(), end="")
+"""
+
+
+@pytest.mark.parametrize(
+    ("signals", "steps", "status", "is_whole"),
+    [
+        ("SIGTERM SIGKILL", "ok\nok\n", 0, True),
+        ("SIGTERM SIGKILL", "ok\nnan\n", 1, True),
+        ("SIGKILL", "ok\nok\n", 3, False),
+        ("SIGSTOP SIGTERM SIGKILL", "ok\nok\n", 3, False),
+    ],
+)
+def test_a_worker_that_its_launcher_stops_and_then_kills_has_a_last_summary(
+    run, signals, steps, status, is_whole
+):
+    """As vLLM's server ends its engine. The worker ignores SIGTERM."""
+    process = run("--", sys.executable, "-c", LAUNCHER, signals, *SERVER, steps=steps)
+    assert (process.returncode, "DIED" not in process.stderr) == (status, is_whole)
+    assert ("[quantsan] SUMMARY" in process.stdout) == is_whole

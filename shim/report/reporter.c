@@ -11,6 +11,7 @@
 #include "process.h"
 #include "rank.h"
 #include "report/control.h"
+#include "report/farewell.h"
 #include "report/intake.h"
 #include "report/output.h"
 #include "report/site_lines.h"
@@ -153,6 +154,10 @@ static void *poll_forever(void *unused)
     for (;;) {
         nanosleep(&(struct timespec){.tv_nsec = POLL_MS * 1000000L}, NULL);
         qs_reporter_flush();
+        if (qs_farewell_is_wanted()) {
+            qs_reporter_finish();
+            qs_farewell_is_done();
+        }
     }
     return unused;
 }
@@ -193,7 +198,7 @@ void qs_reporter_start(void)
     if (!started_in) {
         announce();
         hasten_summary();
-        int error = qs_start_thread("quantsan", poll_forever);
+        int error = qs_start_thread(QS_REPORTER_THREAD, poll_forever);
         if (error)
             qs_process_stop_checking("starting the reporter thread", error);
         started_in = getpid();
