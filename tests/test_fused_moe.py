@@ -3,12 +3,10 @@
 On the stand-in driver the kernel is compiled, but computes nothing.
 """
 
-from types import SimpleNamespace
-
 import pytest
 
 from harness.engine import ENGINE_RULES, Engine
-from harness.graphs import captured, plant_in_each, squeezed
+from harness.graphs import open_device, plant_in_each, squeezed
 from harness.shim import brief
 from harness.upstream import versions
 
@@ -21,14 +19,6 @@ each_release = pytest.mark.parametrize("release", RELEASES, ids="-".join)
 @pytest.fixture(autouse=True)
 def cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "moe"))
-
-
-def open_device(kind, folder):
-    if kind == "gpu":
-        return SimpleNamespace(put=lambda tensor: tensor.cuda(), captured=captured)
-    from harness.triton_runtime import Standin
-
-    return Standin(folder)
 
 
 @each_release

@@ -1,6 +1,7 @@
 """What the tests of real PyTorch programs share. They import torch only in the child."""
 
 import hashlib
+from types import SimpleNamespace
 
 
 def captured(work):
@@ -44,3 +45,12 @@ def dequantized(codes, scales):
     for axis, (size, count) in enumerate(zip(codes.shape, scales.shape, strict=True)):
         scales = scales.repeat_interleave(size // count, axis)
     return codes.float() * scales
+
+
+def open_device(kind, folder):
+    """Where Triton runs: on the GPU, or on the stand-in driver."""
+    if kind == "gpu":
+        return SimpleNamespace(put=lambda tensor: tensor.cuda(), captured=captured)
+    from harness.triton_runtime import Standin
+
+    return Standin(folder)
