@@ -108,8 +108,9 @@ class Shim:
             path = folder / "test.rules"
             path.write_bytes(rules.encode() if isinstance(rules, str) else rules)
             env["QUANTSAN_RULES"] = str(path)
+        launcher = os.environ.get("QUANTSAN_TEST_LAUNCHER", "").split()
         process = subprocess.run(
-            [sys.executable, "-m", "harness.child", folder, self.machine],
+            [*launcher, sys.executable, "-m", "harness.child", folder, self.machine],
             env=env | variables,
             capture_output=True,
             text=True,
