@@ -4,6 +4,7 @@ As a program it serves host_cost.py: `eager` is answered with the microseconds t
 and `capture` with the milliseconds to capture and instantiate 128 casts and GEMMs.
 """
 
+import os
 import sys
 import time
 
@@ -33,6 +34,8 @@ def main() -> None:
                 torch._scaled_mm(codes, weight, scale, scale, out_dtype=torch.bfloat16)
         return (time.perf_counter() - start) * 1e3
 
+    # The processes take turns on one core, since cores differ.
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     for line in sys.stdin:
         times = []
         for _ in range(5):

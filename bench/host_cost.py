@@ -9,6 +9,8 @@ from pathlib import Path
 from overhead import Worker, step_times
 
 STARTS = 1001
+# Of each process. One differs from the next by more than `off` does from no shim.
+COPIES = 3
 LEVELS = ("off", "fast", "full")
 
 
@@ -27,11 +29,13 @@ def start(shim: dict[str, str]) -> None:
 
 def calls(shim: dict[str, str]) -> None:
     levels = [shim | {"QUANTSAN_LEVEL": level} for level in LEVELS]
-    workers = [Worker("host_calls.py", variables) for variables in ({}, {}, *levels)]
+    columns = [{}, {}, *levels]
+    workers = [Worker("host_calls.py", variables) for variables in columns * COPIES]
     table = [f"| Host time | Unchecked | Again | {' | '.join(LEVELS)} |", "|---|" + "--:|" * 5]
     for request, heading in (("eager", "An eager call, us"), ("capture", "A capture, ms")):
-        times = " | ".join(f"{taken:.2f}" for taken in step_times(workers, request))
-        table.append(f"| {heading} | {times} |")
+        times = step_times(workers, request)
+        medians = (statistics.median(times[i :: len(columns)]) for i in range(len(columns)))
+        table.append(f"| {heading} | {' | '.join(f'{taken:.2f}' for taken in medians)} |")
     for worker in workers:
         worker.process.communicate()
     print("", *table, sep="\n")

@@ -23,6 +23,7 @@ class Workload(NamedTuple):
     program: str
     heading: str
     requests: list[str]
+    levels: tuple[str, ...] = LEVELS
 
 
 WORKLOADS = {
@@ -33,6 +34,7 @@ WORKLOADS = {
     ),
     # 13 and 100 rows are padded to 16 and 128, with NaN.
     "decoder": Workload("decode_step.py", "Decoder, live rows", ["13", "16", "100", "128"]),
+    "vllm": Workload("vllm_decode.py", "vLLM, sequences", ["1", "13", "32", "128"], LEVELS[:2]),
 }
 
 
@@ -74,11 +76,11 @@ def step_times(workers: list[Worker], request: str) -> list[float]:
 
 def measure(workload: Workload, library: Path) -> None:
     shim = {"LD_PRELOAD": str(library.resolve())}
-    levels = [shim | {"QUANTSAN_LEVEL": level} for level in LEVELS]
+    levels = [shim | {"QUANTSAN_LEVEL": level} for level in workload.levels]
     workers = [Worker(workload.program, variables) for variables in ({}, {}, *levels)]
     table = [
-        f"| {workload.heading} | Unchecked, ms | Again | {' | '.join(LEVELS)} |",
-        "|---|--:|--:|" + "--:|" * len(LEVELS),
+        f"| {workload.heading} | Unchecked, ms | Again | {' | '.join(workload.levels)} |",
+        "|---|--:|--:|" + "--:|" * len(workload.levels),
     ]
     for _ in range(SETTLING_ROUNDS):
         warm_up(workers, workload.requests[0])

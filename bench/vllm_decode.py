@@ -1,0 +1,53 @@
+"""The vLLM engine's time per token, for the checkpoint in $QUANTSAN_BENCH_MODEL.
+
+As a program it serves overhead.py: each line `SEQUENCES` is answered with a time in ms.
+"""
+
+import os
+import random
+import statistics
+import sys
+
+CONTEXT, STEPS = 256, 32
+# As in tests/engine/server.py.
+OFFLINE = {
+    "HF_HUB_OFFLINE": "1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_HAS_FLASHINFER_CUBIN": "1",
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",
+}
+
+
+def main() -> None:
+    # vLLM logs to standard output.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    os.environ.update(OFFLINE)
+    from vllm import LLM, SamplingParams
+
+    engine = LLM(
+        os.environ["QUANTSAN_BENCH_MODEL"],
+        attention_backend="FLASHINFER",
+        kv_cache_dtype="fp8",
+        kv_cache_memory_bytes=5 << 29,
+        gpu_memory_utilization=0.1,
+        disable_log_stats=False,
+    )
+    sampling = SamplingParams(
+        temperature=0, max_tokens=STEPS + 1, ignore_eos=True, detokenize=False
+    )
+    for line in sys.stdin:
+        # The prompts repeat, so after the first round they are in the prefix cache.
+        prompts = [random.Random(i).choices(range(1024), k=CONTEXT + 1) for i in range(int(line))]
+        # Asleep at level 0 it only queues requests, which then start together.
+        engine.sleep(level=0)
+        engine.enqueue([{"prompt_token_ids": p} for p in prompts], sampling, use_tqdm=False)
+        engine.wake_up(tags=["scheduling"])
+        times = [output.metrics for output in engine.wait_for_completion(use_tqdm=False)]
+        seconds = statistics.median(x.last_token_ts - x.first_token_ts for x in times)
+        print(seconds * 1e3 / STEPS, file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()
