@@ -20,18 +20,25 @@ import zstandard
 
 from harness import ROOT
 
-UNUSED = """
-    bin vllm/vllm-rs vllm/vllm_flash_attn/_vllm_fa2_C.abi3.so vllm/third_party/fmha_sm100
-    vllm/third_party/deep_gemm/_C.cpython-31[0134]* flashinfer/data/cccl flashinfer/data/spdlog
-    flashinfer/data/cutlass/tools mistral_common/data/* pycountry/locales
-""".split()
+UNUSED = [
+    "bin",
+    "vllm/vllm-rs",
+    "vllm/vllm_flash_attn/_vllm_fa2_C.abi3.so",
+    "vllm/third_party/fmha_sm100",
+    "vllm/third_party/deep_gemm/_C.cpython-31[0134]*",
+    "flashinfer/data/cccl",
+    "flashinfer/data/spdlog",
+    "flashinfer/data/cutlass/tools",
+    "mistral_common/data/*",
+    "pycountry/locales",
+]
 FATBIN, FATBIN_HEAD, IMAGE_HEAD = b"\x50\xed\x55\xba\x01\x00", "<6xHQ", "<H2xIQI8xI"
 MACHINE_CODE, HOPPER, ZSTD = 2, 90, b"\x28\xb5\x2f\xfd"
 # For each library, a pattern for the images to keep.
 KEPT = {
     "vllm/_C_stable_libtorch.abi3.so": rb"\.text\.(?!\w*(marlin|machete|selective_scan|router))",
     "vllm/_moe_C_stable_libtorch.abi3.so": rb"\.text\.",
-    "vllm/vllm_flash_attn/_vllm_fa3_C.abi3.so": rb"\.text\.\w*(prepare|Combine|Li128ENS_12float_e4)",
+    "vllm/vllm_flash_attn/_vllm_fa3_C.abi3.so": rb"\.text\.\w*(prepare|Combine|128ENS_12float_e4)",
 }
 
 
