@@ -116,7 +116,7 @@ def test_a_healthy_engine_is_quiet_and_unchanged(tmp_path, name):
     assert (status, problems(report)) == (0, [])
     assert [process["armed"] for process in report.processes if process["checked"]] == [True]
     assert {op["op"] for op in report.summary["ops"] if op["checked"]} >= HEALTHY[name][3]
-    unchecked = [x["kernel"] for x in report.summary["kernels"]]
+    unchecked = [x["kernel"] for x in report.summary.get("kernels", [])]
     left = [kernel for kernel in unchecked if not re.search(GLUE, kernel)]
     assert bool(left) == (name in UNCHECKED)
     assert all(UNCHECKED[name] in kernel for kernel in left)
