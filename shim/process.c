@@ -5,6 +5,8 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "exec/executor.h"
 #include "options.h"
@@ -67,6 +69,12 @@ bool qs_process_enabled(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start);
     return qs_options.level != QS_LEVEL_OFF;
+}
+
+bool qs_process_is_off(void)
+{
+    const char *level = getenv("QUANTSAN_LEVEL");
+    return level && strcasestr(level, qs_level_names[QS_LEVEL_OFF]) && !qs_process_enabled();
 }
 
 void qs_process_stop_checking(const char *what_failed, int code)

@@ -12,6 +12,8 @@ extern pthread_mutex_t qs_tables_lock;
 
 /* False at level off. The first call reads the options and the rules. */
 bool qs_process_enabled(void);
+/* For a process that may never make a hooked call: it reads no options unless the level is off. */
+bool qs_process_is_off(void);
 
 /* Turns checking off for the rest of the process, with one message. */
 void qs_process_stop_checking(const char *what_failed, int code);

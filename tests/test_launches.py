@@ -1,10 +1,10 @@
 """The launch hook, on the stand-in driver: every way in, and what a launch's arguments may hold."""
 
-from ctypes import c_int64, c_uint64, c_void_p
+from ctypes import CDLL, c_char_p, c_int64, c_uint64, c_void_p
 
 import pytest
 
-from harness.kernels import FUNCTIONS, PER_THREAD_STREAM, ROUTES, Kernel
+from harness.kernels import FUNCTIONS, PER_THREAD_STREAM, ROUTES, Kernel, reach
 from harness.modules import GEMM_RULES, Gemm
 from harness.tensors import ones
 
@@ -126,6 +126,17 @@ def test_a_launch_with_no_rule_is_counted_if_its_name_shows_a_low_precision_type
 def test_other_launches_start_nothing(standin, name, level):
     result = standin.run(lambda m: Kernel(m, name, [])(), RULES, QUANTSAN_LEVEL=level)
     assert (result.value, result.stderr, result.logs) == (0, "", [])
+
+
+@pytest.mark.parametrize("route", ROUTES[1:])
+@pytest.mark.parametrize(("level", "is_wrapped"), [("off", False), (" OFF", False), ("fast", True)])
+def test_at_level_off_a_lookup_gives_the_drivers_own_function(standin, route, level, is_wrapped):
+    def program(machine):
+        owner = (c_char_p * 4)()  # a Dl_info
+        assert CDLL(None).dladdr(reach(machine, "cuLaunchKernel", route), owner)
+        return owner[0].endswith(b"libquantsan.so")
+
+    assert standin.run(program, QUANTSAN_LEVEL=level).value == is_wrapped
 
 
 def test_neither_the_shims_launches_nor_those_in_a_checked_call_are_counted(standin):

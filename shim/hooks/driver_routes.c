@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "process.h"
 #include "symbols.h"
 
 QS_RUNS_FIRST struct qs_routes *qs_routes_named(const char *name)
@@ -44,7 +45,7 @@ bool qs_is_in_shim(const void *address)
 
 void *qs_routes_wrap(struct qs_routes *routes, void *real)
 {
-    if (!real || !routes->wrappers[0] || qs_is_in_shim(real))
+    if (!real || !routes->wrappers[0] || qs_is_in_shim(real) || qs_process_is_off())
         return real;
     for (int i = 0; i < QS_WRAPPERS; i++) {
         void *held = NULL;

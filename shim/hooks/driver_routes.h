@@ -22,7 +22,7 @@ struct qs_routes *qs_routes_named(const char *name);
 /* What a linked caller would reach without the shim; null while no driver is loaded. */
 void *qs_routes_linked(struct qs_routes *routes);
 
-/* `real` itself if it is null or a hook already, or if no wrapper is left. */
+/* `real` itself if it is null or a hook already, if no wrapper is left, or at level off. */
 void *qs_routes_wrap(struct qs_routes *routes, void *real);
 
 bool qs_is_in_shim(const void *address);
