@@ -7,23 +7,18 @@ import os
 import random
 import statistics
 import sys
+import tomllib
+from pathlib import Path
 
 CONTEXT, STEPS = 256, 32
-# As in tests/engine/server.py.
-OFFLINE = {
-    "HF_HUB_OFFLINE": "1",
-    "VLLM_NO_USAGE_STATS": "1",
-    "VLLM_HOST_IP": "127.0.0.1",
-    "VLLM_HAS_FLASHINFER_CUBIN": "1",
-    "VLLM_USE_FLASHINFER_SAMPLER": "0",
-}
+OFFLINE = Path(__file__).resolve().parents[1] / "tests/engine/offline.toml"
 
 
 def main() -> None:
     # vLLM logs to standard output.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    os.environ.update(OFFLINE)
+    os.environ.update(tomllib.loads(OFFLINE.read_text()))
     from vllm import LLM, SamplingParams
 
     engine = LLM(

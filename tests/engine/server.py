@@ -8,23 +8,18 @@ import socket
 import subprocess
 import sys
 import time
+import tomllib
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+from harness import ROOT
 from harness.command import COMMAND, environment
 
 START_SECONDS, STEP_SECONDS = 900, 300
-OFFLINE = {
-    "HF_HUB_OFFLINE": "1",
-    "VLLM_NO_USAGE_STATS": "1",
-    "VLLM_HOST_IP": "127.0.0.1",
+OFFLINE = tomllib.loads((ROOT / "tests/engine/offline.toml").read_text()) | {
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
-    # Or vLLM asks NVIDIA's server whether kernels can be downloaded. Hopper needs none.
-    "VLLM_HAS_FLASHINFER_CUBIN": "1",
-    # Greedy decoding does not use it, and it would be compiled for the warm-up.
-    "VLLM_USE_FLASHINFER_SAMPLER": "0",
     # Serves /pause, /sleep and /collective_rpc.
     "VLLM_SERVER_DEV_MODE": "1",
 }
