@@ -50,10 +50,11 @@ def images(library):
         while at < fatbin.start() + head + size:
             kind, skip, length, packed, generation = struct.unpack_from(IMAGE_HEAD, library, at)
             at += skip + length
-            code = library[at - length :][: packed or length] if generation == HOPPER else b""
+            start = at - length
+            code = library[start : start + (packed or length)] if generation == HOPPER else b""
             if code.startswith(ZSTD):
                 code = zstandard.decompress(code, max_output_size=1 << 30)
-            yield at - length, length, code if kind == MACHINE_CODE else b""
+            yield start, length, code if kind == MACHINE_CODE else b""
 
 
 def blank_unused_images(path, kept):
