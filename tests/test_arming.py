@@ -8,14 +8,14 @@ import pytest
 
 from harness.engine import ENGINE_RULES, Engine, call
 from harness.modules import GEMM_RULES, Gemm, load
-from harness.shim import of_type
+from harness.shim import of_type, problems
 from harness.tensors import ones
 
 NAN = float("nan")
 
 
 def errors(result):
-    return [(f["op"], f["role"], f["first"]) for f in result.findings if f["severity"] != "note"]
+    return [(f["op"], f["role"], f["first"]) for f in problems(result)]
 
 
 def warmed_up_on_garbage(machine):

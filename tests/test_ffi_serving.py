@@ -10,6 +10,7 @@ from ffi_rules.drive import arguments_of, call, faults_of
 from ffi_rules.operands import Integers
 from ffi_rules.tables import ENTRY_POINTS
 from harness.modules import load
+from harness.shim import problems
 
 
 def step(rule, spoiled=None, **changes):
@@ -31,7 +32,7 @@ def run(host, *steps, **variables):
 
 
 def errors(result):
-    return [(x["op"], x["operand"]) for x in result.findings if x["severity"] != "note"]
+    return [(x["op"], x["operand"]) for x in problems(result)]
 
 
 DEEP_GEMMS = "sglang_deep_gemm", "sglang_deep_gemm_contiguous", "sglang_deep_gemm_masked"

@@ -7,7 +7,7 @@ import pytest
 
 from harness.engine import ENGINE_RULES, Engine
 from harness.graphs import open_device, plant_in_each, squeezed
-from harness.shim import brief
+from harness.shim import brief, problems
 from harness.upstream import versions
 
 RELEASES = [(package, version) for package in ("vllm", "sglang") for version in versions(package)]
@@ -121,7 +121,7 @@ def test_vllms_sorted_rows_are_read_only_up_to_their_count(torch_shim, tmp_path)
         step()
 
     result = on_standin(torch_shim, tmp_path, ("vllm", versions("vllm")[-1]), "block", plant)
-    errors = [f for f in result.findings if f["severity"] != "note"]
+    errors = problems(result)
     assert (brief(errors), errors[0]["run"]) == ([("nan", "input", 1, [47, 3])], 2)
     assert (result.summary["checked"], result.reasons) == (3, {})
 

@@ -3,7 +3,7 @@
 import pytest
 
 from harness.engine import ENGINE_RULES, PAGE_SIZE, Engine, call
-from harness.shim import of_type
+from harness.shim import of_type, problems
 
 NAN, INF = float("nan"), float("inf")
 LEVELS = ["fast", "full"]
@@ -22,7 +22,7 @@ def run(shim, plant, level="full", sglang=False, **variables):
 
 
 def errors(result, *fields):
-    found = [f for f in result.findings if f["severity"] != "note"]
+    found = problems(result)
     assert len(found) == result.summary["errors"] + result.summary["warnings"]
     return [tuple(f.get(field) for field in fields) for f in found]
 

@@ -12,8 +12,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from harness.decoder import problems
 from harness.kernels import Kernel
+from harness.shim import problems
 from harness.tensors import ones
 from harness.upstream import SGL_KERNELS, versions, wheel
 

@@ -6,6 +6,7 @@ On the stand-in driver the kernels are compiled, but compute nothing.
 import pytest
 
 from harness.graphs import open_device
+from harness.shim import problems
 from harness.upstream import versions
 
 NAN = float("nan")
@@ -43,7 +44,7 @@ def test_faults_planted_after_capture(torch_shim, tmp_path, kind, version):
             tensor[place] = healthy
 
     result = torch_shim.run(program, TRITON_CACHE_DIR=str(tmp_path / "cache"))
-    errors = [f for f in result.findings if f["severity"] != "note"]
+    errors = problems(result)
     assert [(f["op"], f["kind"], f["role"]) for f in errors] == [fault[3:] for fault in FAULTS]
     assert [f["run"] for f in errors] == [5 + 4 * number for number in range(len(FAULTS))]
     assert (result.summary["checked"], result.reasons) == (4, {})

@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.decoder import needs_kernels, problems
+from harness.decoder import needs_kernels
+from harness.shim import problems
 
 pytestmark = [pytest.mark.gpu, needs_kernels]
 

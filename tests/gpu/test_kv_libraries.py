@@ -2,8 +2,9 @@
 
 import pytest
 
-from harness.decoder import needs_kernels, problems
+from harness.decoder import needs_kernels
 from harness.graphs import captured
+from harness.shim import problems
 
 pytestmark = [pytest.mark.gpu, needs_kernels]
 

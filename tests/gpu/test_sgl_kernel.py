@@ -2,9 +2,8 @@
 
 import pytest
 
-from harness.decoder import problems
 from harness.graphs import captured, dequantized, plant_in_each
-from harness.shim import brief
+from harness.shim import brief, problems
 from harness.upstream import SGL_KERNELS, wheel
 
 pytestmark = pytest.mark.gpu

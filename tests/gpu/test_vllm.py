@@ -4,9 +4,9 @@ from functools import partial
 
 import pytest
 
-from harness.decoder import needs_kernels, problems
+from harness.decoder import needs_kernels
 from harness.graphs import captured, dequantized, digest, plant_in_each, squeezed
-from harness.shim import brief
+from harness.shim import brief, problems
 
 pytestmark = [pytest.mark.gpu, needs_kernels]
 

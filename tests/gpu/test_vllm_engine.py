@@ -13,6 +13,7 @@ import pytest
 from engine.server import Server
 from harness import ROOT, exclusively
 from harness.command import environment, merged
+from harness.shim import problems
 
 pytestmark = [
     pytest.mark.gpu,
@@ -101,10 +102,6 @@ def serve_healthy(folder, name, checks):
         if "--speculative-config" in flags:
             assert server.metric("spec_decode_num_draft_tokens_total") > 0
         return server, server.stop(), tokens
-
-
-def problems(report):
-    return [finding for finding in report.findings if finding["severity"] != "note"]
 
 
 @pytest.mark.parametrize("name", HEALTHY)

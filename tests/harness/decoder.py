@@ -12,8 +12,3 @@ needs_kernels = pytest.mark.skipif(
     not (ROOT / ".cache/decoder/_C_stable_libtorch.abi3.so").exists(),
     reason="run `make -C examples/decoder/kernels` first",
 )
-
-
-def problems(result):
-    """Errors and warnings. Dirt in padding is a note."""
-    return [finding for finding in result.findings if finding["severity"] != "note"]

@@ -23,6 +23,11 @@ def brief(findings):
     return [(f["kind"], f["role"], f["count"], f["first"]) for f in findings]
 
 
+def problems(result):
+    """Errors and warnings. Dirt in padding is a note."""
+    return [finding for finding in result.findings if finding["severity"] != "note"]
+
+
 class Result:
     def __init__(self, process, folder):
         self.returncode = process.returncode
