@@ -68,6 +68,12 @@ char *qs_variable(const char *variable)
     return trimmed(getenv(variable));
 }
 
+bool qs_level_may_be_off(void)
+{
+    const char *level = getenv("QUANTSAN_LEVEL");
+    return level && strcasestr(level, qs_level_names[QS_LEVEL_OFF]);
+}
+
 bool qs_option_allows(const char *variable, const char *value)
 {
     struct qs_options parsed = {0};

@@ -25,6 +25,9 @@ extern const char *const qs_level_names[QS_LEVEL_COUNT];
 /* A wrong value gets one message, and the default. */
 void qs_options_read(void);
 
+/* A glance at the variable, which neither allocates nor complains. False is certain. */
+bool qs_level_may_be_off(void);
+
 /* Whether the shim would take this value for this variable. */
 bool qs_option_allows(const char *variable, const char *value);
 

@@ -5,8 +5,6 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "exec/executor.h"
 #include "options.h"
@@ -73,8 +71,7 @@ bool qs_process_enabled(void)
 
 bool qs_process_is_off(void)
 {
-    const char *level = getenv("QUANTSAN_LEVEL");
-    return level && strcasestr(level, qs_level_names[QS_LEVEL_OFF]) && !qs_process_enabled();
+    return qs_level_may_be_off() && !qs_process_enabled();
 }
 
 void qs_process_stop_checking(const char *what_failed, int code)

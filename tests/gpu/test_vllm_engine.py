@@ -63,12 +63,12 @@ def checkpoints():
             subprocess.run(command, env=environment(), check=True)
 
 
-def serve(folder, model, flags, checks, **variables):
+def serve(folder, model, flags, checks, profiles=False, **variables):
     """It takes little memory, so that several can share a GPU."""
     arguments = [MODELS / model, *flags, "--kv-cache-dtype", "fp8"]
     arguments += ["--gpu-memory-utilization", "0.02", "--num-gpu-blocks-override", "4096"]
     # Profiling, which tries graphs on a cache that it then frees, fails if another server ends.
-    if checks != ["--coverage"]:
+    if not profiles:
         arguments += ["--kv-cache-memory-bytes", "256M"]
     arguments += ["--worker-extension-cls", "engine.faults.Faults"]
     return Server(folder, arguments, checks, **variables)
@@ -93,7 +93,7 @@ def sleep_and_wake(server):
 
 def serve_healthy(folder, name, checks):
     model, flags, variables, _ = HEALTHY[name]
-    with serve(folder, model, flags, checks, **variables) as server:
+    with serve(folder, model, flags, checks, profiles=checks is not None, **variables) as server:
         server.wait_until_ready()
         tokens = mixed_batches(server)
         if name == "sleep":
