@@ -10,7 +10,7 @@ from overhead import Worker, step_times
 
 STARTS = 1001
 # Of each process. One differs from the next by more than `off` does from no shim.
-COPIES = 3
+COPIES = 9
 LEVELS = ("off", "fast", "full")
 
 
@@ -36,9 +36,11 @@ def calls(shim: dict[str, str]) -> None:
         times = step_times(workers, request)
         medians = (statistics.median(times[i :: len(columns)]) for i in range(len(columns)))
         table.append(f"| {heading} | {' | '.join(f'{taken:.2f}' for taken in medians)} |")
+    floor = statistics.median(step_times(workers[:: len(columns)], "floor"))
     for worker in workers:
         worker.process.communicate()
     print("", *table, sep="\n")
+    print(f"\nUnchecked, with an idle kernel behind each GEMM, a capture takes {floor:.2f} ms.")
 
 
 if __name__ == "__main__":
