@@ -1,5 +1,7 @@
 """quantsan report: one fault is one report, the origin comes first, and a gap is never clean."""
 
+import re
+
 import pytest
 
 from harness.command import merged, quantsan
@@ -186,6 +188,17 @@ def test_unchecked_kernels_are_added_up_and_a_rank_without_cupti_is_not_hidden(t
     assert "Of 27 kernel runs, low-precision ones with no check took up to 25.0%" in text
     assert "Unchecked kernel fp8_gemm: 15 runs, up to 25.0%" in text
     assert "could not be listed (CUPTI: taken)" in text
+
+
+@pytest.mark.parametrize(("count", "more"), [(16, []), (100, ["84"])])
+def test_the_text_has_the_costliest_kernels_of_all_ranks_and_json_has_each(tmp_path, count, more):
+    kernels = [{"kernel": f"fp8_{i}", "runs": 1, "share": i / 10_000} for i in range(count)]
+    for rank in range(2):
+        write_log(tmp_path, rank, last=summary(coverage="on", kernels=kernels[rank::2]))
+    text = quantsan("report", tmp_path).stdout
+    assert re.findall(r"kernel fp8_(\d+)", text) == [str(count - 1 - i) for i in range(16)]
+    assert re.findall(r"And (\d+) more", text) == more
+    assert len(merged(tmp_path).summary["kernels"]) == count
 
 
 def test_what_spreads_from_a_suppressed_fault_is_no_error(tmp_path):

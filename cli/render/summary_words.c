@@ -4,6 +4,8 @@
 #include "merge/ranks.h"
 #include "render/render.h"
 
+enum { MAX_KERNELS = 16 };
+
 static const struct {
     const char *name, *meaning;
 } outcomes[] = {
@@ -65,6 +67,38 @@ static void add_op(json_t *lines, const json_t *op)
     free(text.text);
 }
 
+static double share_of(const json_t *kernel)
+{
+    return json_number_value(json_object_get(kernel, "share"));
+}
+
+static int by_share(const void *left, const void *right)
+{
+    const json_t *a = *(json_t *const *)left, *b = *(json_t *const *)right;
+    if (share_of(a) != share_of(b))
+        return share_of(a) > share_of(b) ? -1 : 1;
+    return strcmp(qs_text_of(a, "kernel"), qs_text_of(b, "kernel"));
+}
+
+/* A library that compiles a kernel for each shape has hundreds. */
+static void add_kernels(json_t *lines, const json_t *kernels)
+{
+    size_t count = json_array_size(kernels);
+    json_t **sorted = qs_need(calloc(count + 1, sizeof(json_t *)));
+    for (size_t i = 0; i < count; i++)
+        sorted[i] = json_array_get(kernels, i);
+    qsort(sorted, count, sizeof(json_t *), by_share);
+    for (size_t i = 0; i < count && i < MAX_KERNELS; i++)
+        qs_add_words(lines, "%s kernel %s: %lld runs, up to %.1f%%",
+                     qs_flag_of(sorted[i], "partly") ? "Partly checked" : "Unchecked",
+                     qs_text_of(sorted[i], "kernel"), qs_count_of(sorted[i], "runs"),
+                     100 * share_of(sorted[i]));
+    if (count > MAX_KERNELS)
+        qs_add_words(lines, "And %zu more, which `quantsan report --json` lists.",
+                     count - MAX_KERNELS);
+    free(sorted);
+}
+
 static void add_coverage(json_t *lines, const json_t *summary)
 {
     size_t i;
@@ -82,11 +116,7 @@ static void add_coverage(json_t *lines, const json_t *summary)
                      "rank's GPU time.",
                      qs_count_of(summary, "kernel_runs"),
                      100 * json_number_value(json_object_get(summary, "unchecked_share")));
-    json_array_foreach (json_object_get(summary, "kernels"), i, entry)
-        qs_add_words(lines, "%s kernel %s: %lld runs, up to %.1f%%",
-                     qs_flag_of(entry, "partly") ? "Partly checked" : "Unchecked",
-                     qs_text_of(entry, "kernel"), qs_count_of(entry, "runs"),
-                     100 * json_number_value(json_object_get(entry, "share")));
+    add_kernels(lines, json_object_get(summary, "kernels"));
     if (*qs_text_of(summary, "coverage") && !qs_field_is(summary, "coverage", "on"))
         qs_add_words(lines, "Unchecked kernels could not be listed (CUPTI: %s).",
                      qs_text_of(summary, "coverage"));
