@@ -2,8 +2,8 @@
 
     python -m engine.pack vllm.tar.xz
 
-Run it with that machine's version of Python, with PyTorch, zstandard and nvcc, and no need of a
-GPU. There, unpack the archive and put its folder on PYTHONPATH. No Python is changed. What is left
+It needs that machine's version of Python, nvcc and the packages in docs/vllm.md, but no GPU.
+There, unpack the archive and put its folder on PYTHONPATH. No Python is changed. What is left
 out is machine code for other GPUs, and kernels and data that the tests' models do not use.
 """
 
