@@ -12,6 +12,8 @@ STARTS = 1001
 # Of each process. One differs from the next by more than `off` does from no shim.
 COPIES = 9
 LEVELS = ("off", "fast", "full")
+# A part of glibc that hooks nothing. Any preload moves the process's memory about.
+INERT = "libanl.so.1"
 
 
 def start(shim: dict[str, str]) -> None:
@@ -29,9 +31,12 @@ def start(shim: dict[str, str]) -> None:
 
 def calls(shim: dict[str, str]) -> None:
     levels = [shim | {"QUANTSAN_LEVEL": level} for level in LEVELS]
-    columns = [{}, {}, *levels]
+    columns = [{}, {}, levels[0] | {"LD_PRELOAD": INERT}, *levels]
     workers = [Worker("host_calls.py", variables) for variables in columns * COPIES]
-    table = [f"| Host time | Unchecked | Again | {' | '.join(LEVELS)} |", "|---|" + "--:|" * 5]
+    table = [
+        f"| Host time | Unchecked | Again | Inert preload | {' | '.join(LEVELS)} |",
+        "|---|" + "--:|" * len(columns),
+    ]
     for request, heading in (("eager", "An eager call, us"), ("capture", "A capture, ms")):
         times = step_times(workers, request)
         medians = (statistics.median(times[i :: len(columns)]) for i in range(len(columns)))

@@ -34,7 +34,9 @@ WORKLOADS = {
     ),
     # 13 and 100 rows are padded to 16 and 128, with NaN.
     "decoder": Workload("decode_step.py", "Decoder, live rows", ["13", "16", "100", "128"]),
-    "vllm": Workload("vllm_decode.py", "vLLM, sequences", ["1", "13", "32", "128"], LEVELS[:2]),
+    "vllm": Workload(
+        "vllm_decode.py", "vLLM, sequences", ["1", "13", "32", "128", "capture"], LEVELS[:2]
+    ),
 }
 
 
