@@ -1,12 +1,13 @@
-"""What the shim costs the host, beside no shim: host_cost.py LIBRARY start|calls."""
+"""What the shim costs the host, beside no shim: host_cost.py LIBRARY start|calls|graphs."""
 
 import os
 import statistics
+import subprocess
 import sys
 import time
 from pathlib import Path
 
-from overhead import Worker, step_times
+from overhead import BENCH, Worker, step_times
 
 STARTS = 1001
 # Of each process. One differs from the next by more than `off` does from no shim.
@@ -48,6 +49,20 @@ def calls(shim: dict[str, str]) -> None:
     print(f"\nUnchecked, with an idle kernel behind each GEMM, a capture takes {floor:.2f} ms.")
 
 
+def graphs(shim: dict[str, str]) -> None:
+    """One process at a time, since free memory is the whole device's."""
+    print("\n| Each of many graphs | ms | KiB of device memory |\n|---|--:|--:|")
+    for heading, arguments, variables in (
+        ("Unchecked", [], {}),
+        ("Unchecked, with idle kernels beside and behind", ["fork"], {}),
+        *((level, [], shim | {"QUANTSAN_LEVEL": level}) for level in LEVELS[1:]),
+    ):
+        command = [sys.executable, str(BENCH / "many_graphs.py"), *arguments]
+        row = subprocess.check_output(command, env=os.environ | variables, text=True)
+        print(f"| {heading} | {row.strip()} |", flush=True)
+
+
 if __name__ == "__main__":
     library, part = sys.argv[1:]
-    {"start": start, "calls": calls}[part]({"LD_PRELOAD": str(Path(library).resolve())})
+    parts = {"start": start, "calls": calls, "graphs": graphs}
+    parts[part]({"LD_PRELOAD": str(Path(library).resolve())})
