@@ -57,11 +57,6 @@ void qs_close_reference(struct qs_reference *reference)
     free(reference);
 }
 
-static float number_of(const json_t *line, const char *field)
-{
-    return (float)json_number_value(json_object_get(line, field));
-}
-
 static void see(json_t *line, void *measures)
 {
     static const char *const fields[] = {"layer",   "placed", "position", "op",
@@ -69,7 +64,7 @@ static void see(json_t *line, void *measures)
     bool is_kv = qs_field_is(line, "role", "k_scale") || qs_field_is(line, "role", "v_scale");
     if (!qs_field_is(line, "type", "measure") || !json_is_number(json_object_get(line, "min")) ||
         !(qs_flag_of(line, "static") ||
-          (is_kv && number_of(line, "min") == number_of(line, "max"))))
+          (is_kv && (float)qs_number_of(line, "min") == (float)qs_number_of(line, "max"))))
         return;
     char *key = qs_key_of(line, fields);
     char *range = qs_key_of(line, (const char *const[]){"min", "max", NULL});
@@ -106,7 +101,8 @@ static bool accounts_for(const struct qs_tensor *scale, float used)
 
 static void compare(struct ruling *ruling, const struct sort *sort, struct qs_members members)
 {
-    float ends[] = {number_of(ruling->measure, "min"), number_of(ruling->measure, "max")};
+    float ends[] = {(float)qs_number_of(ruling->measure, "min"),
+                    (float)qs_number_of(ruling->measure, "max")};
     for (int end = 0; end < 2 && ruling->outcome <= AGREES; end++) {
         bool agrees = false;
         for (size_t i = 0; i < members.count && !agrees; i++) {

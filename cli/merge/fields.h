@@ -24,6 +24,11 @@ static inline bool qs_flag_of(const json_t *line, const char *field)
     return json_is_true(json_object_get(line, field));
 }
 
+static inline double qs_number_of(const json_t *line, const char *field)
+{
+    return json_number_value(json_object_get(line, field));
+}
+
 /* For numbers that name something, such as a rank: -1 if there is none. */
 static inline json_int_t qs_id_of(const json_t *line, const char *field)
 {

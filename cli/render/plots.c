@@ -51,8 +51,8 @@ static void gather_bars(struct plot *plot)
         if (!high || (plot->role && !qs_field_is(measure, "role", plot->role)))
             continue;
         struct bar bar = {(int)qs_id_of(measure, "place"),
-                          plot->share ? 0 : json_number_value(json_object_get(measure, "min")),
-                          json_number_value(high), measure};
+                          plot->share ? 0 : qs_number_of(measure, "min"), json_number_value(high),
+                          measure};
         QS_APPEND(plot->bars, bar);
         widen(plot, bar.low);
         widen(plot, bar.high);

@@ -67,16 +67,12 @@ static void add_op(json_t *lines, const json_t *op)
     free(text.text);
 }
 
-static double share_of(const json_t *kernel)
-{
-    return json_number_value(json_object_get(kernel, "share"));
-}
-
 static int by_share(const void *left, const void *right)
 {
     const json_t *a = *(json_t *const *)left, *b = *(json_t *const *)right;
-    if (share_of(a) != share_of(b))
-        return share_of(a) > share_of(b) ? -1 : 1;
+    double share = qs_number_of(a, "share"), other = qs_number_of(b, "share");
+    if (share != other)
+        return share > other ? -1 : 1;
     return strcmp(qs_text_of(a, "kernel"), qs_text_of(b, "kernel"));
 }
 
@@ -92,7 +88,7 @@ static void add_kernels(json_t *lines, const json_t *kernels)
         qs_add_words(lines, "%s kernel %s: %lld runs, up to %.1f%%",
                      qs_flag_of(sorted[i], "partly") ? "Partly checked" : "Unchecked",
                      qs_text_of(sorted[i], "kernel"), qs_count_of(sorted[i], "runs"),
-                     100 * share_of(sorted[i]));
+                     100 * qs_number_of(sorted[i], "share"));
     if (count > MAX_KERNELS)
         qs_add_words(lines, "And %zu more, which `quantsan report --json` lists.",
                      count - MAX_KERNELS);
@@ -115,7 +111,7 @@ static void add_coverage(json_t *lines, const json_t *summary)
                      "Of %lld kernel runs, low-precision ones with no check took up to %.1f%% of a "
                      "rank's GPU time.",
                      qs_count_of(summary, "kernel_runs"),
-                     100 * json_number_value(json_object_get(summary, "unchecked_share")));
+                     100 * qs_number_of(summary, "unchecked_share"));
     add_kernels(lines, json_object_get(summary, "kernels"));
     if (*qs_text_of(summary, "coverage") && !qs_field_is(summary, "coverage", "on"))
         qs_add_words(lines, "Unchecked kernels could not be listed (CUPTI: %s).",

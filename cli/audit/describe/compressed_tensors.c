@@ -2,23 +2,19 @@
 #include <ctype.h>
 
 #include "audit/describe/conventions.h"
-
-static double number_of(const json_t *scheme, const char *field)
-{
-    return json_number_value(json_object_get(scheme, field));
-}
+#include "merge/fields.h"
 
 static struct qs_method coded_as(const json_t *weights, const char *format)
 {
     struct qs_method unknown = {.name = *format ? format : "compressed-tensors",
                                 .coding = QS_CODING_UNKNOWN};
-    double bits = number_of(weights, "num_bits");
+    double bits = qs_number_of(weights, "num_bits");
     if (*format && !strstr(format, "-quantized") && strcmp(format, "mixed-precision") != 0)
         return unknown;
     if (qs_word_is(weights, "type", "float")) {
         bool is_mx = strstr(format, "mxfp") || qs_word_is(weights, "scale_dtype", "torch.uint8");
         if (bits == 4)
-            return is_mx || number_of(weights, "group_size") == 32 ? qs_mxfp4 : qs_nvfp4;
+            return is_mx || qs_number_of(weights, "group_size") == 32 ? qs_mxfp4 : qs_nvfp4;
         return bits != 8 ? unknown : is_mx ? qs_mxfp8 : qs_fp8;
     }
     struct qs_method method = qs_int8;
@@ -36,7 +32,7 @@ static bool read_grain(struct qs_description *description, json_t *weights, stru
 {
     if (qs_word_is(weights, "strategy", "block"))
         return qs_read_block(description, weights, "block_structure", grain);
-    if (qs_word_is(weights, "strategy", "channel") || number_of(weights, "group_size") < 0)
+    if (qs_word_is(weights, "strategy", "channel") || qs_number_of(weights, "group_size") < 0)
         grain->kind = QS_PER_ROW;
     else if (!grain->kind)
         grain->kind = QS_PER_TENSOR;
