@@ -22,8 +22,10 @@ static char *overview(void)
     fputs("A sanitizer for quantized GPU inference.\n\nCommands:\n", stream);
     for (const struct command *command = commands; command->name; command++)
         fprintf(stream, "  %-10s %s\n", command->name, command->summary);
-    fputs("\vEach command has its own --help. Exit status: 0 clean; 1 errors found; 2 bad usage or "
-          "unreadable input; 3 nothing checked, never armed or an incomplete record.",
+    fputs("\vEach command has its own --help. Exit status: 0 checked and clean; 1 errors found; 2 "
+          "bad usage or "
+          "unreadable input; 3 an op went unchecked, the run never armed, or the record is "
+          "incomplete.",
           stream);
     return qs_string_close(&text);
 }

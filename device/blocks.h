@@ -135,15 +135,6 @@ QS_INLINE uint64_t qs_share_in_play(const struct qs_job *job, uint32_t index, ui
                : total;
 }
 
-/* What takes every value is done on a site's early runs, ever more rarely, and then on one in 1024.
- * Sites take turns, evenly spread over the steps. `runs` counts those that have ended. */
-QS_INLINE bool qs_is_due(const struct qs_job *job, uint32_t runs)
-{
-    enum { EARLY_RUNS = 256, PERIOD = 1024, GOLDEN_SECTION = 633 };
-    return runs < EARLY_RUNS ? !(runs & (runs - 1))
-                             : (runs + job->header.site * GOLDEN_SECTION) % PERIOD == 0;
-}
-
 QS_INLINE float qs_global_of(const struct qs_comparison *comparison, uint32_t row)
 {
     return comparison->global ? comparison->global[row * comparison->global_stride]
@@ -153,22 +144,6 @@ QS_INLINE float qs_global_of(const struct qs_comparison *comparison, uint32_t ro
 QS_INLINE bool qs_is_usable_global(float global)
 {
     return global > 0 && qs_is_finite(global);
-}
-
-/* The site that reported this fault of this rule first, if it is another. */
-QS_INLINE uint32_t qs_loss_origin(const struct qs_job *job, const struct qs_record *record)
-{
-    struct qs_loss_origins *origins = &job->header.memory->loss_origins;
-    uint32_t key = (uint32_t)qs_mix(
-        qs_mix((uintptr_t)record->spot.label.name, QS_SHARED(job->header.mailbox->resets)),
-        record->kind | record->severity << 8);
-    for (uint32_t i = 0; i < origins->count && i < QS_REMEMBERED_LOSSES; i++)
-        if (origins->keys[i] == key)
-            return origins->sites[i] == record->site ? QS_NO_SITE : origins->sites[i];
-    uint32_t place = origins->count++ % QS_REMEMBERED_LOSSES;
-    origins->keys[place] = key;
-    origins->sites[place] = record->site;
-    return QS_NO_SITE;
 }
 
 /* What the source's values are divided by, besides any block scale. */

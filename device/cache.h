@@ -68,6 +68,14 @@ QS_COLD void qs_tally_unit(const struct qs_job *job, uint32_t operand, int64_t s
     qs_fence();
 }
 
+/* A hash of the address and the first bytes of a unit. Never 0. */
+QS_INLINE uint32_t qs_unit_hash(const struct qs_cache *cache, struct qs_unit unit)
+{
+    uint32_t word = cache->unit_elements > 1 ? qs_load_chunk(unit.at).word[0]
+                                             : qs_load_code(&cache->codes, unit.at);
+    return (uint32_t)qs_mix(qs_mix((uintptr_t)unit.at, 0), word) | 1;
+}
+
 /* Returns whether the lane met dirt in what a KV write has written, and with `tallies` counts it.
  * The share's items are groups of QS_LANES units. */
 QS_INLINE bool qs_scan_written_entries(const struct qs_job *job, uint32_t index,
@@ -75,14 +83,18 @@ QS_INLINE bool qs_scan_written_entries(const struct qs_job *job, uint32_t index,
 {
     const struct qs_operand *operand = &job->operands[index];
     uint32_t units = operand->cache.units, total = (uint32_t)job->header.row_count * units;
-    bool dirty = false;
+    bool dirty = false, is_first_cache = !(job->header.caches & ((1U << index) - 1));
     QS_FOR_LANES (lane) {
         QS_ROLLED
         for (uint32_t i = share.first * QS_LANES + lane; i < total; i += share.step * QS_LANES) {
             int64_t slot = qs_slot_of_row(job, i / units);
             enum qs_grade grade = qs_grade_slot(&job->header.rows, slot);
-            if (grade == QS_PADDING ||
-                !qs_unit_is_dirty(&operand->cache, qs_find_unit(operand, slot, i % units)))
+            if (grade == QS_PADDING)
+                continue;
+            struct qs_unit unit = qs_find_unit(operand, slot, i % units);
+            if (i == 0 && is_first_cache && grade == QS_COUNTED)
+                qs_site(job)->last_entry = unit.at ? qs_unit_hash(&operand->cache, unit) : 0;
+            if (!qs_unit_is_dirty(&operand->cache, unit))
                 continue;
             dirty = true;
             if (tallies)
@@ -157,15 +169,18 @@ QS_INLINE bool qs_lane_reads_slot(const struct qs_job *job, int64_t slot)
 }
 
 /* A NaN that was stored comes back at every step, until its sequence ends. Tells the judge when
- * this run reads it or, for an op with no page table, may. Run by one whole block. */
-QS_COLD void qs_watch_cache(const struct qs_job *job)
+ * this run reads it or, for an op with no page table, may. An entry that the op does not name is
+ * not read: the engine may have unmapped it. Run by one whole block. */
+QS_COLD void qs_watch_stored_nan(const struct qs_job *job)
 {
     struct qs_site_memory *writer = &job->header.memory->sites[job->header.writer];
     if (!qs_any_in_block(writer->stored_by != QS_NO_SITE))
         return;
     int64_t slot = writer->stored_slot;
-    bool dirty = false;
-    QS_FOR_OPERANDS (i, job->header.caches) {
+    bool has_table = qs_reads_cache(&job->header.rows), dirty = !has_table;
+    if (has_table && !qs_any_in_block(qs_lane_reads_slot(job, slot)))
+        return;
+    QS_FOR_OPERANDS (i, has_table ? job->header.caches : 0) {
         QS_FOR_LANES (lane) {
             for (uint32_t unit = lane; unit < job->operands[i].cache.units; unit += QS_LANES)
                 dirty |= qs_unit_is_dirty(&job->operands[i].cache,
@@ -173,12 +188,41 @@ QS_COLD void qs_watch_cache(const struct qs_job *job)
         }
     }
     dirty = qs_any_in_block(dirty);
-    bool reads = qs_any_in_block(
-        dirty && (!qs_reads_cache(&job->header.rows) || qs_lane_reads_slot(job, slot)));
     if (qs_leads_block()) {
         if (!dirty)
             writer->stored_by = QS_NO_SITE;
-        job->header.scratch->reads_stored_nan = reads;
+        job->header.scratch->reads_stored_nan = dirty;
         qs_fence();
+    }
+}
+
+/* For a slot that attention reads. */
+QS_INLINE bool qs_holds_entry(const struct qs_job *job, int64_t slot, uint32_t hash)
+{
+    QS_FOR_OPERANDS (i, job->header.caches) {
+        struct qs_unit unit = qs_find_unit(&job->operands[i], slot, 0);
+        if (unit.at && qs_unit_hash(&job->operands[i].cache, unit) == hash)
+            return true;
+    }
+    return false;
+}
+
+/* An address does not say who filled a cache: layers share buffers, and a new cache may lie where a
+ * freed one did. Tells the judge whose last entry attention reads. Run by one whole block. */
+QS_COLD void qs_find_kv_writer(const struct qs_job *job)
+{
+    const struct qs_job_header *header = &job->header;
+    uint32_t writer = header->any_writer ? header->any_writer : header->writer;
+    while (writer && qs_reads_cache(&header->rows)) {
+        const struct qs_site_memory *site = &header->memory->sites[writer];
+        int64_t slot = (int64_t)qs_from_leader(site->last_slot) - 1;
+        if (qs_any_in_block(slot >= 0 && qs_lane_reads_slot(job, slot)) && qs_leads_block()) {
+            if (site->last_entry && !qs_holds_entry(job, slot, site->last_entry))
+                header->scratch->cache_is_replaced = true;
+            else if (!header->scratch->kv_writer || writer == header->writer)
+                header->scratch->kv_writer = writer;
+            qs_fence();
+        }
+        writer = qs_from_leader(header->any_writer ? site->earlier_writer : QS_NO_SITE);
     }
 }

@@ -12,12 +12,13 @@ enum { QS_K_TILE_BYTES = 128 };
 QS_COLD bool qs_output_is_unexplained(const struct qs_job *job)
 {
     uint32_t dirty = qs_dirty_operands(job->header.scratch, QS_COUNTED);
-    if (!dirty || dirty & ~job->header.written || job->header.scratch->reads_stored_nan)
+    uint32_t outputs = dirty & job->header.written, certain = 0;
+    if (!outputs || dirty & job->header.constants || job->header.scratch->reads_stored_nan)
         return false;
-    QS_FOR_OPERANDS (i, dirty) {
-        if (qs_is_certain(job, i))
-            return true;
-    }
+    QS_FOR_OPERANDS (i, dirty)
+        certain |= (uint32_t)qs_is_certain(job, i) << i;
+    if (certain || dirty != outputs)
+        return certain && !(certain & ~outputs);
     uint64_t earlier = qs_site(job)->dirty_runs;
     return (earlier & (earlier - 1)) == 0;
 }

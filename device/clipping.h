@@ -112,7 +112,6 @@ QS_COLD bool qs_publish_range(const struct qs_job *job, uint32_t index)
         record.detail = (uint8_t)excess;
         record.values[QS_RANGE_LIMIT] = qs_excess_limit(comparison, excess);
     }
-    record.follows = qs_loss_origin(job, &record);
     return qs_publish(job, &record);
 }
 

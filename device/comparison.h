@@ -70,10 +70,3 @@ struct qs_range {
 
 /* What a record of clipping holds in `values`. Its `detail` is the excess. */
 enum { QS_RANGE_AMAX, QS_RANGE_LIMIT, QS_RANGE_SCALE, QS_RANGE_AMONG };
-
-/* The sites that first reported each fault. Those of later layers follow them. */
-enum { QS_REMEMBERED_LOSSES = 32 };
-struct qs_loss_origins {
-    uint32_t count;
-    uint32_t keys[QS_REMEMBERED_LOSSES], sites[QS_REMEMBERED_LOSSES];
-};

@@ -184,7 +184,6 @@ QS_COLD bool qs_publish_loss(const struct qs_job *job, uint32_t index, enum qs_l
     }
     if (job->operands[index + 1].label.name)
         record.detail |= QS_LOST_UNDER_GLOBAL;
-    record.follows = qs_loss_origin(job, &record);
     return qs_publish(job, &record);
 }
 

@@ -175,6 +175,5 @@ QS_COLD bool qs_judge_handover(const struct qs_job *job)
         record.kind = QS_FOUND_SCALE_STALE;
         record.severity = QS_WARNING;
     }
-    record.follows = qs_loss_origin(job, &record);
     return qs_publish(job, &record);
 }

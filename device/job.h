@@ -34,7 +34,8 @@ enum qs_work {
     QS_RECOMPUTE,      /* samples of a GEMM's output */
     QS_HEAR_PRODUCER,  /* of the codes that a GEMM reads */
     QS_LABEL_BATCH,
-    QS_WATCH_CACHE, /* for new scales, and a NaN that is known to be stored in it */
+    QS_WATCH_CACHE, /* for new scales, a missing write, and a NaN that is known to be stored */
+    QS_KEEP_QUERY_SCALE,
 };
 
 /* Each block does one task, so that no load waits for another operand's. */
@@ -44,7 +45,8 @@ struct qs_task {
     uint8_t operand;
 };
 
-enum { QS_MAX_TASKS = QS_MAX_OPERANDS + 2 };
+/* One for each operand, and those that have none of their own. */
+enum { QS_MAX_TASKS = QS_MAX_OPERANDS + 4 };
 
 /* The 16-bit masks hold one bit per operand. */
 struct qs_job_header {
@@ -56,6 +58,7 @@ struct qs_job_header {
      * one. Zero if there is no closing launch. */
     uint32_t closers;
     uint32_t blocks;
+    uint32_t commands;  /* as in the mailbox, when the host made the call */
     uint16_t read;      /* all that the op reads, but for caches */
     uint16_t sampled;   /* weights of which a rolling share is scanned */
     uint16_t written;   /* outputs that are checked */
@@ -69,7 +72,7 @@ struct qs_job_header {
     bool opens;
     bool follows_op; /* this opening launch scans the outputs too */
     bool is_scouted; /* the sampled weight's share is left to scout.h */
-    bool in_graph, traps, quantizes, warms_up, has_tactic, is_deep;
+    bool in_graph, traps, quantizes, receives, warms_up, has_tactic, is_deep;
     bool judged_early; /* this opening launch must trap before the op runs */
     bool opens_pass;   /* it runs in front of the model's first weight */
     /* Sites that have turned out to be in front of the first weight, which is this op's. */
@@ -80,8 +83,13 @@ struct qs_job_header {
     struct qs_mailbox *mailbox;
     struct qs_desk *desk; /* null unless a dump is still wanted */
     uint64_t call;        /* its number among those that are kept for a dump */
-    uint32_t writer;      /* for attention, the site of the KV write to its cache */
-    uint32_t loading;     /* numbers the quantizer calls whose input may be a weight; else 0 */
+    /* The site of the latest KV write to the op's cache. For a write: the one that came before it
+     * in the buffer's list of writers. */
+    uint32_t writer;
+    /* For attention with no KV write of its own, the head of that list; else QS_NO_SITE. */
+    uint32_t any_writer;
+    uint32_t write_number; /* counts the host's calls of KV writes */
+    uint32_t loading;      /* numbers the quantizer calls whose input may be a weight; else 0 */
     int32_t tactic;
     uint32_t page_size;
     uint32_t generation; /* of the GPU, such as 9; 0 on the host */

@@ -21,6 +21,13 @@ struct qs_case {
     bool is_error;
 };
 
+/* As in an offloader's buffer, which holds another layer's weight on each run, or with an
+ * activation in the weight's place. */
+QS_INLINE bool qs_weight_keeps_changing(const struct qs_job *job)
+{
+    return qs_site(job)->weight_is_volatile && qs_site(job)->changed_run == qs_this_run(job);
+}
+
 QS_INLINE void qs_publish_operand(const struct qs_job *job, uint32_t index, enum qs_verdict verdict,
                                   uint32_t follows, struct qs_case *verdicts)
 {
@@ -31,7 +38,7 @@ QS_INLINE void qs_publish_operand(const struct qs_job *job, uint32_t index, enum
         qs_draft(job, index, QS_COUNTED, (enum qs_class)found, &record);
         record.verdict = (uint8_t)verdict;
         record.follows = follows;
-        record.is_constant = verdicts->constants >> index & 1;
+        record.is_constant = verdicts->constants >> index & 1 && !qs_weight_keeps_changing(job);
         if (job->header.written >> index & 1)
             qs_mark_suspect(job, &record.suspect);
         verdicts->is_error |= qs_publish(job, &record);
@@ -45,9 +52,18 @@ QS_INLINE enum qs_verdict qs_verdict_of(const struct qs_job *job, const struct q
     if (dirty->outputs & header->caches)
         return QS_STORED;
     if (!inputs)
-        return QS_CREATED;
+        return header->receives ? QS_ARRIVED : QS_CREATED;
     bool converts = header->quantizes || (header->written & header->caches);
     return converts && dirty->outputs_clean ? QS_ERASED : QS_ARRIVED;
+}
+
+/* Whether bad activations here come from this site's own weight, on this run or the last. */
+QS_INLINE bool qs_is_from_own_weight(const struct qs_job *job, const struct qs_case *dirty)
+{
+    if (!(dirty->inputs & dirty->certain))
+        return dirty->constants != 0;
+    return qs_site(job)->weight_origin_run == qs_this_run(job) &&
+           (dirty->constants || job->header.memory->origin.fed_back);
 }
 
 /* Activations that are live, in a run that is armed. */
@@ -58,17 +74,14 @@ QS_COLD void qs_judge_live(const struct qs_job *job, struct qs_case *dirty)
     uint32_t inputs = dirty->inputs & dirty->certain;
     uint32_t index = qs_leading_operand(job, inputs ? inputs : dirty->outputs & dirty->certain);
     enum qs_verdict verdict = qs_verdict_of(job, dirty, inputs);
-    bool from_own_weight = inputs ? site->weight_origin_run == qs_this_run(job) &&
-                                        (dirty->constants || header->memory->origin.fed_back)
-                                  : dirty->constants != 0;
-    qs_publish_operand(job, index, verdict,
-                       !dirty->origin && from_own_weight ? header->site : dirty->origin, dirty);
+    bool follows_itself = !dirty->origin && qs_is_from_own_weight(job, dirty);
+    qs_publish_operand(job, index, verdict, follows_itself ? header->site : dirty->origin, dirty);
 
     if (qs_writes_cache(&header->rows) && verdict != QS_ERASED) {
         index =
             verdict == QS_STORED ? qs_leading_operand(job, dirty->outputs & header->caches) : index;
-        site->stored_slot =
-            qs_slot_at(job, index, qs_first_index(&header->scratch->of[index].tallies[QS_COUNTED]));
+        site->stored_slot = (uint32_t)qs_slot_at(
+            job, index, qs_first_index(&header->scratch->of[index].tallies[QS_COUNTED]));
         site->stored_by = dirty->origin ? dirty->origin : header->site;
     }
 }
@@ -78,8 +91,10 @@ QS_COLD void qs_judge_doubtful(const struct qs_job *job, struct qs_case *dirty)
 {
     const struct qs_job_header *header = &job->header;
     struct qs_record record;
-    uint32_t index =
-        qs_draft_first(job, dirty->inputs ? dirty->inputs : dirty->outputs, QS_COUNTED, &record);
+    uint32_t leading = dirty->inputs & header->weights ? dirty->inputs & header->weights
+                       : dirty->inputs                 ? dirty->inputs
+                                                       : dirty->outputs;
+    uint32_t index = qs_draft_first(job, leading, QS_COUNTED, &record);
     record.verdict = (uint8_t)qs_verdict_of(job, dirty, dirty->inputs);
     record.is_constant = false;
     if (header->loading && !header->in_graph && dirty->inputs) {
@@ -88,6 +103,7 @@ QS_COLD void qs_judge_doubtful(const struct qs_job *job, struct qs_case *dirty)
         record.loading = 0;
     }
     qs_count(job, dirty->armed ? QS_UNGRADED_RUNS : QS_UNARMED_RUNS);
+    header->memory->has_garbage |= !dirty->armed;
     record.spot.zone = QS_IN_UNKNOWN_ROW;
     /* The KV write that arms the run comes after the first ops of its pass. */
     if (!dirty->origin && !dirty->constants && (!dirty->certain || !header->memory->batch.ever))
@@ -104,9 +120,13 @@ QS_INLINE struct qs_case qs_sort_dirt(const struct qs_job *job)
     if (!counted)
         return dirty;
     dirty.armed = qs_is_armed(job);
-    /* A "weight" that changes from run to run is an activation. */
-    dirty.constants = counted & header->constants &
-                      ~(site->changed_run == qs_this_run(job) ? header->weights : 0);
+    /* A "weight" that has just changed may be an activation in its place, with the garbage of a
+     * dummy run or the NaN of an earlier op. */
+    bool may_be_activation =
+        site->changed_run == qs_this_run(job) &&
+        (!dirty.armed || (qs_batch_is_current(job) && !header->memory->batch.live_rows) ||
+         (site->weight_is_volatile && header->memory->origin.site));
+    dirty.constants = counted & header->constants & ~(may_be_activation ? header->weights : 0);
     if (header->warms_up && !dirty.armed)
         dirty.constants = 0;
     dirty.outputs = counted & header->written;
@@ -114,11 +134,25 @@ QS_INLINE struct qs_case qs_sort_dirt(const struct qs_job *job)
     dirty.outputs_clean &= !dirty.outputs;
     QS_FOR_OPERANDS (i, dirty.inputs | dirty.outputs)
         dirty.certain |= (uint32_t)qs_is_certain(job, i) << i;
+    /* While such a weight is in doubt, the op is not blamed for its output. */
+    if (dirty.inputs & header->weights & ~dirty.certain)
+        dirty.certain &= ~dirty.outputs;
 
     site->dirty_runs += site->last_dirty_run != qs_this_run(job);
     site->last_dirty_run = qs_this_run(job);
     site->scan_whole = counted & header->sampled;
     return dirty;
+}
+
+/* Whether earlier NaN can have reached the op, though all that was scanned going in is finite. A
+ * rule may leave inputs out, such as FP4 data and the block scales of experts. */
+QS_INLINE bool qs_may_have_unseen_nan(const struct qs_job *job, bool is_live)
+{
+    const struct qs_job_header *header = &job->header;
+    bool scans_data = false;
+    QS_FOR_OPERANDS (i, header->read & ~header->constants)
+        scans_data |= job->operands[i].label.role == QS_INPUT;
+    return !header->memory->origin.has_clean_op && !(is_live && scans_data);
 }
 
 /* Returns whether there is an error. */
@@ -138,11 +172,22 @@ QS_COLD bool qs_judge_counted(const struct qs_job *job)
     if (!dirty.constants && !dirty.inputs && !dirty.outputs && !reads_nan)
         return dirty.is_error;
 
-    dirty.origin = qs_origin_covering(job);
+    if (dirty.inputs || dirty.constants || reads_nan || qs_may_have_unseen_nan(job, is_live))
+        dirty.origin = qs_origin_covering(job);
+    if (dirty.origin) {
+        memory->origin.has_clean_op = false;
+        memory->origin.clean_writes = 0;
+    }
     uint32_t stored_by = reads_nan ? memory->sites[header->writer].stored_by : QS_NO_SITE;
     if (!dirty.origin && stored_by) {
         dirty.origin = stored_by;
         qs_set_origin(memory, header->site, stored_by, qs_place(job), false);
+    }
+    /* Layers that share a buffer for their weights share a site, so its last run is upstream. */
+    if (!dirty.origin && dirty.inputs && qs_weight_keeps_changing(job) &&
+        qs_site(job)->weight_origin_run == qs_this_run(job)) {
+        dirty.origin = header->site;
+        qs_set_origin(memory, header->site, header->site, qs_place(job), true);
     }
     if (is_live)
         qs_judge_live(job, &dirty);
@@ -151,14 +196,14 @@ QS_COLD bool qs_judge_counted(const struct qs_job *job)
     /* A bad weight that left the output clean, like an expert that got no token, explains nothing
      * downstream. */
     if (!dirty.origin && (is_live || (dirty.constants && !dirty.outputs_clean)))
-        qs_set_origin(memory, header->site, header->site, qs_place(job), dirty.constants != 0);
+        qs_set_origin(memory, header->site, header->site, qs_place(job), dirty.constants);
     return dirty.is_error;
 }
 
 QS_COLD void qs_judge_padding(const struct qs_job *job, uint32_t dirty)
 {
     struct qs_memory *memory = job->header.memory;
-    memory->batch.padding_is_dirty = true;
+    memory->batch.padding_is_dirty = memory->has_garbage = true;
     if (memory->padding_noted || !qs_is_armed(job))
         return;
     struct qs_record record;
@@ -168,20 +213,15 @@ QS_COLD void qs_judge_padding(const struct qs_job *job, uint32_t dirty)
     qs_note_padding(job, &record);
 }
 
-/* Attention kernels load block 0 in place of missing pages, so NaN there can reach any sequence.
- * Every layer writes it alike, and the first speaks for all. */
+/* Attention kernels load block 0 in place of missing pages, so NaN there can reach any sequence. */
 QS_COLD void qs_judge_null_slot(const struct qs_job *job, uint32_t dirty)
 {
     const struct qs_job_header *header = &job->header;
-    struct qs_memory *memory = header->memory;
-    if (!memory->null_slot_site)
-        memory->null_slot_site = header->site;
     struct qs_record record;
     uint32_t inputs = dirty & header->read;
     qs_draft_first(job, inputs ? inputs : dirty, QS_NULL_SLOT, &record);
     record.severity = QS_WARNING;
     record.verdict = dirty & header->caches ? QS_STORED : inputs ? QS_ARRIVED : QS_CREATED;
-    record.follows = memory->null_slot_site == header->site ? QS_NO_SITE : memory->null_slot_site;
     qs_publish(job, &record);
 }
 
@@ -208,8 +248,10 @@ QS_COLD bool qs_judge(const struct qs_job *job)
     uint32_t counted = qs_dirty_operands(scratch, QS_COUNTED);
     uint32_t padding = qs_dirty_operands(scratch, QS_PADDING);
     uint32_t null_slot = qs_dirty_operands(scratch, QS_NULL_SLOT);
-    bool is_error = (counted || header->memory->suspect.site || scratch->reads_stored_nan) &&
-                    qs_judge_counted(job);
+    bool is_error = header->memory->awaits_weights.site == header->site &&
+                    qs_blame_after_weights(job, counted & header->weights);
+    is_error |= (counted || header->memory->suspect.site || scratch->reads_stored_nan) &&
+                qs_judge_counted(job);
     if (header->kv.checked)
         is_error |= qs_judge_kv_scales(job);
     if (padding & by_row)
@@ -223,6 +265,22 @@ QS_COLD bool qs_judge(const struct qs_job *job)
     QS_FOR_OPERANDS (i, header->sampled)
         scratch->swept[i] = 0;
     scratch->dirt = scratch->slack_inverted = 0;
-    scratch->reads_stored_nan = false;
+    scratch->reads_stored_nan = scratch->cache_is_replaced = false;
+    scratch->kv_writer = QS_NO_SITE;
     return is_error;
+}
+
+/* After the last judgement of an eventful run. */
+QS_COLD void qs_end_eventful_run(const struct qs_job *job)
+{
+    struct qs_memory *memory = job->header.memory;
+    const struct qs_batch *batch = &memory->batch;
+    if (memory->origin.site && qs_site(job)->last_dirty_run != qs_this_run(job) &&
+        !(batch->rows && !batch->live_rows))
+        qs_origin_note_clean_run(job);
+    qs_show_outlook(job);
+    if (job->header.scratch->was_due)
+        qs_schedule_next_turn(job);
+    job->header.scratch->was_due = false;
+    qs_add64(&qs_site(job)->runs, 1);
 }

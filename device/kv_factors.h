@@ -34,6 +34,7 @@ struct qs_kv_factors {
     bool checked;
     bool is_unscaled; /* the cache is 16-bit */
     bool writes;
+    bool makes_queries; /* with Q's side, whether or not the rest is checked */
 };
 
 QS_INLINE float qs_factor_value(const struct qs_factor *factor, int head)

@@ -33,7 +33,7 @@ QS_INLINE uint32_t qs_mix_factor(uint32_t key, const struct qs_factor *factor)
 QS_INLINE uint32_t qs_kv_fingerprint(const struct qs_job *job)
 {
     const struct qs_kv_factors *kv = &job->header.kv;
-    uint32_t key = kv->writes ? 1 : job->header.memory->sites[job->header.writer].kv_fingerprint;
+    uint32_t key = kv->writes ? 1 : qs_mix32(job->header.writer, &job->header.memory->kv_epoch);
     QS_UNROLL
     for (int side = 0; side < QS_SIDE_COUNT; side++)
         key = qs_mix_factor(key, &kv->sides[side]);
@@ -59,6 +59,7 @@ struct qs_kv_ruling {
     enum qs_kv_status status;
     enum qs_side side;
     float written, used;
+    uint32_t writer;
 };
 
 QS_INLINE enum qs_kv_status qs_compare_explicit(float written, float used)
@@ -78,13 +79,14 @@ QS_INLINE enum qs_kv_status qs_compare_folded(float written, float query, float 
     return qs_is_default(written) ? QS_KV_UNCALIBRATED : QS_KV_AGREES;
 }
 
-QS_INLINE struct qs_kv_ruling qs_rule_on_read(const struct qs_job *job, enum qs_side side, int head)
+QS_INLINE struct qs_kv_ruling qs_rule_on_read(const struct qs_job *job, uint32_t writer,
+                                              enum qs_side side, int head)
 {
     const struct qs_kv_factors *kv = &job->header.kv;
     const struct qs_factor *factor = &kv->sides[side];
     float query = kv->query.kind ? qs_factor_value(&kv->query, head) : 1;
     struct qs_kv_ruling ruling = {QS_KV_AGREES, side, query,
-                                  factor->kind ? qs_factor_value(factor, head) : 0};
+                                  factor->kind ? qs_factor_value(factor, head) : 0, writer};
     if (side == QS_Q_SIDE) {
         if (factor->kind && kv->query.kind && !qs_scales_agree(query, ruling.used))
             ruling.status = QS_KV_QUERY;
@@ -97,7 +99,7 @@ QS_INLINE struct qs_kv_ruling qs_rule_on_read(const struct qs_job *job, enum qs_
         return ruling;
     }
 
-    ruling.written = job->header.memory->sites[job->header.writer].kv_scales[side][head];
+    ruling.written = job->header.memory->sites[writer].kv_scales[side][head];
     if (factor->kind == QS_EXPLICIT_UNLESS_1 && qs_is_default(ruling.used))
         ruling.used = 0;
     if (!ruling.written || !ruling.used)
@@ -115,7 +117,7 @@ QS_INLINE struct qs_kv_ruling qs_rule_on_read(const struct qs_job *job, enum qs_
 QS_INLINE struct qs_kv_ruling qs_rule_on_write(const struct qs_job *job, enum qs_side side,
                                                int head)
 {
-    struct qs_kv_ruling ruling = {QS_KV_AGREES, side, 0, 0};
+    struct qs_kv_ruling ruling = {QS_KV_AGREES, side, 0, 0, QS_NO_SITE};
     if (side == QS_Q_SIDE)
         return ruling;
     const struct qs_factor *factor = &job->header.kv.sides[side];
@@ -128,21 +130,13 @@ QS_INLINE struct qs_kv_ruling qs_rule_on_write(const struct qs_job *job, enum qs
     return ruling;
 }
 
-/* One fault in a loader or a back end shows in every layer, so the first site speaks for all.
- * Returns whether it is an error. */
+/* Returns whether it is an error. */
 QS_COLD bool qs_publish_kv(const struct qs_job *job, struct qs_kv_ruling ruling)
 {
     const struct qs_job_header *header = &job->header;
     struct qs_record record;
     qs_begin_record(job, 0, 0, &record);
     record.severity = qs_kv_severity(ruling.status);
-    uint32_t *first_site =
-        &header->memory->kv_sites[record.severity == QS_ERROR ? QS_KV_DEFAULT : ruling.status];
-    if (*first_site && record.severity == QS_NOTE)
-        return false;
-    if (!*first_site)
-        *first_site = header->site;
-
     bool is_default = ruling.status == QS_KV_DEFAULT || ruling.status == QS_KV_RESET ||
                       ruling.status == QS_KV_UNCALIBRATED;
     enum qs_side side = ruling.status == QS_KV_QUERY ? QS_Q_SIDE : ruling.side;
@@ -156,7 +150,6 @@ QS_COLD bool qs_publish_kv(const struct qs_job *job, struct qs_kv_ruling ruling)
                            0,
                            QS_IN_LIVE};
     record.spot = spot;
-    record.follows = *first_site == header->site ? QS_NO_SITE : *first_site;
     record.check = QS_CHECK_KV_SCALES;
     record.kind = is_default ? QS_FOUND_KV_SCALE_DEFAULT : QS_FOUND_KV_SCALE_MISMATCH;
     record.detail = (uint8_t)ruling.status;
@@ -166,7 +159,7 @@ QS_COLD bool qs_publish_kv(const struct qs_job *job, struct qs_kv_ruling ruling)
     record.values[0] = ruling.written;
     record.values[1] = ruling.used;
     record.values[2] = header->kv.sides[ruling.side].kind == QS_WITH_SOFTMAX;
-    record.values[3] = header->kv.writes ? QS_NO_SITE : header->writer;
+    record.values[3] = ruling.writer;
     return qs_publish(job, &record);
 }
 
@@ -186,6 +179,42 @@ QS_INLINE void qs_measure_kv_scales(const struct qs_job *job)
     }
 }
 
+/* The gravest ruling over the sides and heads. For a read, against the scales of `writer`. */
+QS_COLD void qs_rule_on_kv_scales(const struct qs_job *job, uint32_t writer,
+                                  struct qs_kv_ruling *worst)
+{
+    memset(worst, 0, sizeof *worst);
+    for (int i = 0; i < QS_SIDE_COUNT * QS_HEADS_COMPARED; i++) {
+        enum qs_side side = (enum qs_side)(i / QS_HEADS_COMPARED);
+        int head = i % QS_HEADS_COMPARED;
+        struct qs_kv_ruling ruling = job->header.kv.writes
+                                         ? qs_rule_on_write(job, side, head)
+                                         : qs_rule_on_read(job, writer, side, head);
+        /* Non-finite scales are the scan's to report. */
+        bool is_finite = ruling.used - ruling.used == 0 && ruling.written - ruling.written == 0;
+        if (is_finite && ruling.status > worst->status)
+            *worst = ruling;
+    }
+}
+
+/* Where the page table does not show whose entries are read, any writer of the buffer will do.
+ * Returns false if the entries may be none of theirs. */
+QS_INLINE bool qs_rule_on_reader(const struct qs_job *job, struct qs_kv_ruling *best)
+{
+    const struct qs_job_header *header = &job->header;
+    uint32_t found = header->scratch->kv_writer, writers = 0;
+    qs_rule_on_kv_scales(job, found ? found : header->writer, best);
+    for (uint32_t writer = found ? QS_NO_SITE : header->any_writer; writer;
+         writer = header->memory->sites[writer].earlier_writer, writers++) {
+        struct qs_kv_ruling other;
+        qs_rule_on_kv_scales(job, writer, &other);
+        if (other.status < best->status)
+            *best = other;
+    }
+    return found ||
+           !(header->scratch->cache_is_replaced || (writers == 1 && qs_reads_cache(&header->rows)));
+}
+
 /* Returns whether there is an error. */
 QS_COLD bool qs_judge_kv_scales(const struct qs_job *job)
 {
@@ -194,26 +223,31 @@ QS_COLD bool qs_judge_kv_scales(const struct qs_job *job)
     /* A dummy run writes nothing, and may be given any scale. */
     if (!qs_kv_scales_are_new(job) || (memory->batch.rows && !memory->batch.live_rows))
         return false;
-    struct qs_kv_ruling worst = {QS_KV_AGREES, QS_K_SIDE, 0, 0};
-    for (int i = 0; i < QS_SIDE_COUNT * QS_HEADS_COMPARED; i++) {
-        enum qs_side side = (enum qs_side)(i / QS_HEADS_COMPARED);
-        int head = i % QS_HEADS_COMPARED;
-        struct qs_kv_ruling ruling = header->kv.writes ? qs_rule_on_write(job, side, head)
-                                                       : qs_rule_on_read(job, side, head);
-        /* Non-finite scales are the scan's to report. */
-        bool is_finite = ruling.used - ruling.used == 0 && ruling.written - ruling.written == 0;
-        if (is_finite && ruling.status > worst.status)
-            worst = ruling;
+    struct qs_kv_ruling ruling;
+    bool knows_writer = true;
+    if (header->kv.writes) {
+        qs_rule_on_kv_scales(job, QS_NO_SITE, &ruling);
+        memory->kv_epoch++;
+    } else {
+        knows_writer = qs_rule_on_reader(job, &ruling);
     }
-
     if (header->kv.writes && !header->kv.is_unscaled)
         qs_measure_kv_scales(job);
 
     /* A bad read is judged again on every run, for the count of repeats. */
-    bool lasts = !header->kv.writes && qs_kv_severity(worst.status) != QS_NOTE;
-    if (!lasts)
+    if (header->kv.writes || qs_kv_severity(ruling.status) == QS_NOTE)
         qs_site(job)->kv_fingerprint = qs_kv_fingerprint(job);
-    if (qs_kv_severity(worst.status) != QS_ERROR && memory->kv_sites[QS_KV_DEFAULT] == header->site)
-        memory->kv_sites[QS_KV_DEFAULT] = QS_NO_SITE;
-    return worst.status != QS_KV_AGREES && qs_publish_kv(job, worst);
+    if (!knows_writer && qs_kv_severity(ruling.status) == QS_ERROR) {
+        ruling.status = QS_KV_UNVERIFIED;
+        ruling.written = 0;
+    }
+    return ruling.status != QS_KV_AGREES && qs_publish_kv(job, ruling);
+}
+
+/* The quantizer's own tensor may be freed before attention runs, so its value is kept. */
+QS_INLINE void qs_keep_query_scale(const struct qs_job *job)
+{
+    for (int head = 0; head < QS_HEADS_COMPARED; head++)
+        job->header.memory->query_scales[head] =
+            qs_factor_value(&job->header.kv.sides[QS_Q_SIDE], head);
 }

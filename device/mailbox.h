@@ -4,7 +4,12 @@
 
 #include "region.h"
 
-enum { QS_MAX_MAILBOXES = 65, QS_MAILBOX_RECORDS = 4096, QS_MAX_SITES = 1 << 17 };
+enum {
+    QS_MAX_MAILBOXES = 65,
+    QS_MAILBOX_RECORDS = 4096,
+    QS_MAX_SITES = 1 << 17,
+    QS_LAST_RUN_SLOTS = 1 << 16,
+};
 
 #define QS_NO_SITE 0U /* sites are numbered from 1 */
 
@@ -38,6 +43,12 @@ enum qs_check {
 #define QS_CHECK(id, name) QS_CHECK_##id,
 #include "checks.def"
 #undef QS_CHECK
+};
+
+/* Records that are no findings have one of these in place of a check. */
+enum {
+    QS_A_WITHDRAWAL = 0xFE, /* the site's provisional findings no longer stand */
+    QS_A_MEASURE = 0xFF,
 };
 
 enum qs_kv_status {
@@ -78,6 +89,7 @@ struct qs_record {
     struct qs_spot spot, suspect;
     int64_t slot;     /* in the KV cache, or negative */
     uint32_t loading; /* as in the job: the reporter must learn whether this was a weight */
+    uint32_t key;     /* tells the fault from its site's others */
     int32_t tactic;
     double values[4]; /* these two are the check's own, for its wording */
     uint8_t detail;
@@ -86,6 +98,7 @@ struct qs_record {
     uint8_t verdict;  /* enum qs_verdict */
     uint8_t severity; /* enum qs_severity */
     bool has_tactic, is_constant, is_cache, in_graph, was_clean, traps;
+    bool is_provisional; /* it may be in dummy weights, so it counts only if they are served */
 };
 
 enum qs_counter {
@@ -99,17 +112,40 @@ enum qs_counter {
     QS_COUNTER_COUNT
 };
 
-enum qs_arming { QS_DISARMED, QS_ARMED, QS_ARMED_BY_WRITE };
+enum qs_arming {
+    QS_DISARMED,
+    QS_ARMED,
+    QS_ARMED_BY_WRITE,
+    QS_ARMED_UNLESS_ENGINE, /* activations count, but the weights may yet prove to be dummies */
+};
+
+/* What the suspect comes to if no further op runs. */
+enum qs_outlook { QS_HARMLESS, QS_UNDECIDABLE, QS_GUILTY };
+
+/* In place of an eager call's number. */
+#define QS_SERVED_IN_GRAPH UINT32_MAX
 
 struct qs_mailbox {
     /* Written by the host. */
     uint32_t taken;  /* records that the reporter has written out */
     uint32_t arming; /* enum qs_arming */
     uint32_t resets;
-    uint32_t spares; /* in trap mode: every error so far has been suppressed */
+    uint32_t commands; /* counts those that restart the schedule of sampled checks */
+    uint32_t spares;   /* in trap mode: every error so far has been suppressed */
 
-    uint32_t served; /* a slot above 0 has been written */
+    uint32_t served;         /* the `write_number` of the first write to a slot above 0, or 0 */
+    uint32_t served_after;   /* the site of the weight that ran just before that write */
+    uint32_t unclassed_site; /* the first to find an armed pass whose live rows are not known */
+    uint32_t outlook;        /* enum qs_outlook, of `suspect` */
+    struct qs_record suspect;
     uint64_t counters[QS_COUNTER_COUNT];
     struct qs_record records[QS_MAILBOX_RECORDS];
     uint64_t site_repeats[QS_MAX_SITES];
+    /* For each fault that has been repeated: its key, above the low half of its last run. */
+    uint64_t last_runs[QS_LAST_RUN_SLOTS];
 };
+
+QS_INLINE uint32_t qs_last_run_slot(const struct qs_record *record)
+{
+    return (record->key / 2 + record->site * 0x9E37U) % QS_LAST_RUN_SLOTS;
+}

@@ -4,8 +4,6 @@
 #include "draft.h"
 #include "publish.h"
 
-enum { QS_A_MEASURE = 0xFF }; /* in place of a record's check */
-
 /* A record's `detail`, which says what its first two `values` are. */
 enum qs_measure { QS_LEAST_AND_LARGEST, QS_CLIPPED_AND_FLUSHED };
 

@@ -27,13 +27,28 @@ QS_INLINE void qs_origin_note_run(const struct qs_job *job)
     }
 }
 
+/* For a run that was clean while the origin stood. Branches run side by side, so that alone does
+ * not show that the origin's values have stopped. A whole layer of clean ops does. */
+QS_INLINE void qs_origin_note_clean_run(const struct qs_job *job)
+{
+    enum { WRITES_ROUND_A_LAYER = 2 };
+    struct qs_origin *origin = &job->header.memory->origin;
+    if (qs_place(job) < origin->place)
+        return;
+    qs_site(job)->clean_under = origin->blamed;
+    origin->has_clean_op = true;
+    if (qs_writes_cache(&job->header.rows) && ++origin->clean_writes == WRITES_ROUND_A_LAYER)
+        origin->site = QS_NO_SITE;
+}
+
 /* The site whose report explains dirty activations in this job, or QS_NO_SITE. */
 QS_INLINE uint32_t qs_origin_covering(const struct qs_job *job)
 {
     struct qs_origin *origin = &job->header.memory->origin;
     const struct qs_site_memory *site = qs_site(job);
     if (!origin->site ||
-        (site->origin_serial == origin->serial && site->runs_under_origin > QS_RUNS_COVERED))
+        (site->origin_serial == origin->serial && site->runs_under_origin > QS_RUNS_COVERED) ||
+        (origin->has_clean_op && site->clean_under == origin->blamed))
         return QS_NO_SITE;
     if (qs_place(job) >= origin->place)
         return origin->blamed;
@@ -46,6 +61,7 @@ QS_INLINE uint32_t qs_origin_covering(const struct qs_job *job)
 QS_INLINE void qs_set_origin(struct qs_memory *memory, uint32_t site, uint32_t blamed,
                              uint32_t place, bool is_weight)
 {
-    struct qs_origin origin = {site, blamed, memory->origin.serial + 1, place, is_weight, false};
+    struct qs_origin origin = {site,  blamed, memory->origin.serial + 1, place, is_weight, false,
+                               false, 0};
     memory->origin = origin;
 }

@@ -42,7 +42,7 @@ QS_INLINE uint32_t qs_rows_that_matter(const struct qs_job *job, uint32_t index,
         return has_rows && batch.live_rows < batch.rows ? batch.live_rows : QS_EVERY_ROW;
     /* In permuted rows, dirty padding explains whatever reaches a quantizer. */
     bool is_explained = header->quantizes && header->read >> index & 1 && has_rows &&
-                        batch.padding_is_dirty &&
+                        batch.padding_is_dirty && header->row_count > batch.live_count &&
                         job->operands[index].shape.extent[0] != batch.rows;
     return is_explained ? 0 : QS_EVERY_ROW;
 }

@@ -105,6 +105,13 @@ QS_INLINE void qs_raise32(uint32_t *maximum, uint32_t value)
         qs_swap_if32(maximum, seen, value);
 }
 
+QS_INLINE void qs_copy_shared(void *to, const void *from, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        __atomic_store_n((char *)to + i, __atomic_load_n((const char *)from + i, __ATOMIC_RELAXED),
+                         __ATOMIC_RELAXED);
+}
+
 QS_INLINE void qs_wait_for_op(const void *needed)
 {
     (void)needed;

@@ -165,6 +165,5 @@ QS_COLD bool qs_judge_product(const struct qs_job *job)
     record.values[QS_ERROR_EXPECTED] = qs_float_of_bits((uint32_t)errors.first);
     record.values[QS_ERROR_AMONG] = QS_PRODUCT_SAMPLES;
     record.values[QS_ERROR_WORST] = worst;
-    record.follows = qs_loss_origin(job, &record);
     return qs_publish(job, &record);
 }

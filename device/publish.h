@@ -2,7 +2,7 @@
  * the repeats. One lane runs all of this. */
 #pragma once
 
-#include "job.h"
+#include "schedule.h"
 
 /* A weight that is damaged anew is reported anew, but only while this much of the site's memory of
  * faults is in use, so that the rest stays for other operands. */
@@ -35,7 +35,7 @@ QS_INLINE void qs_site_learn(struct qs_site_memory *site, uint32_t key)
     uint32_t count = site->fault_count;
     if (count < QS_SITE_FAULTS && !qs_site_knows(site, key)) {
         site->faults[count] = key;
-        site->fault_count = count + 1;
+        site->fault_count = (uint16_t)(count + 1);
     }
 }
 
@@ -62,56 +62,125 @@ QS_INLINE bool qs_post(const struct qs_job *job, const struct qs_record *draft)
     return true;
 }
 
-/* Returns whether the record is an error in its own right, new or repeated. */
-QS_COLD bool qs_publish(const struct qs_job *job, struct qs_record *record)
+/* This reads host memory, so it is asked only when there is dirt. */
+QS_INLINE bool qs_is_armed(const struct qs_job *job)
 {
-    struct qs_mailbox *mailbox = job->header.mailbox;
+    uint32_t arming = QS_SHARED(job->header.mailbox->arming);
+    return arming == QS_ARMED || arming == QS_ARMED_UNLESS_ENGINE ||
+           (arming == QS_ARMED_BY_WRITE && QS_SHARED(job->header.memory->batch.served));
+}
+
+QS_INLINE bool qs_serves_its_weights(const struct qs_job *job)
+{
+    return QS_SHARED(job->header.mailbox->arming) != QS_ARMED_UNLESS_ENGINE && qs_is_armed(job);
+}
+
+/* The lowest bit of a key says whether its finding is provisional. */
+QS_INLINE uint32_t qs_as_key(uint64_t hash, const struct qs_record *record)
+{
+    return (uint32_t)hash << 1 | record->is_provisional;
+}
+
+QS_INLINE uint32_t qs_key_of_fault(const struct qs_record *record)
+{
+    uint64_t sort = record->check | record->detail << 8 | record->kind << 16 |
+                    record->severity << 24 | (record->follows != QS_NO_SITE) << 28 |
+                    (record->loading != 0) << 29;
+    return qs_as_key(qs_mix(qs_mix((uintptr_t)record->spot.label.name, 0), sort), record);
+}
+
+/* The site of a record, with what it has published since the last reset. */
+QS_INLINE struct qs_site_memory *qs_site_of_record(const struct qs_job *job,
+                                                   const struct qs_record *record)
+{
     struct qs_site_memory *site = &job->header.memory->sites[record->site];
-    uint32_t resets = QS_SHARED(mailbox->resets);
+    uint32_t resets = QS_SHARED(job->header.mailbox->resets);
     if (site->resets != resets)
         site->fault_count = 0;
     site->resets = resets;
+    return site;
+}
 
-    bool stands_alone = !record->follows && !record->loading && record->severity != QS_NOTE;
+/* A dummy loader fills floats with noise round zero. It leaves integers as they were, and E8M0
+ * scales are kept in those. */
+QS_INLINE bool qs_may_be_dummy(const struct qs_record *record)
+{
+    return record->is_constant && !record->follows &&
+           (record->check == QS_CHECK_SCALES || record->spot.label.format == QS_E8M0);
+}
+
+QS_INLINE void qs_count_repeat(const struct qs_job *job, struct qs_site_memory *site,
+                               const struct qs_record *record)
+{
+    struct qs_mailbox *mailbox = job->header.mailbox;
+    qs_count(job, QS_REPEATS);
+    QS_SHARED(mailbox->site_repeats[record->site]) = ++site->repeats;
+    QS_SHARED(mailbox->last_runs[qs_last_run_slot(record)]) =
+        (uint64_t)record->key << 32 | (uint32_t)record->run;
+}
+
+/* Returns whether the record is an error in its own right, new or repeated. */
+QS_COLD bool qs_publish(const struct qs_job *job, struct qs_record *record)
+{
+    struct qs_site_memory *site = qs_site_of_record(job, record);
+    record->is_provisional = qs_may_be_dummy(record) && !qs_serves_its_weights(job);
+    bool stands_alone = !record->follows && !record->loading && !record->is_provisional &&
+                        record->severity != QS_NOTE;
     bool is_error = stands_alone && record->severity == QS_ERROR;
     record->traps = is_error && job->header.traps;
-    uint64_t key = qs_mix((uintptr_t)record->spot.label.name, 0);
-    key = qs_mix(key, record->check | record->detail << 4 | record->kind << 10 |
-                          record->severity << 20 | (record->follows != QS_NO_SITE) << 24 |
-                          (record->loading != 0) << 25);
+    record->key = qs_key_of_fault(record);
     /* In a weight, another count or place is another fault. */
     bool by_extent = !record->follows && (record->is_constant || record->loading);
-    uint64_t extent =
-        qs_mix(qs_mix(qs_mix(key, record->count), record->spot.first), record->loading);
-    bool is_new = !qs_site_knows(site, (uint32_t)key) ||
-                  (by_extent && site->fault_count < QS_REREPORT_LIMIT &&
-                   !qs_site_knows(site, (uint32_t)extent));
+    uint32_t extent = qs_as_key(
+        qs_mix(qs_mix(qs_mix(record->key, record->count), record->spot.first), record->loading),
+        record);
+    bool is_new =
+        !qs_site_knows(site, record->key) ||
+        (by_extent && site->fault_count < QS_REREPORT_LIMIT && !qs_site_knows(site, extent));
 
     if (record->follows)
         qs_count(job, QS_FOLDED);
     if (!is_new) {
-        if (stands_alone) {
-            qs_count(job, QS_REPEATS);
-            QS_SHARED(mailbox->site_repeats[record->site]) = ++site->repeats;
-        }
+        if (stands_alone)
+            qs_count_repeat(job, site, record);
     } else if (site->fault_count < QS_SITE_FAULTS && qs_post(job, record)) {
-        qs_site_learn(site, (uint32_t)key);
-        /* A weight that has just changed is not taken for a constant until its next run. */
+        qs_site_learn(site, record->key);
+        /* A weight that has just changed may not have been taken for a constant yet. */
         if (by_extent || (stands_alone && qs_is_weight((enum qs_role)record->spot.label.role)))
-            qs_site_learn(site, (uint32_t)extent);
-    } else {
+            qs_site_learn(site, extent);
+        /* Other layers may have the same fault, and their turns may be a thousand steps away. */
+        if (stands_alone && record->check != QS_CHECK_NON_FINITE &&
+            site->times_due == QS_EARLY_TURNS)
+            qs_restart_schedules(job);
+    } else if (!record->is_provisional) {
         /* Not learnt, so the next run that has the fault tries again. */
         qs_count(job, QS_DROPPED);
     }
     return is_error;
 }
 
-/* This reads host memory, so it is asked only when there is dirt. */
-QS_INLINE bool qs_is_armed(const struct qs_job *job)
+/* Once a site's weight has changed, or the run is armed, its checks start from nothing. */
+QS_COLD void qs_withdraw_provisional(const struct qs_job *job)
 {
-    uint32_t arming = QS_SHARED(job->header.mailbox->arming);
-    return arming == QS_ARMED ||
-           (arming == QS_ARMED_BY_WRITE && QS_SHARED(job->header.memory->batch.served));
+    struct qs_site_memory *site = qs_site(job);
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < site->fault_count; i++)
+        kept += !(site->faults[i] & 1);
+    if (kept == site->fault_count ||
+        !(site->changed_run == qs_this_run(job) || qs_serves_its_weights(job)))
+        return;
+    struct qs_record record;
+    memset(&record, 0, sizeof record);
+    record.site = job->header.site;
+    record.check = QS_A_WITHDRAWAL;
+    record.severity = QS_NOTE;
+    if (!qs_post(job, &record))
+        return;
+    kept = 0;
+    for (uint32_t i = 0; i < site->fault_count; i++)
+        if (!(site->faults[i] & 1))
+            site->faults[kept++] = site->faults[i];
+    site->fault_count = (uint16_t)kept;
 }
 
 /* A trap ends the context or the process, so the reporter first gets time to write, and to say that

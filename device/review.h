@@ -49,13 +49,6 @@ QS_COLD void qs_begin_flaw(const struct qs_job *job, uint32_t index, enum qs_fla
     record->values[QS_FLAW_AMONG] = flaw < QS_SATURATED ? qs_scale_count(pairing) : review->codes;
 }
 
-/* A recipe or a loader goes wrong in every layer alike. */
-QS_COLD bool qs_publish_for_all_layers(const struct qs_job *job, struct qs_record *record)
-{
-    record->follows = qs_loss_origin(job, record);
-    return qs_publish(job, record);
-}
-
 /* A scale that underflows by block is a matter of degree. */
 QS_INLINE bool qs_may_underflow(const struct qs_job *job, const struct qs_pairing *pairing)
 {
@@ -77,9 +70,7 @@ QS_COLD bool qs_judge_invalid(const struct qs_job *job, uint32_t index)
         qs_begin_flaw(job, index, (enum qs_flaw)flaw, &record);
         record.kind = QS_FOUND_SCALE_INVALID;
         record.severity = QS_ERROR;
-        is_error |= flaw != QS_FRACTIONAL && qs_is_constant_scale(job, pairing)
-                        ? qs_publish(job, &record)
-                        : qs_publish_for_all_layers(job, &record);
+        is_error |= qs_publish(job, &record);
     }
     return is_error;
 }
@@ -103,7 +94,7 @@ QS_COLD void qs_judge_underflow(const struct qs_job *job, uint32_t index)
         ~qs_most(review->first_inverted[QS_VANISHED], review->first_inverted[QS_SUBNORMAL]);
     record.values[QS_FLAW_VALUE] = review->count[QS_VANISHED];
     record.values[QS_FLAW_AMONG] = (double)(among > count ? among : count);
-    qs_publish_for_all_layers(job, &record);
+    qs_publish(job, &record);
 }
 
 QS_COLD void qs_judge_shards(const struct qs_job *job, uint32_t index)
@@ -123,7 +114,7 @@ QS_COLD void qs_judge_shards(const struct qs_job *job, uint32_t index)
     record.values[QS_FLAW_AMONG] = qs_matrices(pairing);
     record.values[QS_FLAW_RATIO] = qs_scale_ratio(gate, up);
     record.values[QS_FLAW_PEAK] = qs_float_of_bits((uint32_t)review->stale_peak);
-    qs_publish_for_all_layers(job, &record);
+    qs_publish(job, &record);
 }
 
 /* Nothing says that the scale is static, but one that has changed since the last review is not. */
@@ -140,7 +131,7 @@ QS_COLD void qs_judge_codes(const struct qs_job *job, uint32_t index)
     struct qs_record record;
     qs_begin_flaw(job, index, review->count[QS_SATURATED] ? QS_SATURATED : QS_TINY, &record);
     record.kind = QS_FOUND_CLIPPING;
-    qs_publish_for_all_layers(job, &record);
+    qs_publish(job, &record);
 }
 
 /* Returns whether there is an error. */

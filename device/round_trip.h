@@ -194,7 +194,6 @@ QS_COLD bool qs_publish_round_trip(const struct qs_job *job, uint32_t index)
         qs_whole_scale(job, index, piece.block.row,
                        qs_block_scale_code(&encoding->scales, piece.block));
     record.values[QS_ERROR_AMONG] = (double)errors->among;
-    record.follows = qs_loss_origin(job, &record);
     return qs_publish(job, &record);
 }
 

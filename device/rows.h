@@ -131,6 +131,21 @@ QS_INLINE bool qs_keeps_batch_order(const struct qs_job *job)
     return job->header.rows.source == QS_ROWS_OF_BATCH || qs_reads_cache(&job->header.rows);
 }
 
+/* An op with no more rows than the batch has live ones, like a head, has been given a choice of
+ * those. But sequence parallelism cuts a large batch into even slices, padding and all. */
+QS_INLINE bool qs_rows_are_gathered(const struct qs_job *job)
+{
+    enum { SMALLEST_GEMM_SLICE = 32 };
+    const struct qs_job_header *header = &job->header;
+    const struct qs_batch *batch = &header->memory->batch;
+    if (!qs_batch_is_current(job) || header->rows.source != QS_ROWS_OF_BATCH ||
+        !header->row_count || header->row_count > batch->live_count)
+        return false;
+    uint32_t rows = (uint32_t)header->row_count;
+    return !(batch->padding_is_dirty && batch->rows % rows == 0 &&
+             rows >= (header->position ? (uint32_t)SMALLEST_GEMM_SLICE : 2));
+}
+
 /* Whether what an operand has of grade QS_COUNTED is known to be live. */
 QS_COLD bool qs_is_certain(const struct qs_job *job, uint32_t index)
 {
@@ -141,6 +156,10 @@ QS_COLD bool qs_is_certain(const struct qs_job *job, uint32_t index)
         return true;
     if (!qs_batch_is_current(job) || !qs_keeps_batch_order(job))
         return false;
+    /* A GEMM writes every row, so garbage in its output needs garbage in its input. */
+    if (job->header.position && job->header.written >> index & 1 && qs_rows_are_gathered(job) &&
+        !(qs_dirty_operands(job->header.scratch, QS_COUNTED) & job->header.read))
+        return true;
     /* Attention is also called on the batch without its padding, or on its decode part alone. */
     return qs_row_width(operand, batch->rows) ||
            (qs_reads_cache(&job->header.rows) && job->header.row_count <= batch->live_rows);
@@ -204,48 +223,4 @@ QS_INLINE enum qs_grade qs_grade_index(const struct qs_job *job, struct qs_grade
         !memory->live[qs_narrow_to_row(grader, index, grader->batch_width, rows)])
         grader->grade = QS_PADDING;
     return grader->grade;
-}
-
-/* Copies a KV write's mask, which may be freed before the pass is over. Run by one whole block. */
-QS_INLINE void qs_label_batch(const struct qs_job *job)
-{
-    struct qs_memory *memory = job->header.memory;
-    uint64_t rows = job->header.row_count;
-    uint32_t position = QS_SHARED(memory->position), live_rows = 0;
-    uint32_t last_rows = QS_SHARED(memory->batch.rows),
-             last_writer = QS_SHARED(memory->batch.writer);
-    bool had_served = QS_SHARED(memory->batch.served), serves = false;
-    QS_FOR_LANES (lane) {
-        QS_ROLLED
-        for (uint32_t row = lane; row < rows && row < QS_MAX_BATCH_ROWS; row += QS_LANES) {
-            int64_t slot = qs_slot_of_row(job, row);
-            bool live = qs_grade_slot(&job->header.rows, slot) == QS_COUNTED;
-            memory->live[row] = live;
-            live_rows = live && row >= live_rows ? row + 1 : live_rows;
-            serves |= live && slot > 0;
-        }
-    }
-    live_rows = qs_max_in_block(live_rows);
-    serves = qs_any_in_block(serves);
-    if (!qs_leads_block())
-        return;
-    /* A model with no checked weight has only its writes to count its steps by. */
-    if (!position && (!last_writer || job->header.site <= last_writer))
-        qs_count(job, QS_STEPS);
-    /* The writes have come round and no weight has ended the pass, so this write begins the next.
-     */
-    if (last_rows && job->header.site <= last_writer)
-        memory->position = position = 0;
-    struct qs_batch batch = {rows <= QS_MAX_BATCH_ROWS ? (uint32_t)rows : 0,
-                             live_rows,
-                             position,
-                             job->header.site,
-                             true,
-                             had_served || serves,
-                             false};
-    memory->batch = batch;
-    if (serves && !had_served) {
-        QS_SHARED(job->header.mailbox->served) = 1;
-        qs_fence();
-    }
 }

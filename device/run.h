@@ -34,14 +34,15 @@ QS_INLINE bool qs_arrive_last(uint32_t *ticket, uint32_t expected, bool *eventfu
 
 /* What the calls before this one have left. */
 struct qs_glance {
-    uint32_t origin, suspect, batch_position, position;
+    uint32_t origin, suspect, batch_position, position, last_clean;
 };
 
 QS_INLINE struct qs_glance qs_glance_back(const struct qs_job *job)
 {
     struct qs_memory *memory = job->header.memory;
     struct qs_glance before = {QS_SHARED(memory->origin.site), QS_SHARED(memory->suspect.site),
-                               QS_SHARED(memory->batch.position), QS_SHARED(memory->position)};
+                               QS_SHARED(memory->batch.position), QS_SHARED(memory->position),
+                               QS_SHARED(memory->last_clean)};
     return before;
 }
 
@@ -78,12 +79,20 @@ QS_INLINE enum qs_duty qs_close(const struct qs_job *job, bool eventful)
 QS_INLINE void qs_advance_position(const struct qs_job *job, struct qs_glance before)
 {
     const struct qs_job_header *header = &job->header;
-    if (header->position && (header->position <= before.position || !before.position))
+    bool begins_step =
+        header->position && (header->position <= before.position || !before.position);
+    if (begins_step)
         qs_count(job, QS_STEPS);
+    if (header->in_graph &&
+        (begins_step || (!before.position && header->site <= before.last_clean)))
+        header->memory->commands = QS_SHARED(header->mailbox->commands);
     if (header->position)
         header->memory->position = header->position;
     if (header->position && header->position <= before.batch_position)
         header->memory->batch.rows = 0;
+    if (header->position && header->position == before.batch_position &&
+        header->site != before.last_clean)
+        qs_expect_write(job);
 }
 
 QS_INLINE enum qs_duty qs_arrive(const struct qs_job *job, bool eventful)
@@ -109,22 +118,22 @@ QS_INLINE bool qs_open_eventful_run(const struct qs_job *job)
     struct qs_memory *memory = header->memory;
     qs_fence();
     qs_remember_weight(job);
+    qs_withdraw_provisional(job);
     qs_site(job)->scan_whole = false;
     for (uint32_t i = 0; i < header->rejoined_count; i++)
         memory->sites[header->rejoined_site + i].opens_pass = true;
     if (memory->origin.site)
         qs_origin_note_run(job);
-    if (memory->suspect.site)
-        qs_age_suspect(job);
+    bool is_error = memory->suspect.site && qs_age_suspect(job);
     qs_advance_position(job, qs_glance_back(job));
 
     bool inputs_dirty = qs_dirty_operands(header->scratch, QS_COUNTED) & header->read;
     if (!inputs_dirty)
         memory->last_clean = header->site;
-    bool is_error = header->judged_early &&
-                    (inputs_dirty || memory->suspect.site || qs_kv_scales_are_new(job) ||
-                     header->scratch->reviewed || header->scratch->is_disputed) &&
-                    qs_judge(job);
+    is_error |= header->judged_early &&
+                (inputs_dirty || memory->suspect.site || qs_kv_scales_are_new(job) ||
+                 header->scratch->reviewed || header->scratch->is_disputed) &&
+                qs_judge(job);
     qs_fence();
     return is_error;
 }
@@ -150,7 +159,7 @@ QS_COLD void qs_do_duty(const struct qs_job *job, enum qs_duty duty)
         qs_search_for_cause(job);
     qs_follow_error(job, qs_leads_block() && qs_judge(job));
     if (qs_leads_block())
-        qs_add64(&qs_site(job)->runs, 1);
+        qs_end_eventful_run(job);
 }
 
 QS_INLINE void qs_finish_block(const struct qs_job *job, bool eventful)
@@ -188,6 +197,8 @@ QS_INLINE bool qs_follow_scan(const struct qs_job *job, struct qs_task task, str
         qs_any_in_block(doubts & QS_WANTS_REVIEW) || (weight_is_new && job->header.paired);
     if (reviews && doubts & QS_MET_ODD_SCALE)
         job->header.scratch->met_odd_scale = true;
+    if (reviews && qs_leads_block() && qs_is_due(job, (uint32_t)QS_SHARED(qs_site(job)->runs)))
+        job->header.scratch->was_due = true;
     if (reviews)
         qs_review(job, weight_is_new);
     return qs_count_and_sweep(job, task, share, weight_is_new) || reviews;
@@ -196,16 +207,36 @@ QS_INLINE bool qs_follow_scan(const struct qs_job *job, struct qs_task task, str
 QS_INLINE bool qs_follow_quantizer(const struct qs_job *job, uint32_t index, struct qs_share share)
 {
     const struct qs_comparison *comparison = &job->operands[index].comparison;
-    bool is_due = qs_is_due(job, (uint32_t)QS_SHARED(qs_site(job)->runs));
+    bool is_due = qs_any_in_block(qs_is_due(job, (uint32_t)QS_SHARED(qs_site(job)->runs)));
+    if (is_due && qs_leads_block()) {
+        job->header.scratch->was_due = true;
+        qs_fence();
+    }
     if (comparison->testifies && share.first == 0 && (is_due || job->header.is_deep))
         qs_testify(job, index);
     bool eventful = job->header.is_deep && comparison->has_codes;
     if (eventful)
         qs_round_trip(job, index, share);
     if (!qs_has_static_scale(job, index))
-        return qs_tally_losses(job, index, share) || eventful;
+        return qs_tally_losses(job, index, share) || eventful || is_due;
     qs_measure_range(job, index, share);
     return true;
+}
+
+/* What a lane that watches a cache has met. */
+enum qs_cache_news { QS_CACHE_HAS_CHANGED = 1, QS_WRITE_IS_MISSING = 2 };
+
+QS_INLINE void qs_follow_cache(const struct qs_job *job, uint32_t news)
+{
+    if (qs_writes_cache(&job->header.rows))
+        return;
+    if (news & QS_WRITE_IS_MISSING) {
+        qs_note_unwritten_read(job);
+        qs_fence();
+    }
+    qs_watch_stored_nan(job);
+    if (qs_any_in_block(qs_kv_scales_are_new(job)))
+        qs_find_kv_writer(job);
 }
 
 /* For a block whose task has met something. */
@@ -216,7 +247,7 @@ QS_COLD void qs_follow_up(const struct qs_job *job, struct qs_task task, struct 
     if (task.work == QS_SCAN_ENTRIES)
         eventful = qs_any_in_block(qs_scan_written_entries(job, task.operand, share, true));
     else if (task.work == QS_WATCH_CACHE)
-        qs_watch_cache(job);
+        qs_follow_cache(job, doubts);
     else if (task.work == QS_COMPARE_BLOCKS)
         eventful = qs_follow_quantizer(job, task.operand, share);
     else if (task.work == QS_RECOMPUTE)
@@ -229,16 +260,24 @@ QS_COLD void qs_follow_up(const struct qs_job *job, struct qs_task task, struct 
 }
 
 /* These return, to every lane, whether the task has met something. */
-QS_INLINE bool qs_tend_cache(const struct qs_job *job, struct qs_task task, struct qs_share share)
+QS_INLINE bool qs_tend_cache(const struct qs_job *job, struct qs_task task, struct qs_share share,
+                             uint32_t *news)
 {
+    const struct qs_job_header *header = &job->header;
     if (task.work == QS_SCAN_ENTRIES)
         return qs_any_in_block(qs_scan_written_entries(job, task.operand, share, false));
     if (task.work == QS_LABEL_BATCH)
         qs_label_batch(job);
+    if (task.work == QS_KEEP_QUERY_SCALE && qs_leads_block())
+        qs_keep_query_scale(job);
     if (task.work != QS_WATCH_CACHE)
         return false;
-    uint32_t stored_by = QS_SHARED(job->header.memory->sites[job->header.writer].stored_by);
-    return qs_any_in_block(qs_kv_scales_are_new(job) || stored_by != QS_NO_SITE);
+    bool attends = !qs_writes_cache(&header->rows);
+    uint32_t stored_by = QS_SHARED(header->memory->sites[header->writer].stored_by);
+    *news = qs_kv_scales_are_new(job) || (attends && stored_by) ? QS_CACHE_HAS_CHANGED : 0;
+    if (attends && qs_leads_block() && qs_misses_write(job))
+        *news |= QS_WRITE_IS_MISSING;
+    return qs_any_in_block(*news);
 }
 
 QS_INLINE bool qs_tend_quantizer(const struct qs_job *job, struct qs_task task,
@@ -251,13 +290,14 @@ QS_INLINE bool qs_tend_quantizer(const struct qs_job *job, struct qs_task task,
     return qs_any_in_block(met || job->header.is_deep || qs_is_due(job, runs));
 }
 
-QS_INLINE bool qs_tend(const struct qs_job *job, struct qs_task task, struct qs_share share)
+QS_INLINE bool qs_tend(const struct qs_job *job, struct qs_task task, struct qs_share share,
+                       uint32_t *news)
 {
     if (task.work == QS_COMPARE_BLOCKS)
         return qs_tend_quantizer(job, task, share);
     if (task.work == QS_HEAR_PRODUCER)
         return qs_any_in_block(qs_has_testimony(job));
-    return task.work == QS_RECOMPUTE || qs_tend_cache(job, task, share);
+    return task.work == QS_RECOMPUTE || qs_tend_cache(job, task, share, news);
 }
 
 /* The lane's doubts about a share that has just been scanned. A window has had its trust tested. */
@@ -328,8 +368,8 @@ QS_INLINE void qs_run_block(const struct qs_job *job, uint32_t block, bool plain
     qs_wait_for_op(job->operands[task.operand].region.base);
     uint32_t doubts = 0;
     if (!plain && task.work != QS_SCAN_WHOLE && task.work != QS_SCAN_WINDOW) {
-        if (qs_tend(job, task, share))
-            qs_follow_up(job, task, share, 0);
+        if (qs_tend(job, task, share, &doubts))
+            qs_follow_up(job, task, share, doubts);
         else
             qs_finish_block(job, false);
     } else if (qs_scan_operand(job, plain, task, &share, &doubts)) {

@@ -49,8 +49,12 @@ QS_INLINE void qs_remember_weight(const struct qs_job *job)
         changed |= now[i] != site->samples[i];
     }
     memcpy(site->samples, now, sizeof now);
-    if (changed && qs_this_run(job) > 1)
-        site->changed_run = qs_this_run(job);
+    if (!changed || qs_this_run(job) == 1)
+        return;
+    site->weight_is_volatile = site->changed_run && site->changed_run + 2 >= qs_this_run(job);
+    site->changed_run = qs_this_run(job);
+    if (!site->weight_is_volatile)
+        qs_restart_schedules(job);
 }
 
 /* Tiles are claimed, so each is counted once however many blocks join in, and none waits. */

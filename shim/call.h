@@ -35,8 +35,9 @@ struct qs_call_operand {
     const char *name; /* valid for the life of the process */
     enum qs_role role;
     bool written;
-    bool is_static; /* a constant of the model, though no weight */
-    bool is_cache;  /* paged: only some of its entries are ever scanned */
+    bool is_static;  /* a constant of the model, though no weight */
+    bool is_cache;   /* paged: only some of its entries are ever scanned */
+    bool is_guessed; /* it came as bytes, and its rule's format is only the usual one */
     bool has_token_axis;
     uint8_t token_axis;
     const float *gate; /* as in qs_operand */
@@ -49,6 +50,8 @@ struct qs_call_traits {
     struct qs_rows rows;
     struct qs_kv_factors kv;
     bool warms_up; /* it is called on uninitialised weights before the run is armed */
+    bool receives; /* its outputs hold other ranks' data too */
+    bool prepares; /* the op's own kernel is the thread's next launch */
     bool has_tactic;
     int32_t tactic;
     int quantization_count;
@@ -62,6 +65,9 @@ struct qs_call {
     struct qs_call_traits traits;
     bool expects_results;            /* more outputs are added once the op has returned them */
     enum qs_outcome results_outcome; /* of adding them */
+    /* For a call that could not be described: what its tensors showed. If they could not be read,
+     * `is_placed` is false, and nothing is known of its device or stream. */
+    bool has_low_precision, has_byte_matrix, is_placed;
     bool on_gpu;
     int device; /* an ordinal, or QS_CURRENT_DEVICE */
     void *stream;

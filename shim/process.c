@@ -5,23 +5,29 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "exec/executor.h"
 #include "options.h"
+#include "python/engine.h"
 #include "python/names.h"
 #include "report/output.h"
 #include "report/reporter.h"
 #include "report/suppressed.h"
 #include "rules/rules.h"
+#include "stack.h"
 #include "state/arming.h"
 #include "state/census.h"
 #include "state/coverage.h"
+#include "state/gaps.h"
 #include "state/loading.h"
 #include "state/sites.h"
 
 pthread_mutex_t qs_tables_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static atomic_bool stopped;
+static atomic_int own_threads;
 
 static void lock_tables(void)
 {
@@ -39,8 +45,11 @@ static void start_child(void)
 {
     unlock_tables();
     stopped = false;
+    own_threads = 0;
     qs_reporter_forget();
     qs_coverage_forget();
+    qs_gaps_forget();
+    qs_engine_forget();
     qs_census_forget();
     qs_sites_forget();
     qs_names_forget();
@@ -50,8 +59,9 @@ static void start_child(void)
     qs_cuda_executor.forget();
 }
 
-static void start(void)
+static void read_settings(void *unused)
 {
+    (void)unused;
     int host_errno = errno;
     qs_options_read();
     if (qs_options.level != QS_LEVEL_OFF) {
@@ -60,6 +70,11 @@ static void start(void)
         pthread_atfork(lock_tables, unlock_tables, start_child);
     }
     errno = host_errno;
+}
+
+static void start(void)
+{
+    qs_with_stack(read_settings, NULL);
 }
 
 bool qs_process_enabled(void)
@@ -96,8 +111,24 @@ int qs_start_thread(const char *name, void *(*run)(void *))
     if (!error) {
         pthread_setname_np(thread, name);
         pthread_detach(thread);
+        own_threads++;
     }
     return error;
+}
+
+void qs_thread_ends(void)
+{
+    own_threads--;
+}
+
+/* proc(5): the link to the program is gone once the main thread has left. That thread stays in the
+ * list of tasks, whose folder has a link for each, and two more. No descriptor is needed. */
+bool qs_host_threads_have_ended(void)
+{
+    char program;
+    struct stat tasks;
+    return readlink("/proc/self/exe", &program, 1) < 0 && errno == ENOENT &&
+           stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink == (nlink_t)own_threads + 3;
 }
 
 uint64_t qs_now_ms(void)

@@ -22,5 +22,11 @@ bool qs_process_stopped(void);
 /* A detached thread, on which the host's signals never land. Returns 0 or an error number. */
 int qs_start_thread(const char *name, void *(*run)(void *));
 
+/* For such a thread that does not run for the life of the process. */
+void qs_thread_ends(void);
+
+/* Whether only those threads are left, as after pthread_exit in `main`. */
+bool qs_host_threads_have_ended(void);
+
 /* On the monotonic clock. */
 uint64_t qs_now_ms(void);

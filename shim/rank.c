@@ -3,13 +3,13 @@
 #include "rank.h"
 
 #include <ctype.h>
-#include <fcntl.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "options.h"
+#include "process_tree.h"
 
 enum { UNKNOWN = -1, MAX_DIGITS = 9 };
 
@@ -64,11 +64,10 @@ void qs_rank_from_torch(int rank, int world_size)
 /* As in VLLM::Worker_PP1_TP3 or sglang::scheduler_TP0. Empty for any other. */
 static void read_title(char text[sizeof title])
 {
-    int file = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
-    ssize_t size = file < 0 ? 0 : read(file, text, sizeof title - 1);
-    if (file >= 0)
-        close(file);
-    text[size < 0 ? 0 : size] = '\0';
+    qs_read_proc(text, sizeof title, "/proc/self/cmdline");
+    /* With no descriptor to spare, it stays as it was. */
+    if (!text[0])
+        memcpy(text, title, sizeof title);
     text[strcspn(text, " ")] = '\0';
     if (!strstr(text, "::Worker") && !strstr(text, "::EngineCore") && !strstr(text, "::scheduler"))
         text[0] = '\0';

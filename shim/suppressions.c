@@ -74,6 +74,19 @@ struct qs_suppression *qs_suppressions_match(const struct qs_suppressions *list,
     return NULL;
 }
 
+static bool accepts_gaps(const struct qs_subject *pattern)
+{
+    return pattern->kind && strcasecmp(pattern->kind, "unchecked") == 0;
+}
+
+struct qs_suppression *qs_suppressions_match_gap(const struct qs_suppressions *list, const char *op)
+{
+    for (int i = 0; i < list->count; i++)
+        if (accepts_gaps(&list->entries[i].pattern) && fits(list->entries[i].pattern.op, op))
+            return &list->entries[i];
+    return NULL;
+}
+
 bool qs_suppressions_need_layer(const struct qs_suppressions *list,
                                 const struct qs_subject *finding)
 {
@@ -107,7 +120,10 @@ static const char *read_word(char *word, struct qs_subject *pattern)
     if (strpbrk(value, "|\"'"))
         return "has a quote or a bar; write one bare pattern";
     *field = value;
-    if (field == &pattern->kind && !fits_any(value, kinds, sizeof kinds / sizeof *kinds))
+    if (accepts_gaps(pattern) && (pattern->role || pattern->layer))
+        return "does not go with the rest: a gap has an op, but no role or layer";
+    if (field == &pattern->kind && !accepts_gaps(pattern) &&
+        !fits_any(value, kinds, sizeof kinds / sizeof *kinds))
         return "names no kind of finding";
     if (field == &pattern->role && !fits_any(value, qs_role_names, QS_ROLE_COUNT))
         return "names no role";
@@ -166,13 +182,4 @@ bool qs_suppressions_read(const char *path, struct qs_suppressions *list, qs_com
         }
     }
     return complaints == 0;
-}
-
-void qs_suppressions_free(struct qs_suppressions *list)
-{
-    for (int i = 0; i < list->count; i++)
-        free(list->entries[i].entry);
-    free(list->entries);
-    free(list->text);
-    *list = (struct qs_suppressions){0};
 }

@@ -30,11 +30,14 @@ typedef void qs_complaint(const char *path, int line, const char *problem);
 
 /* A line with a problem is left out. Returns whether there was none. */
 bool qs_suppressions_read(const char *path, struct qs_suppressions *list, qs_complaint *complain);
-void qs_suppressions_free(struct qs_suppressions *list);
 
 /* The first entry that matches, or null. */
 struct qs_suppression *qs_suppressions_match(const struct qs_suppressions *list,
                                              const struct qs_subject *finding);
+
+/* Only an entry that spells out kind=unchecked accepts a gap. */
+struct qs_suppression *qs_suppressions_match_gap(const struct qs_suppressions *list,
+                                                 const char *op);
 
 /* Whether a finding that has no layer yet might match once it has. */
 bool qs_suppressions_need_layer(const struct qs_suppressions *list,

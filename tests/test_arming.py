@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.control import command
 from harness.engine import ENGINE_RULES, Engine, call
 from harness.modules import GEMM_RULES, Gemm, load
 from harness.shim import of_type, problems
@@ -127,21 +128,6 @@ def test_a_chain_of_quantizers_between_unseen_gemms_is_not_taken_for_weights(shi
         quantize_weights(Engine(machine), [(8, 32), (8, 32), (8, 64), (8, 32)], bad=0)
 
     assert errors(shim.run(program, ENGINE_RULES)) == []
-
-
-def command(text, obeyed=1, mode=0o600):
-    """Writes the control file, and waits until the log shows that it was obeyed."""
-    folder = Path(os.environ["QUANTSAN_LOG"])
-    (log,) = folder.glob("*.jsonl")
-    before = log.read_text().count('"control"')
-    (folder / "new").write_bytes(text)
-    (folder / "new").chmod(mode)
-    (folder / "new").replace(folder / "control")
-    deadline = time.monotonic() + (60 if obeyed else 1)
-    while (
-        log.read_text().count('"control"') < before + max(obeyed, 1) and time.monotonic() < deadline
-    ):
-        time.sleep(0.01)
 
 
 def test_commands_reach_a_graph_that_is_already_captured(shim):

@@ -3,31 +3,10 @@
 import numpy as np
 import pytest
 
-from harness.engine import ENGINE_RULES, ROWS, Engine, call
-from harness.modules import load
+from harness.engine import ENGINE_RULES, Engine
 from harness.quantizers import heavy_tailed, largest
-from harness.shim import of_type
-from harness.tensors import FLOATS, ones
-
-RULE = """
-rule static quantize
-  tvm-ffi statics op
-  args x codes scale
-  input x
-  input_scale scale static
-  output codes
-  quantizes x codes global=scale
-"""
-
-
-class Static:
-    def __init__(self, machine, shape=(ROWS, 64), codes="e4m3"):
-        self.module = load(machine, "statics")
-        self.x = ones(machine, "bf16", shape, shape[-1] + 3)
-        self.codes, self.scale = ones(machine, codes, shape), ones(machine, "fp32", (1,))
-
-    def __call__(self):
-        call(self.module, "op", self.x, self.codes, self.scale)
+from harness.statics import STATIC_RULE, Static
+from harness.tensors import FLOATS
 
 
 @pytest.mark.parametrize("codes", ["e4m3", "e5m2"])
@@ -49,7 +28,7 @@ def test_misfits_are_those_that_ml_dtypes_cannot_hold(shim, codes, form, fault):
         misfits = ~np.isfinite(cast) if fault == "clipped" else (cast == 0) & (x != 0)
         return np.argwhere(misfits).tolist(), np.count_nonzero(x), np.abs(x).max()
 
-    result = shim.run(program, RULE.replace("global", form))
+    result = shim.run(program, STATIC_RULE.replace("global", form))
     if not fault:
         result.assert_silent(checked=1)
         return
@@ -70,7 +49,7 @@ def test_one_value_in_a_thousand_may_be_clipped(shim, outliers, expected):
         static.x[:outliers, 0] = 1e4
         static()
 
-    assert shim.run(program, RULE).found == expected
+    assert shim.run(program, STATIC_RULE).found == expected
 
 
 def test_early_runs_are_measured_and_then_one_in_1024(shim):
@@ -83,7 +62,7 @@ def test_early_runs_are_measured_and_then_one_in_1024(shim):
         for _ in range(256 + 2 * 1024):
             replay()
 
-    result = shim.run(program, RULE)
+    result = shim.run(program, STATIC_RULE)
     assert result.found == [("clipping", "input", 64, [1, 0])]
     assert result.summary["repeats"] == len([1, 2, 4, 8, 16, 32, 64, 128]) + 2 - 1
 
@@ -98,7 +77,7 @@ def test_a_scale_of_zero_is_seen_on_any_run_that_has_data(shim, data, expected):
         static.x[...], static.scale[...] = data, 0
         static()
 
-    assert shim.run(program, RULE).found == expected
+    assert shim.run(program, STATIC_RULE).found == expected
 
 
 @pytest.mark.parametrize("variables", [{"QUANTSAN_LEVEL": "fast"}, {"QUANTSAN_ARM": "manual"}])
@@ -108,7 +87,7 @@ def test_nothing_counts_at_fast_or_while_unarmed(shim, variables):
         static.x[...] = 1e4
         static()
 
-    shim.run(program, RULE, **variables).assert_silent(checked=1)
+    shim.run(program, STATIC_RULE, **variables).assert_silent(checked=1)
 
 
 def test_padding_never_counts_and_all_layers_give_one_report(shim):
@@ -126,6 +105,6 @@ def test_padding_never_counts_and_all_layers_give_one_report(shim):
         engine.step(2, times=33)
         engine.step(3, times=32)
 
-    result = shim.run(program, ENGINE_RULES + RULE)
+    result = shim.run(program, ENGINE_RULES + STATIC_RULE)
     assert result.found == [("clipping", "input", 64, [2, 0])]
-    assert (result.findings[0]["values"], len(of_type(result.log, "consequence"))) == (192, 2)
+    assert (result.findings[0]["values"], len(result.alike)) == (192, 2)

@@ -36,30 +36,31 @@ def listed(result):
 
 def test_unchecked_low_precision_kernels_are_listed_by_their_share(standin):
     def program(machine):
-        names = ["gemm_e4m3", "reduce_fp8", "cast_fp8\x1b", "softmax", "never_replayed_fp8"]
+        names = ["gemm_e4m3", "reduce_fp8", "norm_fp8\x1b", "softmax", "never_replayed_fp8"]
         kernels = [Kernel(machine, name, [0]) for name in names]
         gemm = Gemm(machine)
         gemm.kernel = lambda: [kernel() for kernel in kernels[:2]]
         machine.capture(lambda: [step() for step in (gemm, *kernels[1:])])
         ran("quantsan_check", 10_000, 900)
         ran("gemm_e4m3", 10_000, 400)
-        ran("softmax", 10_000, 200)
-        ran("cast_fp8\x1b", 10_000, 50)
+        ran("softmax", 10_000, 100)
+        ran("copy_fp8", 10_000, 100)
+        ran("norm_fp8\x1b", 10_000, 50)
         ran("reduce_fp8", 20_000, 50)
         ran("nvjet_sm90_qqtst_launched_unseen", 10_000, 250)
-        ran("cast_fp8\x1b", 1, 0)
+        ran("norm_fp8\x1b", 1, 0)
 
     result = run(standin, program)
     assert listed(result) == [
         ("nvjet_sm90_qqtst_launched_unseen", 10_000, 0.25, False),
         ("reduce_fp8", 20_000, 0.1, True),
-        ("cast_fp8\x1b", 10_001, 0.05, False),
+        ("norm_fp8\x1b", 10_001, 0.05, False),
     ]
     summary = result.summary
     assert (summary["coverage"], summary["unchecked_share"], result.messages) == ("on", 0.4, [])
     assert "kernels that ran with no check: 3, with 40.0% of GPU time.\n" in result.stderr
     assert " 10.0% reduce_fp8 (runs: 20000, some of them checked)\n" in result.stderr
-    assert " 5.0% cast_fp8\\x1b (runs: 10001)\n" in result.stderr
+    assert " 5.0% norm_fp8\\x1b (runs: 10001)\n" in result.stderr
 
 
 @pytest.mark.parametrize(("dtype", "kernels"), [("fp8e4nv", ["scale_rows"]), ("bf16", [])])
@@ -79,7 +80,7 @@ def test_a_triton_kernel_is_known_by_its_signature(standin, monkeypatch, dtype, 
 
 def test_a_worker_that_leaves_through_exit_has_its_kernels_listed(standin):
     def program(machine):
-        Kernel(machine, "cast_fp8", [0])()
+        Kernel(machine, "norm_fp8", [0])()
         for i in range(100):
             ran(f"k{i}_fp8", 1, 1 + i)
         deadline = time.time() + 100
@@ -122,7 +123,7 @@ def test_without_cupti_there_is_one_message_and_checking_goes_on(standin, state)
 
 def test_cupti_is_not_loaded_unless_it_is_asked_for(standin):
     def program(machine):
-        Kernel(machine, "cast_fp8", [0])()
+        Kernel(machine, "norm_fp8", [0])()
         return "libcupti" in Path("/proc/self/maps").read_text()
 
     assert [run(standin, program, QUANTSAN_COVERAGE=on).value for on in "01"] == [False, True]

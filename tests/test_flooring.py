@@ -8,7 +8,7 @@ import pytest
 from harness.engine import ENGINE_RULES, ROWS, Engine, call, integers
 from harness.modules import load
 from harness.quantizers import NVFP4, RECIPES, heavy_tailed, packed
-from harness.shim import brief, of_type
+from harness.shim import brief
 from harness.tensors import NAME_OF, Scales, ones
 
 FLOOR = 1e-5
@@ -318,8 +318,8 @@ def test_padding_never_counts_and_all_layers_and_replays_give_one_report(shim):
     result = shim.run(program, ENGINE_RULES + FAKE_RULE)
     assert result.found == [("scale-floor", "input", 4, [2, 0])]
     (error,) = result.findings
-    assert (error["run"], error["blocks"], result.summary["repeats"]) == (4, 12, 3)
-    assert [line["follows"] for line in of_type(result.log, "consequence")] == [error["site"]] * 2
+    assert (error["run"], error["blocks"], result.summary["repeats"]) == (4, 12, 3 * 3)
+    assert [other["like"] for other in result.alike] == [error["site"]] * 2
 
 
 def test_a_floor_in_rows_that_may_be_padding_is_a_note(shim):

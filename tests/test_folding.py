@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.engine import ENGINE_RULES, Engine
 from harness.modules import GEMM_RULES, Gemm, load
 from harness.shim import of_type
 from harness.tensors import ones
@@ -178,3 +179,54 @@ def test_a_quantizer_that_hides_nan_is_named_once_over_many_passes(shim, gemms):
     result = shim.run(program, GEMM_RULES)
     assert places(result) == [(1, "input", "erased")]
     assert result.found == [("nan", "input", 1, [2, 9])]
+
+
+@pytest.mark.parametrize("level", ["fast", "full"])
+@pytest.mark.parametrize("suppressed", [False, True])
+def test_a_fault_that_goes_no_further_does_not_hide_a_later_one(shim, level, suppressed):
+    def program(machine):
+        model = Model(machine)
+        model.layers[0].w[1, 1] = model.layers[0].result[:, 1] = NAN
+        model.run(3)
+        model.layers[3].x[2, 2] = NAN
+        model.run(3)
+
+    (shim.folder / "known").write_text("role=weight" * suppressed)
+    known = str(shim.folder / "known")
+    result = shim.run(program, GEMM_RULES, QUANTSAN_LEVEL=level, QUANTSAN_SUPPRESS=known)
+    assert places(result) == [(1, "weight", "arrived"), (4, "input", "arrived")][suppressed:]
+    assert [line for line in of_type(result.log, "consequence") if line["site"] == 4] == []
+
+
+def test_nan_from_finite_inputs_follows_from_nothing(shim):
+    def program(machine):
+        model = Model(machine)
+        model.layers[0].result[1] = model.layers[1].result[2] = NAN
+        model.run(3)
+
+    assert places(shim.run(program, GEMM_RULES)) == [
+        (1, "output", "created"),
+        (2, "output", "created"),
+    ]
+
+
+def test_nan_that_passes_beside_clean_branches_is_one_fault(shim):
+    """As from a query projection, past those of the keys and the values."""
+
+    def program(machine):
+        model = Model(machine)
+        model.spread(3, 3)
+        model.layers[0].result[1] = NAN
+        model.run(5)
+
+    assert places(shim.run(program, GEMM_RULES)) == [(1, "output", "created")]
+
+
+@pytest.mark.parametrize(("later", "faults"), [(1, 1), (2, 2)])
+def test_nan_does_not_pass_through_a_whole_layer_of_clean_ops(shim, later, faults):
+    def program(machine):
+        engine = Engine(machine).start()
+        engine.layers[0].gemm.result[0, 0] = engine.layers[later].x[0, 0] = NAN
+        engine.step(4, times=3)
+
+    assert len(shim.run(program, ENGINE_RULES).findings) == faults

@@ -4,9 +4,10 @@ import math
 
 import pytest
 
-from harness.engine import HEAD_DIM, HEADS, ROWS, Engine, call
+from harness import models
+from harness.engine import HEAD_DIM, HEADS, PAGE_SIZE, ROWS, Engine, call, integers
+from harness.models import await_lines, machine_for_torch, model_of, owner
 from harness.modules import Gemm
-from harness.shim import of_type
 from harness.tensors import ones
 
 ROOT_D = math.sqrt(HEAD_DIM)
@@ -124,7 +125,7 @@ def test_a_read_is_held_to_the_write_and_every_layer_is_one_report(shim, case):
     assert rulings(result) == [pytest.approx(expected)] * bool(expected)
     if expected and expected[0] == "error":
         assert result.findings[0]["writer"] == 1
-        assert (result.summary["repeats"], len(of_type(result.log, "consequence"))) == (2, 2)
+        assert [other["like"] for other in result.alike] == [result.findings[0]["site"]] * 2
 
 
 def test_scales_are_read_at_each_replay_down_to_the_last_head(shim):
@@ -221,3 +222,78 @@ def test_trap_mode_stops_at_a_wrong_scale(shim):
         "k_scale: the cache was written with 0.03 (by write, site 1), and this op reads with 1."
         in result.stderr
     )
+
+
+def verdicts(result):
+    return [(f["status"], f.get("written")) for f in result.findings if f["severity"] != "note"]
+
+
+@pytest.mark.parametrize("has_table", [True, False])
+@pytest.mark.parametrize("used", [0.25, 0.5, 3])
+def test_a_layer_that_reads_another_layers_cache_is_held_to_that_writer(shim, used, has_table):
+    """Two layers share a buffer, each with pages of its own. A third reads the first one's."""
+
+    def program(machine):
+        engine = Engine(machine)
+        layer = engine.layers[0]
+        scales = [scale(machine, value) for value in (0.25, 0.5, used)]
+        slots = [integers(machine, [page * PAGE_SIZE, -1, -1, -1], "int64") for page in (1, 2)]
+        tables = [integers(machine, [[page]] * ROWS) for page in (1, 2, 1)]
+        engine.lengths[...] = [1, 0, 0, 0]
+        projections = [Gemm(machine) for _ in scales]
+
+        def forward():
+            for number, (k, table) in enumerate(zip(scales, tables, strict=True)):
+                gemm = projections[number]
+                call(engine.module, "op", gemm.x, gemm.x_scale, gemm.w, gemm.w_scale, gemm.out, 0)
+                if number < 2:
+                    call(engine.module, "op", layer.key, layer.cache, slots[number], k, k)
+                engine.table = table
+                attend(layer, k, k)
+
+        replay = machine.capture(forward)
+        for _ in range(3):
+            replay()
+
+    rules = RULES if has_table else RULES.replace("reads table table lengths", "")
+    is_wrong = used == 3 or (used == 0.5 and has_table)
+    found = verdicts(shim.run(program, rules))
+    assert [status for status, _ in found] == ["mismatch"] * is_wrong
+    assert not has_table or found == [("mismatch", 0.25)] * is_wrong
+
+
+@pytest.mark.parametrize("new_cache", [None, "other entries", "other pages"])
+def test_a_new_cache_at_a_freed_ones_address_is_not_held_to_the_old_writer(shim, new_cache):
+    def program(machine):
+        engine = serve(machine, lambda layer: (write(layer, 0.25, 0.25), attend(layer, 0.25, 0.25)))
+        (layer,) = engine.layers
+        if new_cache == "other entries":
+            layer.cache[...] = 2
+        if new_cache == "other pages":
+            engine.table[...] = 11
+        attend(layer, 0.5, 0.5)
+
+    assert verdicts(shim.run(program, RULES)) == [("mismatch", 0.25)] * (not new_cache)
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_the_default_scale_of_a_new_model_at_a_freed_ones_addresses_is_no_reset(
+    torch_shim, is_replaced
+):
+    def program():
+        machine = machine_for_torch()
+        k = scale(machine, 0.03)
+        engine = Engine(machine, layers=1)
+        (layer,) = engine.layers
+        engine.replay = lambda: (write(layer, k, k), attend(layer, k, k))
+        model_of({"first.attn": owner(cache=layer.cache, k_scale=k)})
+        engine.step(2)
+        await_lines("name")
+        if is_replaced:
+            models.KEPT.clear()
+            model_of({"second.attn": owner(cache=layer.cache, k_scale=k)})
+        k[0] = 1
+        engine.step(2, times=2)
+
+    found = verdicts(torch_shim.run(program, RULES))
+    assert [status for status, _ in found] == ["reset"] * (not is_replaced)

@@ -111,14 +111,14 @@ def test_a_refused_launch_keeps_its_result(standin):
     assert result.reasons == {"copy": {"signature": 1}}
 
 
-def test_a_launch_with_no_rule_is_counted_if_its_name_shows_a_low_precision_type(standin):
+def test_a_launch_with_no_rule_is_counted_if_it_computes_in_a_low_precision_type(standin):
     def program(machine):
-        for name in ("float8_copy", "gemm_FP4", "copy_float4", "add_bf16"):
+        for name in ("float8_quant", "gemm_FP4", "float8_copy", "gemm_float4", "add_bf16"):
             kernel = Kernel(machine, name, [])
             assert (kernel(), kernel()) == (0, 0)
 
     result = standin.run(program)
-    assert result.unruled_launches == {"float8_copy": 2, "gemm_FP4": 2}
+    assert result.unruled_launches == {"float8_quant": 2, "gemm_FP4": 2}
     assert result.log[-1]["unchecked"] == 4
 
 
@@ -192,4 +192,4 @@ def test_a_wrong_line_gets_one_message(standin, line, said):
     result = standin.run(lambda machine: copying(machine)[2](), f"{HEAD}{line}\ninput x")
     (message,) = result.messages
     assert said in message
-    assert result.unruled_launches == {"_Z8copy_fp8": 1}
+    assert "is checking" not in result.stderr

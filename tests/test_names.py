@@ -4,9 +4,12 @@ import ctypes
 import gc
 import os
 import re
+import signal
 import sys
 import time
 import weakref
+from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -284,3 +287,39 @@ def test_naming_keeps_no_model_alive(torch_shim):
             time.sleep(0.01)
 
     assert layers(torch_shim.run(program, GEMM_RULES).log) == ["model.layers.0.proj"]
+
+
+def test_a_model_is_found_in_a_large_heap_that_changes_between_slices(torch_shim):
+    def program():
+        gemm = Gemm(machine_for_torch())
+        heap = [[[] for _ in range(10_000)] for _ in range(200)]
+        projections([gemm])
+        gemm()
+        (log,) = Path(os.environ["QUANTSAN_LOG"]).glob("*.jsonl")
+        signal.alarm(120)
+        for turn in count():
+            heap[turn % len(heap)] = [[] for _ in range(10_000)]
+            gc.collect(2 if turn % 20 == 0 else turn % 2)
+            if '"name"' in log.read_text():
+                break
+        gc.collect()
+
+    assert layers(torch_shim.run(program, GEMM_RULES).log) == ["model.layers.0.proj"]
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_model_at_the_addresses_of_a_freed_one_is_named_anew(torch_shim, is_replaced):
+    def program():
+        gemm = Gemm(machine_for_torch())
+        projections([gemm])
+        gemm()
+        await_lines("name")
+        if is_replaced:
+            models.KEPT.clear()
+            model_of({"drafter.fc": owner(weight=gemm.w)})
+        gemm.x[1, 1] = NAN
+        gemm()
+        await_lines("finding")
+
+    (finding,) = torch_shim.run(program, GEMM_RULES).findings
+    assert finding["layer"] == ("drafter.fc" if is_replaced else "model.layers.0.proj")

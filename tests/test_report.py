@@ -222,3 +222,19 @@ def test_notes_on_padding_do_not_flood_the_text(tmp_path):
     process = quantsan("report", tmp_path)
     assert (process.returncode, process.stdout.count("NOTE")) == (0, 1)
     assert len(merged(tmp_path).findings) == 8
+
+
+@pytest.mark.parametrize(
+    ("starts", "later_layer", "folds"),
+    [
+        pytest.param([{"world_size": 2}] * 2, 3, True, id="one world"),
+        pytest.param([{"world_size": 1}] * 2, 3, False, id="each its own world"),
+        pytest.param([{"title": f"VLLM::Worker_DP{i}"} for i in (0, 1)], 3, False, id="replicas"),
+        pytest.param([{"title": f"VLLM::Worker_DP{i}_EP{i}"} for i in (0, 1)], 3, True, id="EP"),
+        pytest.param([{"world_size": 2}] * 2, 6, False, id="clean for layers after"),
+    ],
+)
+def test_replicas_that_fail_in_the_same_run_are_two_faults(tmp_path, starts, later_layer, folds):
+    write_log(tmp_path, 0, finding(2, "output"), consequence(3, follows=2), **starts[0])
+    write_log(tmp_path, 1, finding(later_layer), **starts[1])
+    assert places(merged(tmp_path)) == [(layer(2), [0]), (layer(later_layer), [1])][: 2 - folds]

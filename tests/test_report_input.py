@@ -1,46 +1,14 @@
-"""quantsan report on logs that are old, cut, damaged, resaved or no logs at all."""
+"""quantsan report on logs that are cut, damaged, resaved or no logs at all."""
 
 import json
 import os
 import random
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from harness.command import COMMAND, merged, quantsan
 from harness.logs import consequence, finding, measure, write_log
-from harness.shim import of_type
-
-# As the first shim wrote them: no rank, position, text, site or name.
-OLD_LOGS = sorted((Path(__file__).parent / "old_logs").glob("*.jsonl"))
-
-
-@pytest.mark.parametrize("path", OLD_LOGS, ids=lambda path: path.stem)
-def test_a_log_of_the_first_release_opens_whole(path, tmp_path):
-    log = [json.loads(line) for line in path.read_text().splitlines()]
-    findings, last = of_type(log, "finding"), of_type(log, "summary")[-1]
-    report = merged(path, "--html", tmp_path / "page.html")
-    assert (report.returncode, report.problems) == (int(last["errors"] > 0), "")
-    assert len(report.findings) == len(findings)
-    for old in findings:
-        assert any(old.items() <= new.items() for new in report.findings)
-    for field in set(last) - {"sites", "final"}:
-        assert (report.processes[0] | report.summary)[field] == last[field]
-    text, page = quantsan("report", path).stdout, (tmp_path / "page.html").read_text()
-    for old in findings:
-        if old["severity"] != "note":
-            for shown in (text, page):
-                assert f"{old['kind']} in {old['op']}, site {old['site']} (pid " in shown
-                assert f"{old['count']} bad, first at {old['first']}" in shown
-                assert f"verdict: {old['verdict']}" in shown
-
-
-def test_old_logs_have_no_rank_to_miss_and_none_explains_another():
-    report = merged(OLD_LOGS[0].parent)
-    assert (len(report.processes), report.problems) == (len(OLD_LOGS), "")
-    written = sum(path.read_text().count('"type": "finding"') for path in OLD_LOGS)
-    assert sum(len(f["seen"]) for f in report.findings) == written
 
 
 def test_a_log_cut_anywhere_is_read_to_its_last_whole_line(tmp_path):

@@ -83,7 +83,7 @@ def test_a_worker_that_outlives_its_launcher_by_a_moment_is_waited_for(run):
 def test_the_rank_that_died_first_is_told_from_those_that_were_stopped_after_it(run, tmp_path):
     # This launcher never collects its workers, so their signals are sure to be read.
     launcher = """
-import os, signal, subprocess, sys, time
+import ctypes, os, signal, subprocess, sys, time
 pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
 workers = [subprocess.Popen(sys.argv[1:], env=os.environ | {"RANK": r}, **pipes) for r in "012"]
 for worker in workers:
@@ -91,7 +91,9 @@ for worker in workers:
     assert b"done\\n" in worker.stderr
 for rank, number in [(1, signal.SIGKILL), (0, signal.SIGTERM), (2, signal.SIGTERM)]:
     time.sleep(0.1)
-    os.kill(workers[rank].pid, number)
+    # The first is no act of the job's, as if the kernel were out of memory.
+    kill = ctypes.CDLL("libc.so.6").kill if rank == 1 else os.kill
+    kill(workers[rank].pid, number)
     os.waitid(os.P_PID, workers[rank].pid, os.WEXITED | os.WNOWAIT)
 time.sleep(0.5)
 os._exit(0)
@@ -99,7 +101,7 @@ os._exit(0)
     report = Merged(run("--log", "logs", "--json", sys.executable, "-c", launcher, *SERVER))
     assert report.returncode == 3
     assert re.search(r"DIED FIRST: rank 1 \(.*\) ended by signal 9 ", report.problems)
-    assert "DIED: ranks 0, 2 ended by signal 15 " in report.problems
+    assert report.problems.count("DIED") == 1
     assert merged(tmp_path / "logs").problems == report.problems
 
 
@@ -171,7 +173,7 @@ print(worker.stderr.read(), end="")
     [
         ("SIGTERM SIGKILL", "ok\nok\n", 0, True),
         ("SIGTERM SIGKILL", "ok\nnan\n", 1, True),
-        ("SIGKILL", "ok\nok\n", 3, False),
+        ("SIGKILL", "ok\nok\n", 0, True),
         ("SIGSTOP SIGTERM SIGKILL", "ok\nok\n", 3, False),
     ],
 )

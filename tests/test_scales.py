@@ -138,7 +138,7 @@ def test_odd_scales_in_padding_are_no_fault(shim):
 
     result = shim.run(program, ENGINE_RULES)
     assert result.found == [("scale-invalid", "input_scale", 1, [2])]
-    assert result.findings[0]["run"] == 17
+    assert result.findings[0]["run"] == 2 + 16  # the schedule starts at arming
 
 
 @pytest.mark.parametrize(("value", "is_fault"), [(0.75, True), (2.0**-9, False)])
@@ -157,7 +157,7 @@ def test_a_kernel_that_keeps_exponents_needs_powers_of_two(shim, value, is_fault
     assert (
         flaws(result) == [("scale-invalid", "error", "not-power-of-two", 1, [4, 0, 1])] * is_fault
     )
-    assert len(of_type(result.log, "consequence")) == 2 * is_fault
+    assert len(result.alike) == 2 * is_fault
 
 
 @pytest.mark.parametrize(("generation", "errors"), [("9", 0), ("10", 1)])

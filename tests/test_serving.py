@@ -2,8 +2,10 @@
 
 import pytest
 
-from harness.engine import ENGINE_RULES, PAGE_SIZE, Engine, call
+from harness.engine import ENGINE_RULES, PAGE_SIZE, Engine, call, integers
+from harness.modules import load
 from harness.shim import of_type, problems
+from harness.tensors import ones
 
 NAN, INF = float("nan"), float("inf")
 LEVELS = ["fast", "full"]
@@ -192,6 +194,7 @@ def test_padding_that_poisons_a_per_tensor_scale_is_named(shim):
     def plant(engine):
         engine.dirty_padding(4)
         engine.layers[1].x[3, 9] = engine.layers[1].scale[0] = INF
+        engine.layers[1].gemm.x_scale[...] = INF
         engine.layers[1].gemm.result[...] = engine.layers[2].x[...] = NAN
         engine.step(3, times=2)
 
@@ -247,3 +250,34 @@ def test_slots_and_pages_out_of_range_are_never_followed(shim):
         engine.replay()
 
     assert errors(run(shim, plant), "op", "verdict") == [("attend", "created")]
+
+
+BYTES_RULES = """
+rule write kv-write
+  tvm-ffi kernels op
+  args key cache slots
+  input key float|e4m3
+  cache cache float|e4m3 tokens=0
+  rows slots slots
+
+rule attend attention
+  tvm-ffi kernels other_op
+  args cache out
+  cache cache
+  output out
+"""
+
+
+@pytest.mark.parametrize(("dtype", "kinds"), [("e5m2", ["inf"]), ("e4m3", [])])
+def test_a_cache_that_is_written_as_bytes_has_the_format_that_attention_reads(shim, dtype, kinds):
+    """As in SGLang. 0x7C is infinity in E5M2, and 384 in E4M3."""
+
+    def program(machine):
+        module, slots = load(machine), integers(machine, [1, 2], "int64")
+        key, cache = ones(machine, "uint8", (2, 32)), ones(machine, dtype, (4, 32))
+        for code in (0x38, 0x7C):
+            key[1, 5] = code
+            call(module, "op", key, cache.carried_as("uint8"), slots)
+            call(module, "other_op", cache, ones(machine, "bf16", (2, 32)))
+
+    assert [finding["kind"] for finding in problems(shim.run(program, BYTES_RULES))] == kinds

@@ -106,7 +106,7 @@ def kernels(request):
 
 def errors(result):
     """How many launches went wrong. Several kernels may share a site."""
-    return sum(result.summary[count] for count in ("errors", "repeats", "consequences"))
+    return sum(result.summary[count] for count in ("errors", "alike", "repeats", "consequences"))
 
 
 def test_healthy_launches_are_checked_and_silent(standin, kernels):

@@ -33,7 +33,9 @@ def test_one_line_names_the_scale(shim, level):
     assert result.value == 1056
     (finding,) = result.findings
     del finding["caller"], finding["text"]
+    assert result.log[0]["time"] <= finding.pop("time") <= result.summary["time"]
     assert finding == {
+        "number": 1,
         "position": 100,
         "type": "finding",
         "severity": "error",

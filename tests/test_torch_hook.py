@@ -272,7 +272,7 @@ def test_an_output_that_the_kernel_moves_is_not_read(torch_shim):
         declare("test", "grow(Tensor! out) -> ()", grow)(torch.full((64,), NAN))
 
     result = torch_shim.run(program, "rule grow other\ntorch-op test grow\nnamed out\noutput out")
-    assert (result.found, result.reasons) == ([], {"grow": {"rejected": 1}})
+    assert (result.found, result.reasons) == ([], {"grow": {"resized": 1}})
 
 
 def test_kernels_past_the_limit_still_run_and_are_listed(torch_shim):

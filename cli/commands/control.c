@@ -5,39 +5,67 @@
 #include <unistd.h>
 
 #include "files.h"
+#include "merge/logs.h"
 #include "merge/model.h"
+#include "merge/outline.h"
 #include "merge/ranks.h"
-#include "merge/request.h"
+#include "merge/runs.h"
+#include "process.h"
 
-enum { PATIENCE_MS = 3000, POLL_MS = 50 };
+enum { PATIENCE_MS = 3000, POLL_MS = 20 };
 
-/* The lines of the processes that may be running, by their files. */
-static json_t *listeners(const struct qs_request *request)
+/* The outlines of the processes that may be running, by their files. Of those on other hosts, only
+ * the latest run's are taken to be. */
+static json_t *listeners(char *const *paths)
 {
-    struct qs_report *report = qs_request_open(request);
-    qs_request_read(request, report);
-    json_t *table = json_object(), *process;
-    size_t i;
-    json_array_foreach (report->processes, i, process)
-        if (qs_field_is(process, "state", "running") || qs_field_is(process, "state", "unfinished"))
-            json_object_set(table, qs_text_of(process, "file"), process);
-    qs_report_free(report);
+    json_t *files = qs_find_logs(paths), *latest = json_copy(files), *table = json_object(), *size;
+    json_decref(qs_keep_one_run(latest, paths, NULL));
+    const char *path;
+    json_object_foreach (files, path, size) {
+        json_t *outline = qs_outline_log(path);
+        if (qs_field_is(outline, "state", "running") ||
+            (qs_field_is(outline, "state", "unfinished") && json_object_get(latest, path)))
+            json_object_set_nocheck(table, path, outline);
+        json_decref(outline);
+    }
+    json_decref(latest);
+    json_decref(files);
     return table;
 }
 
-/* Moves those that have obeyed from `waiting` to `obeyed`. */
-static void take_answers(const struct qs_request *request, json_t *waiting, json_t *obeyed)
+/* Reads only the whole lines that are new since the outline's `size`, and moves that on. */
+static bool has_answered(const char *path, json_t *outline)
 {
-    json_t *now = listeners(request), *process;
-    const char *file;
-    json_object_foreach (now, file, process) {
-        const json_t *before = json_object_get(waiting, file);
-        if (before && qs_count_of(process, "commands") > qs_count_of(before, "commands")) {
+    FILE *log = fopen(path, "re");
+    if (!log)
+        return false;
+    char *text = NULL;
+    bool answered = false;
+    fseeko(log, qs_count_of(outline, "size"), SEEK_SET);
+    ssize_t length;
+    for (size_t room = 0; (length = getline(&text, &room, log)) > 0 && text[length - 1] == '\n';) {
+        json_t *line = json_loadb(text, length, 0, NULL);
+        answered |= qs_field_is(line, "type", "control");
+        qs_set_number(outline, "size", ftello(log));
+        json_decref(line);
+    }
+    free(text);
+    fclose(log);
+    return answered;
+}
+
+/* Moves those that have obeyed from `waiting` to `obeyed`. */
+static void take_answers(json_t *waiting, json_t *obeyed)
+{
+    const char *path;
+    json_t *process;
+    void *next;
+    json_object_foreach_safe (waiting, next, path, process) {
+        if (has_answered(path, process)) {
             json_array_append(obeyed, process);
-            json_object_del(waiting, file);
+            json_object_del(waiting, path);
         }
     }
-    json_decref(now);
 }
 
 static void write_control(const char *folder, const char *word)
@@ -53,12 +81,12 @@ static void write_control(const char *folder, const char *word)
     free(path);
 }
 
-static int await_answers(const struct qs_request *request, json_t *waiting, const char *word)
+static int await_answers(json_t *waiting, const char *word, uint64_t deadline_ms)
 {
     json_t *obeyed = json_array(), *process;
-    for (int waited = 0; json_object_size(waiting) && waited < PATIENCE_MS; waited += POLL_MS) {
+    while (json_object_size(waiting) && qs_now_ms() + POLL_MS < deadline_ms) {
         usleep(POLL_MS * 1000);
-        take_answers(request, waiting, obeyed);
+        take_answers(waiting, obeyed);
     }
     char *names = qs_group_name(obeyed);
     if (*names)
@@ -77,16 +105,17 @@ static int await_answers(const struct qs_request *request, json_t *waiting, cons
 static int send_word(int argc, char **argv, const char *word, const char *about)
 {
     struct qs_usage usage = {.operands = "DIR", .about = about, .fewest = 1, .most = 1};
-    struct qs_request request = {.paths = argv + qs_parse_arguments(argc, argv, &usage)};
-    json_t *waiting = listeners(&request);
+    char **paths = argv + qs_parse_arguments(argc, argv, &usage);
+    uint64_t deadline_ms = qs_now_ms() + PATIENCE_MS;
+    json_t *waiting = listeners(paths);
     bool is_heard = json_object_size(waiting);
     /* A server that is still starting has no log yet, and obeys once it has. */
-    write_control(request.paths[0], word);
+    write_control(paths[0], word);
     if (!is_heard)
         qs_complain("no running process logs to %s yet. One that has started and logs there later "
                     "will obey.",
-                    request.paths[0]);
-    int status = await_answers(&request, waiting, word);
+                    paths[0]);
+    int status = await_answers(waiting, word, deadline_ms);
     json_decref(waiting);
     return status;
 }

@@ -8,13 +8,15 @@ int qs_report_command(int argc, char **argv)
     const char *follows = NULL, *checkpoint = NULL;
     const struct qs_flag flags[] = {
         {"follow", NULL, "Print faults as they come, until the server ends or Ctrl-C", &follows},
+        QS_RUN_FLAG(request),
         QS_RANKS_FLAG(request),
         QS_CHECKPOINT_FLAG(checkpoint),
         {0}};
     struct qs_usage usage = {
         .operands = "DIR...",
         .about = "Merge the logs of all ranks and hosts into one report, origin first."
-                 "\vEach DIR is searched for *.jsonl, with its subfolders. A log may be named too.",
+                 "\vEach DIR is searched for *.jsonl, with its subfolders, and the latest run in "
+                 "each folder is taken. A log may be named too.",
         .fewest = 1,
         .most = argc,
         .flags = flags,

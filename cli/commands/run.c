@@ -1,19 +1,22 @@
-/* run. */
+/* `quantsan run`: starts a program with the shim, waits for its workers, and reports on them. */
 #include <libgen.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "child.h"
 #include "commands.h"
 #include "files.h"
-#include "merge/fields.h"
-#include "merge/logs.h"
+#include "merge/model.h"
 #include "merge/request.h"
+#include "process.h"
 #include "report/output.h"
+#include "run/child.h"
+#include "run/leftovers.h"
+#include "run/unlogged.h"
+#include "run_id.h"
 #include "variables.h"
 
-enum { PATIENCE_MS = 3000, POLL_MS = 100 };
+enum { PATIENCE_MS = 3000, POLL_MS = 20 };
 
 static void prepare_log_folder(const char *given, char folder[PATH_MAX])
 {
@@ -44,32 +47,71 @@ static void export(json_t *settings)
         setenv(name, json_string_value(value), true);
 }
 
-/* A launcher may leave just before its workers do. */
-static void await_workers(const struct qs_request *request, struct qs_endings *endings)
+/* gcc's AddressSanitizer refuses to start behind a preload. The user's own options come later, and
+ * so win. */
+static void allow_address_sanitizer(void)
 {
-    for (int waited = 0;; waited += POLL_MS) {
-        struct qs_report *report = qs_request_open(request);
-        qs_request_read(request, report);
+    const char *given = getenv("ASAN_OPTIONS");
+    char *options =
+        qs_sprintf("verify_asan_link_order=0%s%s", given ? ":" : "", given ? given : "");
+    setenv("ASAN_OPTIONS", options, true);
+    free(options);
+}
+
+/* A launcher may leave just before its workers do. Returns those that are still there. */
+static json_t *await_workers(struct qs_endings *endings)
+{
+    for (uint64_t deadline_ms = qs_now_ms() + PATIENCE_MS;; usleep(POLL_MS * 1000)) {
+        json_t *leftovers = qs_find_leftovers();
         qs_endings_note(endings);
-        bool is_over = !qs_count_state(report, "running") || waited >= PATIENCE_MS;
-        if (is_over)
-            qs_endings_record(endings, report);
-        qs_report_free(report);
-        if (is_over)
-            return;
-        usleep(POLL_MS * 1000);
+        qs_endings_collect(endings, 0, &(int){0});
+        if (!json_array_size(leftovers) || qs_now_ms() >= deadline_ms)
+            return leftovers;
+        json_decref(leftovers);
     }
 }
 
-static int run_program(char **program, const struct qs_request *request)
+static int run_program(char **program, const struct qs_request *request, json_t **leftovers)
 {
     struct qs_endings *endings = qs_endings_watch(request->paths[0]);
     int status = qs_run_child(program, endings);
     /* The program may have cleared the folder away. */
     qs_make_folder(request->paths[0], (char[PATH_MAX]){0});
-    await_workers(request, endings);
+    *leftovers = await_workers(endings);
+    struct qs_report *report = qs_request_open(request);
+    qs_request_read(request, report);
+    qs_endings_record(endings, report);
+    qs_report_free(report);
     qs_endings_free(endings);
     return status;
+}
+
+static bool has_log(const struct qs_report *report, json_int_t pid)
+{
+    size_t i;
+    json_t *process;
+    json_array_foreach (report->processes, i, process)
+        if (qs_id_of(process, "pid") == pid && qs_field_is(process, "state", "running"))
+            return true;
+    return false;
+}
+
+/* What no log can tell. */
+static void add_unlogged(struct qs_report *report, const json_t *leftovers)
+{
+    if (qs_unlogged_count())
+        qs_add_problem(report, QS_EXIT_UNCHECKED,
+                       "INCOMPLETE: processes that could not write their log: %d. What they found "
+                       "is on standard error alone.",
+                       qs_unlogged_count());
+    size_t i;
+    json_t *process;
+    json_array_foreach (leftovers, i, process)
+        if (qs_flag_of(process, "can_print") && !has_log(report, qs_id_of(process, "pid")))
+            qs_add_problem(report, QS_EXIT_UNCHECKED,
+                           "RUNNING: %s (pid %lld) has outlived the program, and may yet make a "
+                           "checked call. Wait for it, or redirect its standard error.",
+                           qs_text_of(process, "name"), qs_id_of(process, "pid"));
 }
 
 int qs_run_command(int argc, char **argv)
@@ -82,7 +124,7 @@ int qs_run_command(int argc, char **argv)
         .about = "Run a program and its workers with checks, and end with their merged report."
                  "\vThe report goes to standard error, or with --json, to standard output. Without "
                  "--log, the logs go to a new temporary folder. If the program fails, its exit "
-                 "status is passed on.",
+                 "status is passed on, unless a signal to this command stopped it.",
         .fewest = 1,
         .most = QS_THE_REST,
         .flags = qs_variable_flags(flags),
@@ -99,18 +141,26 @@ int qs_run_command(int argc, char **argv)
     prepare_log_folder(given, folder);
     export(settings);
     setenv("QUANTSAN_LOG", folder, true);
+    allow_address_sanitizer();
+    char id[QS_MAX_RUN_ID];
+    qs_id_of_command_run(getpid(), id);
+    setenv(QS_RUN_VARIABLE, id, true);
+    qs_unlogged_open(id);
     request.paths = (char *[]){folder, NULL};
-    request.stale = qs_find_logs(request.paths);
+    request.run = id;
+    request.started = (double)qs_unix_ms() / 1000;
 
-    int failure = run_program(program, &request);
+    json_t *leftovers;
+    int failure = run_program(program, &request, &leftovers);
     request.reference = reference;
     qs_request_read(&request, report);
+    add_unlogged(report, leftovers);
     if (*given || rmdir(folder) != 0)
         qs_print_line(stderr, "[quantsan] ---- The merged report of the logs in %s ----", folder);
     int status = qs_report_write(report, &request.outputs, stderr);
     qs_report_free(report);
     qs_close_reference(reference);
-    json_decref(request.stale);
+    json_decref(leftovers);
     json_decref(settings);
     free(shim);
     return failure ? failure : status;

@@ -44,7 +44,7 @@ int qs_status_command(int argc, char **argv)
 {
     struct qs_request request = {0};
     const struct qs_flag flags[] = {
-        QS_RANKS_FLAG(request), QS_JSON_FLAG(request.outputs.json), {0}};
+        QS_RUN_FLAG(request), QS_RANKS_FLAG(request), QS_JSON_FLAG(request.outputs.json), {0}};
     struct qs_usage usage = {.operands = "DIR",
                              .about =
                                  "Show, for each process that logs to DIR, whether it is "
@@ -55,7 +55,7 @@ int qs_status_command(int argc, char **argv)
     request.paths = argv + qs_parse_arguments(argc, argv, &usage);
     struct qs_report *report = qs_request_open(&request);
     report->is_live = true;
-    json_t *files = qs_find_logs(request.paths);
+    json_t *files = qs_request_find(&request, report);
     if (json_object_size(files))
         ask_for_summaries(request.paths[0]);
     qs_read_logs(report, files);

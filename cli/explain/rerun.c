@@ -169,7 +169,7 @@ void qs_rerun(const struct qs_saved *saved, struct qs_rerun *rerun)
         struct qs_record *record = &plan->job.header.mailbox->records[i];
         widen(saved, &record->spot);
         widen(saved, &record->suspect);
-        if (!record->follows && record->severity != QS_NOTE && !qs_is_measure(record))
+        if (!record->follows && record->severity != QS_NOTE)
             json_array_append_new(rerun->findings, finding_of(saved, record));
     }
 }

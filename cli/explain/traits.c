@@ -154,6 +154,7 @@ static void read_kv_scales(struct qs_saved *saved, const json_t *from)
 void qs_read_traits(struct qs_saved *saved)
 {
     const json_t *call = saved->description;
+    saved->call.traits.receives = qs_flag_field(call, "receives");
     read_rows(saved, qs_field(call, "rows", JSON_OBJECT));
     const json_t *quantizations = qs_field(call, "quantizations", JSON_ARRAY);
     if (json_array_size(quantizations) > QS_MAX_COMPARISONS)

@@ -1,7 +1,9 @@
 /* Folds the findings of all processes: the same finding in the same place is one fault. */
 #include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 
+#include "audit/names.h"
 #include "merge/model.h"
 
 int qs_compare_order(struct qs_order left, struct qs_order right)
@@ -37,7 +39,10 @@ static char *place_name(const json_t *line)
 int qs_place_number(struct qs_source *source, const json_t *line)
 {
     struct qs_report *report = source->report;
-    struct qs_place place = {place_name(line), order_of(source, line)};
+    struct qs_place place = {
+        place_name(line),
+        qs_layer_number(qs_text_of(line, *qs_text_of(line, "layer") ? "layer" : "region")),
+        order_of(source, line)};
     int number = (int)qs_id_of(report->place_numbers, place.name);
     if (number == QS_NONE) {
         qs_set_number(report->place_numbers, place.name, report->places.count);
@@ -67,34 +72,37 @@ static struct qs_fault new_fault(const struct qs_source *source, const json_t *l
                              .grade = grade_of(line),
                              .is_weight = strncmp(role, "weight", strlen("weight")) == 0,
                              .follows = QS_NONE,
-                             .first_spread = QS_NONE};
+                             .first_spread = QS_NONE,
+                             .next_bad_layer = QS_NONE};
     /* Only the check for NaN and infinity gives a verdict. */
     fault.is_non_finite = *qs_text_of(line, "verdict") &&
                           !qs_field_is(line, "severity", "warning") &&
                           !qs_field_is(line, "severity", "note");
+    fault.is_received =
+        strncmp(role, "output", strlen("output")) == 0 && qs_field_is(line, "verdict", "arrived");
     fault.may_have_spread = fault.is_non_finite && fault.grade == QS_GRADE_ERROR &&
-                            strncmp(role, "input", strlen("input")) == 0;
+                            (fault.is_received || strncmp(role, "input", strlen("input")) == 0);
     return fault;
 }
 
 /* A process may have several faults that are alike, at two ops of one layer or in a weight that is
- * damaged twice, so they are numbered. Returns null for one that was only reported again. */
-static char *fault_key(const json_t *line, int place, json_t *seen)
+ * damaged twice, so they are numbered. */
+static char *fault_key(const json_t *line, int place, json_t *seen, bool *is_repeat)
 {
     static const char *const alike[] = {"type",    "severity", "kind",   "op",     "role",
                                         "operand", "expert",   "tensor", "region", NULL};
     static const char *const particular[] = {"site", "count", "first", NULL};
     char *kind = qs_key_of(line, alike), *details = qs_key_of(line, particular);
-    char *group = qs_sprintf("%d%s", place, kind), *key = NULL;
+    char *group = qs_sprintf("%d%s", place, kind);
     json_t *others = qs_member(seen, group, json_object);
     if (qs_id_of(line, "site") == QS_NONE) {
         free(details);
         details = qs_sprintf("%zu", json_object_size(others));
     }
-    if (!json_object_get(others, details)) {
-        key = qs_sprintf("%s%zu", group, json_object_size(others));
-        json_object_set(others, details, json_null());
-    }
+    *is_repeat = json_object_get(others, details);
+    if (!*is_repeat)
+        qs_set_number(others, details, (json_int_t)json_object_size(others));
+    char *key = qs_sprintf("%s%lld", group, qs_id_of(others, details));
     free(kind);
     free(details);
     free(group);
@@ -134,11 +142,59 @@ static int add_finding(struct qs_source *source, const json_t *line, struct qs_s
     return sighting.fault;
 }
 
+static void note_times(struct qs_fault *fault, const json_t *line)
+{
+    double time = qs_number_of(line, "time");
+    if (time > 0 && (fault->time == 0 || time < fault->time))
+        fault->time = time;
+    fault->last_time = fmax(fault->last_time, fmax(time, qs_number_of(line, "last_time")));
+    if (qs_count_of(line, "last_run") > fault->last_run)
+        fault->last_run = qs_count_of(line, "last_run");
+}
+
+/* Returns the fault. One that the same process reports again has come back after a reset. */
+static int fold_finding(struct qs_source *source, const json_t *line, struct qs_sighting sighting,
+                        json_t *seen)
+{
+    struct qs_report *report = source->report;
+    bool is_repeat;
+    char *key = fault_key(line, sighting.place, seen, &is_repeat);
+    int number = is_repeat ? (int)qs_id_of(report->fault_numbers, key)
+                           : add_finding(source, line, sighting, key);
+    struct qs_fault *fault = &report->faults.at[number];
+    if (is_repeat && sighting.run > report->sightings.at[fault->first].run) {
+        fault->return_run = sighting.run;
+        fault->last_run = sighting.run > fault->last_run ? sighting.run : fault->last_run;
+    }
+    note_times(fault, line);
+    free(key);
+    return number;
+}
+
+static void add_alike(struct qs_report *report, struct qs_sighting sighting)
+{
+    struct qs_fault *fault = &report->faults.at[sighting.fault];
+    if (!fault->also_in)
+        fault->also_in = json_object();
+    json_object_set_nocheck(fault->also_in, report->places.at[sighting.place].name, json_null());
+    sighting.is_consequence = sighting.is_alike = true;
+    QS_APPEND(report->sightings, sighting);
+}
+
+/* A site may have several faults. NaN follows from NaN, and any other kind from its like. */
+static const char *origin_key(const json_t *line, const char *field, char key[64])
+{
+    snprintf(key, 64, "%lld %s", qs_id_of(line, field),
+             *qs_text_of(line, "verdict") ? "" : qs_text_of(line, "kind"));
+    return key;
+}
+
 void qs_fold_findings(struct qs_source *source)
 {
     struct qs_report *report = source->report;
     json_t *seen = json_object(), *origins = json_object(), *line;
     size_t i;
+    char key[64];
     json_array_foreach (source->lines, i, line) {
         if (qs_field_is(line, "type", "measure"))
             continue;
@@ -147,21 +203,18 @@ void qs_fold_findings(struct qs_source *source)
                                        .serial = (int)i,
                                        .is_consequence = qs_field_is(line, "type", "consequence"),
                                        .run = qs_id_of(line, "run")};
-        /* A site may have several faults. NaN follows from NaN, and any other kind from its like.
-         */
-        char site[64];
-        snprintf(site, sizeof site, "%lld %s",
-                 qs_id_of(line, sighting.is_consequence ? "follows" : "site"),
-                 *qs_text_of(line, "verdict") ? "" : qs_text_of(line, "kind"));
+        if (qs_field_is(line, "type", "site"))
+            continue;
+        sighting.fault = (int)qs_id_of(
+            origins, origin_key(line, sighting.is_consequence ? "follows" : "like", key));
         if (sighting.is_consequence) {
-            sighting.fault = (int)qs_id_of(origins, site);
             QS_APPEND(report->sightings, sighting);
-        } else if (!qs_field_is(line, "type", "site")) {
-            char *key = fault_key(line, sighting.place, seen);
-            int fault = key ? add_finding(source, line, sighting, key) : QS_NONE;
-            if (fault != QS_NONE && report->faults.at[fault].grade != QS_GRADE_NOTE)
-                qs_set_number(origins, site, fault);
-            free(key);
+        } else if (sighting.fault != QS_NONE && qs_id_of(line, "like") != QS_NONE) {
+            add_alike(report, sighting);
+        } else {
+            int fault = fold_finding(source, line, sighting, seen);
+            if (report->faults.at[fault].grade != QS_GRADE_NOTE)
+                qs_set_number(origins, origin_key(line, "site", key), fault);
         }
     }
     json_decref(seen);

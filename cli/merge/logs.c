@@ -3,13 +3,12 @@
 
 #include <errno.h>
 #include <fts.h>
-#include <glob.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "merge/model.h"
+#include "merge/outline.h"
 
 /* A line's limit is twice that of the shim's longest summary. */
 enum { SCHEMA = 1, MAX_LINE_MIB = 4 };
@@ -53,37 +52,6 @@ json_t *qs_find_logs(char *const *paths)
     fts_close(walk);
     json_decref(inodes);
     return files;
-}
-
-/* A process id may be a zombie's, or have been reused, but the reporter thread goes with its
- * process. */
-static bool has_reporter(json_int_t pid)
-{
-    char *pattern = qs_sprintf("/proc/%lld/task/*/comm", pid), name[32];
-    glob_t threads = {0};
-    bool found = false;
-    glob(pattern, GLOB_NOSORT, NULL, &threads);
-    for (size_t i = 0; i < threads.gl_pathc && !found; i++) {
-        FILE *file = fopen(threads.gl_pathv[i], "re");
-        if (file) {
-            found = fgets(name, sizeof name, file) && strcmp(name, "quantsan\n") == 0;
-            fclose(file);
-        }
-    }
-    globfree(&threads);
-    free(pattern);
-    return found;
-}
-
-static const char *state_of(const json_t *start, bool has_grown)
-{
-    char host[HOST_NAME_MAX + 1] = "";
-    gethostname(host, sizeof host - 1);
-    if (has_grown)
-        return "running";
-    if (!qs_field_is(start, "host", host))
-        return "unfinished";
-    return has_reporter(qs_id_of(start, "pid")) ? "running" : "died";
 }
 
 struct reading {
@@ -130,7 +98,7 @@ static bool start_source(struct reading *log, json_t *start)
     /* Asked before the rest is read, so that a process that ends meanwhile is not taken for dead.
      */
     json_object_set_new(log->source->process, "state",
-                        json_string(state_of(start, log->has_grown)));
+                        json_string(qs_state_of(start, log->has_grown)));
     return true;
 }
 

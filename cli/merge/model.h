@@ -32,6 +32,7 @@ struct qs_order {
 /* A layer, or where there is no name, an op at a position. */
 struct qs_place {
     char *name;
+    json_int_t layer_number; /* the 17 of model.layers.17.mlp, or QS_NONE */
     struct qs_order order;
 };
 
@@ -42,6 +43,7 @@ struct qs_sighting {
     int next;   /* the fault's next finding */
     int serial; /* its number in the process's log */
     bool is_consequence;
+    bool is_alike; /* it is the fault's like in another layer, and kept as a consequence is */
     json_int_t run;
 };
 
@@ -52,11 +54,17 @@ struct qs_fault {
     struct qs_order order;
     enum qs_grade grade;
     bool is_non_finite, is_weight;
+    bool is_received;     /* it is in the output of an all-reduce whose own inputs were finite */
     bool may_have_spread; /* it came in with an activation, which another rank may have sent */
     int follows;          /* the fault that it spread from, or QS_NONE */
     int first_spread, next_spread;
     bool tied; /* with another fault, of another process, at the same position */
     json_int_t consequences;
+    json_int_t next_bad_layer; /* the first later one that it reached in its own rank, or QS_NONE */
+    json_t *also_in;           /* the set of other places that have its like, or null */
+    double time, last_time;    /* in Unix seconds; 0 if the logs do not say */
+    json_int_t last_run;       /* 0 unless it was seen again */
+    json_int_t return_run;     /* in which it was last reported again, after a reset; or 0 */
 };
 
 struct qs_report {
@@ -69,12 +77,16 @@ struct qs_report {
     json_t *layers;
     json_t *totals; /* the sum of the summaries; each of its lists is a table by name */
     json_t *problems;
+    json_t *gaps;       /* by op, reason and suppression: each with the `processes` that have it */
+    json_t *other_runs; /* that were left out; may be null */
+    bool has_latest_run;
     json_int_t expected_ranks; /* 0 leaves it to the logs */
     bool is_live;              /* a process that is still running is no gap in the record */
     void (*see)(json_t *line, void *context);
     void *context;
 
     /* Set by qs_report_conclude. */
+    bool repeats_ranks;  /* two data-parallel replicas have the same one */
     QS_LIST(int) listed; /* the faults in order, without those that follow another */
     json_t *ranked;      /* the processes by rank */
     json_t *summary;
@@ -107,6 +119,12 @@ json_t *qs_total_summary(const struct qs_report *report);
 
 /* origin.c: sets `follows`, `tied` and the list. */
 void qs_order_faults(struct qs_report *report);
+
+/* unchecked.c: gathers the `gap` lines, and turns them into problems. */
+void qs_add_gap(struct qs_source *source, const json_t *line);
+void qs_infer_gaps(struct qs_source *source);
+void qs_review_gaps(struct qs_report *report);
+const char *qs_meaning_of_reason(const char *reason);
 
 /* gaps.c: sets `ranked`, and adds what is wrong with the processes to the problems. */
 void qs_review_ranks(struct qs_report *report);

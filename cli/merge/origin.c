@@ -29,6 +29,8 @@ static int by_position(const void *left_number, const void *right_number, void *
         return earliest(report, left)->run < earliest(report, right)->run ? -1 : 1;
     if (a->may_have_spread != b->may_have_spread)
         return a->may_have_spread - b->may_have_spread;
+    if (a->is_received != b->is_received)
+        return a->is_received - b->is_received;
     json_int_t ranks = rank_of(report, left) - rank_of(report, right);
     return ranks ? (int)ranks : left - right;
 }
@@ -51,11 +53,74 @@ static void leave_clues(const struct qs_report *report, json_t *clues, int fault
         clue(clues, QS_NONE, run - back, fault);
 }
 
+/* The 1 of VLLM::Worker_DP1_TP0, or QS_NONE. Under expert parallelism the replicas share work. */
+static long replica_of(const json_t *process)
+{
+    const char *title = qs_text_of(process, "title"), *axis = strstr(title, "_DP");
+    return axis && !strstr(title, "_EP") ? strtol(axis + strlen("_DP"), NULL, 10) : QS_NONE;
+}
+
+/* Replicas that share no world have none, or repeat each other's ranks. */
+static bool may_talk(const struct qs_report *report, const json_t *one, const json_t *other)
+{
+    json_int_t world = qs_id_of(one, "world_size"), others = qs_id_of(other, "world_size");
+    if (world == 1 || others == 1 || (world != others && world != QS_NONE && others != QS_NONE))
+        return false;
+    return replica_of(one) == replica_of(other) || (world != QS_NONE && !report->repeats_ranks);
+}
+
+/* Ranks that work together exchange results in every layer. One that stayed clean through a layer
+ * in which the origin's rank was bad is a replica, with a fault of its own. */
+static bool came_too_late(const struct qs_report *report, int origin, int fault)
+{
+    const struct qs_fault *first = &report->faults.at[origin];
+    return first->order.stage == report->faults.at[fault].order.stage &&
+           first->next_bad_layer != QS_NONE &&
+           report->places.at[earliest(report, fault)->place].layer_number > first->next_bad_layer;
+}
+
+static bool is_upstream(const struct qs_fault *origin, const struct qs_fault *fault)
+{
+    int order = qs_compare_order(origin->order, fault->order);
+    return order < 0 || (order == 0 && fault->is_received && !origin->is_received);
+}
+
 static bool explains(const struct qs_report *report, int origin, int fault)
 {
     return origin != QS_NONE && rank_of(report, origin) != QS_NONE &&
            rank_of(report, origin) != rank_of(report, fault) &&
-           qs_compare_order(report->faults.at[origin].order, report->faults.at[fault].order) < 0;
+           is_upstream(&report->faults.at[origin], &report->faults.at[fault]) &&
+           may_talk(report, qs_process_of(report, report->faults.at[origin].earliest),
+                    qs_process_of(report, report->faults.at[fault].earliest)) &&
+           !came_too_late(report, origin, fault);
+}
+
+static void note_reach(struct qs_report *report, const struct qs_sighting *consequence)
+{
+    struct qs_fault *fault = &report->faults.at[consequence->fault];
+    json_int_t start = report->places.at[earliest(report, consequence->fault)->place].layer_number;
+    json_int_t layer = report->places.at[consequence->place].layer_number;
+    if (start != QS_NONE && layer > start &&
+        (fault->next_bad_layer == QS_NONE || layer < fault->next_bad_layer))
+        fault->next_bad_layer = layer;
+}
+
+static bool repeats_ranks(const json_t *processes)
+{
+    json_t *replicas = json_object(), *process;
+    bool repeats = false;
+    size_t i;
+    json_array_foreach (processes, i, process) {
+        char rank[24];
+        snprintf(rank, sizeof rank, "%lld", qs_id_of(process, "rank"));
+        if (qs_id_of(process, "rank") == QS_NONE || replica_of(process) == QS_NONE)
+            continue;
+        repeats |=
+            json_object_get(replicas, rank) && qs_id_of(replicas, rank) != replica_of(process);
+        qs_set_number(replicas, rank, replica_of(process));
+    }
+    json_decref(replicas);
+    return repeats;
 }
 
 /* The best evidence is that the origin's own rank went bad in the same place and run: that holds
@@ -75,11 +140,14 @@ static int origin_of(const struct qs_report *report, json_t *clues, int fault)
 static void trace_spread(struct qs_report *report, const int *sorted)
 {
     json_t *clues = json_object();
+    report->repeats_ranks = repeats_ranks(report->processes);
     for (int i = 0; i < report->sightings.count; i++) {
         const struct qs_sighting *seen = &report->sightings.at[i];
         if (seen->is_consequence && seen->fault != QS_NONE &&
-            report->faults.at[seen->fault].is_non_finite)
+            report->faults.at[seen->fault].is_non_finite) {
             clue(clues, seen->place, seen->run, seen->fault);
+            note_reach(report, seen);
+        }
     }
     for (int i = 0; i < report->faults.count; i++) {
         struct qs_fault *fault = &report->faults.at[sorted[i]];
@@ -105,7 +173,7 @@ static void gather_followers(struct qs_report *report, const int *sorted)
     }
     for (int i = 0; i < report->sightings.count; i++) {
         const struct qs_sighting *seen = &report->sightings.at[i];
-        if (seen->fault == QS_NONE)
+        if (seen->fault == QS_NONE || seen->is_alike)
             continue;
         int origin = faults[seen->fault].follows;
         if (origin != QS_NONE || seen->is_consequence)

@@ -19,6 +19,7 @@ struct qs_report *qs_report_new(void)
                                  .measures = json_object(),
                                  .layers = json_array(),
                                  .totals = json_object(),
+                                 .gaps = json_object(),
                                  .problems = json_array()};
     return report;
 }
@@ -27,13 +28,16 @@ void qs_report_free(struct qs_report *report)
 {
     json_t *values[] = {report->processes, report->place_numbers, report->fault_numbers,
                         report->measures,  report->layers,        report->totals,
-                        report->problems,  report->ranked,        report->summary};
+                        report->problems,  report->ranked,        report->summary,
+                        report->gaps,      report->other_runs};
     for (size_t i = 0; i < sizeof values / sizeof(json_t *); i++)
         json_decref(values[i]);
     for (int i = 0; i < report->places.count; i++)
         free(report->places.at[i].name);
-    for (int i = 0; i < report->faults.count; i++)
+    for (int i = 0; i < report->faults.count; i++) {
         free(report->faults.at[i].line);
+        json_decref(report->faults.at[i].also_in);
+    }
     free(report->places.at);
     free(report->sightings.at);
     free(report->faults.at);
@@ -75,6 +79,9 @@ void qs_report_conclude(struct qs_report *report)
     report->summary = qs_total_summary(report);
     qs_order_faults(report);
     qs_review_ranks(report);
+    qs_review_gaps(report);
+    if (json_array_size(report->other_runs))
+        json_object_set(report->summary, "other_runs", report->other_runs);
 
     int counts[QS_GRADES] = {0};
     for (int i = 0; i < report->listed.count; i++)

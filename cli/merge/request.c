@@ -5,6 +5,7 @@
 
 #include "merge/logs.h"
 #include "merge/model.h"
+#include "merge/runs.h"
 
 struct qs_report *qs_request_open(const struct qs_request *request)
 {
@@ -19,19 +20,20 @@ struct qs_report *qs_request_open(const struct qs_request *request)
     return report;
 }
 
-static bool is_named_as_a_log(const char *path)
+json_t *qs_request_find(const struct qs_request *request, struct qs_report *report)
 {
-    return strncmp(basename(path), "quantsan-", strlen("quantsan-")) == 0;
+    json_t *files = qs_find_logs(request->paths);
+    if (request->started > 0)
+        qs_keep_own_run(files, request->run, request->started);
+    else
+        report->other_runs = qs_keep_one_run(files, request->paths, request->run);
+    report->has_latest_run = !request->run;
+    return files;
 }
 
 void qs_request_read(const struct qs_request *request, struct qs_report *report)
 {
-    json_t *files = qs_find_logs(request->paths), *size;
-    const char *path;
-    void *next;
-    json_object_foreach_safe (files, next, path, size)
-        if (request->stale && (json_object_get(request->stale, path) || !is_named_as_a_log(path)))
-            json_object_del(files, path);
+    json_t *files = qs_request_find(request, report);
     if (request->reference)
         qs_watch_scales(request->reference, report);
     qs_read_logs(report, files);

@@ -6,10 +6,9 @@
 
 struct qs_request {
     char *const *paths; /* of logs and their folders; a null ends them */
-    /* For one run: the files that were there before it, as qs_find_logs lists them. They are left
-     * out, and so are the program's own. */
-    json_t *stale;
-    const char *ranks;              /* from --ranks */
+    const char *run;    /* from --run; if null, each folder's latest run is read */
+    double started;     /* for the command that has started that run: when, in Unix seconds */
+    const char *ranks;  /* from --ranks */
     struct qs_reference *reference; /* from --checkpoint; may be null */
     struct qs_outputs outputs;
 };
@@ -20,8 +19,17 @@ struct qs_request {
         "ranks", "N", "Expect N ranks here, whatever the world size", &(request).ranks             \
     }
 
+#define QS_RUN_FLAG(request)                                                                       \
+    {                                                                                              \
+        "run", "ID", "Read this run's logs, or those of all with `all`, and not the latest run's", \
+            &(request).run                                                                         \
+    }
+
 /* An empty report. Ends the process if the request is not valid. */
 struct qs_report *qs_request_open(const struct qs_request *request);
+
+/* The logs of the run that is asked for, as a table from qs_find_logs. */
+json_t *qs_request_find(const struct qs_request *request, struct qs_report *report);
 
 /* Reads the logs as they are now. */
 void qs_request_read(const struct qs_request *request, struct qs_report *report);

@@ -1,6 +1,7 @@
 /* One source's lines, held until its names are all in. */
 #include <stdlib.h>
 
+#include "audit/names.h"
 #include "merge/model.h"
 
 struct qs_source *qs_source_open(struct qs_report *report, const char *name)
@@ -22,17 +23,6 @@ static json_t *site_of(struct qs_source *source, const json_t *line)
     return qs_member(source->sites, key, json_object);
 }
 
-/* The 17 of model.layers.17.mlp. */
-static json_int_t layer_number(const char *name)
-{
-    for (const char *at = name; *at; at += strcspn(at, "."), at += *at == '.') {
-        size_t digits = strspn(at, "0123456789");
-        if (digits && digits == strcspn(at, "."))
-            return strtoll(at, NULL, 10);
-    }
-    return QS_NONE;
-}
-
 static void learn_site(struct qs_source *source, const json_t *line)
 {
     static const char *const fields[] = {"layer", "placed", "expert", "position", "caller", NULL};
@@ -44,7 +34,7 @@ static void learn_site(struct qs_source *source, const json_t *line)
         json_object_del(site, "expert");
     }
     qs_copy_fields(site, line, fields);
-    json_int_t number = layer_number(qs_text_of(line, "layer"));
+    json_int_t number = qs_layer_number(qs_text_of(line, "layer"));
     if (number != QS_NONE && (source->stage == QS_NONE || number < source->stage))
         source->stage = number;
 }
@@ -52,7 +42,7 @@ static void learn_site(struct qs_source *source, const json_t *line)
 static void learn_process(struct qs_source *source, const json_t *line)
 {
     static const char *const fields[] = {"host",  "pid",  "rank",  "world_size", "version",
-                                         "level", "unit", "title", NULL};
+                                         "level", "unit", "title", "run_id",     NULL};
     qs_copy_fields(source->process, line, fields);
     if (qs_id_of(line, "rank") >= QS_MAX_RANKS)
         json_object_del(source->process, "rank");
@@ -82,8 +72,11 @@ void qs_source_add(struct qs_source *source, json_t *line)
         json_array_append(source->report->layers, line);
     if (strcmp(type, "end") == 0) {
         qs_copy_fields(source->process, line, (const char *[]){"signal", "first", NULL});
-        json_object_set_new(source->process, "state", json_string("died"));
+        json_object_set_new(source->process, "state",
+                            json_string(qs_flag_of(line, "normal") ? "finished" : "died"));
     }
+    if (strcmp(type, "gap") == 0)
+        qs_add_gap(source, line);
     if (strcmp(type, "control") == 0)
         qs_set_number(source->process, "commands", qs_count_of(source->process, "commands") + 1);
     if (strcmp(type, "summary") == 0) {
@@ -118,6 +111,37 @@ static void describe_process(struct qs_source *source)
         json_object_set_new(source->process, "state", json_string("unfinished"));
 }
 
+/* What a process was holding back counts if it ended with no chance to decide. */
+static void add_held(struct qs_source *source)
+{
+    if (!qs_field_is(source->process, "state", "died") &&
+        !qs_field_is(source->process, "state", "finished"))
+        return;
+    json_t *finding;
+    size_t i;
+    json_array_foreach (json_object_get(source->summary, "held"), i, finding)
+        if (json_object_set_new(finding, "type", json_string("finding")) == 0)
+            json_array_append(source->lines, finding);
+}
+
+static void add_last_seen(struct qs_source *source)
+{
+    json_t *by_number = json_object(), *line;
+    char key[24];
+    size_t i;
+    json_array_foreach (json_object_get(source->summary, "last_seen"), i, line) {
+        snprintf(key, sizeof key, "%lld", qs_id_of(line, "number"));
+        json_object_set(by_number, key, line);
+    }
+    json_array_foreach (source->lines, i, line) {
+        snprintf(key, sizeof key, "%lld", qs_id_of(line, "number"));
+        json_t *last = json_object_get(by_number, key);
+        json_object_set(line, "last_run", json_object_get(last, "run"));
+        json_object_set(line, "last_time", json_object_get(last, "time"));
+    }
+    json_decref(by_number);
+}
+
 void qs_source_close(struct qs_source *source)
 {
     struct qs_report *report = source->report;
@@ -126,6 +150,9 @@ void qs_source_close(struct qs_source *source)
     describe_process(source);
     json_array_append_new(report->processes, source->process);
     qs_add_summary(report, source->summary);
+    qs_infer_gaps(source);
+    add_held(source);
+    add_last_seen(source);
 
     size_t i;
     json_t *line;

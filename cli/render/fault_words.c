@@ -1,5 +1,6 @@
 /* A fault in words: where it is, what its process said, and how the other ranks fared. */
 #include <stdlib.h>
+#include <time.h>
 
 #include "merge/ranks.h"
 #include "render/render.h"
@@ -49,11 +50,8 @@ static void add_heading(json_t *lines, const json_t *line, enum qs_grade grade, 
     free(heading.text);
 }
 
-/* The shim's text starts with a heading of its own, which speaks of one process. */
 static void add_text(json_t *lines, const char *text)
 {
-    if (strncmp(text, "[quantsan]", strlen("[quantsan]")) == 0)
-        text += strcspn(text, "\n");
     while (*(text += strspn(text, " \n"))) {
         int length = (int)strcspn(text, "\n");
         qs_add_words(lines, "%.*s", length, text);
@@ -61,28 +59,42 @@ static void add_text(json_t *lines, const char *text)
     }
 }
 
-/* For a log from before findings had `text`. */
-static void add_fields(json_t *lines, json_t *line)
+struct qs_date qs_date_of(double unix_seconds)
 {
-    static const char *const told[] = {
-        "type",  "severity",     "kind",  "op",       "role",     "operand", "format", "shape",
-        "count", "first",        "site",  "run",      "in_graph", "rank",    "ranks",  "seen",
-        "tied",  "consequences", "layer", "position", "caller",   NULL};
-    char *shape = qs_plain_value(json_object_get(line, "shape"));
-    char *first = qs_plain_value(json_object_get(line, "first"));
-    qs_add_words(lines, "%s `%s` (%s, shape %s): %lld bad, first at %s", qs_text_of(line, "role"),
-                 qs_text_of(line, "operand"), qs_text_of(line, "format"), shape,
-                 qs_count_of(line, "count"), first);
-    json_t *rest = json_copy(line);
-    for (const char *const *field = told; *field; field++)
-        json_object_del(rest, *field);
-    char *others = qs_plain_value(rest);
-    if (json_object_size(rest))
-        qs_add_words(lines, "%.*s", (int)strlen(others) - 2, others + 1);
-    json_decref(rest);
-    free(shape);
-    free(first);
-    free(others);
+    enum { FAR_FUTURE = 1 << 30 };
+    struct qs_date date = {""};
+    struct tm parts;
+    time_t whole = unix_seconds > 0 && unix_seconds / 100 < FAR_FUTURE ? (time_t)unix_seconds : 0;
+    strftime(date.text, sizeof date.text, "%F %T UTC", gmtime_r(&whole, &parts));
+    return date;
+}
+
+static void add_times(json_t *lines, const struct qs_fault *fault)
+{
+    if (fault->time > 0 && fault->last_run)
+        qs_add_words(lines, "First seen at %s, and last at %s, in run %lld.",
+                     qs_date_of(fault->time).text, qs_date_of(fault->last_time).text,
+                     fault->last_run);
+    else if (fault->time > 0)
+        qs_add_words(lines, "First and last seen at %s.", qs_date_of(fault->time).text);
+    if (fault->return_run)
+        qs_add_words(lines, "It was seen again after a reset, in run %lld.", fault->return_run);
+}
+
+static void add_other_places(json_t *lines, const json_t *places)
+{
+    enum { MAX_NAMED = 4 };
+    size_t count = json_array_size(places);
+    if (!count)
+        return;
+    struct qs_string names;
+    FILE *stream = qs_string_open(&names);
+    for (size_t i = 0; i < count && i < MAX_NAMED; i++)
+        fprintf(stream, "%s%s", i ? "; " : "", json_string_value(json_array_get(places, i)));
+    if (count > MAX_NAMED)
+        fprintf(stream, "; and %zu more, which --json lists", count - MAX_NAMED);
+    qs_add_words(lines, "The same was found in %s.", qs_string_close(&names));
+    free(names.text);
 }
 
 static void add_witnesses(json_t *lines, const struct qs_report *report, int number, size_t count)
@@ -135,16 +147,15 @@ json_t *qs_word_fault(const struct qs_report *report, int number)
     json_t *witnesses = qs_witnesses(report, number, false);
     char *who = qs_group_name(witnesses);
     add_heading(lines, line, fault->grade, who);
-    if (*qs_text_of(line, "text"))
-        add_text(lines, qs_text_of(line, "text"));
-    else
-        add_fields(lines, line);
-    if (*qs_text_of(line, "text") && *qs_text_of(line, "dump"))
+    add_text(lines, qs_text_of(line, "text"));
+    if (*qs_text_of(line, "dump"))
         qs_add_words(lines, "Its operands are in %s, for `quantsan explain`.",
                      qs_text_of(line, "dump"));
     if (*who)
         add_witnesses(lines, report, number, json_array_size(witnesses));
     add_spread(lines, report, fault);
+    add_other_places(lines, json_object_get(line, "also_in"));
+    add_times(lines, fault);
     free(who);
     json_decref(witnesses);
     json_decref(line);

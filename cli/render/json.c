@@ -45,6 +45,18 @@ json_t *qs_merged_finding(const struct qs_report *report, int number)
                                            "seen", list_sightings(report, fault), "tied",
                                            fault->tied, "consequences", fault->consequences));
     json_decref(witnesses);
+    json_object_del(line, "number");
+    if (fault->time > 0)
+        json_object_update_new(
+            line, json_pack("{sf sf}", "time", fault->time, "last_time", fault->last_time));
+    if (fault->last_run)
+        qs_set_number(line, "last_run", fault->last_run);
+    if (fault->return_run)
+        qs_set_number(line, "returned_in_run", fault->return_run);
+    const char *place;
+    json_t *unused;
+    json_object_foreach (fault->also_in, place, unused)
+        json_array_append_new(qs_member(line, "also_in", json_array), qs_json_text(place));
     return line;
 }
 

@@ -13,6 +13,12 @@ json_t *qs_witnesses(const struct qs_report *report, int fault, bool first);
 json_t *qs_word_fault(const struct qs_report *report, int fault);
 json_t *qs_word_summary(const struct qs_report *report);
 
+/* Such as "2026-03-14 09:26:53 UTC". */
+struct qs_date {
+    char text[32];
+};
+struct qs_date qs_date_of(double unix_seconds);
+
 /* Appends a string to such a list. */
 __attribute__((format(printf, 2, 3))) void qs_add_words(json_t *lines, const char *format, ...);
 

@@ -6,22 +6,6 @@
 
 enum { MAX_KERNELS = 16 };
 
-static const struct {
-    const char *name, *meaning;
-} outcomes[] = {
-#define QS_OUTCOME(id, name, meaning) {name, meaning},
-#include "state/outcomes.def"
-#undef QS_OUTCOME
-};
-
-static const char *meaning_of(const char *reason)
-{
-    for (size_t i = 0; i < sizeof outcomes / sizeof *outcomes; i++)
-        if (strcmp(outcomes[i].name, reason) == 0)
-            return outcomes[i].meaning;
-    return reason;
-}
-
 static void print_count(FILE *stream, const json_t *summary, const char *lead, const char *plural)
 {
     json_int_t count = qs_count_of(summary, plural);
@@ -62,7 +46,8 @@ static void add_op(json_t *lines, const json_t *op)
     const char *reason;
     json_t *count;
     json_object_foreach (json_object_get(op, "reasons"), reason, count)
-        fprintf(stream, ", %lld unchecked (%s)", json_integer_value(count), meaning_of(reason));
+        fprintf(stream, ", %lld unchecked (%s)", json_integer_value(count),
+                qs_meaning_of_reason(reason));
     qs_add_words(lines, "%s", qs_string_close(&text));
     free(text.text);
 }
@@ -141,12 +126,43 @@ static void add_counted_apart(json_t *lines, const json_t *summary)
     }
 }
 
+static void add_accepted_gaps(json_t *lines, const json_t *summary)
+{
+    size_t i;
+    json_t *gap;
+    json_array_foreach (json_object_get(summary, "gaps"), i, gap)
+        if (qs_id_of(gap, "line") != QS_NONE)
+            qs_add_words(lines, "A gap was accepted by line %lld: %s went unchecked, since %s.",
+                         qs_id_of(gap, "line"), qs_text_of(gap, "op"),
+                         qs_meaning_of_reason(qs_text_of(gap, "reason")));
+}
+
+static void add_other_runs(json_t *lines, const struct qs_report *report)
+{
+    enum { MAX_NAMED = 3 };
+    size_t count = json_array_size(report->other_runs);
+    if (count)
+        qs_add_words(lines,
+                     "This is %s. Other runs whose logs are left out: %zu. `--run ID` reads one, "
+                     "and `--run all` all.",
+                     report->has_latest_run ? "the latest run" : "the run that was asked for",
+                     count);
+    for (size_t i = 0; i < count && i < MAX_NAMED; i++) {
+        const json_t *run = json_array_get(report->other_runs, i);
+        qs_add_words(lines, "Left out: %s, begun at %s.",
+                     *qs_text_of(run, "run_id") ? qs_text_of(run, "run_id") : "logs with no run id",
+                     qs_date_of(qs_number_of(run, "time")).text);
+    }
+}
+
 json_t *qs_word_summary(const struct qs_report *report)
 {
     json_t *lines = json_array(), *problem;
     add_heading(lines, report);
     add_coverage(lines, report->summary);
     add_counted_apart(lines, report->summary);
+    add_accepted_gaps(lines, report->summary);
+    add_other_runs(lines, report);
     size_t i;
     json_array_foreach (report->problems, i, problem)
         if (qs_id_of(problem, "status") != QS_EXIT_BAD_INPUT)

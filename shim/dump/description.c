@@ -172,6 +172,7 @@ void qs_describe_call(const struct qs_dump *dump, struct qs_line *line)
     put_flag(line, "on_gpu", call->on_gpu);
     put_integer(line, "generation", dump->kept.generation);
     put_flag(line, "needs_producer", dump->error.check == QS_CHECK_HANDOVER);
+    put_flag(line, "receives", call->traits.receives);
     put_flag(line, "after_op", seen->after_op);
     put_flag(line, "partial", dump->is_partial);
     if (call->traits.has_tactic)

@@ -96,7 +96,7 @@ const char *qs_dump_take(const struct qs_record *record)
     if (!qs_dump_is_pending() || record->severity != QS_ERROR || record->follows)
         return NULL;
     /* It was found on the host, or long after its op, or its executor has no desk. */
-    if (!record->call || record->loading) {
+    if (!record->call || record->loading || record->is_provisional) {
         if (!has_passed_over && (record->loading || record->check == QS_CHECK_SCALE_SHAPE))
             qs_say("no check stood still for the next error, so the dump is kept for a later one.");
         has_passed_over = true;

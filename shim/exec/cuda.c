@@ -37,8 +37,7 @@ static enum qs_outcome open_in_context(struct qs_ticket *ticket)
                       capture.graph ? &lease->calls : NULL);
     }
     header->scratch = lease->slot;
-    header->memory = cuda->context->memory;
-    header->mailbox = cuda->context->mailbox;
+    qs_plan_attach(plan, cuda->context->memory, cuda->context->mailbox);
     header->in_graph = capture.graph != NULL;
 
     cuda->lease = lease;

@@ -20,10 +20,13 @@ struct qs_cuda_call {
 
 /* One call, from before the op to after it. */
 struct qs_ticket {
-    const struct qs_call *call;
+    const struct qs_call *call; /* null if it is neither checked nor counted */
     const struct qs_executor *executor;
     enum qs_outcome outcome;
-    bool counted;
+    bool is_described, counted;
+    /* The thread's state when the call began. */
+    bool was_inside_gap;
+    uint32_t checked_before, unchecked_before;
     struct qs_plan plan;
     union {
         struct qs_cuda_call cuda;

@@ -34,8 +34,7 @@ static enum qs_outcome run(struct qs_ticket *ticket, const struct qs_job *job)
     bool published = false;
     if (ready) {
         uint32_t before = memory->published;
-        ticket->plan.job.header.memory = memory;
-        ticket->plan.job.header.mailbox = mailbox;
+        qs_plan_attach(&ticket->plan, memory, mailbox);
         for (uint32_t block = 0; block < job->header.blocks; block++)
             qs_run_block(job, block, false);
         published = memory->published != before;

@@ -20,6 +20,15 @@ bool qs_query_capture(CUstream stream, struct qs_capture *capture)
     return capture->status != CU_STREAM_CAPTURE_STATUS_INVALIDATED;
 }
 
+bool qs_may_be_capturing(CUstream stream)
+{
+    CUstreamCaptureStatus status;
+    return !qs_driver_load() ||
+           qs_driver.cuStreamGetCaptureInfo_v3(stream, &status, NULL, NULL, NULL, NULL, NULL) !=
+               CUDA_SUCCESS ||
+           status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
 struct node {
     CUfunction kernel;
     uint32_t blocks;

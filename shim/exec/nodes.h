@@ -17,3 +17,6 @@ bool qs_query_capture(CUstream stream, struct qs_capture *capture);
 
 /* Once the op has been captured. */
 enum qs_outcome qs_add_nodes(struct qs_ticket *ticket);
+
+/* For a call that is not checked. True if the driver will not say. */
+bool qs_may_be_capturing(CUstream stream);

@@ -5,6 +5,7 @@
 #include "quantsan.h"
 #include "rules/bind.h"
 #include "rules/views.h"
+#include "stack.h"
 #include "state/arming.h"
 #include "state/regions.h"
 
@@ -72,55 +73,77 @@ static enum qs_outcome describe_tensor(const char *name, enum quantsan_role role
                              &call->operands[0].view);
 }
 
-static void check(const char *name, enum quantsan_role role, const struct quantsan_tensor *tensor,
-                  void *stream)
+struct tensor_check {
+    const char *name;
+    enum quantsan_role role;
+    const struct quantsan_tensor *tensor;
+    void *stream;
+};
+
+static void check_tensor(void *context)
 {
-    if (!qs_should_check())
-        return;
-    const struct qs_api_name *known = qs_api_tensor_named(name);
-    struct qs_call call = {.op = known->op, .stream = stream};
-    enum qs_outcome outcome =
-        known->name ? describe_tensor(known->name, role, tensor, &call) : QS_OVER_LIMIT;
-    if (outcome != QS_CHECKED) {
-        qs_unchecked(call.op, outcome);
-        return;
-    }
+    const struct tensor_check *given = context;
+    const struct qs_api_name *known = qs_api_tensor_named(given->name);
+    struct qs_call call = {.op = known->op, .stream = given->stream};
     struct qs_ticket ticket;
-    qs_before(&call, &ticket);
+    qs_before(&call,
+              known->name ? describe_tensor(known->name, given->role, given->tensor, &call)
+                          : QS_OVER_LIMIT,
+              &ticket);
     qs_after(&ticket, true);
 }
 
-/* False for an op that is run with no check. */
-static bool describe_op(const char *name, const struct quantsan_argument *arguments, int count,
-                        struct qs_call *call)
+static void check(const char *name, enum quantsan_role role, const struct quantsan_tensor *tensor,
+                  void *stream)
 {
-    const struct qs_api_name *known = qs_api_op_named(name);
+    if (qs_should_check())
+        qs_with_stack(check_tensor, &(struct tensor_check){name, role, tensor, stream});
+}
+
+struct declared_op {
+    const char *name;
+    const struct quantsan_argument *arguments;
+    int count;
+    void *stream;
+    int (*run)(void *);
+    void *context;
+    int status;
+};
+
+static enum qs_outcome describe_op(const struct declared_op *given, struct qs_call *call)
+{
+    const struct qs_api_name *known = qs_api_op_named(given->name);
     const char *names[MAX_ARGUMENTS];
-    enum qs_outcome outcome = QS_OVER_LIMIT;
     call->op = known->op;
-    if (known->name && count >= 0 && count <= MAX_ARGUMENTS) {
-        for (int i = 0; i < count; i++)
-            names[i] = arguments[i].name ? arguments[i].name : "";
-        outcome = qs_bind(&known->entry_point,
-                          &(struct qs_arguments){arguments, count, decode, names}, call);
+    call->stream = given->stream;
+    if (!known->name || given->count < 0 || given->count > MAX_ARGUMENTS) {
+        qs_survey(NULL, call);
+        return QS_OVER_LIMIT;
     }
-    if (outcome != QS_CHECKED && call->op)
-        qs_unchecked(call->op, outcome);
-    return outcome == QS_CHECKED;
+    for (int i = 0; i < given->count; i++)
+        names[i] = given->arguments[i].name ? given->arguments[i].name : "";
+    return qs_bind(&known->entry_point,
+                   &(struct qs_arguments){given->arguments, given->count, decode, names}, call);
+}
+
+static void check_op(void *context)
+{
+    struct declared_op *given = context;
+    struct qs_call call;
+    struct qs_ticket ticket;
+    qs_before(&call, describe_op(given, &call), &ticket);
+    given->status = given->run(given->context);
+    qs_after(&ticket, given->status == 0);
 }
 
 static int op(const char *name, const struct quantsan_argument *arguments, int count, void *stream,
               int (*run)(void *), void *context)
 {
-    struct qs_call call;
-    if (!qs_should_check() || !describe_op(name, arguments, count, &call))
+    if (!qs_should_check())
         return run(context);
-    call.stream = stream;
-    struct qs_ticket ticket;
-    qs_before(&call, &ticket);
-    int status = run(context);
-    qs_after(&ticket, status == 0);
-    return status;
+    struct declared_op given = {name, arguments, count, stream, run, context, 0};
+    qs_with_stack(check_op, &given);
+    return given.status;
 }
 
 static int enabled(void)

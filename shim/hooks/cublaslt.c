@@ -7,6 +7,7 @@
 
 #include "check.h"
 #include "process.h"
+#include "stack.h"
 
 struct major {
     const char *soname; /* also its symbol version */
@@ -44,19 +45,48 @@ static void resolve(struct major *major)
         major->op = qs_op_named("cublasLtMatmul", QS_OP_GEMM);
 }
 
-static bool begin(const struct major *major, const struct qs_matmul *matmul, struct qs_call *call,
-                  struct qs_ticket *ticket)
+struct hooked_matmul {
+    const struct major *major;
+    struct qs_matmul matmul;
+    cublasLtHandle_t handle;
+    const cublasLtMatmulAlgo_t *algorithm;
+    void *workspace;
+    size_t workspace_bytes;
+    cublasStatus_t status;
+};
+
+static cublasStatus_t forward(const struct hooked_matmul *hooked)
 {
+    const struct qs_matmul *m = &hooked->matmul;
+    return m->library->matmul(hooked->handle, m->operation, m->alpha, m->a.data, m->a.layout,
+                              m->b.data, m->b.layout, m->beta, m->c.data, m->c.layout,
+                              (void *)m->d.data, m->d.layout, hooked->algorithm, hooked->workspace,
+                              hooked->workspace_bytes, m->stream);
+}
+
+static void check_matmul(void *context)
+{
+    struct hooked_matmul *hooked = context;
+    struct qs_call call;
+    call.op = hooked->major->op;
+    call.stream = hooked->matmul.stream;
+    call.on_gpu = call.is_placed = true;
+    call.has_low_precision = call.has_byte_matrix = false;
+    call.results_outcome = QS_CHECKED;
+    struct qs_ticket ticket;
+    qs_before(&call, qs_describe_matmul(&hooked->matmul, &call), &ticket);
+    hooked->status = forward(hooked);
+    qs_after(&ticket, hooked->status == CUBLAS_STATUS_SUCCESS);
+}
+
+static cublasStatus_t intercept(struct hooked_matmul *hooked)
+{
+    if (!hooked->matmul.library->matmul)
+        return CUBLAS_STATUS_NOT_INITIALIZED;
     if (!qs_should_check())
-        return false;
-    enum qs_outcome outcome = qs_describe_matmul(matmul, call);
-    call->op = major->op;
-    if (outcome != QS_CHECKED) {
-        qs_unchecked(call->op, outcome);
-        return false;
-    }
-    qs_before(call, ticket);
-    return true;
+        return forward(hooked);
+    qs_with_stack(check_matmul, hooked);
+    return hooked->status;
 }
 
 #define HOOK(version)                                                                              \
@@ -75,21 +105,18 @@ static bool begin(const struct major *major, const struct qs_matmul *matmul, str
     {                                                                                              \
         static pthread_once_t once = PTHREAD_ONCE_INIT;                                            \
         pthread_once(&once, resolve_##version);                                                    \
-        const struct qs_cublaslt *library = &major_##version.library;                              \
-        if (!library->matmul)                                                                      \
-            return CUBLAS_STATUS_NOT_INITIALIZED;                                                  \
-        struct qs_matmul matmul = {library,       operation,     alpha,                            \
-                                   beta,          {a, a_layout}, {b, b_layout},                    \
-                                   {c, c_layout}, {d, d_layout}, stream};                          \
-        struct qs_call call;                                                                       \
-        struct qs_ticket ticket;                                                                   \
-        bool begun = begin(&major_##version, &matmul, &call, &ticket);                             \
-        cublasStatus_t status =                                                                    \
-            library->matmul(handle, operation, alpha, a, a_layout, b, b_layout, beta, c, c_layout, \
-                            d, d_layout, algorithm, workspace, workspace_bytes, stream);           \
-        if (begun)                                                                                 \
-            qs_after(&ticket, status == CUBLAS_STATUS_SUCCESS);                                    \
-        return status;                                                                             \
+        struct qs_matmul matmul = {&major_##version.library,                                       \
+                                   operation,                                                      \
+                                   alpha,                                                          \
+                                   beta,                                                           \
+                                   {a, a_layout},                                                  \
+                                   {b, b_layout},                                                  \
+                                   {c, c_layout},                                                  \
+                                   {d, d_layout},                                                  \
+                                   stream};                                                        \
+        return intercept(&(struct hooked_matmul){&major_##version, matmul, handle, algorithm,      \
+                                                 workspace, workspace_bytes,                       \
+                                                 CUBLAS_STATUS_SUCCESS});                          \
     }
 
 HOOK(12)

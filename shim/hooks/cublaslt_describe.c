@@ -327,9 +327,7 @@ enum qs_outcome qs_describe_matmul(const struct qs_matmul *matmul, struct qs_cal
         return QS_NOT_QUANTIZED;
     call->traits = (struct qs_call_traits){0};
     call->expects_results = false;
-    call->on_gpu = true;
     call->device = QS_CURRENT_DEVICE;
-    call->stream = matmul->stream;
     call->count = 0;
 
     struct qs_view a = view_of(&self, &matmul->a, transposes(&self, CUBLASLT_MATMUL_DESC_TRANSA));

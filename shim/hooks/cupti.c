@@ -162,7 +162,8 @@ static void note_launch(CUfunction function, const struct qs_kernel *kernel)
 {
     struct qs_counted_kernel *entry = qs_handle_get(&counted, kernel);
     if (!entry && (entry = qs_census_kernel(kernel->name))) {
-        if (!entry->is_low_precision && qs_kernel_takes_fp8(function, kernel))
+        if (!entry->is_low_precision && qs_work_by_name("", kernel->name) != QS_WORK_NONE &&
+            qs_kernel_takes_fp8(function, kernel))
             entry->is_low_precision = true;
         qs_handle_set(&counted, kernel, entry);
     }

@@ -2,11 +2,9 @@
 #include "hooks/kernels.h"
 
 #include <errno.h>
-#include <stdio.h>
 
 #include "exec/driver.h"
 #include "hooks/handle_map.h"
-#include "state/census.h"
 
 static struct qs_handle_map kernels;
 static _Atomic unsigned epoch;
@@ -70,6 +68,20 @@ static void fit_rules(CUfunction function, const struct identity *identity,
     form->template_count = qs_template_arguments(kernel->name, form->template_arguments);
 }
 
+/* Inductor compiles hundreds of kernels, so Triton's cache is searched only for one that may
+ * matter.
+ */
+static void count_unruled(CUfunction function, struct qs_kernel *kernel)
+{
+    enum qs_op_work work = qs_work_by_name("", kernel->name);
+    bool is_named = qs_name_shows_low_precision(kernel->name) ||
+                    (work == QS_WORK_MAIN && qs_name_shows_integer_codes(kernel->name));
+    kernel->takes_fp8 = !is_named && (work == QS_WORK_MAIN || work == QS_WORK_UNKNOWN) &&
+                        qs_kernel_takes_fp8(function, kernel);
+    if (is_named || kernel->takes_fp8)
+        kernel->op = qs_op_with_no_rule("kernel", kernel->name);
+}
+
 /* What this replaces is not freed: another thread may be using it. */
 static struct qs_kernel *add(CUfunction function, const struct identity *identity)
 {
@@ -81,13 +93,10 @@ static struct qs_kernel *add(CUfunction function, const struct identity *identit
     kernel->image = identity->image;
     kernel->why_unchecked = QS_NO_RULE;
     struct qs_entry_point entry_point = qs_rules_find(QS_KERNEL, "kernel", identity->name);
-    if (entry_point.rule_count) {
+    if (entry_point.rule_count)
         fit_rules(function, identity, &entry_point, kernel);
-    } else if (qs_name_shows_low_precision(identity->name)) {
-        char name[QS_MAX_OP_NAME];
-        snprintf(name, sizeof name, "kernel::%.119s", identity->name);
-        kernel->op = qs_op_named(name, QS_OP_OTHER);
-    }
+    else
+        count_unruled(function, kernel);
     qs_handle_set(&kernels, function, kernel);
     return kernel;
 }

@@ -7,48 +7,61 @@
 #include "hooks/kernels.h"
 #include "hooks/launch_values.h"
 #include "rules/bind.h"
+#include "stack.h"
 
-/* False for a launch that is forwarded with no check. */
-static bool describe(const struct qs_kernel *kernel, const struct qs_launch *launch,
-                     struct qs_call *call)
+static enum qs_outcome describe(const struct qs_kernel *kernel, const struct qs_launch *launch,
+                                struct qs_call *call)
 {
     int host_errno = errno;
     struct qs_launch_values values;
     call->op = kernel->op;
-    enum qs_outcome outcome = qs_launch_values(kernel->form, launch, &values);
+    qs_survey(NULL, call);
+    enum qs_outcome outcome =
+        kernel->form ? qs_launch_values(kernel->form, launch, &values) : kernel->why_unchecked;
     if (outcome == QS_CHECKED)
         outcome = qs_bind(&kernel->form->entry_point, &values.arguments, call);
-    if (outcome != QS_CHECKED && call->op)
-        qs_unchecked(call->op, outcome);
+    if (outcome != QS_CHECKED) {
+        call->on_gpu = call->is_placed = true;
+        call->has_low_precision |= kernel->takes_fp8;
+    }
     call->stream = launch->config->hStream ? launch->config->hStream : launch->default_stream;
     errno = host_errno;
-    return outcome == QS_CHECKED;
+    return outcome;
 }
 
-/* Out of line, so that a launch with no rule does not pay for this frame. */
-__attribute__((noinline)) static CUresult launch_checked(const struct qs_kernel *kernel,
+/* Out of line, so that a launch that is not counted does not pay for this frame. */
+__attribute__((noinline)) static CUresult launch_counted(const struct qs_kernel *kernel,
                                                          const struct qs_launch *launch)
 {
     struct qs_call call;
-    if (!describe(kernel, launch, &call))
-        return launch->forward(launch);
     struct qs_ticket ticket;
-    qs_before(&call, &ticket);
+    qs_before(&call, describe(kernel, launch, &call), &ticket);
     CUresult result = launch->forward(launch);
     qs_after(&ticket, result == CUDA_SUCCESS);
     return result;
 }
 
-CUresult qs_launch(const struct qs_launch *launch)
+struct hooked_launch {
+    const struct qs_launch *launch;
+    CUresult result;
+};
+
+static void check_launch(void *context)
 {
-    const struct qs_kernel *kernel = launch->config && launch->function && qs_should_check()
-                                         ? qs_kernel_of(launch->function)
-                                         : NULL;
+    struct hooked_launch *hooked = context;
+    const struct qs_launch *launch = hooked->launch;
+    const struct qs_kernel *kernel = qs_kernel_of(launch->function);
     if (!kernel)
         qs_report_if_stopped();
-    if (kernel && kernel->form)
-        return launch_checked(kernel, launch);
-    if (kernel && kernel->op)
-        qs_unchecked(kernel->op, kernel->why_unchecked);
-    return launch->forward(launch);
+    bool counts = kernel && kernel->op && (kernel->form || !qs_launch_is_prepared());
+    hooked->result = counts ? launch_counted(kernel, launch) : launch->forward(launch);
+}
+
+CUresult qs_launch(const struct qs_launch *launch)
+{
+    if (!launch->config || !launch->function || !qs_should_check())
+        return launch->forward(launch);
+    struct hooked_launch hooked = {launch, CUDA_SUCCESS};
+    qs_with_stack(check_launch, &hooked);
+    return hooked.result;
 }

@@ -2,6 +2,7 @@
 #include "hooks/torch_trampolines.h"
 
 #include "hooks/torch.h"
+#include "state/gaps.h"
 
 /* Applies X to the base-4 numerals of five digits. */
 #define DIGIT_1(X, n) X(n##0) X(n##1) X(n##2) X(n##3)
@@ -45,7 +46,11 @@ qs_torch_kernel *qs_torch_trampoline(const struct qs_torch_op *op, qs_torch_kern
     struct qs_torch_target target = {real, op, qs_rules_find(QS_TORCH, op->space, op->name)};
     int index = take_index(target.entry_point.rule_count ? COUNT : QS_TORCH_TRAMPOLINES_FOR_ANY_OP);
     if (index < 0) {
-        qs_coverage_count(qs_torch_counted_as(&target), QS_OVER_LIMIT);
+        struct qs_op *counted = qs_torch_counted_as(&target);
+        if (counted) {
+            qs_coverage_count(counted, QS_OVER_LIMIT);
+            qs_gap_note_call(counted, QS_OVER_LIMIT, true);
+        }
         return real;
     }
     targets[index] = target;

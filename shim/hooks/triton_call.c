@@ -44,13 +44,6 @@ static int integers(PyObject *tuple, int64_t *items)
     return (int)count;
 }
 
-/* PyGILState_Check is true for every thread once there has been a second interpreter. */
-bool qs_holds_gil(void)
-{
-    return qs_python_load() && py->Py_IsInitialized() && py->PyGILState_Check() &&
-           py->PyThreadState_GetDict();
-}
-
 /* Asking a frame for its locals makes it keep a copy of them, so only one named `run` is asked. */
 static struct qs_triton_call call_in(PyObject *frame)
 {

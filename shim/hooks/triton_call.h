@@ -9,10 +9,8 @@ struct qs_triton_call {
     PyObject *arguments;
 };
 
-/* Never waits. All else here needs it to be true. */
-bool qs_holds_gil(void);
-
-/* False if this thread is in no such call. Otherwise the call must be closed. */
+/* All of this needs the GIL. False if this thread is in no such call. Otherwise the call must be
+ * closed. */
 bool qs_triton_call_open(struct qs_triton_call *call);
 void qs_triton_call_close(struct qs_triton_call *call);
 

@@ -85,7 +85,7 @@ static void note_call(void)
 
 QS_EXPORT CUresult cuCtxGetCurrent(CUcontext *context)
 {
-    if (is_watching && qs_should_check() && qs_holds_gil()) {
+    if (is_watching && qs_should_check() && qs_python_holds_gil()) {
         int host_errno = errno;
         note_call();
         errno = host_errno;

@@ -7,63 +7,75 @@
 #include "hooks/tvm_ffi_values.h"
 #include "process.h"
 #include "rules/bind.h"
+#include "stack.h"
 
 QS_EXPORT qs_tvm_call TVMFFIFunctionCall;
 
-/* False for a call that is forwarded with no check. */
-static bool describe(const struct qs_entry_point *entry_point, const struct qs_arguments *arguments,
-                     struct qs_call *call)
-{
-    enum qs_outcome outcome = qs_bind(entry_point, arguments, call);
-    if (!call->op)
-        return false;
-    if (outcome != QS_CHECKED) {
-        qs_unchecked(call->op, outcome);
-        return false;
-    }
-    call->stream = call->on_gpu ? qs_tvm_runtime()->stream(QS_DL_CUDA, call->device) : NULL;
-    return true;
-}
+struct hooked_call {
+    void *function;
+    struct qs_tvm_any *arguments;
+    int32_t count;
+    struct qs_tvm_any *result;
+    int status;
+};
 
-static struct qs_op *unnamed_op;
+static struct qs_entry_point unnamed;
 
 static void add_unnamed_op(void)
 {
-    unnamed_op = qs_op_named("unnamed TVM-FFI function", QS_OP_OTHER);
+    unnamed.unruled = qs_op_named("unnamed TVM-FFI function", QS_OP_OTHER);
+    unnamed.unruled->work = QS_WORK_UNKNOWN;
+    unnamed.unruled->is_low_precision = true;
 }
 
 /* A CuTe DSL kernel comes from no module. Neither do the runtime's own functions, but those that
  * take a tensor put it in a container, which they return or are given first. */
-static int call_unnamed(void *function, struct qs_tvm_any *arguments, int32_t count,
-                        struct qs_tvm_any *result)
+static const struct qs_entry_point *as_unnamed_kernel(const struct hooked_call *hooked)
 {
-    bool may_be_kernel = qs_tvm_has_low_precision(arguments, count) &&
-                         arguments[0].type != QS_TVM_LIST && arguments[0].type != QS_TVM_DICT;
-    int status = qs_tvm_runtime()->call(function, arguments, count, result);
-    if (may_be_kernel && status == 0 && result->type < QS_TVM_FIRST_OBJECT) {
-        static pthread_once_t once = PTHREAD_ONCE_INIT;
-        pthread_once(&once, add_unnamed_op);
-        qs_unchecked(unnamed_op, QS_NO_RULE);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (!qs_tvm_has_low_precision(hooked->arguments, hooked->count) ||
+        hooked->arguments[0].type == QS_TVM_LIST || hooked->arguments[0].type == QS_TVM_DICT ||
+        hooked->status != 0 || hooked->result->type >= QS_TVM_FIRST_OBJECT)
+        return NULL;
+    pthread_once(&once, add_unnamed_op);
+    return &unnamed;
+}
+
+static void forward(struct hooked_call *hooked)
+{
+    hooked->status =
+        qs_tvm_runtime()->call(hooked->function, hooked->arguments, hooked->count, hooked->result);
+}
+
+static void check_call(void *context)
+{
+    struct hooked_call *hooked = context;
+    const struct qs_entry_point *entry_point = qs_tvm_entry_point(hooked->function);
+    bool is_named = entry_point != NULL;
+    if (!is_named) {
+        forward(hooked);
+        entry_point = as_unnamed_kernel(hooked);
     }
-    return status;
+    if (!entry_point)
+        return;
+    struct qs_call call;
+    enum qs_outcome outcome = qs_bind(
+        entry_point, &(struct qs_arguments){hooked->arguments, hooked->count, qs_tvm_decode, NULL},
+        &call);
+    call.stream = call.op && call.on_gpu ? qs_tvm_runtime()->stream(QS_DL_CUDA, call.device) : NULL;
+    struct qs_ticket ticket;
+    qs_before(&call, outcome, &ticket);
+    if (is_named)
+        forward(hooked);
+    qs_after(&ticket, hooked->status == 0);
 }
 
 static int call_checked(void *function, struct qs_tvm_any *arguments, int32_t count,
                         struct qs_tvm_any *result)
 {
-    const struct qs_entry_point *entry_point = qs_tvm_entry_point(function);
-    if (!entry_point)
-        return call_unnamed(function, arguments, count, result);
-    qs_tvm_call *forward = qs_tvm_runtime()->call;
-    struct qs_call call;
-    if (!describe(entry_point, &(struct qs_arguments){arguments, count, qs_tvm_decode, NULL},
-                  &call))
-        return forward(function, arguments, count, result);
-    struct qs_ticket ticket;
-    qs_before(&call, &ticket);
-    int status = forward(function, arguments, count, result);
-    qs_after(&ticket, status == 0);
-    return status;
+    struct hooked_call hooked = {function, arguments, count, result, 0};
+    qs_with_stack(check_call, &hooked);
+    return hooked.status;
 }
 
 static int call_watched(void *function, struct qs_tvm_any *arguments, int32_t count,

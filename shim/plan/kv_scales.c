@@ -33,14 +33,16 @@ struct qs_kv_factors qs_plan_kv_scales(const struct qs_call *call, const struct 
     bool attends = call->op->kind == QS_OP_ATTENTION;
     if (attends)
         kv.query = factor_of_queries(marks->input);
+    kv.makes_queries = !attends && !marks->weight && kv.sides[QS_Q_SIDE].kind;
     if (attends || marks->weight)
         memset(queries.outputs, 0, sizeof queries.outputs);
-    else if (kv.sides[QS_Q_SIDE].kind)
+    else if (kv.makes_queries)
         remember_queries(call);
 
     if (!kv.checked || !marks->cache ||
         (marks->cache->written && !qs_writes_cache(&call->traits.rows)))
-        return (struct qs_kv_factors){.checked = false};
+        return (struct qs_kv_factors){.sides[QS_Q_SIDE] = kv.sides[QS_Q_SIDE],
+                                      .makes_queries = kv.makes_queries};
     kv.writes = marks->cache->written;
     kv.is_unscaled =
         !qs_is_scale(marks->cache->role) && qs_formats[marks->cache->view.format].bits > 8;

@@ -67,8 +67,10 @@ static void add_inputs(struct tasks *tasks, const struct qs_plan *plan, bool who
     const struct qs_job_header *header = &plan->job.header;
     if (qs_writes_cache(&header->rows))
         add(tasks, QS_LABEL_BATCH, 0, 1);
-    if ((header->writer && header->caches) || header->kv.checked)
+    if (header->caches & ~header->written || qs_reads_cache(&header->rows) || header->kv.checked)
         add(tasks, QS_WATCH_CACHE, 0, 1);
+    if (header->kv.makes_queries && header->kv.sides[QS_Q_SIDE].tensors[0])
+        add(tasks, QS_KEEP_QUERY_SCALE, 0, 1);
     if (header->handover.producer)
         add(tasks, QS_HEAR_PRODUCER, 0, 1);
     if (header->is_scouted)

@@ -8,6 +8,7 @@
 #include "plan/misfits.h"
 #include "plan/products.h"
 #include "plan/reviews.h"
+#include "state/arming.h"
 #include "state/loading.h"
 #include "state/sites.h"
 
@@ -149,6 +150,11 @@ static void place_in_model(const struct qs_call *call, struct qs_landmarks marks
     header->rejoined_site = site.rejoined_site;
     header->rejoined_count = site.rejoined_count;
     header->writer = site.writer;
+    header->any_writer = site.any_writer;
+    if (qs_writes_cache(&header->rows))
+        header->write_number = qs_number_write();
+    if (site.is_permuted && header->rows.source == QS_ROWS_OF_BATCH)
+        header->rows.source = QS_ROWS_PERMUTED;
     header->kv = qs_plan_kv_scales(call, &marks);
     header->page_size = marks.cache ? (uint32_t)qs_page_size(marks.cache) : 1;
     header->loading = qs_loading_note_call(call, &marks, site);
@@ -159,9 +165,11 @@ static void place_in_model(const struct qs_call *call, struct qs_landmarks marks
 enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
 {
     struct qs_job_header *header = &plan->job.header;
-    *header = (struct qs_job_header){.traps = qs_options.trap,
+    *header = (struct qs_job_header){.commands = qs_commands_obeyed(),
+                                     .traps = qs_options.trap,
                                      .is_deep = qs_options.level >= QS_LEVEL_DEEP,
                                      .quantizes = call->op->kind == QS_OP_QUANTIZE,
+                                     .receives = call->traits.receives,
                                      .warms_up = call->traits.warms_up,
                                      .has_tactic = call->traits.has_tactic,
                                      .tactic = call->traits.tactic,
@@ -184,6 +192,16 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
     qs_plan_product(call, plan);
     qs_plan_reviews(call, plan);
     return header->site == QS_NO_SITE ? QS_OVER_LIMIT : QS_CHECKED;
+}
+
+void qs_plan_attach(struct qs_plan *plan, struct qs_memory *memory, struct qs_mailbox *mailbox)
+{
+    struct qs_job_header *header = &plan->job.header;
+    header->memory = memory;
+    header->mailbox = mailbox;
+    struct qs_factor *query = &header->kv.query;
+    if (query->kind && query->tensors[0])
+        *query = (struct qs_factor){query->name, {memory->query_scales}, {1}, 1, 0, query->kind};
 }
 
 void qs_plan_drop_outputs(struct qs_plan *plan)

@@ -30,3 +30,10 @@ bool qs_python_load(void)
     pthread_once(&once, resolve);
     return is_complete;
 }
+
+/* PyGILState_Check says yes to any thread once there has been a second interpreter. */
+bool qs_python_holds_gil(void)
+{
+    return qs_python_load() && qs_python.Py_IsInitialized() && qs_python.PyGILState_Check() &&
+           qs_python.PyThreadState_GetDict();
+}

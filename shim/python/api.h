@@ -28,3 +28,6 @@ extern struct qs_python qs_python;
 
 /* False if the process holds no CPython of version 3.9 or later. Needs no GIL. */
 bool qs_python_load(void);
+
+/* Whether this thread has the GIL. */
+bool qs_python_holds_gil(void);

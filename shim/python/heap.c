@@ -1,9 +1,14 @@
-/* This is C so that the GIL is held throughout. A thread that ran while the list of all objects
- * existed would find its half-built tuples shared, and fail to resize them. */
+/* Walks the collector's lists in place, a few milliseconds at a time. gc.get_objects would hold the
+ * GIL throughout, and leaves out what gc.freeze has set aside. Between two slices an object of our
+ * own keeps the place: the collector moves an object only towards the end of its list, or to the
+ * end of an older one. */
 #include "python/heap.h"
 
 #include <stdint.h>
 #include <stdlib.h>
+#include <time.h>
+
+#include "process.h"
 
 /* The collector's links, which precede every object that it tracks, and the object's first words.
  * This is PyGC_Head of Include/internal/pycore_gc.h, the same from 3.8 to NEWEST_KNOWN. */
@@ -15,6 +20,16 @@ struct object_head {
     PyObject *type;
 };
 enum { LINK_FLAGS = 3, NEWEST_KNOWN = 0x030E };
+
+/* The heads of the lists, in struct _gc_runtime_state: three generations, youngest first, and then
+ * the frozen objects. Up to 3.13, a pointer to the youngest lies in between. */
+struct generation {
+    struct links head;
+    int threshold, count;
+};
+enum { GENERATIONS = 3 };
+
+enum { SLICE_MS = 4, OBJECTS_PER_LOOK_AT_CLOCK = 1024 };
 
 struct search {
     PyObject **classes; /* sorted */
@@ -41,14 +56,16 @@ static PyObject *type_of(PyObject *object)
     return type;
 }
 
-static void search_unfrozen(struct search *search, PyObject *gc)
+static void search_all_at_once(struct search *search)
 {
-    PyObject *all = qs_python.PyObject_CallMethod(gc, "get_objects", NULL);
+    PyObject *gc = qs_python.PyImport_ImportModule("gc");
+    PyObject *all = gc ? qs_python.PyObject_CallMethod(gc, "get_objects", NULL) : NULL;
     for (ssize_t i = 0, count = all ? qs_python.PyList_Size(all) : 0; i < count; i++) {
         PyObject *object = qs_python.PyList_GetItem(all, i);
         consider(search, object, type_of(object));
     }
     qs_python.Py_DecRef(all);
+    qs_python.Py_DecRef(gc);
 }
 
 /* A free-threaded build has another head, and no links. */
@@ -60,39 +77,89 @@ static bool has_known_links(PyObject *object)
            qs_python.PyObject_GC_IsTracked(object);
 }
 
-/* gc.get_objects leaves out what gc.freeze has set aside, and thawing would change the host. All of
- * that is on one ring, as is the sys module, which is older than any freeze. One node of the ring
- * is no object but part of the collector's state: what stands in its type's place is a count, which
- * is compared and never followed. */
-static void search_frozen(struct search *search, PyObject *gc, PyObject *sys)
+static struct links *target(uintptr_t link)
 {
-    PyObject *frozen = qs_python.PyObject_CallMethod(gc, "get_freeze_count", NULL);
-    long left = frozen && has_known_links(sys) ? qs_python.PyLong_AsLong(frozen) : 0;
-    for (struct links *node = (struct links *)sys - 1; left > 0; left--) {
-        node = (struct links *)(node->next & ~(uintptr_t)LINK_FLAGS);
-        consider(search, (PyObject *)(node + 1), ((struct object_head *)(node + 1))->type);
+    return (struct links *)(link & ~(uintptr_t)LINK_FLAGS);
+}
+
+static void point(uintptr_t *link, const struct links *to)
+{
+    *link = (*link & LINK_FLAGS) | (uintptr_t)to;
+}
+
+static void move_behind(struct links *node, struct links *before)
+{
+    point(&target(node->previous)->next, target(node->next));
+    point(&target(node->next)->previous, target(node->previous));
+    point(&node->next, target(before->next));
+    point(&node->previous, before);
+    point(&target(before->next)->previous, node);
+    point(&before->next, node);
+}
+
+/* Oldest first. A new object is the last of the youngest list. Returns false if what lies there is
+ * not what it is taken for. */
+static bool find_heads(PyObject *newest, struct links *heads[GENERATIONS + 1])
+{
+    if (!has_known_links(newest))
+        return false;
+    struct generation *youngest = (struct generation *)target(((struct links *)newest - 1)->next);
+    uintptr_t *after = (uintptr_t *)(youngest + GENERATIONS);
+    heads[0] = (struct links *)(after + (*after == (uintptr_t)youngest));
+    for (int i = 0; i < GENERATIONS; i++)
+        heads[GENERATIONS - i] = &youngest[i].head;
+    for (int i = 0; i <= GENERATIONS; i++)
+        if (!target(heads[i]->next) || target(target(heads[i]->next)->previous) != heads[i])
+            return false;
+    return true;
+}
+
+/* Without the pause, this thread would have the GIL back before a waiting one woke. */
+static void let_host_run(void)
+{
+    void *state = qs_python.PyEval_SaveThread();
+    nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
+    qs_python.PyEval_RestoreThread(state);
+}
+
+/* A collection may carry the marker to another list, so any head ends this one. */
+static void search_in_slices(struct search *search, struct links *marker,
+                             struct links *const heads[GENERATIONS + 1])
+{
+    uintptr_t lowest = (uintptr_t)heads[GENERATIONS], span = (uintptr_t)heads[0] - lowest;
+    uint64_t slice_end_ms = qs_now_ms() + SLICE_MS, seen = 0;
+    for (int list = 0; list <= GENERATIONS; list++) {
+        for (struct links *node = target(heads[list]->next); (uintptr_t)node - lowest > span;
+             node = target(node->next)) {
+            consider(search, (PyObject *)(node + 1), ((struct object_head *)(node + 1))->type);
+            if (++seen % OBJECTS_PER_LOOK_AT_CLOCK || node == marker || qs_now_ms() < slice_end_ms)
+                continue;
+            move_behind(marker, node);
+            let_host_run();
+            node = marker;
+            slice_end_ms = qs_now_ms() + SLICE_MS;
+        }
     }
-    qs_python.Py_DecRef(frozen);
 }
 
 PyObject *qs_python_instances(PyObject *classes)
 {
-    PyObject *gc = qs_python.PyImport_ImportModule("gc");
-    PyObject *sys = gc ? qs_python.PyImport_ImportModule("sys") : NULL;
     struct search search = {.class_count = qs_python.PyList_Size(classes)};
-    search.classes = sys ? calloc(search.class_count, sizeof(void *)) : NULL;
+    search.classes = calloc(search.class_count, sizeof(void *));
     search.found = search.classes ? qs_python.PyList_New(0) : NULL;
-    if (search.found) {
+    PyObject *marker = search.found ? qs_python.PyList_New(0) : NULL;
+    if (marker) {
         for (size_t i = 0; i < search.class_count; i++)
             search.classes[i] = qs_python.PyList_GetItem(classes, (ssize_t)i);
         qsort(search.classes, search.class_count, sizeof(void *), compare);
-        search_frozen(&search, gc, sys);
-        if (!qs_python.PyErr_Occurred())
-            search_unfrozen(&search, gc);
+        struct links *heads[GENERATIONS + 1];
+        if (find_heads(marker, heads))
+            search_in_slices(&search, (struct links *)marker - 1, heads);
+        else
+            search_all_at_once(&search);
     }
     free(search.classes);
-    qs_python.Py_DecRef(sys);
-    qs_python.Py_DecRef(gc);
+    qs_python.Py_DecRef(marker);
     if (!qs_python.PyErr_Occurred())
         return search.found;
     qs_python.Py_DecRef(search.found);

@@ -4,5 +4,5 @@
 #include "python/api.h"
 
 /* A new list of the objects whose class is in the list `classes`; some may be there twice. Null on
- * failure. Needs the GIL. */
+ * failure. Needs the GIL, and lets go of it every few milliseconds. */
 PyObject *qs_python_instances(PyObject *classes);

@@ -17,6 +17,7 @@ enum { REST_PER_WORK = 4, LONGEST_REST_MS = 60000, EXIT_PATIENCE_S = 10, MAX_ROU
 extern const char qs_names_script[];
 
 static atomic_bool started, hurried, closed;
+static _Atomic uint64_t refresh_wanted_ms, refreshed_ms; /* as of when all names hold */
 static sem_t news;
 static pthread_mutex_t searching = PTHREAD_MUTEX_INITIALIZER; /* taken before the GIL */
 static PyObject *script;
@@ -66,12 +67,13 @@ static bool name_site(uint32_t site, PyObject *owners, ssize_t first)
 {
     for (int clue = 0; clue < QS_CLUES; clue++) {
         const char *layer;
-        int expert, is_shared;
+        int expert, is_shared, is_new;
         PyObject *owner = qs_python.PyList_GetItem(owners, first + clue);
-        if (!owner || !qs_python.PyArg_ParseTuple(owner, "zip", &layer, &expert, &is_shared)) {
+        if (!owner ||
+            !qs_python.PyArg_ParseTuple(owner, "zipp", &layer, &expert, &is_shared, &is_new)) {
             qs_python.PyErr_Clear();
         } else if (layer && (clue == QS_WEIGHT_CLUE || !is_shared)) {
-            qs_location_name(site, layer, expert);
+            qs_location_name(site, layer, expert, is_new);
             return true;
         }
     }
@@ -81,6 +83,8 @@ static bool name_site(uint32_t site, PyObject *owners, ssize_t first)
 /* Needs the GIL. Returns whether it named any site. */
 static bool search(void)
 {
+    uint64_t began_ms = qs_now_ms();
+    bool renews_all = refresh_wanted_ms > refreshed_ms;
     PyObject *classes =
         load_script() ? qs_python.PyObject_CallMethod(script, "module_classes", NULL) : NULL;
     PyObject *modules = classes ? qs_python_instances(classes) : NULL;
@@ -89,7 +93,10 @@ static bool search(void)
         learn_rank();
     /* The model's first pass adds sites meanwhile. */
     uint32_t first, end;
-    for (int round = 0; round < MAX_ROUNDS && qs_locations_unasked(&first, &end); round++) {
+    for (int round = 0; round < MAX_ROUNDS; round++) {
+        if (!qs_locations_unasked(&first, &end) && (round || !renews_all))
+            break;
+        first = renews_all && !round ? 1 : first;
         PyObject *clues = failed ? NULL : list_clues(first, end);
         PyObject *owners =
             clues ? qs_python.PyObject_CallMethod(script, "owners", "OO", modules, clues) : NULL;
@@ -100,6 +107,8 @@ static bool search(void)
         qs_python.Py_DecRef(owners);
         qs_python.Py_DecRef(clues);
     }
+    if (renews_all)
+        refreshed_ms = began_ms;
     qs_python.PyErr_Clear();
     qs_python.Py_DecRef(modules);
     qs_python.Py_DecRef(classes);
@@ -113,7 +122,7 @@ static bool search(void)
 static bool is_wanted(void)
 {
     uint32_t first, end;
-    return !closed && qs_locations_unasked(&first, &end);
+    return !closed && (qs_locations_unasked(&first, &end) || refresh_wanted_ms > refreshed_ms);
 }
 
 static void rest(uint64_t milliseconds)
@@ -199,6 +208,15 @@ void qs_names_wake(void)
     sem_post(&news);
 }
 
+bool qs_names_refresh(uint64_t since_ms)
+{
+    if (closed || !started || refreshed_ms >= since_ms)
+        return true;
+    if (atomic_exchange(&refresh_wanted_ms, since_ms) != since_ms)
+        sem_post(&news);
+    return false;
+}
+
 void qs_names_hurry(void)
 {
     hurried = true;
@@ -207,6 +225,7 @@ void qs_names_hurry(void)
 __attribute__((constructor)) void qs_names_forget(void)
 {
     started = hurried = false;
+    refresh_wanted_ms = refreshed_ms = 0;
     sem_init(&news, 0, 0);
     pthread_mutex_init(&searching, NULL);
 }

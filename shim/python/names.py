@@ -8,11 +8,22 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import ref
 
 import torch
 
 NO_EXPERT = -1
+
+# The module that held each address when it was last found.
+last_owners: dict[int, ref[Any]] = {}
+
+
+class Owner(NamedTuple):
+    path: str | None
+    expert: int
+    is_shared: bool
+    is_new: bool
 
 
 def module_classes() -> list[type]:
@@ -112,12 +123,17 @@ def expert_of(path: str, place_in_stack: int) -> int:
     return place_in_stack if "expert" in path or "moe" in path else NO_EXPERT
 
 
-def owners(found: list[Any], wanted: list[int]) -> list[tuple[str | None, int, bool]]:
-    """For each address: its module's path, its expert, and whether other modules hold it too. A
-    parameter or buffer outranks a plain attribute."""
+def is_new_owner(address: int, module: Any) -> bool:
+    """A model that is freed may leave its addresses to another."""
+    last, last_owners[address] = last_owners.get(address), ref(module)
+    return last is not None and last() is None
+
+
+def owners(found: list[Any], wanted: list[int]) -> list[Owner]:
+    """A parameter or buffer outranks a plain attribute."""
     modules = {id(module): module for module in found}
     paths, addresses = paths_of(modules), sorted(set(wanted))
-    answers: dict[int, tuple[str | None, int, bool]] = {}
+    answers: dict[int, Owner] = {}
     for tables in (["_parameters", "_buffers"], []):
         for key, path in paths.items():
             module = modules[key]
@@ -125,8 +141,10 @@ def owners(found: list[Any], wanted: list[int]) -> list[tuple[str | None, int, b
             with torch._C.DisableTorchFunction():
                 hits = list(held(values if tables else list(vars(module).values()), addresses))
             for address, place in hits:
-                first = answers.setdefault(address, (path, expert_of(path, place), False))
-                if first[0] != path and not is_compilers(module):
-                    answers[address] = (first[0], first[1], True)
+                if address not in answers:
+                    is_new = is_new_owner(address, module)
+                    answers[address] = Owner(path, expert_of(path, place), False, is_new)
+                elif answers[address].path != path and not is_compilers(module):
+                    answers[address] = answers[address]._replace(is_shared=True)
         addresses = [address for address in addresses if address not in answers]
-    return [answers.get(address, (None, NO_EXPERT, False)) for address in wanted]
+    return [answers.get(address, Owner(None, NO_EXPERT, False, False)) for address in wanted]

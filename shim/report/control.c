@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "report/log_file.h"
 #include "report/output.h"
 #include "rules/words.h"
 #include "state/arming.h"

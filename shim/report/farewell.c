@@ -1,61 +1,63 @@
 /* The request is a signal to the reporter's thread alone. That thread blocks every signal, so it
- * stays pending and no handler of the host's sees it. The answer is a change of the thread's name.
- */
+ * stays pending and no handler of the host's sees it. The thread answers by taking it. */
 #include "report/farewell.h"
 
-#include <dirent.h>
-#include <fcntl.h>
-#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+#include <time.h>
+
+#include "process_tree.h"
 
 /* Linux never raises SIGSTKFLT. */
-enum { REQUEST = SIGSTKFLT, PATIENCE_MS = 1000 };
+enum { REQUEST = SIGSTKFLT, PATIENCE_MS = 1000, STATUS_BYTES = 2048 };
 
-/* The command has the same name, and would die of the signal. */
-static bool is_reporter(int threads, const char *id)
+/* `status` is the text of /proc/PID/status. */
+static bool mask_has(const char *status, const char *mask, int signal)
 {
-    static const char name[] = "Name:\t" QS_REPORTER_THREAD "\n", blocked[] = "\nSigBlk:\t";
-    char path[32], status[4096] = "";
-    snprintf(path, sizeof path, "%.20s/status", id);
-    int file = openat(threads, path, O_RDONLY | O_CLOEXEC);
-    if (file < 0)
-        return false;
-    const char *mask = read(file, status, sizeof status - 1) > 0 ? strstr(status, blocked) : NULL;
-    close(file);
-    return mask && strncmp(status, name, strlen(name)) == 0 &&
-           strtoull(mask + strlen(blocked), NULL, 16) >> (REQUEST - 1) & 1;
+    const char *line = strstr(status, mask);
+    return line && strtoull(line + strlen(mask), NULL, 16) >> (signal - 1) & 1;
 }
 
-static void ask(pid_t process, int threads, const char *id)
+bool qs_is_stop_signal(int signal)
 {
-    if (!is_reporter(threads, id) || tgkill(process, (pid_t)strtol(id, NULL, 10), REQUEST) != 0)
-        return;
-    for (int waited = 0; waited < PATIENCE_MS && is_reporter(threads, id); waited++)
+    return signal == SIGTERM || signal == SIGKILL || signal == SIGINT || signal == SIGHUP;
+}
+
+bool qs_signal_is_fatal(pid_t process, int signal)
+{
+    char status[STATUS_BYTES];
+    qs_read_proc(status, sizeof status, "/proc/%d/status", process);
+    return !mask_has(status, "\nSigCgt:", signal) && !mask_has(status, "\nSigIgn:", signal);
+}
+
+/* The command has the same name, but does not block the signal in a thread that is not its first.
+ */
+static bool ask_if_reporter(pid_t thread, void *context)
+{
+    static const char name[] = "Name:\t" QS_REPORTER_THREAD "\n",
+                      path[] = "/proc/%d/task/%d/status";
+    pid_t process = *(const pid_t *)context;
+    char status[STATUS_BYTES];
+    qs_read_proc(status, sizeof status, path, process, thread);
+    if (thread == process || strncmp(status, name, strlen(name)) != 0 ||
+        !mask_has(status, "\nSigBlk:", REQUEST) || tgkill(process, thread, REQUEST) != 0)
+        return false;
+    for (int waited = 0; waited < PATIENCE_MS; waited++) {
         nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+        qs_read_proc(status, sizeof status, path, process, thread);
+        if (!mask_has(status, "\nSigPnd:", REQUEST))
+            break;
+    }
+    return true;
 }
 
 void qs_ask_for_farewell(pid_t process)
 {
-    char path[32];
-    snprintf(path, sizeof path, "/proc/%d/task", process);
-    int threads = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (threads < 0)
-        return;
-    /* opendir would allocate. */
-    _Alignas(struct dirent64) char entries[1024];
-    for (ssize_t size; (size = getdents64(threads, entries, sizeof entries)) > 0;) {
-        for (const char *at = entries; at < entries + size;) {
-            const struct dirent64 *entry = (const struct dirent64 *)at;
-            if (entry->d_name[0] != '.')
-                ask(process, threads, entry->d_name);
-            at += entry->d_reclen;
-        }
-    }
-    close(threads);
+    char threads[32];
+    snprintf(threads, sizeof threads, "/proc/%d/task", process);
+    qs_find_pid(threads, ask_if_reporter, &process);
 }
 
 bool qs_farewell_is_wanted(void)
@@ -66,5 +68,8 @@ bool qs_farewell_is_wanted(void)
 
 void qs_farewell_is_done(void)
 {
-    pthread_setname_np(pthread_self(), QS_REPORTER_THREAD "-done");
+    sigset_t request;
+    sigemptyset(&request);
+    sigaddset(&request, REQUEST);
+    sigtimedwait(&request, NULL, &(struct timespec){0});
 }

@@ -1,10 +1,16 @@
-/* Asking another process for its last summary, since SIGKILL leaves it no time to write one. */
+/* Asking another process for its last summary, before a signal that leaves it no time for one. */
 #pragma once
 
 #include <stdbool.h>
 #include <sys/types.h>
 
 #define QS_REPORTER_THREAD "quantsan"
+
+/* Whether a job stops its processes with this signal. The others are crashes, or mean no end. */
+bool qs_is_stop_signal(int signal);
+
+/* Whether the signal ends the process with no handler running. Safe in a signal handler. */
+bool qs_signal_is_fatal(pid_t process, int signal);
 
 /* Returns once the summary is written, at once if the process has no reporter, and in any case
  * within a second. Safe in a signal handler. */

@@ -60,18 +60,23 @@ static void put_wording_json(const struct qs_record *record, struct qs_line *lin
     qs_put_json_field(line, "text", buffer);
 }
 
+void qs_put_finding_type(const struct qs_record *record, int suppression, struct qs_line *line)
+{
+    if (suppression)
+        qs_put(line, "{\"type\": \"suppressed\", \"line\": %d, ", suppression);
+    else
+        qs_put(line, "{\"type\": \"%s\", ", record->follows ? "consequence" : "finding");
+}
+
 void qs_finding_fields(const struct qs_record *record, const struct qs_location *location,
-                       int suppression, struct qs_line *line)
+                       struct qs_line *line)
 {
     static const char *const severities[] = {
         [QS_ERROR] = "error", [QS_WARNING] = "warning", [QS_NOTE] = "note"};
     if (record->follows)
-        qs_put(line, "{\"type\": \"consequence\", \"follows\": %u", record->follows);
+        qs_put(line, "\"follows\": %u", record->follows);
     else
-        qs_put(line, "{\"type\": \"%s\", \"severity\": \"%s\"",
-               suppression ? "suppressed" : "finding", severities[record->severity]);
-    if (suppression)
-        qs_put(line, ", \"line\": %d", suppression);
+        qs_put(line, "\"severity\": \"%s\"", severities[record->severity]);
     qs_put(line, ", \"kind\": \"%s\", \"op\": ", kinds[record->kind]);
     qs_put_json_string(line, qs_site_op(record->site)->name);
     qs_put(line, ", ");
@@ -93,6 +98,7 @@ void qs_finding_fields(const struct qs_record *record, const struct qs_location 
 void qs_finding_json(const struct qs_record *record, struct qs_line *line)
 {
     struct qs_location location = qs_locate_finding(record);
-    qs_finding_fields(record, &location, 0, line);
+    qs_put_finding_type(record, 0, line);
+    qs_finding_fields(record, &location, line);
     qs_put(line, "}\n");
 }

@@ -1,35 +1,51 @@
 /* From a record to its lines. */
 #include "report/intake.h"
 
+#include <inttypes.h>
+
 #include "dump/dump.h"
 #include "options.h"
+#include "process.h"
 #include "python/names.h"
+#include "report/faults.h"
 #include "report/finding.h"
+#include "report/log_file.h"
 #include "report/measure.h"
 #include "report/output.h"
 #include "report/site_lines.h"
 #include "report/suppressed.h"
-#include "state/loading.h"
 
-enum { MAX_HELD = 256, LINE_BYTES = 64 << 10 };
+enum { LINE_BYTES = 64 << 10 };
 
 /* The first is within the patience of a check that waits to trap or to dump. */
 enum { NAME_PATIENCE_MS = 1000, SUPPRESSION_PATIENCE_MS = 30000 };
 
 static struct {
-    uint32_t noted_zones; /* the terminal gets one note for each zone outside live data */
-    /* Bad inputs of quantizers, until it is known whether they were weights. */
-    struct qs_record held[MAX_HELD];
-    int held_count;
+    uint32_t noted_zones;       /* the terminal gets one note for each zone outside live data */
+    uint32_t noted_kv_statuses; /* and the log one for each of these */
+    bool noted_provisional;
+    uint64_t findings;
 } intake;
 
 static char json_buffer[LINE_BYTES], text_buffer[LINE_BYTES];
 
-bool qs_awaits_name(const struct qs_record *record, uint64_t waited_ms)
+static bool is_finding(const struct qs_record *record)
 {
-    if (qs_is_measure(record) || record->follows || !qs_locate_finding(record).is_pending)
+    return !qs_is_measure(record) && record->check != QS_A_WITHDRAWAL && !record->follows;
+}
+
+bool qs_awaits_name(const struct qs_record *record, uint64_t since_ms)
+{
+    if (!is_finding(record) || record->is_provisional)
+        return false;
+    struct qs_location location = qs_locate_finding(record);
+    /* Another model may have come to the addresses that gave a site its name. */
+    bool may_be_stale =
+        location.layer && record->severity != QS_NOTE && !qs_names_refresh(since_ms);
+    if (!location.is_pending && !may_be_stale)
         return false;
     qs_names_hurry();
+    uint64_t waited_ms = qs_now_ms() - since_ms;
     bool decides = qs_suppression_needs_layer(record);
     if (decides && !qs_options.trap && !qs_dump_is_pending())
         return waited_ms < SUPPRESSION_PATIENCE_MS;
@@ -48,78 +64,120 @@ static void count_finding(const struct qs_record *record, struct qs_summary *sum
         summary->sites[summary->site_count++].site = record->site;
 }
 
-static void print(const struct qs_record *record, const struct qs_location *location)
+static bool is_first(uint32_t *noted, unsigned number)
 {
-    uint32_t zone = record->severity == QS_NOTE && record->spot.zone != QS_IN_LIVE
-                        ? 1U << record->spot.zone
-                        : 0;
-    if (intake.noted_zones & zone)
+    bool was_noted = *noted >> number & 1;
+    *noted |= 1U << number;
+    return !was_noted;
+}
+
+static void print(const struct qs_record *record, const struct qs_location *location,
+                  const char *remark)
+{
+    if (record->severity == QS_NOTE && record->spot.zone != QS_IN_LIVE &&
+        !is_first(&intake.noted_zones, record->spot.zone))
         return;
-    intake.noted_zones |= zone;
     struct qs_line text = QS_LINE(text_buffer);
     qs_finding_text(record, location, &text);
+    qs_put(&text, "%s", remark);
     qs_write_text(&text);
     if (location->is_pending && !location->layer)
         qs_owe_name(record->site);
 }
 
-static bool report(const struct qs_record *record, struct qs_summary *summary)
+/* Every layer has the same notes on KV scales. A new model's scales have not changed. */
+static bool is_worth_telling(const struct qs_record *record)
 {
+    if (record->check != QS_CHECK_KV_SCALES)
+        return true;
+    bool has_changed = record->detail == QS_KV_RESET || record->detail == QS_KV_CHANGED;
+    if (has_changed && qs_location_take_new_owner(record->site))
+        return false;
+    return record->severity != QS_NOTE || is_first(&intake.noted_kv_statuses, record->detail);
+}
+
+bool qs_report(const struct qs_arrival *arrival, struct qs_summary *summary)
+{
+    const struct qs_record *record = &arrival->record;
+    if (!is_worth_telling(record))
+        return false;
     struct qs_location location = qs_locate_finding(record);
     int suppression = record->follows ? 0 : qs_suppress(record, &location);
     const char *dump = suppression ? NULL : qs_dump_take(record);
     struct qs_line json = QS_LINE(json_buffer);
-    qs_finding_fields(record, &location, suppression, &json);
+    qs_put_finding_type(record, suppression, &json);
+    qs_finding_fields(record, &location, &json);
+    qs_put_json_time(&json, "time", arrival->unix_ms);
     qs_put_json_field(&json, "dump", dump);
-    qs_put(&json, "}\n");
+    uint32_t like = QS_NO_SITE;
+    if (!suppression && !record->follows && record->severity != QS_NOTE) {
+        qs_put(&json, ", \"number\": %" PRIu64, ++intake.findings);
+        like = qs_faults_add(record, arrival->mailbox, intake.findings);
+    }
+    qs_put(&json, like ? ", \"like\": %u}\n" : "}\n", like);
     qs_log_append(&json);
     summary->suppressed += suppression != 0;
-    if (suppression || record->follows)
-        return !suppression;
-    count_finding(record, summary);
-    print(record, &location);
+    summary->alike += like != QS_NO_SITE;
+    if (!suppression && !record->follows && !like) {
+        count_finding(record, summary);
+        print(record, &location, "");
+    }
     if (dump)
         qs_dump_write(json.text);
-    return true;
+    return !suppression;
 }
 
-bool qs_take_in(const struct qs_record *record, struct qs_summary *summary)
+void qs_put_held_finding(const struct qs_arrival *arrival, struct qs_line *line)
 {
+    const struct qs_record *record = &arrival->record;
+    if (!is_finding(record) || record->severity == QS_NOTE)
+        return;
+    struct qs_location location = qs_locate_finding(record);
+    if (qs_would_suppress(record, &location))
+        return;
+    /* It has no type, so that a search of the log for findings passes over it. */
+    qs_put(line, "{");
+    qs_finding_fields(record, &location, line);
+    qs_put_json_time(line, "time", arrival->unix_ms);
+    qs_put(line, "}");
+}
+
+/* A user whose checkpoint is bad hears of it at start-up, as one who loads dummies does. */
+static void note_provisional(struct qs_record record)
+{
+    struct qs_location location = qs_locate_finding(&record);
+    if (intake.noted_provisional || qs_would_suppress(&record, &location))
+        return;
+    intake.noted_provisional = true;
+    location.is_pending = false;
+    record.severity = QS_NOTE;
+    print(&record, &location,
+          "  The run is not armed, and these may be dummy weights. This counts unless they are "
+          "replaced before they are served.\n");
+}
+
+bool qs_take_in(const struct qs_arrival *arrival, struct qs_summary *summary)
+{
+    const struct qs_record *record = &arrival->record;
     if (qs_is_measure(record)) {
         struct qs_line json = QS_LINE(json_buffer);
         qs_measure_json(record, &json);
         qs_log_append(&json);
-    } else if (!record->loading) {
-        return report(record, summary);
-    } else if (intake.held_count < MAX_HELD) {
-        intake.held[intake.held_count++] = *record;
+    } else if (record->check == QS_A_WITHDRAWAL) {
+        qs_withdraw(record->site);
+    } else if (record->is_provisional) {
+        /* One for which there is no room is found again if it is served. */
+        qs_hold(arrival);
+        note_provisional(*record);
+    } else if (record->loading) {
+        summary->not_held += !qs_hold(arrival);
     } else {
-        summary->not_held++;
+        return qs_report(arrival, summary);
     }
-    return true;
-}
-
-void qs_release_held(struct qs_summary *summary, bool at_exit)
-{
-    int kept = 0;
-    for (int i = 0; i < intake.held_count; i++) {
-        struct qs_record *record = &intake.held[i];
-        enum qs_quantized what = qs_loading_verdict(record->loading, at_exit);
-        if (what == QS_NOT_KNOWN_YET) {
-            intake.held[kept++] = *record;
-        } else if (what == QS_A_WEIGHT) {
-            record->spot.label.role =
-                qs_is_scale(record->spot.label.role) ? QS_WEIGHT_SCALE : QS_WEIGHT;
-            record->is_constant = true;
-            record->was_clean = false;
-            report(record, summary);
-        }
-    }
-    intake.held_count = kept;
+    return false;
 }
 
 void qs_intake_forget(void)
 {
-    intake.noted_zones = 0;
-    intake.held_count = 0;
+    memset(&intake, 0, sizeof intake);
 }

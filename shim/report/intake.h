@@ -2,15 +2,20 @@
  * all of this. */
 #pragma once
 
+#include "report/held.h"
 #include "report/summary.h"
 
-/* Whether the record should stay in its mailbox a little longer, for the name of its layer. */
-bool qs_awaits_name(const struct qs_record *record, uint64_t waited_ms);
+/* Whether the record should stay in its mailbox a little longer, for the name of its layer. The
+ * mailbox has had records waiting since `since_ms`. */
+bool qs_awaits_name(const struct qs_record *record, uint64_t since_ms);
 
-/* Returns false if it is suppressed. */
-bool qs_take_in(const struct qs_record *record, struct qs_summary *summary);
+/* Returns false if it does not count. */
+bool qs_take_in(const struct qs_arrival *arrival, struct qs_summary *summary);
 
-/* Reports the bad inputs of quantizers that have turned out to be weights. */
-void qs_release_held(struct qs_summary *summary, bool at_exit);
+/* As a `finding` line with no line end, or nothing if it would be no error or warning. */
+void qs_put_held_finding(const struct qs_arrival *arrival, struct qs_line *line);
+
+/* As qs_take_in, for one that was held. */
+bool qs_report(const struct qs_arrival *arrival, struct qs_summary *summary);
 
 void qs_intake_forget(void);

@@ -76,11 +76,16 @@ void qs_put_json_field(struct qs_line *line, const char *name, const char *text)
     qs_put_json_string(line, text);
 }
 
-void qs_put_json_time(struct qs_line *line, const char *name)
+uint64_t qs_unix_ms(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    qs_put(line, ", \"%s\": %ld.%03ld", name, now.tv_sec, now.tv_nsec / 1000000);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+void qs_put_json_time(struct qs_line *line, const char *name, uint64_t unix_ms)
+{
+    qs_put(line, ", \"%s\": %" PRIu64 ".%03" PRIu64, name, unix_ms / 1000, unix_ms % 1000);
 }
 
 void qs_put_numbers(struct qs_line *line, const uint64_t *numbers, int count, const char *separator)

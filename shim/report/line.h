@@ -20,9 +20,11 @@ __attribute__((format(printf, 2, 3))) void qs_put(struct qs_line *line, const ch
 void qs_put_text(struct qs_line *line, const char *text);
 void qs_put_json_string(struct qs_line *line, const char *text);
 
-/* Fields after a comma. A null text is left out; the time is the present, in Unix seconds. */
+uint64_t qs_unix_ms(void);
+
+/* Fields after a comma. A null text is left out, and a time is written in Unix seconds. */
 void qs_put_json_field(struct qs_line *line, const char *name, const char *text);
-void qs_put_json_time(struct qs_line *line, const char *name);
+void qs_put_json_time(struct qs_line *line, const char *name, uint64_t unix_ms);
 
 void qs_put_numbers(struct qs_line *line, const uint64_t *numbers, int count,
                     const char *separator);

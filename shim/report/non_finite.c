@@ -83,6 +83,11 @@ static void put_arrival_advice(const struct qs_record *record, struct qs_line *l
     }
 }
 
+static bool is_output(const struct qs_record *record)
+{
+    return record->spot.label.role == QS_OUTPUT || record->spot.label.role == QS_OUTPUT_SCALE;
+}
+
 static void put_advice(const struct qs_record *record, struct qs_line *line)
 {
     enum qs_role role = record->spot.label.role;
@@ -91,7 +96,11 @@ static void put_advice(const struct qs_record *record, struct qs_line *line)
                "  The op could not tell live rows from padding, so the count may include both.\n");
     if (record->is_constant || qs_is_weight(role))
         put_weight_advice(record, line);
-    else if (role == QS_OUTPUT || role == QS_OUTPUT_SCALE)
+    else if (is_output(record) && record->verdict == QS_ARRIVED)
+        qs_put(line, "  This rank's inputs are finite, and the op adds in those of other ranks.\n"
+                     "  Next: see which rank the merged report names. If none, look for an "
+                     "overflow in the sum.\n");
+    else if (is_output(record))
         put_creation_advice(record, line);
     else
         put_arrival_advice(record, line);
@@ -100,7 +109,7 @@ static void put_advice(const struct qs_record *record, struct qs_line *line)
 void qs_non_finite_text(const struct qs_record *record, struct qs_line *line)
 {
     put_values(record, line);
-    if (record->severity == QS_NOTE)
+    if (record->severity == QS_NOTE && !record->is_provisional)
         qs_put(line,
                "  This is in %s, and has reached no live row. No more such notes are printed.\n",
                qs_zone_phrase(&record->spot));

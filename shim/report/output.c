@@ -3,20 +3,51 @@
 #include "report/output.h"
 
 #include <errno.h>
-#include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* The file is opened for each line: a host may close descriptors that it does not know, and reuse
- * their numbers. */
-static char log_path[PATH_MAX];
+/* The file that the host means by standard error. Once that is closed, its number goes to the next
+ * file that is opened, which must not be written to. */
+static struct {
+    _Atomic dev_t device;
+    _Atomic ino_t inode;
+    atomic_bool is_open;
+    pid_t owner;
+} standard_error;
 
-bool qs_write_all(int file, const void *bytes, size_t size)
+void qs_adopt_standard_error(void)
+{
+    /* A child of vfork shares this memory. */
+    if (standard_error.owner != getpid())
+        return;
+    int host_errno = errno;
+    struct stat file = {0};
+    standard_error.is_open = fstat(STDERR_FILENO, &file) == 0;
+    standard_error.device = file.st_dev;
+    standard_error.inode = file.st_ino;
+    errno = host_errno;
+}
+
+static void own_standard_error(void)
+{
+    standard_error.owner = getpid();
+}
+
+__attribute__((constructor(101))) static void note_standard_error(void)
+{
+    own_standard_error();
+    qs_adopt_standard_error();
+    pthread_atfork(NULL, NULL, own_standard_error);
+}
+
+size_t qs_write_some(int file, const void *bytes, size_t size)
 {
     sigset_t fatal, saved;
     sigemptyset(&fatal);
@@ -24,21 +55,27 @@ bool qs_write_all(int file, const void *bytes, size_t size)
     sigaddset(&fatal, SIGXFSZ);
     pthread_sigmask(SIG_BLOCK, &fatal, &saved);
     ssize_t written = 0;
-    for (size_t done = 0; done < size && written >= 0; done += written)
+    size_t done = 0;
+    for (; done < size && written >= 0; done += written < 0 ? 0 : written)
         written = TEMP_FAILURE_RETRY(write(file, (const char *)bytes + done, size - done));
     int error = errno;
     if (written < 0 && (error == EPIPE || error == EFBIG))
         sigtimedwait(&fatal, NULL, &(struct timespec){0});
     pthread_sigmask(SIG_SETMASK, &saved, NULL);
     errno = error;
-    return written >= 0;
+    return done;
 }
 
-/* Once standard error is closed, its number goes to the next file that is opened. A descriptor that
- * was inherited, or put there with dup2, is never close-on-exec. */
+bool qs_write_all(int file, const void *bytes, size_t size)
+{
+    return qs_write_some(file, bytes, size) == size;
+}
+
 void qs_write_text(const struct qs_line *line)
 {
-    if (fcntl(STDERR_FILENO, F_GETFD) == 0)
+    struct stat file;
+    if (standard_error.is_open && fstat(STDERR_FILENO, &file) == 0 &&
+        file.st_dev == standard_error.device && file.st_ino == standard_error.inode)
         qs_write_all(STDERR_FILENO, line->text, line->length);
 }
 
@@ -69,53 +106,4 @@ bool qs_make_folder(const char *folder, char absolute[PATH_MAX])
         }
     }
     return realpath(folder, absolute) != NULL;
-}
-
-/* Process ids repeat, in containers and across exec, and an earlier log is never touched. */
-static bool create_file(const char *host)
-{
-    size_t folder_length = strlen(log_path);
-    for (int attempt = 0;; attempt++) {
-        struct qs_line path = {log_path, sizeof log_path, folder_length};
-        qs_put(&path, "/quantsan-%.*s-%d", (int)strcspn(host, "/"), host, getpid());
-        qs_put(&path, attempt ? "-%d.jsonl" : ".jsonl", attempt);
-        if (path.length + 1 == path.capacity) {
-            errno = ENAMETOOLONG;
-            return false;
-        }
-        int file = open(log_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-        if (file >= 0)
-            return close(file) == 0;
-        if (errno != EEXIST)
-            return false;
-    }
-}
-
-const char *qs_log_create(const char *folder, const char *host)
-{
-    if (qs_make_folder(folder, log_path) && create_file(host))
-        return log_path;
-    qs_say("QUANTSAN_LOG=%.400s is not a folder that can be written (%m). Findings go to standard "
-           "error only.",
-           folder);
-    qs_log_forget();
-    return NULL;
-}
-
-void qs_log_append(const struct qs_line *line)
-{
-    if (!log_path[0])
-        return;
-    int file = open(log_path, O_WRONLY | O_APPEND | O_CLOEXEC);
-    if (file < 0 || !qs_write_all(file, line->text, line->length)) {
-        qs_say("cannot write %.400s (%m). Findings go to standard error only.", log_path);
-        qs_log_forget();
-    }
-    if (file >= 0)
-        close(file);
-}
-
-void qs_log_forget(void)
-{
-    log_path[0] = '\0';
 }

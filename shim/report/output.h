@@ -1,4 +1,4 @@
-/* Where lines go: standard error, and the process's JSON Lines file. */
+/* Writing to standard error and to files, from inside another program. */
 #pragma once
 
 #include <limits.h>
@@ -14,11 +14,10 @@ void qs_write_text(const struct qs_line *line);
 /* With its parents. Gives its absolute path, since the host may change directory. */
 bool qs_make_folder(const char *folder, char absolute[PATH_MAX]);
 
-/* Creates this process's file in `folder`, and the folder too. Returns the file's path, or null
- * after a message. The reporter's lock guards these three. */
-const char *qs_log_create(const char *folder, const char *host);
-void qs_log_append(const struct qs_line *line);
-void qs_log_forget(void);
+/* The host has put another file in standard error's place, on purpose. */
+void qs_adopt_standard_error(void);
 
-/* Neither a reader that has gone away nor a limit on the size of files raises a signal. */
+/* Neither a reader that has gone away nor a limit on the size of files raises a signal. The first
+ * returns how many bytes were written. */
+size_t qs_write_some(int file, const void *bytes, size_t size);
 bool qs_write_all(int file, const void *bytes, size_t size);

@@ -1,4 +1,4 @@
-/* Polls the mailboxes, and decides when a summary is due. */
+/* The reporter's thread: polls the mailboxes, and decides when a summary is due. */
 #include "report/reporter.h"
 
 #include <limits.h>
@@ -12,66 +12,75 @@
 #include "rank.h"
 #include "report/control.h"
 #include "report/farewell.h"
+#include "report/faults.h"
 #include "report/intake.h"
+#include "report/log_file.h"
+#include "report/mailboxes.h"
 #include "report/output.h"
 #include "report/site_lines.h"
 #include "report/suppressed.h"
+#include "run_id.h"
 #include "state/arming.h"
 #include "state/coverage.h"
 
 enum { POLL_MS = 5, FIRST_SUMMARY_MS = 50, SLOWEST_SUMMARY_MS = 60000, EXIT_PATIENCE_S = 2 };
 
+/* For what costs system calls or formatting, and is not urgent. */
+enum { POLLS_PER_ROUND = 10 };
+
+/* A process that is still there this long after an expected end has survived it. */
+enum { SURVIVAL_MS = 2000 };
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic pid_t started_in;
+static atomic_bool has_checked;
 
 static struct {
-    struct qs_mailbox *mailboxes[QS_MAX_MAILBOXES];
-    uint64_t waiting_since_ms[QS_MAX_MAILBOXES]; /* for a name; 0 if the mailbox was emptied */
-    int mailbox_count;
     struct qs_summary summary, logged;
     /* Summaries come quickly after news, then ever more rarely: a server runs for months. */
     uint64_t summary_due_ms, summary_gap_ms;
-    bool finished;
+    uint64_t resumes_ms; /* if the process is still there; 0 unless its end is expected */
+    bool finished, watches_control;
 } reporter;
 
 /* Room for a summary that lists every op and suppression, escaped. Untouched pages cost nothing. */
 static char buffer[QS_MAX_OPS * 6144];
 
-static void hasten_summary(void)
+static void hasten_summary(uint64_t within_ms)
 {
     reporter.summary_gap_ms = FIRST_SUMMARY_MS;
-    if (reporter.summary_due_ms > qs_now_ms() + FIRST_SUMMARY_MS)
-        reporter.summary_due_ms = qs_now_ms() + FIRST_SUMMARY_MS;
+    if (reporter.summary_due_ms > qs_now_ms() + within_ms)
+        reporter.summary_due_ms = qs_now_ms() + within_ms;
 }
 
-static void update_summary(void)
+/* Returns whether it differs from the last one that was logged. */
+static bool update_summary(void)
 {
-    struct qs_summary *summary = &reporter.summary;
-    qs_summary_count_calls(summary);
-    memset(summary->counters, 0, sizeof summary->counters);
-    summary->counters[QS_DROPPED] = summary->not_held;
-    for (uint64_t i = 0; i < summary->site_count; i++)
-        summary->sites[i].repeats = 0;
-    for (int m = 0; m < reporter.mailbox_count; m++) {
-        struct qs_mailbox *mailbox = reporter.mailboxes[m];
-        for (int i = 0; i < QS_COUNTER_COUNT; i++)
-            summary->counters[i] += QS_SHARED(mailbox->counters[i]);
-        for (uint64_t i = 0; i < summary->site_count; i++)
-            summary->sites[i].repeats += QS_SHARED(mailbox->site_repeats[summary->sites[i].site]);
-    }
+    qs_summary_count_calls(&reporter.summary);
+    qs_mailboxes_count(&reporter.summary);
+    return memcmp(&reporter.summary, &reporter.logged, sizeof reporter.logged) != 0;
 }
 
-static void log_summary(bool final, bool is_asked_for)
+static void log_summary(bool final)
 {
-    update_summary();
-    if (!final && !is_asked_for &&
-        memcmp(&reporter.summary, &reporter.logged, sizeof reporter.logged) == 0)
-        return;
     struct qs_line line = QS_LINE(buffer);
-    qs_summary_json(&reporter.summary, final, &line);
+    qs_summary_fields(&reporter.summary, final, &line);
+    qs_put(&line, ", \"held\": [");
+    reporter.summary.held = qs_put_held(&line);
+    qs_put(&line, "]}\n");
     qs_log_append(&line);
     reporter.logged = reporter.summary;
-    if (is_asked_for)
+}
+
+/* Summaries are cumulative, so none waits in line behind a log that cannot be written. */
+static void log_summary_if_due(bool is_asked_for)
+{
+    bool is_due = qs_now_ms() >= reporter.summary_due_ms;
+    if (!qs_options.log || reporter.finished || !(is_due || is_asked_for) ||
+        !(update_summary() || is_asked_for) || !qs_log_catch_up())
+        return;
+    log_summary(false);
+    if (!is_due)
         return;
     reporter.summary_due_ms = qs_now_ms() + reporter.summary_gap_ms;
     reporter.summary_gap_ms += reporter.summary_gap_ms / 4;
@@ -81,113 +90,128 @@ static void log_summary(bool final, bool is_asked_for)
 
 static void write_last_summary(void)
 {
-    if (reporter.finished)
+    bool has_news = update_summary();
+    if (reporter.finished && !(reporter.resumes_ms && has_news)) {
+        qs_log_catch_up();
         return;
+    }
     reporter.finished = true;
     qs_log_sites(true);
-    log_summary(true, false);
+    log_summary(true);
     struct qs_line line = QS_LINE(buffer);
     qs_summary_text(&reporter.summary, &line);
     qs_write_text(&line);
 }
 
-/* A check in trap mode goes by `spares` once its records are taken, so they are marked as taken
- * last. */
-static void drain(struct qs_mailbox *mailbox, uint64_t *waiting_since_ms, bool at_exit)
+static void before_trap(void)
 {
-    uint32_t number = mailbox->taken;
-    uint64_t since = *waiting_since_ms ? *waiting_since_ms : qs_now_ms();
-    bool traps = false, waits = false;
-    for (;; number++) {
-        const struct qs_record *record = &mailbox->records[number % QS_MAILBOX_RECORDS];
-        if (__atomic_load_n(&record->sequence, __ATOMIC_ACQUIRE) != number + 1)
-            break;
-        waits = !at_exit && !traps && qs_awaits_name(record, qs_now_ms() - since);
-        if (waits)
-            break;
-        qs_log_sites(false);
-        traps |= qs_take_in(record, &reporter.summary) && record->traps;
-    }
-    *waiting_since_ms = waits ? since : 0;
-    if (traps)
-        QS_SHARED(mailbox->spares) = false;
-    if (traps && !reporter.finished) {
+    if (!reporter.finished || reporter.resumes_ms)
         qs_say("trap mode: stopping at this error.");
-        write_last_summary();
-    }
-    if (number != mailbox->taken)
-        __atomic_store_n(&mailbox->taken, number, __ATOMIC_RELEASE);
+    write_last_summary();
+    reporter.resumes_ms = 0;
 }
 
 static uint64_t reported(void)
 {
-    const uint64_t *findings = reporter.summary.findings;
-    return findings[QS_ERROR] + findings[QS_WARNING] + findings[QS_NOTE] +
-           reporter.summary.suppressed;
+    const struct qs_summary *summary = &reporter.summary;
+    return summary->findings[QS_ERROR] + summary->findings[QS_WARNING] +
+           summary->findings[QS_NOTE] + summary->suppressed + summary->alike + summary->gaps;
 }
 
-static void drain_all(bool at_exit)
+static void watch_control(void)
 {
-    qs_log_sites(false);
-    qs_release_held(&reporter.summary, false);
-    for (int i = 0; i < reporter.mailbox_count; i++)
-        drain(reporter.mailboxes[i], &reporter.waiting_since_ms[i], at_exit);
-    qs_release_held(&reporter.summary, at_exit);
+    if (!reporter.watches_control && qs_log_path()) {
+        reporter.watches_control = true;
+        qs_control_watch(qs_log_path());
+    }
+}
+
+/* A signal may end the process at any time, so what the verdict rests on is logged at once. */
+static void flush(bool counts_held)
+{
+    uint64_t before = reported();
+    qs_mailboxes_drain(&reporter.summary, false, before_trap);
+    watch_control();
+    if (qs_control_poll() || reported() != before)
+        hasten_summary(FIRST_SUMMARY_MS);
+    if (counts_held && qs_options.log)
+        reporter.summary.held = qs_put_held(&QS_LINE(buffer));
+    if ((has_checked && (!reporter.logged.checked || qs_armed() != reporter.logged.armed)) ||
+        qs_process_stopped() != reporter.logged.stopped ||
+        reporter.summary.held != reporter.logged.held)
+        hasten_summary(0);
+    bool has_survived = reporter.resumes_ms && qs_now_ms() >= reporter.resumes_ms;
+    if (has_survived) {
+        reporter.finished = false;
+        reporter.resumes_ms = 0;
+    }
+    log_summary_if_due(qs_control_wants_summary() || has_survived);
 }
 
 void qs_reporter_flush(void)
 {
     pthread_mutex_lock(&lock);
-    uint64_t before = reported();
-    drain_all(false);
-    if (qs_control_poll() || reported() != before || qs_armed() != reporter.logged.armed)
-        hasten_summary();
-    bool is_asked_for = qs_control_wants_summary();
-    if (qs_options.log && !reporter.finished &&
-        (is_asked_for || qs_now_ms() >= reporter.summary_due_ms))
-        log_summary(false, is_asked_for);
+    flush(true);
     pthread_mutex_unlock(&lock);
+}
+
+void qs_reporter_note_checked_call(void)
+{
+    if (!has_checked && !atomic_exchange(&has_checked, true))
+        qs_reporter_flush();
 }
 
 static void *poll_forever(void *unused)
 {
-    for (;;) {
+    for (unsigned polls = 1;; polls++) {
         nanosleep(&(struct timespec){.tv_nsec = POLL_MS * 1000000L}, NULL);
-        qs_reporter_flush();
+        bool is_round = polls % POLLS_PER_ROUND == 0;
+        pthread_mutex_lock(&lock);
+        if (is_round)
+            qs_log_catch_up();
+        flush(is_round || !reporter.summary.held);
+        pthread_mutex_unlock(&lock);
         if (qs_farewell_is_wanted()) {
-            qs_reporter_finish();
+            qs_reporter_expect_end();
             qs_farewell_is_done();
         }
+        /* glibc would have exited in the last of the host's threads. */
+        if (is_round && qs_host_threads_have_ended())
+            exit(0);
     }
     return unused;
 }
 
 static void announce(void)
 {
-    char host[HOST_NAME_MAX + 1] = "";
+    char host[HOST_NAME_MAX + 1] = "", run_id[QS_MAX_RUN_ID] = "";
     gethostname(host, sizeof host - 1);
-    const char *path = qs_options.log ? qs_log_create(qs_options.log, host) : NULL;
+    if (qs_options.log) {
+        qs_find_run_id(run_id);
+        qs_log_open(qs_options.log, host, run_id);
+    }
     const char *level = qs_level_names[qs_options.level];
     qs_rank_start();
+    struct qs_line line = QS_LINE(buffer);
+    qs_put(&line,
+           "{\"type\": \"start\", \"schema\": 1, \"version\": \"%s\", \"pid\": %d, "
+           "\"level\": \"%s\", \"trap\": %s",
+           QS_VERSION, getpid(), level, qs_options.trap ? "true" : "false");
+    qs_put_json_field(&line, "host", host);
+    qs_put_json_field(&line, "run_id", run_id);
+    qs_put_rank_json(&line);
+    qs_put_json_time(&line, "time", qs_unix_ms());
+    qs_put(&line, "}\n");
+    qs_log_append(&line);
+
+    const char *path = qs_log_path();
     char rank[32] = "";
     if (qs_rank() >= 0)
         snprintf(rank, sizeof rank, " (rank %d)", qs_rank());
     qs_say("version %s is checking pid %d%s on %s: level %s%s%s%s", QS_VERSION, getpid(), rank,
            host, level, qs_options.trap ? ", trap mode" : "", path ? ", log " : "",
            path ? path : "");
-
-    struct qs_line line = QS_LINE(buffer);
-    qs_put(&line,
-           "{\"type\": \"start\", \"schema\": 1, \"version\": \"%s\", \"pid\": %d, "
-           "\"level\": \"%s\", \"trap\": %s, \"host\": ",
-           QS_VERSION, getpid(), level, qs_options.trap ? "true" : "false");
-    qs_put_json_string(&line, host);
-    qs_put_rank_json(&line);
-    qs_put_json_time(&line, "time");
-    qs_put(&line, "}\n");
-    qs_log_append(&line);
-    if (path)
-        qs_control_watch(path);
+    watch_control();
 }
 
 void qs_reporter_start(void)
@@ -197,7 +221,8 @@ void qs_reporter_start(void)
     pthread_mutex_lock(&lock);
     if (!started_in) {
         announce();
-        hasten_summary();
+        reporter.summary_due_ms = UINT64_MAX;
+        hasten_summary(FIRST_SUMMARY_MS);
         int error = qs_start_thread(QS_REPORTER_THREAD, poll_forever);
         if (error)
             qs_process_stop_checking("starting the reporter thread", error);
@@ -216,13 +241,13 @@ struct qs_mailbox *qs_reporter_new_mailbox(void)
     madvise(mailbox, sizeof *mailbox, MADV_DONTFORK);
     mailbox->spares = qs_may_suppress();
     pthread_mutex_lock(&lock);
-    reporter.mailboxes[reporter.mailbox_count++] = mailbox;
+    qs_mailboxes_add(mailbox);
     pthread_mutex_unlock(&lock);
     qs_arming_attach(mailbox);
     return mailbox;
 }
 
-void qs_reporter_finish(void)
+static void finish(bool is_certain)
 {
     /* A child of vfork shares this memory and has run no fork handler. */
     if (!started_in || started_in != getpid())
@@ -232,19 +257,35 @@ void qs_reporter_finish(void)
     struct timespec deadline = {.tv_sec = time(NULL) + EXIT_PATIENCE_S};
     if (pthread_mutex_timedlock(&lock, &deadline) != 0)
         return;
-    drain_all(true);
+    bool was_over = reporter.finished && !reporter.resumes_ms;
+    qs_mailboxes_drain(&reporter.summary, true, before_trap);
     write_last_summary();
+    reporter.resumes_ms = is_certain || was_over ? 0 : qs_now_ms() + SURVIVAL_MS;
     pthread_mutex_unlock(&lock);
+}
+
+void qs_reporter_finish(void)
+{
+    finish(true);
+}
+
+void qs_reporter_expect_end(void)
+{
+    finish(false);
 }
 
 void qs_reporter_forget(void)
 {
     pthread_mutex_init(&lock, NULL);
     started_in = 0;
+    has_checked = false;
     memset(&reporter, 0, sizeof reporter);
     qs_log_forget();
     qs_control_forget();
+    qs_mailboxes_forget();
     qs_intake_forget();
+    qs_held_forget();
+    qs_faults_forget();
     qs_site_lines_forget();
     qs_suppressed_forget();
     qs_rank_forget();

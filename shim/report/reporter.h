@@ -12,7 +12,12 @@ struct qs_mailbox *qs_reporter_new_mailbox(void);
 /* Writes out what is waiting, on the calling thread. */
 void qs_reporter_flush(void);
 
-/* Writes the last summary. Does nothing in a process that did not start the reporter. */
+/* A call has been checked. The first is logged at once. */
+void qs_reporter_note_checked_call(void);
+
+/* These write the last summary, and do nothing in a process that did not start the reporter. The
+ * second is for a signal or an exec: if the process is still there after it, its log goes on. */
 void qs_reporter_finish(void);
+void qs_reporter_expect_end(void);
 
 void qs_reporter_forget(void);

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "rank.h"
+#include "report/log_file.h"
 #include "report/output.h"
 #include "state/sites.h"
 

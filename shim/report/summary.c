@@ -5,19 +5,12 @@
 
 #include "process.h"
 #include "rank.h"
+#include "report/faults.h"
 #include "report/suppressed.h"
 #include "report/unchecked_kernels.h"
 #include "state/arming.h"
 #include "state/census.h"
 #include "state/coverage.h"
-
-static const struct {
-    const char *name, *meaning;
-} outcomes[QS_OUTCOME_COUNT] = {
-#define QS_OUTCOME(id, name, meaning) {name, meaning},
-#include "state/outcomes.def"
-#undef QS_OUTCOME
-};
 
 static const bool is_vital[QS_OP_KIND_COUNT] = {
 #define QS_OP_KIND(id, name, vital) vital,
@@ -85,7 +78,7 @@ static void put_op_text(const struct qs_op *op, struct calls calls, struct qs_li
     qs_put(line, ": %" PRIu64 " checked", calls.checked);
     for (int why = QS_CHECKED + 1; why < QS_OUTCOME_COUNT; why++)
         if (op->calls[why])
-            qs_put(line, ", %" PRIu64 " unchecked (%s)", op->calls[why], outcomes[why].meaning);
+            qs_put(line, ", %" PRIu64 " unchecked (%s)", op->calls[why], qs_outcomes[why].meaning);
     qs_put(line, "\n");
 }
 
@@ -122,6 +115,8 @@ void qs_summary_text(const struct qs_summary *summary, struct qs_line *line)
         put_count(line, "", findings[QS_ERROR], "error");
     if (findings[QS_WARNING])
         put_count(line, ", ", findings[QS_WARNING], "warning");
+    if (summary->gaps)
+        put_count(line, ", ", summary->gaps, "gap");
     if (summary->suppressed)
         qs_put(line, ", %" PRIu64 " suppressed", summary->suppressed);
     if (findings[QS_ERROR] || findings[QS_WARNING] || summary->suppressed)
@@ -139,6 +134,9 @@ void qs_summary_text(const struct qs_summary *summary, struct qs_line *line)
     }
     if (put_never_checked(line, "  No call of these kinds was checked: ", ""))
         qs_put(line, ".\n");
+    if (summary->alike)
+        qs_put(line, "  Findings in other layers that are like one above: %" PRIu64 ".\n",
+               summary->alike);
     put_runs_apart(summary, line);
     qs_unchecked_kernels_text(line);
     qs_suppressed_text(line);
@@ -160,14 +158,14 @@ static void put_op_json(const struct qs_op *op, struct calls calls, struct qs_li
     const char *comma = "";
     for (int why = QS_CHECKED + 1; why < QS_OUTCOME_COUNT; why++) {
         if (op->calls[why]) {
-            qs_put(line, "%s\"%s\": %" PRIu64, comma, outcomes[why].name, op->calls[why]);
+            qs_put(line, "%s\"%s\": %" PRIu64, comma, qs_outcomes[why].name, op->calls[why]);
             comma = ", ";
         }
     }
     qs_put(line, "}}");
 }
 
-void qs_summary_json(const struct qs_summary *summary, bool final, struct qs_line *line)
+void qs_summary_fields(const struct qs_summary *summary, bool final, struct qs_line *line)
 {
     const struct {
         const char *name;
@@ -177,6 +175,8 @@ void qs_summary_json(const struct qs_summary *summary, bool final, struct qs_lin
                   {"errors", summary->findings[QS_ERROR]},
                   {"warnings", summary->findings[QS_WARNING]},
                   {"notes", summary->findings[QS_NOTE]},
+                  {"alike", summary->alike},
+                  {"gaps", summary->gaps},
                   {"suppressed", summary->suppressed},
                   {"steps", summary->counters[QS_STEPS]},
                   {"repeats", summary->counters[QS_REPEATS]},
@@ -193,7 +193,8 @@ void qs_summary_json(const struct qs_summary *summary, bool final, struct qs_lin
         qs_put(line, ", \"%s\": %" PRIu64, counts[i].name, counts[i].value);
     for (size_t i = 0; i < sizeof flags / sizeof *flags; i++)
         qs_put(line, ", \"%s\": %s", flags[i].name, flags[i].value ? "true" : "false");
-    qs_put_json_time(line, "time");
+    qs_put_json_time(line, "time", qs_unix_ms());
+    qs_faults_json(line);
     qs_unchecked_kernels_json(line);
     qs_suppressed_json(line);
     qs_put(line, ", \"never_checked\": [");
@@ -216,5 +217,5 @@ void qs_summary_json(const struct qs_summary *summary, bool final, struct qs_lin
             comma = ", ";
         }
     }
-    qs_put(line, "]}\n");
+    qs_put(line, "]");
 }

@@ -10,7 +10,8 @@ enum { QS_MAX_LISTED_SITES = 64 };
 struct qs_summary {
     uint64_t checked, unchecked, findings[QS_SEVERITY_COUNT];
     uint64_t counters[QS_COUNTER_COUNT];
-    uint64_t suppressed, kernel_runs;
+    uint64_t suppressed, alike, gaps, kernel_runs;
+    uint64_t held;     /* findings that would count if the process ended now */
     uint64_t not_held; /* records that the reporter itself had no room for */
     uint64_t stopped, armed, ever_armed;
     uint64_t site_count; /* the first sites that had an error or a warning */
@@ -23,4 +24,6 @@ struct qs_summary {
 void qs_summary_count_calls(struct qs_summary *summary);
 
 void qs_summary_text(const struct qs_summary *summary, struct qs_line *line);
-void qs_summary_json(const struct qs_summary *summary, bool final, struct qs_line *line);
+
+/* An object that lacks its closing brace. */
+void qs_summary_fields(const struct qs_summary *summary, bool final, struct qs_line *line);

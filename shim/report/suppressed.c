@@ -35,16 +35,35 @@ static struct qs_subject subject_of(const struct qs_record *record, const char *
                                qs_role_names[record->spot.label.role], layer};
 }
 
-int qs_suppress(const struct qs_record *record, const struct qs_location *location)
+static struct qs_suppression *match(const struct qs_record *record,
+                                    const struct qs_location *location)
 {
     struct qs_subject finding = subject_of(record, location->layer);
     struct qs_suppression *entry = qs_suppressions_match(&list, &finding);
     finding.layer = location->region;
-    if (!entry && finding.layer)
-        entry = qs_suppressions_match(&list, &finding);
+    return entry || !finding.layer ? entry : qs_suppressions_match(&list, &finding);
+}
+
+static int hit(struct qs_suppression *entry)
+{
     if (entry)
         entry->hits++;
     return entry ? entry->line : 0;
+}
+
+int qs_suppress(const struct qs_record *record, const struct qs_location *location)
+{
+    return hit(match(record, location));
+}
+
+bool qs_would_suppress(const struct qs_record *record, const struct qs_location *location)
+{
+    return match(record, location) != NULL;
+}
+
+int qs_accept_gap(const char *op)
+{
+    return hit(qs_suppressions_match_gap(&list, op));
 }
 
 bool qs_suppression_needs_layer(const struct qs_record *record)

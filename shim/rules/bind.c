@@ -4,6 +4,7 @@
 
 #include "rules/applies.h"
 #include "rules/binding.h"
+#include "rules/cache_formats.h"
 #include "rules/multiplies.h"
 #include "rules/quantizes.h"
 #include "rules/scale_shape.h"
@@ -78,15 +79,16 @@ static enum qs_outcome add_operand(const struct qs_binding *binding, const struc
         return QS_OVER_LIMIT;
     long token_axis = clause->is_cache && clause->token_axis < 0 ? 1 : clause->token_axis;
     struct qs_call_operand *operand = &call->operands[call->count];
-    *operand =
-        (struct qs_call_operand){.name = clause->label,
-                                 .role = clause->role,
-                                 .use.power_of_two_from = clause->power_of_two_from + 1,
-                                 .written = is_written(clause),
-                                 .is_static = clause->is_static || is_attention_scale(clause->role),
-                                 .is_cache = clause->is_cache,
-                                 .has_token_axis = token_axis >= 0,
-                                 .token_axis = (uint8_t)token_axis};
+    *operand = (struct qs_call_operand){
+        .name = clause->label,
+        .role = clause->role,
+        .use.power_of_two_from = clause->power_of_two_from + 1,
+        .written = is_written(clause),
+        .is_static = clause->is_static || is_attention_scale(clause->role),
+        .is_cache = clause->is_cache,
+        .is_guessed = clause->or_own_format && tensor->dtype == QS_DTYPE_INTEGER,
+        .has_token_axis = token_axis >= 0,
+        .token_axis = (uint8_t)token_axis};
 
     struct qs_view data;
     bool has_data = clause->of.name != QS_NO_ARGUMENT;
@@ -180,24 +182,46 @@ static void add_tactic(const struct qs_binding *binding, struct qs_call_traits *
     traits->tactic = traits->has_tactic ? (int32_t)value.number : 0;
 }
 
-static bool takes_tensor(const struct qs_arguments *arguments)
+static void survey_tensor(const struct qs_tensor *tensor, struct qs_call *call)
 {
-    for (int i = 0; i < arguments->count; i++)
-        if (arguments->decode(arguments->items, i).type == QS_VALUE_TENSOR)
-            return true;
-    return false;
+    call->has_low_precision |=
+        tensor->dtype == QS_DTYPE_FORMAT && qs_formats[tensor->format].bits <= 8;
+    /* Codes often travel as bytes. So do workspaces, but those are flat. */
+    call->has_byte_matrix |=
+        tensor->dtype == QS_DTYPE_INTEGER && tensor->element_bytes == 1 && tensor->rank > 1;
+    if (tensor->place == QS_ON_GPU) {
+        call->on_gpu = true;
+        call->device = tensor->device;
+    }
 }
 
-enum qs_outcome qs_bind(const struct qs_entry_point *entry_point,
-                        const struct qs_arguments *arguments, struct qs_call *call)
+bool qs_survey(const struct qs_arguments *arguments, struct qs_call *call)
+{
+    enum { MOST_ITEMS = 16 };
+    bool takes_tensor = false;
+    call->has_low_precision = call->has_byte_matrix = call->on_gpu = false;
+    call->is_placed = arguments != NULL;
+    for (int i = 0; arguments && i < arguments->count; i++) {
+        struct qs_value value = arguments->decode(arguments->items, i);
+        bool is_list = value.type == QS_VALUE_LIST;
+        for (int64_t item = 0; item < (is_list ? value.list.count : 1) && item < MOST_ITEMS;
+             item++) {
+            struct qs_value part = is_list ? arguments->decode(value.list.items, item) : value;
+            takes_tensor |= part.type == QS_VALUE_TENSOR;
+            if (part.type == QS_VALUE_TENSOR)
+                survey_tensor(&part.tensor, call);
+        }
+    }
+    return takes_tensor;
+}
+
+static enum qs_outcome bind_to_rule(const struct qs_entry_point *entry_point,
+                                    const struct qs_arguments *arguments, struct qs_call *call)
 {
     call->count = 0;
     call->on_gpu = call->expects_results = false;
+    call->has_low_precision = call->has_byte_matrix = false;
     call->results_outcome = QS_CHECKED;
-    if (entry_point->rule_count == 0) {
-        call->op = takes_tensor(arguments) ? entry_point->unruled : NULL;
-        return QS_NO_RULE;
-    }
     struct qs_binding binding;
     binding.arguments = arguments;
     binding.results = NULL;
@@ -211,7 +235,9 @@ enum qs_outcome qs_bind(const struct qs_entry_point *entry_point,
     }
 
     call->op = binding.rule->op;
-    call->traits = (struct qs_call_traits){.warms_up = binding.rule->warms_up};
+    call->traits = (struct qs_call_traits){.warms_up = binding.rule->warms_up,
+                                           .receives = binding.rule->receives,
+                                           .prepares = binding.rule->prepares};
     add_tactic(&binding, &call->traits);
     outcome = add_operands(&binding, call);
     find_data_of_scales(binding.rule, call);
@@ -220,7 +246,23 @@ enum qs_outcome qs_bind(const struct qs_entry_point *entry_point,
         first_that_holds(&binding, &(struct qs_clause){.action = QS_MULTIPLY});
     if (product)
         qs_bind_multiplies(&binding, product, call);
-    return outcome == QS_CHECKED ? add_rows(&binding, call) : outcome;
+    if (outcome != QS_CHECKED)
+        return outcome;
+    qs_settle_cache_formats(call);
+    return add_rows(&binding, call);
+}
+
+enum qs_outcome qs_bind(const struct qs_entry_point *entry_point,
+                        const struct qs_arguments *arguments, struct qs_call *call)
+{
+    if (entry_point->rule_count == 0) {
+        call->op = entry_point->unruled && qs_survey(arguments, call) ? entry_point->unruled : NULL;
+        return QS_NO_RULE;
+    }
+    enum qs_outcome outcome = bind_to_rule(entry_point, arguments, call);
+    if (outcome != QS_CHECKED)
+        qs_survey(arguments, call);
+    return outcome;
 }
 
 void qs_bind_results(const struct qs_entry_point *entry_point, const struct qs_arguments *arguments,

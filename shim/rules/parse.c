@@ -6,6 +6,12 @@
 #include "report/output.h"
 #include "rules/parser.h"
 #include "rules/tensor_line.h"
+#include "state/gaps.h"
+
+void qs_note_refused_rule(const char *name)
+{
+    qs_gap_add(qs_op_named(name, QS_OP_OTHER), QS_REFUSED_RULE);
+}
 
 bool qs_parse_error(const struct qs_parser *parser, const char *format, ...)
 {
@@ -191,6 +197,10 @@ static bool parse_line(struct qs_parser *parser)
         return parse_flag(parser, &parser->rule->engine);
     case WARMS_UP:
         return parse_flag(parser, &parser->rule->warms_up);
+    case PREPARES:
+        return parse_flag(parser, &parser->rule->prepares);
+    case RECEIVES:
+        return parse_flag(parser, &parser->rule->receives);
     case IGNORE:
         clause.action = QS_IGNORE;
         break;
@@ -230,6 +240,7 @@ static bool parse_line(struct qs_parser *parser)
 static void discard_rule(struct qs_parser *parser)
 {
     parser->errors++;
+    qs_note_refused_rule(parser->rule ? parser->rule->name : basename(parser->file));
     if (parser->rule) {
         free(parser->rule->clauses);
         free(parser->rule->tensor_lines);

@@ -15,6 +15,9 @@ struct qs_parser {
     bool skipping; /* the rest of a rule that had an error */
 };
 
+/* The user asked for a check that will not run. `name` is the rule's, or else its file's. */
+void qs_note_refused_rule(const char *name);
+
 /* Says what is wrong with the current line, and returns false. */
 __attribute__((format(printf, 2, 3))) bool qs_parse_error(const struct qs_parser *parser,
                                                           const char *format, ...);

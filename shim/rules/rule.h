@@ -131,7 +131,7 @@ struct qs_rule {
     const char *name;
     enum qs_op_kind kind;
     struct qs_op *op;
-    bool engine, warms_up;
+    bool engine, warms_up, prepares, receives;
     int match_count, signature_count, name_count, clause_count;
     struct qs_match matches[QS_MAX_MATCHES];
     struct qs_signature signatures[QS_MAX_SIGNATURES];

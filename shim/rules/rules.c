@@ -21,12 +21,18 @@ void qs_rules_load(const char *files)
     for (char *rest = list, *path; (path = strsep(&rest, ":"));) {
         const char *problem = NULL;
         char *text = *path ? qs_read_text_file(path, &problem) : NULL;
-        if (problem)
+        if (problem) {
             qs_say("QUANTSAN_RULES: %.400s is not used: %s.", path, problem);
+            qs_note_refused_rule(basename(path));
+        }
         if (text)
             end = qs_parse_rules(path, text, end);
     }
     free(list);
+    for (const struct qs_rule *rule = rules; rule; rule = rule->next)
+        for (int i = 0; rule->engine && i < rule->match_count; i++)
+            if (rule->matches[i].abi == QS_FUNCTION)
+                qs_arming_expect_engine();
     char *builtin = strdup(qs_builtin_rules);
     if (builtin)
         qs_parse_rules("built-in rules", builtin, end);
@@ -59,11 +65,7 @@ struct qs_entry_point qs_rules_find(enum qs_abi abi, const char *module, const c
         if (rule->engine)
             qs_arming_notice_engine();
     }
-    if (found.rule_count == 0 && abi != QS_KERNEL) {
-        /* Attention modules have names of 200 letters: the function's must survive the cut. */
-        char name[QS_MAX_OP_NAME];
-        snprintf(name, sizeof name, "%.64s::%.61s", module, function);
-        found.unruled = qs_op_named(name, QS_OP_OTHER);
-    }
+    if (found.rule_count == 0 && abi != QS_KERNEL)
+        found.unruled = qs_op_with_no_rule(module, function);
     return found;
 }

@@ -9,7 +9,7 @@ enum { QS_MAX_MODULE_NAME = 256, QS_MAX_CANDIDATES = 8 };
 struct qs_entry_point {
     int rule_count;
     const struct qs_rule *rules[QS_MAX_CANDIDATES]; /* that name it, in order of precedence */
-    struct qs_op *unruled;                          /* where it is counted if there are none */
+    struct qs_op *unruled; /* where it is counted if there are none, unless it computes nothing */
 };
 
 /* `files` is a colon-separated list, or null. */

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "process.h"
+#include "state/op_names.h"
 
 enum { MAX_KERNELS = sizeof qs_census.kernels / sizeof *qs_census.kernels };
 
@@ -18,17 +19,6 @@ static int compare(const void *left, const void *right)
     return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
-/* Not float4 or int4, which are CUDA's vectors. cuBLAS writes E4M3 and E5M2 operands as q and r. */
-bool qs_name_shows_low_precision(const char *name)
-{
-    static const char *const marks[] = {"fp8", "float8", "fp4", "e4m3", "e5m2", "e8m0", "e2m1"};
-    for (size_t i = 0; i < sizeof marks / sizeof *marks; i++)
-        if (strcasestr(name, marks[i]))
-            return true;
-    return strncmp(name, "nvjet_", strlen("nvjet_")) == 0 &&
-           (strstr(name, "_qq") || strstr(name, "_qr") || strstr(name, "_rq"));
-}
-
 static struct qs_counted_kernel *add(const char *name)
 {
     if (qs_census.count == MAX_KERNELS)
@@ -38,7 +28,8 @@ static struct qs_counted_kernel *add(const char *name)
     kernel->name = strdup(overflows ? "(other kernels)" : name);
     if (!kernel->name || !tsearch(kernel, &tree, compare))
         return NULL;
-    kernel->is_low_precision = overflows || qs_name_shows_low_precision(name);
+    kernel->is_low_precision = overflows || (qs_name_shows_low_precision(name) &&
+                                             qs_work_by_name("", name) != QS_WORK_NONE);
     kernel->was_unchecked = overflows;
     qs_census.count++;
     return kernel;

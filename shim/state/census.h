@@ -33,6 +33,4 @@ struct qs_counted_kernel *qs_census_kernel(const char *name);
 
 void qs_census_count_run(const char *name, uint64_t nanoseconds);
 
-bool qs_name_shows_low_precision(const char *name);
-
 void qs_census_forget(void);

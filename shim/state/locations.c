@@ -17,10 +17,10 @@ struct entry {
     const char *_Atomic layer;
     _Atomic uint32_t position;
     _Atomic uint32_t previous, next; /* the weight before; the weight or cache after */
-    int32_t expert;
+    _Atomic int32_t expert;
     uint32_t stacked; /* the first extent of a weight with three axes or more */
     bool has_weight, quantizes, is_moe, may_be_named;
-    atomic_bool ready;
+    atomic_bool ready, has_new_owner;
 };
 
 static struct entry entries[QS_MAX_SITES];
@@ -183,10 +183,20 @@ const void *const *qs_location_clues(uint32_t site)
     return entries[site].clues;
 }
 
-void qs_location_name(uint32_t site, const char *layer, int expert)
+void qs_location_name(uint32_t site, const char *layer, int expert, bool is_new_owner)
 {
-    entries[site].expert = expert;
-    entries[site].layer = strndup(layer, MAX_LAYER_BYTES);
+    struct entry *entry = &entries[site];
+    if (is_new_owner)
+        entry->has_new_owner = true;
+    if (entry->layer && strncmp(entry->layer, layer, MAX_LAYER_BYTES) == 0)
+        return;
+    entry->expert = expert;
+    entry->layer = strndup(layer, MAX_LAYER_BYTES);
+}
+
+bool qs_location_take_new_owner(uint32_t site)
+{
+    return atomic_exchange(&entries[site].has_new_owner, false);
 }
 
 /* Any site may borrow one of the new names. */

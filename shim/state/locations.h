@@ -27,11 +27,14 @@ void qs_location_copy(uint32_t site, uint32_t original);
 /* The sites from `first` up to `end` may have changed since this was last asked. */
 bool qs_locations_changed(uint32_t *first, uint32_t *end);
 
+/* Whether another module has come to own the site's memory since this was last asked. */
+bool qs_location_take_new_owner(uint32_t site);
+
 /* For the thread that finds names. A clue is an address that a module may own, or null. */
 enum qs_clue { QS_WEIGHT_CLUE, QS_WEIGHT_SCALE_CLUE, QS_SCALE_CLUE, QS_CACHE_CLUE, QS_CLUES };
 bool qs_locations_unasked(uint32_t *first, uint32_t *end);
 const void *const *qs_location_clues(uint32_t site);
-void qs_location_name(uint32_t site, const char *layer, int expert);
+void qs_location_name(uint32_t site, const char *layer, int expert, bool is_new_owner);
 void qs_locations_asked(uint32_t end);
 
 void qs_locations_forget(void);

@@ -6,9 +6,10 @@
 /* Most fields are as in a job's header. */
 struct qs_site {
     uint32_t id; /* QS_NO_SITE past the limit */
-    uint32_t position, writer, rejoined_site, rejoined_count;
+    uint32_t position, writer, any_writer, rejoined_site, rejoined_count;
     uint64_t calls; /* made by the host, this one included */
     bool is_new, opens_pass;
+    bool is_permuted; /* its rows are an MoE's, though its rule does not say so */
 };
 
 struct qs_site qs_site_of(const struct qs_call *call, const struct qs_landmarks *marks);

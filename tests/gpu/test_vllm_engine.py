@@ -29,11 +29,11 @@ TRITON_OPS = {"vllm_triton_kv_write", "vllm_triton_attention"}
 # Its warm-up would compile a kernel for every batch size up to the largest.
 DEEP_GEMM = {"VLLM_DEEP_GEMM_WARMUP": "skip"}
 CUTLASS = {"VLLM_USE_DEEP_GEMM": "0"}
-# Kernels of vLLM 0.26.0 that no hook can decode, which coverage must name. The drafter has the
-# default attention back end.
+# Kernels of vLLM 0.26.0 that no hook can decode, which are gaps and which coverage must name. The
+# drafter has the default attention back end.
 UNCHECKED = {"tensor": "FlashAttnFwd", "drafter": "FlashAttnFwd", "block": "sm90_fp8_gemm"}
-# Inductor's quantizers, and casts and copies. The checked op that follows reads what they write.
-GLUE = r"triton_|float8_copy_kernel|expandInputRowsKernel"
+# Inductor's quantizers, and a permutation. The checked op that follows reads what they write.
+GLUE = r"triton_|expandInputRowsKernel"
 
 
 def drafter(method, model):
@@ -110,7 +110,8 @@ def test_a_healthy_engine_is_quiet_and_unchanged(tmp_path, name):
     report = merged(server.logs)
     assert tokens == serve_healthy(tmp_path / "alone", name, None)[2]
     assert len({token for sequence in tokens for token in sequence}) > 40
-    assert (status, problems(report)) == (0, [])
+    assert (status, problems(report)) == (3 if name in UNCHECKED else 0, [])
+    assert all(line.startswith("UNCHECKED: ") for line in report.problems.splitlines())
     assert [process["armed"] for process in report.processes if process["checked"]] == [True]
     assert {op["op"] for op in report.summary["ops"] if op["checked"]} >= HEALTHY[name][3]
     unchecked = [x["kernel"] for x in report.summary.get("kernels", [])]

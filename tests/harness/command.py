@@ -44,3 +44,8 @@ class Merged:
 
 def merged(*arguments):
     return Merged(quantsan("report", "--json", *arguments))
+
+
+def verdict(result, *arguments):
+    """The merged report on a program that `Shim.run` has run."""
+    return merged(result.folder / "log", *arguments)

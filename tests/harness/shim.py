@@ -30,7 +30,7 @@ def problems(result):
 
 class Result:
     def __init__(self, process, folder):
-        self.returncode = process.returncode
+        self.returncode, self.folder = process.returncode, folder
         self.stdout, self.stderr = process.stdout, process.stderr
         self.logs = [
             [json.loads(line) for line in path.read_text().splitlines()]
@@ -52,7 +52,12 @@ class Result:
 
     @property
     def findings(self):
-        return of_type(self.log, "finding")
+        """Those that are printed: a finding like an earlier one is in `alike`."""
+        return [line for line in of_type(self.log, "finding") if "like" not in line]
+
+    @property
+    def alike(self):
+        return [line for line in of_type(self.log, "finding") if "like" in line]
 
     @property
     def found(self):

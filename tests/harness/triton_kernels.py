@@ -33,6 +33,12 @@ def scale_rows(x, y, scale, rows, columns, pitch, BLOCK: tl.constexpr):
     tl.store(y + row * columns + column, values.to(y.dtype.element_ty), inside)
 
 
+@triton.jit
+def matmul_rows(x, y):
+    """Its name is a GEMM's, and says nothing of its types."""
+    tl.store(y, tl.load(x).to(tl.float32))
+
+
 def compiled(kernel, **arguments):
     """Needs no GPU. A string is an argument's type, and anything else is compiled in."""
     constants = {name: x for name, x in arguments.items() if not isinstance(x, str)}

@@ -372,7 +372,8 @@ CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, 
     MAY_FAIL();
     stream = resolve(stream);
     *status = stream->status;
-    if (stream->status == CU_STREAM_CAPTURE_STATUS_ACTIVE) {
+    /* All but the status are optional. */
+    if (stream->status == CU_STREAM_CAPTURE_STATUS_ACTIVE && id) {
         *id = stream->capture_id;
         *graph = stream->graph;
         *edges = stream->edges;

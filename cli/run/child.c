@@ -1,6 +1,6 @@
 /* The child stays in this process group, so it keeps the terminal, and job control needs no help.
  */
-#include "child.h"
+#include "run/child.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,6 +13,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "report/farewell.h"
+#include "run/witness.h"
 #include "terminal.h"
 
 enum { CANNOT_EXECUTE = 126, NOT_FOUND = 127, SIGNALLED = 128 };
@@ -42,11 +44,26 @@ static pid_t start(char **argv, const sigset_t *mask)
     return child;
 }
 
-/* What the terminal raises reaches the child by itself, and a server takes a second Ctrl-C as an
- * order to die at once. Only a hangup goes to the session's leader alone. */
-static bool is_ours_alone(const struct signalfd_siginfo *sent)
+/* A signal to the group reaches the child by itself, and a server takes a second Ctrl-C as an order
+ * to die at once. Returns whether there was a signal to take. */
+static bool take_signal(int signals, pid_t child, struct qs_witness_process witness,
+                        struct qs_endings *endings)
 {
-    return sent->ssi_code != SI_KERNEL || (sent->ssi_signo == SIGHUP && getsid(0) == getpid());
+    struct signalfd_siginfo sent;
+    if (read(signals, &sent, sizeof sent) <= 0)
+        return false;
+    int signal = (int)sent.ssi_signo;
+    if (signal == SIGCHLD)
+        return true;
+    if (qs_is_stop_signal(signal))
+        qs_endings_note_stop(endings, signal);
+    bool has_it = qs_witness_got(witness, signal) && getpgid(child) == getpgrp();
+    if (!child || has_it || (pid_t)sent.ssi_pid == child)
+        return true;
+    if (qs_is_stop_signal(signal) && qs_signal_is_fatal(child, signal))
+        qs_ask_for_farewell(child);
+    kill(child, signal);
+    return true;
 }
 
 int qs_run_child(char **argv, struct qs_endings *endings)
@@ -63,23 +80,23 @@ int qs_run_child(char **argv, struct qs_endings *endings)
                             {qs_endings_descriptor(endings), POLLIN, 0}};
     if (news[0].fd < 0)
         qs_refuse("cannot watch for signals: %m");
-    pid_t child = start(argv, &saved), ended = 0;
+    /* Workers whose parents leave stay in sight. */
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    struct qs_witness_process witness = qs_witness_start(argv);
+    pid_t child = start(argv, &saved);
     int status = 0;
-    struct signalfd_siginfo sent;
-    while (ended != child) {
+    do {
         poll(news, 2, -1);
         qs_endings_note(endings);
-        if (read(news[0].fd, &sent, sizeof sent) > 0 && sent.ssi_signo != SIGCHLD &&
-            (pid_t)sent.ssi_pid != child && is_ours_alone(&sent))
-            kill(child, (int)sent.ssi_signo);
-        /* As a container's first process, this one inherits every orphan. */
-        while ((ended = waitpid(-1, &status, WNOHANG)) > 0 && ended != child) {
+        while (take_signal(news[0].fd, child, witness, endings)) {
         }
-    }
+    } while (!qs_endings_collect(endings, child, &status));
     /* What came with the child's end was meant for it, and must not cut the report off. */
-    while (read(news[0].fd, &sent, sizeof sent) > 0) {
+    while (take_signal(news[0].fd, 0, witness, endings)) {
     }
+    qs_witness_stop(witness);
     close(news[0].fd);
     sigprocmask(SIG_SETMASK, &saved, NULL);
-    return WIFSIGNALED(status) ? SIGNALLED + WTERMSIG(status) : WEXITSTATUS(status);
+    int shell_status = WIFSIGNALED(status) ? SIGNALLED + WTERMSIG(status) : WEXITSTATUS(status);
+    return qs_endings_explain_status(endings, shell_status - SIGNALLED) ? 0 : shell_status;
 }

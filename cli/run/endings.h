@@ -1,0 +1,33 @@
+/* How the processes of a run end. When one rank crashes, its launcher stops the rest, and a signal
+ * to the whole job ends them all with no last summary: only an onlooker can tell which was which.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "merge/report.h"
+
+struct qs_endings;
+
+/* Watches each process on this host that starts a log in `folder`. What the kernel will not let it
+ * watch is merely not known. */
+struct qs_endings *qs_endings_watch(const char *folder);
+void qs_endings_free(struct qs_endings *endings);
+
+/* A descriptor that is readable when qs_endings_note has something to do. */
+int qs_endings_descriptor(const struct qs_endings *endings);
+void qs_endings_note(struct qs_endings *endings);
+
+/* This process has been told to stop. */
+void qs_endings_note_stop(struct qs_endings *endings, int signal);
+
+/* Collects the children that have ended, orphans among them. Returns whether `program` is one, and
+ * then gives its status. */
+bool qs_endings_collect(struct qs_endings *endings, pid_t program, int *status);
+
+/* Whether the program was stopped, given the signal that its status stands for. */
+bool qs_endings_explain_status(const struct qs_endings *endings, int signal);
+
+/* Appends an `end` line to the log of each of the report's processes that left no last summary. */
+void qs_endings_record(const struct qs_endings *endings, const struct qs_report *report);

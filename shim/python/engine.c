@@ -1,0 +1,85 @@
+/* Looks for vLLM and SGLang among the loaded libraries and in sys.modules. */
+#include "python/engine.h"
+
+#include <errno.h>
+#include <link.h>
+#include <semaphore.h>
+#include <unistd.h>
+
+#include "options.h"
+#include "process.h"
+#include "python/api.h"
+#include "state/arming.h"
+
+enum { PATIENCE_S = 1 };
+
+/* A program that only borrows an engine's kernels or layers has none of these. */
+static const char *const engine_modules[] = {"vllm.v1.engine",
+                                             "vllm.v1.worker",
+                                             "vllm.v1.engine.core",
+                                             "vllm.v1.worker.gpu_worker",
+                                             "sglang.srt.managers.scheduler",
+                                             "sglang.srt.managers.tp_worker",
+                                             "sglang.srt.model_executor.model_runner"};
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static sem_t answered;
+
+/* Needs the GIL. */
+static void look_in_modules(void)
+{
+    PyObject *modules = qs_python.PySys_GetObject("modules");
+    for (size_t i = 0; modules && i < sizeof engine_modules / sizeof *engine_modules; i++)
+        if (qs_python.PyDict_GetItemString(modules, engine_modules[i]))
+            qs_arming_notice_engine();
+}
+
+static void *look_with_gil(void *unused)
+{
+    int state = qs_python.PyGILState_Ensure();
+    look_in_modules();
+    qs_python.PyGILState_Release(state);
+    sem_post(&answered);
+    qs_thread_ends();
+    return unused;
+}
+
+static int is_engine_library(struct dl_phdr_info *library, size_t size, void *unused)
+{
+    (void)size, (void)unused;
+    return strstr(library->dlpi_name, "/vllm/_C") != NULL;
+}
+
+/* A hook may hold a library's lock that the GIL's owner wants, so another thread waits for it. */
+static void look(void)
+{
+    if (qs_options.arm != QS_ARM_AUTO || qs_arms_by_write())
+        return;
+    if (dl_iterate_phdr(is_engine_library, NULL)) {
+        qs_arming_notice_engine();
+    } else if (!qs_python_load() || !qs_python.Py_IsInitialized()) {
+        return;
+    } else if (qs_python_holds_gil()) {
+        look_in_modules();
+    } else {
+        struct timespec deadline;
+        clock_gettime(CLOCK_REALTIME, &deadline);
+        deadline.tv_sec += PATIENCE_S;
+        sem_init(&answered, 0, 0);
+        int error = qs_start_thread("quantsan-engine", look_with_gil);
+        if (error)
+            qs_process_stop_checking("looking for a serving engine", error);
+        else
+            TEMP_FAILURE_RETRY(sem_timedwait(&answered, &deadline));
+    }
+}
+
+void qs_look_for_engine(void)
+{
+    pthread_once(&once, look);
+}
+
+void qs_engine_forget(void)
+{
+    once = (pthread_once_t)PTHREAD_ONCE_INIT;
+}

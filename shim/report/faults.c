@@ -1,0 +1,102 @@
+/* A loader or a recipe goes wrong in every layer alike, and that is one report. A fault that begins
+ * long after the first, or once the first has healed, is another. */
+#include "report/faults.h"
+
+#include <inttypes.h>
+
+#include "pairing.h"
+
+enum { MAX_FAULTS = 256 };
+
+/* In runs. A site may lag its neighbours, and data may take the early turns of the sampling
+ * schedule to show a fault in every layer. */
+enum { LAG = 2, LONGEST_ONSET = 256 };
+
+static struct fault {
+    struct qs_record record;
+    const struct qs_mailbox *mailbox;
+    uint32_t resets;
+    uint64_t number, last_run, last_ms; /* the time is 0 until it has been repeated */
+} faults[MAX_FAULTS];
+static uint64_t added;
+
+static struct fault *end(void)
+{
+    return faults + (added < MAX_FAULTS ? added : MAX_FAULTS);
+}
+
+/* NaN is traced to its origin on the device. A constant scale that is invalid is its layer's own.
+ */
+static bool may_span_layers(const struct qs_record *record)
+{
+    if (record->check == QS_CHECK_NON_FINITE)
+        return record->spot.zone == QS_IN_NULL_SLOT;
+    if (record->check == QS_CHECK_SCALE_SHAPE)
+        return false;
+    bool is_recipe = record->check == QS_CHECK_SCALES && record->detail == QS_FRACTIONAL;
+    return record->kind != QS_FOUND_SCALE_INVALID || is_recipe ||
+           (record->check == QS_CHECK_SCALES && !record->is_constant);
+}
+
+static bool is_like(const struct fault *fault, const struct qs_record *record)
+{
+    const struct qs_record *first = &fault->record;
+    /* Prefill and decode read a cache through different ops. */
+    bool is_same_operand = record->check == QS_CHECK_KV_SCALES
+                               ? first->check == record->check
+                               : first->spot.label.name == record->spot.label.name;
+    bool is_same_time = record->run + LAG >= first->run && record->run <= fault->last_run + LAG &&
+                        record->run <= first->run + LONGEST_ONSET;
+    return first->site != record->site && is_same_operand && first->kind == record->kind &&
+           first->severity == record->severity && may_span_layers(first) && is_same_time &&
+           fault->resets == QS_SHARED(fault->mailbox->resets);
+}
+
+uint32_t qs_faults_add(const struct qs_record *record, const struct qs_mailbox *mailbox,
+                       uint64_t number)
+{
+    qs_faults_poll();
+    for (const struct fault *fault = faults; may_span_layers(record) && fault < end(); fault++)
+        if (fault->mailbox == mailbox && is_like(fault, record))
+            return fault->record.site;
+    /* A fault that is reported anew takes its repeats with it. */
+    for (struct fault *fault = faults; fault < end(); fault++)
+        if (fault->record.site == record->site && fault->record.key == record->key)
+            fault->record.key = ~record->key;
+    faults[added++ % MAX_FAULTS] =
+        (struct fault){*record, mailbox, QS_SHARED(mailbox->resets), number, record->run, 0};
+    return QS_NO_SITE;
+}
+
+void qs_faults_poll(void)
+{
+    for (struct fault *fault = faults; fault < end(); fault++) {
+        uint64_t last = QS_SHARED(fault->mailbox->last_runs[qs_last_run_slot(&fault->record)]);
+        int32_t later = (int32_t)((uint32_t)last - (uint32_t)fault->last_run);
+        if (last >> 32 == fault->record.key && later > 0) {
+            fault->last_run += later;
+            fault->last_ms = qs_unix_ms();
+        }
+    }
+}
+
+void qs_faults_json(struct qs_line *line)
+{
+    const char *comma = "";
+    qs_put(line, ", \"last_seen\": [");
+    for (const struct fault *fault = faults; fault < end(); fault++) {
+        if (!fault->last_ms)
+            continue;
+        qs_put(line, "%s{\"number\": %" PRIu64 ", \"run\": %" PRIu64, comma, fault->number,
+               fault->last_run);
+        qs_put_json_time(line, "time", fault->last_ms);
+        qs_put(line, "}");
+        comma = ", ";
+    }
+    qs_put(line, "]");
+}
+
+void qs_faults_forget(void)
+{
+    added = 0;
+}

@@ -1,0 +1,125 @@
+/* Appends lines to the log. The file is opened for each: a host may close descriptors that it does
+ * not know, and reuse their numbers. */
+#include "report/log_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/sem.h>
+#include <unistd.h>
+
+#include "report/output.h"
+#include "run_id.h"
+
+static struct {
+    const char *folder; /* null if there is no log */
+    char host[HOST_NAME_MAX + 1];
+    char path[PATH_MAX]; /* empty until the file exists */
+    key_t unlogged;
+    size_t waiting; /* bytes of the backlog */
+    uint64_t lost;
+    bool is_behind, has_complained;
+} file;
+
+/* Untouched pages cost nothing. */
+static char backlog[16 << 20];
+
+/* Process ids repeat, in containers and across exec, and an earlier log is never touched. */
+static int create(void)
+{
+    char path[PATH_MAX];
+    if (!qs_make_folder(file.folder, path))
+        return -1;
+    size_t folder_length = strlen(path);
+    for (int attempt = 0;; attempt++) {
+        struct qs_line name = {path, sizeof path, folder_length};
+        qs_put(&name, "/quantsan-%.*s-%d", (int)strcspn(file.host, "/"), file.host, getpid());
+        qs_put(&name, attempt ? "-%d.jsonl" : ".jsonl", attempt);
+        if (name.length + 1 == name.capacity) {
+            errno = ENAMETOOLONG;
+            return -1;
+        }
+        int created = open(path, O_WRONLY | O_APPEND | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        if (created >= 0)
+            memcpy(file.path, path, sizeof path);
+        if (created >= 0 || errno != EEXIST)
+            return created;
+    }
+}
+
+static void complain(void)
+{
+    static const char meanwhile[] = "Findings go to standard error only, until it can be.";
+    if (file.path[0])
+        qs_say("cannot write %.400s (%m). %s", file.path, meanwhile);
+    else
+        qs_say("QUANTSAN_LOG=%.400s is not a folder that can be written (%m). %s", file.folder,
+               meanwhile);
+}
+
+/* Under `quantsan run`, a process that ends while it is behind keeps the status from being 0. */
+static void set_behind(bool is_behind)
+{
+    if (is_behind && !file.has_complained)
+        complain();
+    file.has_complained |= is_behind;
+    if (is_behind != file.is_behind)
+        semop(semget(file.unlogged, 1, 0), &(struct sembuf){0, is_behind ? 1 : -1, IPC_NOWAIT}, 1);
+    file.is_behind = is_behind;
+}
+
+/* Returns how many bytes were written. */
+static size_t write_out(const char *bytes, size_t size)
+{
+    int log = file.path[0] ? open(file.path, O_WRONLY | O_APPEND | O_CLOEXEC) : create();
+    size_t written = log < 0 ? 0 : qs_write_some(log, bytes, size);
+    set_behind(log < 0 || written < size);
+    if (log >= 0)
+        close(log);
+    return written;
+}
+
+void qs_log_open(const char *folder, const char *host, const char *run_id)
+{
+    file.folder = folder;
+    file.unlogged = qs_unlogged_key(run_id);
+    memcpy(file.host, host, strnlen(host, sizeof file.host - 1));
+}
+
+const char *qs_log_path(void)
+{
+    return file.path[0] ? file.path : NULL;
+}
+
+bool qs_log_catch_up(void)
+{
+    size_t written = file.waiting ? write_out(backlog, file.waiting) : 0;
+    file.waiting -= written;
+    if (written)
+        memmove(backlog, backlog + written, file.waiting);
+    return !file.waiting;
+}
+
+void qs_log_append(const struct qs_line *line)
+{
+    if (!file.folder)
+        return;
+    size_t written = qs_log_catch_up() ? write_out(line->text, line->length) : 0;
+    size_t left = line->length - written;
+    if (left > sizeof backlog - file.waiting) {
+        file.lost++;
+    } else {
+        memcpy(backlog + file.waiting, line->text + written, left);
+        file.waiting += left;
+    }
+}
+
+uint64_t qs_log_lines_lost(void)
+{
+    return file.lost;
+}
+
+void qs_log_forget(void)
+{
+    memset(&file, 0, sizeof file);
+}

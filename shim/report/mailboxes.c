@@ -1,0 +1,184 @@
+/* Takes records out of the mailboxes, in order, and watches what the checks show beside them. */
+#include "report/mailboxes.h"
+
+#include "process.h"
+#include "report/faults.h"
+#include "report/gap_lines.h"
+#include "report/intake.h"
+#include "report/log_file.h"
+#include "report/site_lines.h"
+#include "state/gaps.h"
+#include "state/sites.h"
+
+enum { MAX_HELD_LISTED = 16 };
+
+/* Within a pass, a suspect is open only for the moment until the next op. */
+enum { LASTING_SUSPECT_MS = 20 };
+
+static struct box {
+    struct qs_mailbox *mailbox;
+    uint64_t waiting_since_ms; /* for a name; 0 if the mailbox was emptied */
+    uint64_t guilty_since_ms;  /* 0 unless the suspect is an error if no further op runs */
+    bool suspect_is_reported;
+} boxes[QS_MAX_MAILBOXES];
+static int box_count;
+
+/* For the callbacks of held.h. */
+static struct qs_summary *current_summary;
+static struct qs_line *held_line;
+static uint64_t held_listed;
+
+void qs_mailboxes_add(struct qs_mailbox *mailbox)
+{
+    boxes[box_count++] = (struct box){.mailbox = mailbox};
+}
+
+/* Null if the check has not written it yet. */
+static const struct qs_record *record_numbered(const struct box *box, uint32_t number)
+{
+    const struct qs_record *record = &box->mailbox->records[number % QS_MAILBOX_RECORDS];
+    return __atomic_load_n(&record->sequence, __ATOMIC_ACQUIRE) == number + 1 ? record : NULL;
+}
+
+static struct qs_arrival arrival_of(const struct box *box, const struct qs_record *record,
+                                    uint64_t since_ms)
+{
+    struct qs_arrival arrival = {.mailbox = box->mailbox,
+                                 .unix_ms = qs_unix_ms() - (qs_now_ms() - since_ms)};
+    QS_COPY_SHARED(&arrival.record, record);
+    return arrival;
+}
+
+/* A check in trap mode goes by `spares` once its records are taken, so they are marked as taken
+ * last. */
+static void drain(struct box *box, bool at_exit, void (*before_trap)(void))
+{
+    uint32_t number = box->mailbox->taken;
+    uint64_t since_ms = box->waiting_since_ms ? box->waiting_since_ms : qs_now_ms();
+    bool traps = false, waits = false;
+    for (const struct qs_record *record; (record = record_numbered(box, number)); number++) {
+        waits = !at_exit && !traps && qs_awaits_name(record, since_ms);
+        if (waits)
+            break;
+        qs_log_sites(false);
+        struct qs_arrival arrival = arrival_of(box, record, since_ms);
+        traps |= qs_take_in(&arrival, current_summary) && record->traps;
+    }
+    box->waiting_since_ms = waits ? since_ms : 0;
+    if (traps) {
+        QS_SHARED(box->mailbox->spares) = false;
+        before_trap();
+    }
+    if (number != box->mailbox->taken)
+        __atomic_store_n(&box->mailbox->taken, number, __ATOMIC_RELEASE);
+}
+
+static void note_unclassed(uint32_t site)
+{
+    if (site && site < QS_MAX_SITES && qs_site_op(site))
+        qs_gap_add(qs_site_op(site), QS_UNKNOWN_ROWS);
+}
+
+/* False unless the suspect has this outlook, before and after it is copied. */
+static bool read_suspect(const struct box *box, enum qs_outlook outlook, struct qs_arrival *suspect)
+{
+    if (QS_SHARED(box->mailbox->outlook) != outlook)
+        return false;
+    *suspect = arrival_of(box, &box->mailbox->suspect,
+                          box->guilty_since_ms ? box->guilty_since_ms : qs_now_ms());
+    qs_fence();
+    return QS_SHARED(box->mailbox->outlook) == outlook;
+}
+
+static void watch_suspect(struct box *box, bool at_exit)
+{
+    struct qs_arrival suspect;
+    uint32_t unclassed = QS_SHARED(box->mailbox->unclassed_site);
+    if (!unclassed && at_exit && read_suspect(box, QS_UNDECIDABLE, &suspect))
+        unclassed = suspect.record.site;
+    note_unclassed(unclassed);
+    if (!read_suspect(box, QS_GUILTY, &suspect)) {
+        box->guilty_since_ms = 0;
+        box->suspect_is_reported = false;
+        return;
+    }
+    box->guilty_since_ms = box->guilty_since_ms ? box->guilty_since_ms : qs_now_ms();
+    suspect.record.call = 0;
+    if (at_exit && !box->suspect_is_reported)
+        qs_report(&suspect, current_summary);
+    box->suspect_is_reported |= at_exit;
+}
+
+static void report_held(const struct qs_arrival *arrival)
+{
+    qs_report(arrival, current_summary);
+}
+
+void qs_mailboxes_drain(struct qs_summary *summary, bool at_exit, void (*before_trap)(void))
+{
+    current_summary = summary;
+    qs_log_sites(false);
+    qs_release_held(false, report_held);
+    for (struct box *box = boxes; box < boxes + box_count; box++) {
+        drain(box, at_exit, before_trap);
+        watch_suspect(box, at_exit);
+    }
+    qs_release_held(at_exit, report_held);
+    qs_report_gaps(summary);
+    qs_faults_poll();
+}
+
+void qs_mailboxes_count(struct qs_summary *summary)
+{
+    memset(summary->counters, 0, sizeof summary->counters);
+    summary->counters[QS_DROPPED] = summary->not_held + qs_log_lines_lost();
+    for (uint64_t i = 0; i < summary->site_count; i++)
+        summary->sites[i].repeats = 0;
+    for (const struct box *box = boxes; box < boxes + box_count; box++) {
+        for (int i = 0; i < QS_COUNTER_COUNT; i++)
+            summary->counters[i] += QS_SHARED(box->mailbox->counters[i]);
+        for (uint64_t i = 0; i < summary->site_count; i++)
+            summary->sites[i].repeats +=
+                QS_SHARED(box->mailbox->site_repeats[summary->sites[i].site]);
+    }
+}
+
+static void put_one_held(const struct qs_arrival *arrival)
+{
+    if (held_listed == MAX_HELD_LISTED)
+        return;
+    size_t before = held_line->length;
+    qs_put(held_line, "%s", held_listed ? ", " : "");
+    size_t start = held_line->length;
+    qs_put_held_finding(arrival, held_line);
+    if (held_line->length > start)
+        held_listed++;
+    else
+        held_line->length = before;
+}
+
+uint64_t qs_put_held(struct qs_line *line)
+{
+    held_line = line;
+    held_listed = 0;
+    for (const struct box *box = boxes; box < boxes + box_count; box++) {
+        struct qs_arrival arrival;
+        const struct qs_record *record;
+        for (uint32_t number = box->mailbox->taken;
+             box->waiting_since_ms && (record = record_numbered(box, number)); number++) {
+            arrival = arrival_of(box, record, box->waiting_since_ms);
+            if (!record->loading && !record->is_provisional)
+                put_one_held(&arrival);
+        }
+        if (box->guilty_since_ms && qs_now_ms() - box->guilty_since_ms >= LASTING_SUSPECT_MS &&
+            !box->suspect_is_reported && read_suspect(box, QS_GUILTY, &arrival))
+            put_one_held(&arrival);
+    }
+    qs_preview_held(put_one_held);
+    return held_listed;
+}
+
+void qs_mailboxes_forget(void)
+{
+    box_count = 0;
+}
