@@ -132,7 +132,7 @@ void qs_after(struct qs_ticket *ticket, bool succeeded)
     if (call->op && !ticket->counted)
         qs_coverage_count(call->op, ticket->outcome);
     thread.is_prepared = ticket->is_described && call->traits.prepares;
-    if (ticket->outcome == QS_CHECKED) {
+    if (call->op && ticket->outcome == QS_CHECKED) {
         thread.checked += call->op->work == QS_WORK_MAIN;
         qs_reporter_note_checked_call();
     } else if (call->op && succeeded && qs_leaves_gap(call, ticket->outcome)) {

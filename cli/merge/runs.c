@@ -29,7 +29,7 @@ struct folder {
 static void add_log(struct folder *folder, const char *path, json_t *outline)
 {
     const char *id = qs_text_of(outline, "run_id");
-    if (!json_object_get(folder->numbers, id)) {
+    if (!folder->runs.at || !json_object_get(folder->numbers, id)) {
         qs_set_number(folder->numbers, id, folder->runs.count);
         struct run run = {id, INFINITY, 0, 0, json_object(), json_object(), json_object(), false};
         QS_APPEND(folder->runs, run);

@@ -33,11 +33,14 @@ void qs_mailboxes_add(struct qs_mailbox *mailbox)
     boxes[box_count++] = (struct box){.mailbox = mailbox};
 }
 
-/* Null if the check has not written it yet. */
 static const struct qs_record *record_numbered(const struct box *box, uint32_t number)
 {
-    const struct qs_record *record = &box->mailbox->records[number % QS_MAILBOX_RECORDS];
-    return __atomic_load_n(&record->sequence, __ATOMIC_ACQUIRE) == number + 1 ? record : NULL;
+    return &box->mailbox->records[number % QS_MAILBOX_RECORDS];
+}
+
+static bool is_written(const struct box *box, uint32_t number)
+{
+    return __atomic_load_n(&record_numbered(box, number)->sequence, __ATOMIC_ACQUIRE) == number + 1;
 }
 
 static struct qs_arrival arrival_of(const struct box *box, const struct qs_record *record,
@@ -56,7 +59,8 @@ static void drain(struct box *box, bool at_exit, void (*before_trap)(void))
     uint32_t number = box->mailbox->taken;
     uint64_t since_ms = box->waiting_since_ms ? box->waiting_since_ms : qs_now_ms();
     bool traps = false, waits = false;
-    for (const struct qs_record *record; (record = record_numbered(box, number)); number++) {
+    for (; is_written(box, number); number++) {
+        const struct qs_record *record = record_numbered(box, number);
         waits = !at_exit && !traps && qs_awaits_name(record, since_ms);
         if (waits)
             break;
@@ -163,9 +167,9 @@ uint64_t qs_put_held(struct qs_line *line)
     held_listed = 0;
     for (const struct box *box = boxes; box < boxes + box_count; box++) {
         struct qs_arrival arrival;
-        const struct qs_record *record;
         for (uint32_t number = box->mailbox->taken;
-             box->waiting_since_ms && (record = record_numbered(box, number)); number++) {
+             box->waiting_since_ms && is_written(box, number); number++) {
+            const struct qs_record *record = record_numbered(box, number);
             arrival = arrival_of(box, record, box->waiting_since_ms);
             if (!record->loading && !record->is_provisional)
                 put_one_held(&arrival);

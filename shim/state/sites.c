@@ -203,7 +203,7 @@ struct qs_site qs_site_of(const struct qs_call *call, const struct qs_landmarks 
         site.opens_pass = entry->opens_pass;
         site.is_permuted = entry->is_permuted;
     }
-    if (known && anchor)
+    if (entry && known && anchor)
         rejoin_first_pass(entry, &site);
     for (int i = 0; entry && i < call->count; i++)
         if (call->operands[i].is_cache && call->operands[i].written)
