@@ -84,7 +84,7 @@ def test_a_worker_that_leaves_through_exit_has_its_kernels_listed(standin):
         for i in range(100):
             ran(f"k{i}_fp8", 1, 1 + i)
         deadline = time.time() + 100
-        while not await_lines("summary")[-1].get("kernels") and time.time() < deadline:
+        while "k99_fp8" not in str(await_lines("summary")[-1]) and time.time() < deadline:
             time.sleep(0.02)
         os._exit(0)
 

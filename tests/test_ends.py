@@ -63,6 +63,14 @@ def test_a_crash_or_a_kill_from_outside_is_a_gap(tmp_path, worker, how):
     assert (report.returncode, report.problems.split(":")[0]) == (3, "DIED")
 
 
+def test_a_kill_from_outside_is_a_gap_though_the_launcher_leaves_at_the_same_moment(
+    tmp_path, worker
+):
+    how = "import ctypes; ctypes.CDLL('libc.so.6').kill(pid, SIGKILL); os._exit(0)"
+    report = launch(tmp_path, how, worker, "1")
+    assert (report.returncode, report.problems.split(":")[0]) == (3, "DIED")
+
+
 @pytest.mark.parametrize("last", ["SIGKILL", None])
 def test_a_worker_that_survives_its_stop_signal_goes_on_with_its_log(tmp_path, last):
     source = WORKER.replace("char line", "sigblock(sigmask(SIGTERM)); char line")

@@ -119,6 +119,7 @@ def test_a_kernel_with_no_rule_goes_by_its_own_name_and_not_its_template_argumen
             assert Kernel(machine, name, [1])() == 0
 
     names = [f"kernel::{name}" for name in KERNELS]
+    names = [name.replace("Lj128EEEvPf", "*") for name in names]
     assert fates(standin.run(program), names) == list(KERNELS.values())
 
 
@@ -224,3 +225,15 @@ def test_a_triton_kernel_with_no_rule_goes_by_its_arguments_types(
 
     expected = [("kernel::matmul_rows", "no-rule")] * (dtype != "bf16")
     assert_gaps(torch_shim.run(program, GEMM_RULES), expected)
+
+
+def test_the_tile_sizes_of_one_gemm_are_one_gap_and_what_sets_it_up_is_none(standin):
+    template = "_ZN9deep_gemm23sm90_fp8_gemm_1d2d_implI"
+
+    def program(machine):
+        Gemm(machine)()
+        names = [f"{template}LN4cute4UMMA5MajorE0ELj{tile}EEEvPf" for tile in (16, 64, 128)]
+        for name in [*names, "configure_fp8_gemm_workspace"]:
+            assert Kernel(machine, name, [])() == 0
+
+    assert_gaps(standin.run(program, GEMM_RULES), [(f"kernel::{template}*", "no-rule")])

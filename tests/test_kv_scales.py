@@ -297,3 +297,21 @@ def test_the_default_scale_of_a_new_model_at_a_freed_ones_addresses_is_no_reset(
 
     found = verdicts(torch_shim.run(program, RULES))
     assert [status for status, _ in found] == ["reset"] * (not is_replaced)
+
+
+@pytest.mark.parametrize("v_is_swapped", [False, True])
+def test_a_lost_scale_is_one_report_though_the_writer_and_a_later_reader_see_it(shim, v_is_swapped):
+    """As on waking from sleep: the writers' tensors fall to 1, and decode keeps its own."""
+
+    def program(machine):
+        k = scale(machine, 0.03)
+        engine = serve(machine, lambda layer: write(layer, k, 0.5), layers=3)
+        engine.step(2, times=20)
+        k[0] = 1
+        engine.step(2)
+        for layer in engine.layers:
+            attend(layer, *((1.0, 0.03) if v_is_swapped else (0.03, 0.5)))
+
+    result = shim.run(program, RULES)
+    assert [status for status, _ in verdicts(result)] == ["reset"] + ["mismatch"] * v_is_swapped
+    assert len(result.alike) == 5 - v_is_swapped

@@ -41,8 +41,9 @@ static void learn_site(struct qs_source *source, const json_t *line)
 
 static void learn_process(struct qs_source *source, const json_t *line)
 {
-    static const char *const fields[] = {"host",  "pid",  "rank",  "world_size", "version",
-                                         "level", "unit", "title", "run_id",     NULL};
+    static const char *const fields[] = {
+        "host", "pid",   "rank",   "world_size",          "version", "level",
+        "unit", "title", "run_id", "parent_death_signal", NULL};
     qs_copy_fields(source->process, line, fields);
     if (qs_id_of(line, "rank") >= QS_MAX_RANKS)
         json_object_del(source->process, "rank");

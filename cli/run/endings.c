@@ -177,10 +177,11 @@ bool qs_endings_explain_status(const struct qs_endings *endings, int signal)
            (endings->stopped_ms[signal] || (signal == SIGKILL && endings->last_stop_ms));
 }
 
-static bool is_normal(const struct qs_endings *endings, struct ending ending)
+static bool is_normal(const struct qs_endings *endings, struct ending ending, const json_t *process)
 {
-    if (ending.outlived_parent && qs_is_stop_signal(ending.signal) &&
-        follows(ending.time_ms, endings->program_end_ms))
+    json_int_t asked_for = qs_id_of(process, "parent_death_signal");
+    if (ending.outlived_parent && (asked_for == QS_NONE || asked_for == ending.signal) &&
+        qs_is_stop_signal(ending.signal) && follows(ending.time_ms, endings->program_end_ms))
         return true;
     if (!ending.signal)
         return follows(ending.time_ms, endings->last_stop_ms);
@@ -220,7 +221,7 @@ void qs_endings_record(const struct qs_endings *endings, const struct qs_report 
         fseek(log, 0, SEEK_END);
         fprintf(log, "{\"type\": \"end\", \"signal\": %d, \"first\": %s, \"normal\": %s}\n",
                 ending.signal, ending.order == first && ranks > 1 ? "true" : "false",
-                is_normal(endings, ending) ? "true" : "false");
+                is_normal(endings, ending, process) ? "true" : "false");
         fclose(log);
     }
 }

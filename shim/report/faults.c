@@ -16,6 +16,7 @@ static struct fault {
     struct qs_record record;
     const struct qs_mailbox *mailbox;
     uint32_t resets;
+    uint32_t printed;                   /* the site of the finding that stands for its group */
     uint64_t number, last_run, last_ms; /* the time is 0 until it has been repeated */
 } faults[MAX_FAULTS];
 static uint64_t added;
@@ -38,17 +39,34 @@ static bool may_span_layers(const struct qs_record *record)
            (record->check == QS_CHECK_SCALES && !record->is_constant);
 }
 
-static bool is_like(const struct fault *fault, const struct qs_record *record)
+static uint32_t writer_of(const struct qs_record *record)
+{
+    return record->values[3] ? (uint32_t)record->values[3] : record->site;
+}
+
+/* A cache's writer, prefill and decode are different ops, whose counts of runs have nothing to do
+ * with each other. */
+static bool is_of_same_cache(const struct qs_record *first, const struct qs_record *record)
+{
+    return first->check == QS_CHECK_KV_SCALES && record->check == QS_CHECK_KV_SCALES &&
+           writer_of(first) == writer_of(record);
+}
+
+static bool is_in_other_layer(const struct fault *fault, const struct qs_record *record)
 {
     const struct qs_record *first = &fault->record;
-    /* Prefill and decode read a cache through different ops. */
     bool is_same_operand = record->check == QS_CHECK_KV_SCALES
                                ? first->check == record->check
                                : first->spot.label.name == record->spot.label.name;
-    bool is_same_time = record->run + LAG >= first->run && record->run <= fault->last_run + LAG &&
-                        record->run <= first->run + LONGEST_ONSET;
-    return first->site != record->site && is_same_operand && first->kind == record->kind &&
-           first->severity == record->severity && may_span_layers(first) && is_same_time &&
+    return is_same_operand && record->run + LAG >= first->run &&
+           record->run <= fault->last_run + LAG && record->run <= first->run + LONGEST_ONSET;
+}
+
+static bool may_be_like(const struct fault *fault, const struct qs_record *record)
+{
+    const struct qs_record *first = &fault->record;
+    return first->site != record->site && first->kind == record->kind &&
+           first->severity == record->severity && may_span_layers(first) &&
            fault->resets == QS_SHARED(fault->mailbox->resets);
 }
 
@@ -56,16 +74,24 @@ uint32_t qs_faults_add(const struct qs_record *record, const struct qs_mailbox *
                        uint64_t number)
 {
     qs_faults_poll();
-    for (const struct fault *fault = faults; may_span_layers(record) && fault < end(); fault++)
-        if (fault->mailbox == mailbox && is_like(fault, record))
-            return fault->record.site;
+    uint32_t like = QS_NO_SITE;
+    for (const struct fault *fault = faults; may_span_layers(record) && fault < end(); fault++) {
+        if (fault->mailbox != mailbox || !may_be_like(fault, record))
+            continue;
+        if (is_in_other_layer(fault, record))
+            return fault->printed;
+        /* It is kept too, for this op's findings in the other layers to be held to. */
+        if (is_of_same_cache(&fault->record, record))
+            like = fault->printed;
+    }
     /* A fault that is reported anew takes its repeats with it. */
     for (struct fault *fault = faults; fault < end(); fault++)
         if (fault->record.site == record->site && fault->record.key == record->key)
             fault->record.key = ~record->key;
-    faults[added++ % MAX_FAULTS] =
-        (struct fault){*record, mailbox, QS_SHARED(mailbox->resets), number, record->run, 0};
-    return QS_NO_SITE;
+    faults[added++ % MAX_FAULTS] = (struct fault){
+        *record,     mailbox, QS_SHARED(mailbox->resets), like ? like : record->site, number,
+        record->run, 0};
+    return like;
 }
 
 void qs_faults_poll(void)

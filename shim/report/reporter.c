@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "dump/dump.h"
@@ -199,6 +200,10 @@ static void announce(void)
            QS_VERSION, getpid(), level, qs_options.trap ? "true" : "false");
     qs_put_json_field(&line, "host", host);
     qs_put_json_field(&line, "run_id", run_id);
+    /* prctl(2): each thread has its own, and programs set it on the first. */
+    int signal;
+    if (gettid() == getpid() && prctl(PR_GET_PDEATHSIG, &signal) == 0)
+        qs_put(&line, ", \"parent_death_signal\": %d", signal);
     qs_put_rank_json(&line);
     qs_put_json_time(&line, "time", qs_unix_ms());
     qs_put(&line, "}\n");

@@ -49,7 +49,10 @@ struct qs_op *qs_op_with_no_rule(const char *module, const char *function)
     /* Attention modules have names of 200 letters: the function's must survive the cut. */
     enum { LONGEST_MODULE = 64 };
     char name[QS_MAX_OP_NAME];
-    snprintf(name, sizeof name, "%.*s::%s", LONGEST_MODULE, module, function);
+    /* A GEMM is compiled for dozens of tile sizes, and they are one op to a user. */
+    size_t length = qs_template_name_length(function);
+    snprintf(name, sizeof name, "%.*s::%.*s%s", LONGEST_MODULE, module, (int)length, function,
+             function[length] ? "*" : "");
     struct qs_op *op = qs_op_named(name, QS_OP_OTHER);
     if (op == &ops[QS_MAX_OPS - 1])
         return op;

@@ -17,8 +17,10 @@ static const struct {
     const char *patterns;
 } rows[] = {
     /* Inductor names its element-wise kernels after the ops beside them too. */
-    {QS_WORK_MINOR, "_triton_poi_* _triton_red_* _triton_per_* _triton_for_* *_quant_deep_gemm_*"},
-    {QS_WORK_NONE, "_get_* _prepare_* _init_* _plan_* *_plan_ *_planner_ *_init_ *_size_ *_sizes_ "
+    {QS_WORK_MINOR,
+     "_triton_poi_* _triton_red_* _triton_per_* _triton_for_* _triton_ *_quant_deep_gemm_*"},
+    {QS_WORK_NONE, "_get_* _configure_* _create_* _destroy_* *_workspace_ _prepare_* _init_* "
+                   "_plan_* *_plan_ *_planner_ *_init_ *_size_ *_sizes_ "
                    "*_bytes_ *_metadata_ *_schedule_ *_algos_ *_implement_ *_profile_ *_repack_"},
     {QS_WORK_MAIN, "*gemm* *gemv* *matmul* mm bmm linear einsum nvjet"},
     {QS_WORK_MINOR, "merge combine"},
@@ -59,8 +61,8 @@ static bool fits_one(const char *patterns, const char *words)
     for (size_t length; *patterns; patterns += length + (patterns[length] == ' ')) {
         length = strcspn(patterns, " ");
         char pattern[64];
-        snprintf(pattern, sizeof pattern, memchr(patterns, '*', length) ? "%.*s" : "*_%.*s_*",
-                 (int)length, patterns);
+        snprintf(pattern, sizeof pattern,
+                 *patterns == '_' || *patterns == '*' ? "%.*s" : "*_%.*s_*", (int)length, patterns);
         if (fnmatch(pattern, words, 0) == 0)
             return true;
     }
@@ -107,6 +109,26 @@ enum qs_op_work qs_work_by_name(const char *module, const char *function)
     if (work != QS_WORK_UNKNOWN)
         return work == QS_WORK_NONE ? QS_WORK_UNKNOWN : work;
     return strcasestr(function, "gemm") || strcasestr(function, "attn") ? QS_WORK_MAIN : work;
+}
+
+size_t qs_template_name_length(const char *name)
+{
+    bool is_in_template = false;
+    const char *at = name;
+    for (at += strncmp(name, "_Z", 2) == 0 ? 2 : strlen(name); *at;) {
+        if (isdigit(*at & 0xFF)) {
+            char *identifier;
+            size_t length = strtoul(at, &identifier, 10);
+            at = identifier + strnlen(identifier, length);
+        } else if (*at == 'L' && is_in_template) {
+            break;
+        } else {
+            is_in_template |= *at == 'I';
+            /* A substitution such as S1_ has digits that are no length. */
+            at += 1 + (*at == 'S' || *at == 'T' ? strspn(at + 1, "0123456789") : 0);
+        }
+    }
+    return at - name;
 }
 
 static bool has_mark(const char *name, const char *const *marks)
