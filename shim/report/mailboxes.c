@@ -70,6 +70,8 @@ static void drain(struct box *box, bool at_exit, void (*before_trap)(void))
     }
     box->waiting_since_ms = waits ? since_ms : 0;
     if (traps) {
+        /* A kernel that traps does not get to withdraw the suspect that it has just reported. */
+        box->suspect_is_reported = true;
         QS_SHARED(box->mailbox->spares) = false;
         before_trap();
     }

@@ -63,7 +63,7 @@ def test_the_healthy_twin_is_silent_and_the_profiler_sees_it(torch_shim):
     assert is_right
     assert events.count("scale_rows") == 1
     casts = [name for name in events if "float8_copy" in name]
-    assert sum(result.unruled_launches.values()) == len(casts) > 0
+    assert (len(casts), result.unruled_launches) == (1, {})
 
 
 @pytest.mark.parametrize("batched", [False, True], ids=["offsets", "batched"])
