@@ -14,6 +14,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow>")
 add_compile_definitions(_GNU_SOURCE)
+include_directories(.)
 
 include(GNUInstallDirs)
 include(cmake/cuda.cmake)

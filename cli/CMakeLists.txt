@@ -5,7 +5,6 @@ find_path(QUANTSAN_JANSSON_INCLUDE jansson.h REQUIRED)
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS *.c)
 list(REMOVE_ITEM command_sources "${CMAKE_CURRENT_SOURCE_DIR}/main.c")
 add_library(command_core STATIC ${command_sources})
-target_include_directories(command_core PUBLIC .)
 target_include_directories(command_core SYSTEM PUBLIC "${QUANTSAN_JANSSON_INCLUDE}")
 file(RELATIVE_PATH to_libraries "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
 target_compile_definitions(command_core PUBLIC QS_VERSION="${PROJECT_VERSION}"

@@ -10,5 +10,5 @@ enum qs_exit {
 
 /* argv[0] is "quantsan NAME". */
 #define QS_COMMAND(name, summary) int qs_##name##_command(int argc, char **argv);
-#include "commands.def"
+#include "cli/commands.def"
 #undef QS_COMMAND

@@ -2,16 +2,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "arguments.h"
-#include "commands.h"
-#include "terminal.h"
+#include "cli/commands.h"
+#include "cli/util/arguments.h"
+#include "cli/util/terminal.h"
 
 static const struct command {
     const char *name, *title, *summary;
     int (*run)(int argc, char **argv);
 } commands[] = {
 #define QS_COMMAND(name, summary) {#name, "quantsan " #name, summary, qs_##name##_command},
-#include "commands.def"
+#include "cli/commands.def"
 #undef QS_COMMAND
     {0}};
 

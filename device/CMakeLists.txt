@@ -1,6 +1,3 @@
-add_library(checks INTERFACE)
-target_include_directories(checks INTERFACE .)
-
 set(QUANTSAN_FATBIN "" CACHE FILEPATH "The kernels.fatbin of another build of this source, to reuse")
 if(QUANTSAN_FATBIN)
     configure_file("${QUANTSAN_FATBIN}" kernels.fatbin COPYONLY)

@@ -2,8 +2,8 @@
  * QUANTSAN_DUMP is set. */
 #pragma once
 
-#include "desk.h"
-#include "rows.h"
+#include "device/common/rows.h"
+#include "device/protocol/dump_buffer.h"
 
 /* A chunk that is stored at once. */
 struct __attribute__((aligned(QS_CHUNK_BYTES))) qs_aligned_chunk {

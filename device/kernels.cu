@@ -1,6 +1,6 @@
 /* The checks as kernels. The shim embeds them as a fatbin and finds them by name. */
-#include "run.h"
-#include "scout.h"
+#include "device/checks/non_finite/weight_probe.h"
+#include "device/run.h"
 
 extern "C" __global__ void __launch_bounds__(QS_LANES, 4)
     quantsan_check_plain(const __grid_constant__ struct qs_plain_job job)

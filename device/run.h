@@ -6,11 +6,11 @@
  * is either loaded alongside or left to runs that are eventful. */
 #pragma once
 
-#include "cause.h"
-#include "dump.h"
-#include "judge.h"
-#include "padding.h"
-#include "weights.h"
+#include "device/checks/non_finite/cause.h"
+#include "device/checks/non_finite/padding.h"
+#include "device/checks/non_finite/weights.h"
+#include "device/dump.h"
+#include "device/report.h"
 
 /* A ticket counts arrivals in its low half and eventful arrivals in its high half, so that the
  * clean path needs one atomic and no fence. */

@@ -12,18 +12,18 @@ find_path(QUANTSAN_CUPTI_INCLUDE cupti_activity.h REQUIRED
 target_include_directories(cuda_headers SYSTEM INTERFACE "${QUANTSAN_CUPTI_INCLUDE}")
 
 # All but the hooks, which unit tests must not be caught by.
-file(GLOB core_sources CONFIGURE_DEPENDS *.c *.S */*.c)
-list(FILTER core_sources EXCLUDE REGEX "/hooks/[^/]*$")
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS ../base/*.c ../core/*.c *.c *.S)
+list(FILTER core_sources EXCLUDE REGEX "/shim/hooks/")
 add_library(shim_core STATIC ${core_sources})
 add_dependencies(shim_core kernels)
-target_include_directories(shim_core PUBLIC . ../include
+target_include_directories(shim_core 
     PRIVATE "${CMAKE_CURRENT_BINARY_DIR}" "${PROJECT_BINARY_DIR}/device")
 target_compile_definitions(shim_core PRIVATE QS_VERSION="${PROJECT_VERSION}")
-target_link_libraries(shim_core PUBLIC checks cuda_headers ${CMAKE_DL_LIBS} pthread)
+target_link_libraries(shim_core PUBLIC cuda_headers ${CMAKE_DL_LIBS} pthread)
 
-file(GLOB hook_sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" hooks/*.c hooks/*.S)
+file(GLOB_RECURSE hook_sources CONFIGURE_DEPENDS hooks/*.c hooks/*.S)
 add_library(quantsan SHARED ${hook_sources})
-set_source_files_properties(hooks/torch.c PROPERTIES COMPILE_OPTIONS -fexceptions)
+set_source_files_properties(hooks/torch/stable/torch.c PROPERTIES COMPILE_OPTIONS -fexceptions)
 target_link_libraries(quantsan PRIVATE shim_core)
 # nodelete: the reporter thread runs this code until the process ends.
 target_link_options(quantsan PRIVATE

@@ -16,7 +16,7 @@ qs_builtin_rules:
         .globl qs_names_script
         .hidden qs_names_script
 qs_names_script:
-        .incbin "python/names.py"
+        .incbin "shim/python/names.py"
         .byte 0
 
         .section .note.GNU-stack, "", %progbits

@@ -1,6 +1,6 @@
 /* Measures the thread's stack once, and lends a short one another for as long as the thread lives.
  */
-#include "stack.h"
+#include "shim/stack.h"
 
 #include <errno.h>
 #include <pthread.h>

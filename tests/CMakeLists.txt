@@ -7,7 +7,7 @@ add_library(standin_driver SHARED standin/driver.c standin/driver_kernels.c
     standin/driver_streams.c)
 # As in the real driver, calls within it cannot be interposed.
 target_link_options(standin_driver PRIVATE LINKER:-Bsymbolic-functions)
-target_link_libraries(standin_driver PRIVATE checks cuda_headers)
+target_link_libraries(standin_driver PRIVATE cuda_headers)
 target_compile_options(standin_driver PRIVATE -Wno-unused-parameter)
 set_target_properties(standin_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 
@@ -23,8 +23,7 @@ set_target_properties(launch_caller PROPERTIES PREFIX "" SKIP_BUILD_RPATH ON)
 
 # The hooks alone at -O0, where no call becomes a jump by luck.
 get_target_property(hook_sources quantsan SOURCES)
-list(TRANSFORM hook_sources PREPEND "${PROJECT_SOURCE_DIR}/shim/")
-list(FILTER hook_sources INCLUDE REGEX "hooks/(cupti|dlsym|driver|handle|kernel|launch|triton)")
+list(FILTER hook_sources INCLUDE REGEX "/shim/hooks/launch/")
 add_library(unoptimised_hooks MODULE ${hook_sources})
 target_compile_options(unoptimised_hooks PRIVATE -O0)
 target_link_libraries(unoptimised_hooks PRIVATE shim_core)
@@ -63,7 +62,6 @@ target_include_directories(api_caller PRIVATE ../include)
 target_link_libraries(api_caller PRIVATE ${CMAKE_DL_LIBS})
 
 add_library(decode MODULE unit/decode.c)
-target_link_libraries(decode PRIVATE checks)
 
 add_library(tvm_ffi_abi OBJECT abi/tvm_ffi_abi.c)
 target_link_libraries(tvm_ffi_abi PRIVATE shim_core tvm_ffi_headers)
@@ -83,7 +81,8 @@ function(add_pytest name file marker)
         "QUANTSAN_BUILD=${PROJECT_BINARY_DIR};QUANTSAN_CUDA_INCLUDE=${QUANTSAN_CUDA_INCLUDE}")
 endfunction()
 
-file(GLOB python_tests CONFIGURE_DEPENDS test_*.py)
+file(GLOB python_tests CONFIGURE_DEPENDS */test_*.py)
+list(FILTER python_tests EXCLUDE REGEX "/tests/gpu/")
 foreach(file IN LISTS python_tests)
     cmake_path(GET file STEM name)
     string(REPLACE test_ "" name ${name})

@@ -15,11 +15,9 @@ target_compile_definitions(standin_extension PRIVATE TORCH_TARGET_VERSION=0x020a
 target_link_libraries(standin_extension PRIVATE torch_headers "${torch_folder}/lib/libtorch_cpu.so")
 set_target_properties(standin_extension PROPERTIES PREFIX "" SKIP_BUILD_RPATH ON)
 
-add_library(torch_schema MODULE ../shim/hooks/torch_schema.c)
-target_include_directories(torch_schema PRIVATE ../shim)
+add_library(torch_schema MODULE ../shim/hooks/torch/schema.c)
 
-add_executable(test_torch_schema unit/test_torch_schema.c ../shim/hooks/torch_schema.c)
-target_include_directories(test_torch_schema PRIVATE ../shim)
+add_executable(test_torch_schema unit/test_torch_schema.c ../shim/hooks/torch/schema.c)
 target_compile_options(test_torch_schema PRIVATE -fsanitize=address,undefined -fno-sanitize-recover)
 target_link_options(test_torch_schema PRIVATE -fsanitize=address,undefined)
 target_link_libraries(test_torch_schema PRIVATE cmocka)

@@ -1,9 +1,9 @@
 /* The order of the checks, and the summary of what they covered. */
-#include "audit/audit.h"
+#include "cli/audit/audit.h"
 
-#include "audit/judge/judge.h"
-#include "audit/measure/measure.h"
-#include "merge/fields.h"
+#include "cli/audit/checks/checks.h"
+#include "cli/audit/measure/measure.h"
+#include "cli/merge/fields.h"
 
 enum { MAX_GROUPS = 64 };
 

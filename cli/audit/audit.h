@@ -1,8 +1,8 @@
 /* What `quantsan audit` does with a checkpoint that it has opened. */
 #pragma once
 
-#include "audit/checkpoint.h"
-#include "merge/report.h"
+#include "cli/checkpoint/checkpoint.h"
+#include "cli/merge/report.h"
 
 /* Scans and judges it, as one source of the report. */
 void qs_audit(struct qs_checkpoint *checkpoint, struct qs_report *report);

@@ -1,10 +1,10 @@
 /* --layer: the method and the scales that a name resolves to. */
-#include "audit/audit.h"
-#include "audit/judge/finding.h"
-#include "audit/lookup.h"
-#include "audit/measure/measure.h"
-#include "commands.h"
-#include "merge/fields.h"
+#include "cli/audit/audit.h"
+#include "cli/audit/checks/finding.h"
+#include "cli/audit/measure/measure.h"
+#include "cli/checkpoint/lookup.h"
+#include "cli/commands.h"
+#include "cli/merge/fields.h"
 
 /* Past these, the text shows only modules whose method is not the first's. */
 enum { MAX_SHOWN = 9 };

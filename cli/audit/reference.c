@@ -1,12 +1,12 @@
 /* A site with a layer's name is held to that layer's scales, and any other to those of all layers.
  */
-#include "audit/reference.h"
+#include "cli/audit/reference.h"
 
-#include "audit/lookup.h"
-#include "audit/measure/measure.h"
-#include "commands.h"
-#include "criteria.h"
-#include "merge/fields.h"
+#include "cli/audit/measure/measure.h"
+#include "cli/checkpoint/lookup.h"
+#include "cli/commands.h"
+#include "cli/merge/fields.h"
+#include "device/format/thresholds.h"
 
 static const struct sort {
     const char *role;

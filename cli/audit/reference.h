@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "merge/report.h"
+#include "cli/merge/report.h"
 
 struct qs_reference;
 

@@ -1,7 +1,7 @@
 /* A row for each layer, and its ranges of scales for the page's plots. */
-#include "audit/audit.h"
-#include "audit/measure/measure.h"
-#include "merge/fields.h"
+#include "cli/audit/audit.h"
+#include "cli/audit/measure/measure.h"
+#include "cli/merge/fields.h"
 
 /* The last row takes all that remains. */
 enum { MAX_ROWS = 1000, MAX_METHODS = 4 };

@@ -1,8 +1,8 @@
 /* audit. */
-#include "audit/audit.h"
+#include "cli/audit/audit.h"
 
-#include "commands.h"
-#include "merge/model.h"
+#include "cli/commands.h"
+#include "cli/merge/model.h"
 
 static void introduce(const struct qs_checkpoint *checkpoint, const char *path, FILE *stream)
 {

@@ -4,13 +4,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "files.h"
-#include "merge/logs.h"
-#include "merge/model.h"
-#include "merge/outline.h"
-#include "merge/ranks.h"
-#include "merge/runs.h"
-#include "process.h"
+#include "cli/merge/logs.h"
+#include "cli/merge/model.h"
+#include "cli/merge/outline.h"
+#include "cli/merge/ranks.h"
+#include "cli/merge/runs.h"
+#include "cli/util/files.h"
+#include "shim/init.h"
 
 enum { PATIENCE_MS = 3000, POLL_MS = 20 };
 

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "commands.h"
-#include "files.h"
-#include "merge/fields.h"
-#include "variables.h"
+#include "cli/commands.h"
+#include "cli/merge/fields.h"
+#include "cli/util/files.h"
+#include "cli/util/variables.h"
 
 static bool needs_quotes(const char *text)
 {

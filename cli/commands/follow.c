@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "merge/request.h"
-#include "render/render.h"
+#include "cli/merge/request.h"
+#include "cli/render/render.h"
 
 /* It rests for ten times as long as a round took, since it shares the machine with a server. The
  * last rounds leave time for a launcher to start its next process. */

@@ -1,6 +1,6 @@
 /* report. */
-#include "commands.h"
-#include "merge/request.h"
+#include "cli/commands.h"
+#include "cli/merge/request.h"
 
 int qs_report_command(int argc, char **argv)
 {

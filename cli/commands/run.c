@@ -4,17 +4,17 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "commands.h"
-#include "files.h"
-#include "merge/model.h"
-#include "merge/request.h"
-#include "process.h"
-#include "report/output.h"
-#include "run/child.h"
-#include "run/leftovers.h"
-#include "run/unlogged.h"
-#include "run_id.h"
-#include "variables.h"
+#include "base/message.h"
+#include "base/run_id.h"
+#include "cli/commands.h"
+#include "cli/merge/model.h"
+#include "cli/merge/request.h"
+#include "cli/run/child.h"
+#include "cli/run/leftovers.h"
+#include "cli/run/unlogged.h"
+#include "cli/util/files.h"
+#include "cli/util/variables.h"
+#include "shim/init.h"
 
 enum { PATIENCE_MS = 3000, POLL_MS = 20 };
 

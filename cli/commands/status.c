@@ -4,9 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "merge/logs.h"
-#include "merge/request.h"
-#include "render/render.h"
+#include "cli/merge/logs.h"
+#include "cli/merge/request.h"
+#include "cli/render/render.h"
 
 enum { ANSWER_MS = 200 };
 

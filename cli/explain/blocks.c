@@ -1,10 +1,10 @@
 /* Finds the blocks of a finding, and reads their codes and scales. */
-#include "explain/blocks.h"
+#include "cli/explain/blocks.h"
 
 #include <math.h>
 
-#include "decode.h"
-#include "explain/pairing.h"
+#include "cli/explain/scaled_tensor.h"
+#include "device/format/decode.h"
 
 enum { MOST_BLOCKS = 4, MOST_VALUES = 32 };
 

@@ -1,7 +1,7 @@
 /* The bad blocks of a finding, decoded. */
 #pragma once
 
-#include "explain/rerun.h"
+#include "cli/explain/rerun.h"
 
 /* A list of `block` lines. It is empty if the dump does not hold the finding's place. */
 json_t *qs_blocks_of(const struct qs_saved *saved, const struct qs_rerun *rerun,

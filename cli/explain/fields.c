@@ -1,10 +1,10 @@
 /* Typed, bounded reads of JSON. */
-#include "explain/fields.h"
+#include "cli/explain/fields.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "terminal.h"
+#include "cli/util/terminal.h"
 
 static const char *file;
 

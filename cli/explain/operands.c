@@ -1,9 +1,9 @@
 /* Puts a dump's operands back in memory. */
 #include <sys/mman.h>
 
-#include "explain/fields.h"
-#include "explain/saved.h"
-#include "terminal.h"
+#include "cli/explain/fields.h"
+#include "cli/explain/saved.h"
+#include "cli/util/terminal.h"
 
 /* Of an extent, a stride, or all that a view spans: more than any device holds. */
 #define MOST ((int64_t)1 << 40)

@@ -1,15 +1,15 @@
 /* An executor with no reporter: it plans the call as the shim does, gives the checks what they
  * remembered then, and reads their mailbox itself. */
-#include "explain/rerun.h"
+#include "cli/explain/rerun.h"
 
-#include "explain/fields.h"
-#include "plan/comparisons.h"
-#include "plan/launches.h"
-#include "plan/lower.h"
-#include "report/finding.h"
-#include "report/measure.h"
-#include "run.h"
-#include "terminal.h"
+#include "cli/explain/fields.h"
+#include "cli/util/terminal.h"
+#include "core/checks/quantizer/plan.h"
+#include "core/log/finding.h"
+#include "core/log/measure.h"
+#include "core/plan/launches.h"
+#include "core/plan/lower.h"
+#include "device/run.h"
 
 /* The zeros around an activation's window are scanned too. */
 #define MOST_SCANNED ((int64_t)1 << 32)

@@ -1,8 +1,8 @@
 /* The checks, run once more on a dump, in this process. */
 #pragma once
 
-#include "explain/saved.h"
-#include "plan/plan.h"
+#include "cli/explain/saved.h"
+#include "core/plan/plan.h"
 
 struct qs_rerun {
     struct qs_plan plan;

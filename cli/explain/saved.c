@@ -1,8 +1,8 @@
 /* Opens a dump, and reads what is not an operand's or a trait's. */
-#include "explain/saved.h"
+#include "cli/explain/saved.h"
 
-#include "explain/fields.h"
-#include "terminal.h"
+#include "cli/explain/fields.h"
+#include "cli/util/terminal.h"
 
 const struct qs_stored *qs_saved_tensor(const struct qs_saved *saved, const json_t *owner)
 {

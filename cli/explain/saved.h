@@ -2,10 +2,10 @@
  * where nothing was kept, so that every index means what it meant. */
 #pragma once
 
-#include "desk.h"
-#include "dump/format.h"
-#include "options.h"
-#include "safetensors/safetensors.h"
+#include "cli/checkpoint/safetensors/safetensors.h"
+#include "core/call/dump_format.h"
+#include "core/options.h"
+#include "device/protocol/dump_buffer.h"
 
 struct qs_saved_operand {
     enum qs_omission omission;

@@ -1,12 +1,12 @@
 /* Words each type of line. Every name comes from the dump, so all goes through terminal.h. */
-#include "explain/text.h"
+#include "cli/explain/text.h"
 
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "call.h"
-#include "terminal.h"
+#include "cli/util/terminal.h"
+#include "core/call/call.h"
 
 static const char *text_of(const json_t *line, const char *field)
 {

@@ -1,7 +1,7 @@
 /* Reads what a dump says of a call besides its operands. What rests on bytes that were not kept is
  * left out: the zeros in their place would make findings. */
-#include "explain/fields.h"
-#include "explain/saved.h"
+#include "cli/explain/fields.h"
+#include "cli/explain/saved.h"
 
 static void read_rows(struct qs_saved *saved, const json_t *from)
 {

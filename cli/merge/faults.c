@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "audit/names.h"
-#include "merge/model.h"
+#include "cli/checkpoint/names.h"
+#include "cli/merge/model.h"
 
 int qs_compare_order(struct qs_order left, struct qs_order right)
 {

@@ -1,5 +1,5 @@
 /* Small steps on Jansson's values. */
-#include "merge/fields.h"
+#include "cli/merge/fields.h"
 
 #include <stdlib.h>
 

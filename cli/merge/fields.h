@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-#include "terminal.h"
+#include "cli/util/terminal.h"
 
 static inline const char *qs_text_of(const json_t *line, const char *field)
 {

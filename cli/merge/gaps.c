@@ -2,8 +2,8 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "merge/model.h"
-#include "merge/ranks.h"
+#include "cli/merge/model.h"
+#include "cli/merge/ranks.h"
 
 /* With no world size, or one that spans other folders too, only gaps can be named. */
 static void find_missing_ranks(struct qs_report *report)

@@ -1,5 +1,5 @@
 /* A log may be cut anywhere, be still growing, or be no log at all. */
-#include "merge/logs.h"
+#include "cli/merge/logs.h"
 
 #include <errno.h>
 #include <fts.h>
@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "merge/model.h"
-#include "merge/outline.h"
+#include "cli/merge/model.h"
+#include "cli/merge/outline.h"
 
 /* A line's limit is twice that of the shim's longest summary. */
 enum { SCHEMA = 1, MAX_LINE_MIB = 4 };

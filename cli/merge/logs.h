@@ -1,7 +1,7 @@
 /* Reading the shim's logs into a report. */
 #pragma once
 
-#include "merge/report.h"
+#include "cli/merge/report.h"
 
 /* Each path is a log, or a folder that is searched for *.jsonl; a null ends the list. Returns a
  * table of the files' sizes by name, with each file once. Ends the process if a path cannot be

@@ -3,9 +3,9 @@
  */
 #pragma once
 
-#include "commands.h"
-#include "merge/fields.h"
-#include "merge/report.h"
+#include "cli/commands.h"
+#include "cli/merge/fields.h"
+#include "cli/merge/report.h"
 
 #define QS_LIST(type)                                                                              \
     struct {                                                                                       \

@@ -2,7 +2,7 @@
  * play no part: ranks that work together have made the same number of runs. */
 #include <stdlib.h>
 
-#include "merge/model.h"
+#include "cli/merge/model.h"
 
 /* A large weight is sampled, so its fault may be found this many runs after it took effect. */
 enum { SAMPLING_RUNS = 32 };

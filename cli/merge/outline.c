@@ -1,5 +1,5 @@
 /* Reads a log's first and last lines, and parses only those that speak of the process. */
-#include "merge/outline.h"
+#include "cli/merge/outline.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -7,9 +7,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "merge/fields.h"
-#include "process_tree.h"
-#include "report/farewell.h"
+#include "base/final_flush.h"
+#include "base/process_tree.h"
+#include "cli/merge/fields.h"
 
 /* A rank is known by the time of a process's first names. Findings are longer than rank lines. */
 enum { PART_BYTES = 1 << 20, LONGEST_RANK_LINE = 300 };

@@ -1,9 +1,9 @@
 /* Processes are named by rank where they have one, and ranks in runs. */
-#include "merge/ranks.h"
+#include "cli/merge/ranks.h"
 
 #include <stdlib.h>
 
-#include "merge/model.h"
+#include "cli/merge/model.h"
 
 enum { MAX_NAMED = 8 };
 

@@ -1,7 +1,7 @@
 /* A report's life, and its verdict. */
 #include <stdlib.h>
 
-#include "merge/model.h"
+#include "cli/merge/model.h"
 
 void *qs_grown(void *items, int count, size_t size)
 {

@@ -19,7 +19,7 @@
 #include <jansson.h>
 #include <stdio.h>
 
-#include "arguments.h"
+#include "cli/util/arguments.h"
 
 struct qs_report;
 struct qs_source;

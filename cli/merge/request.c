@@ -1,11 +1,11 @@
 /* From a command's arguments to a report that has read its logs. */
-#include "merge/request.h"
+#include "cli/merge/request.h"
 
 #include <stdlib.h>
 
-#include "merge/logs.h"
-#include "merge/model.h"
-#include "merge/runs.h"
+#include "cli/merge/logs.h"
+#include "cli/merge/model.h"
+#include "cli/merge/runs.h"
 
 struct qs_report *qs_request_open(const struct qs_request *request)
 {

@@ -1,8 +1,8 @@
 /* What run, report and status have in common: logs to merge, and a report to write. */
 #pragma once
 
-#include "audit/reference.h"
-#include "merge/report.h"
+#include "cli/audit/reference.h"
+#include "cli/merge/report.h"
 
 struct qs_request {
     char *const *paths; /* of logs and their folders; a null ends them */

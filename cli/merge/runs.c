@@ -1,14 +1,14 @@
 /* Groups logs by their run. A job may be several runs, as when each host has its own, so those that
  * ran at one time and complete one another's ranks count as one. */
-#include "merge/runs.h"
+#include "cli/merge/runs.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "merge/model.h"
-#include "merge/outline.h"
-#include "run_id.h"
+#include "base/run_id.h"
+#include "cli/merge/model.h"
+#include "cli/merge/outline.h"
 
 /* Between the clocks of two hosts; and between a clock and the stamps on files. */
 enum { CLOCK_SKEW_S = 5, STAMP_LAG_S = 1 };

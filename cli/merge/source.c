@@ -1,8 +1,8 @@
 /* One source's lines, held until its names are all in. */
 #include <stdlib.h>
 
-#include "audit/names.h"
-#include "merge/model.h"
+#include "cli/checkpoint/names.h"
+#include "cli/merge/model.h"
 
 struct qs_source *qs_source_open(struct qs_report *report, const char *name)
 {

@@ -2,7 +2,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#include "merge/model.h"
+#include "cli/merge/model.h"
 
 static const char *const counts[] = {"checked", "unchecked", "repeats",  "consequences",
                                      "dropped", "unarmed",   "ungraded", "suppressed"};

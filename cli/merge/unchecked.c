@@ -1,9 +1,9 @@
 /* The ops that ran unchecked while their process was armed. */
 #include <stdlib.h>
 
-#include "merge/model.h"
-#include "merge/ranks.h"
-#include "state/coverage.h"
+#include "cli/merge/model.h"
+#include "cli/merge/ranks.h"
+#include "core/call/ops.h"
 
 /* Past this many, the rest share one problem. */
 enum { MAX_NAMED = 16 };

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "merge/ranks.h"
-#include "render/render.h"
+#include "cli/merge/ranks.h"
+#include "cli/render/render.h"
 
 void qs_add_words(json_t *lines, const char *format, ...)
 {

@@ -1,5 +1,5 @@
 /* The report as one page, with no script and nothing to fetch. */
-#include "render/markup.h"
+#include "cli/render/markup.h"
 
 /* The first faults stand above the map, and a long list below it. */
 enum { LEADING_FAULTS = 3 };

@@ -1,6 +1,6 @@
 /* The report as JSON Lines. docs/report.md describes what they add to a log's. */
-#include "merge/ranks.h"
-#include "render/render.h"
+#include "cli/merge/ranks.h"
+#include "cli/render/render.h"
 
 void qs_print_json(FILE *stream, const json_t *line)
 {

@@ -1,6 +1,6 @@
 /* The report as JUnit XML. An error is a failure, and a gap in the record is an error, so a CI
  * system shows red exactly when the exit status is not 0. */
-#include "render/markup.h"
+#include "cli/render/markup.h"
 
 static void print_case(FILE *stream, const char *group, const json_t *lines, const char *element)
 {

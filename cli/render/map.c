@@ -1,7 +1,7 @@
 /* The layer-by-rank map. A row is a layer, in the model's order, and a column is a rank. */
 #include <stdlib.h>
 
-#include "render/markup.h"
+#include "cli/render/markup.h"
 
 enum {
     GRID_WIDTH = 640,

@@ -1,5 +1,5 @@
 /* XML cannot hold control characters even as references, so they are spelt as on a terminal. */
-#include "render/markup.h"
+#include "cli/render/markup.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 /* Text on its way into HTML, SVG or XML. */
 #pragma once
 
-#include "render/render.h"
+#include "cli/render/render.h"
 
 /* Fit for an element's content and for a quoted attribute. */
 void qs_print_markup(FILE *stream, const char *text);

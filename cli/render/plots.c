@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "render/markup.h"
+#include "cli/render/markup.h"
 
 enum { LEFT = 64, WIDTH = 920, TOP = 10, HEIGHT = 110, BELOW = 24, WIDEST_BAR = 24, MAX_TICKS = 5 };
 
@@ -141,7 +141,7 @@ void qs_draw_plots(FILE *stream, const struct qs_report *report)
 {
     static const char *const roles[] = {
 #define QS_ROLE(id, name) name,
-#include "roles.def"
+#include "device/protocol/roles.def"
 #undef QS_ROLE
     };
     if (!json_object_size(report->measures))

@@ -1,7 +1,7 @@
 /* Sends a report where it was asked to go. */
-#include "render/render.h"
+#include "cli/render/render.h"
 
-#include "files.h"
+#include "cli/util/files.h"
 
 static void write_file(const struct qs_report *report, const char *path,
                        void (*render)(FILE *, const struct qs_report *))

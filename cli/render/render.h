@@ -1,7 +1,7 @@
 /* The forms of a concluded report. */
 #pragma once
 
-#include "merge/model.h"
+#include "cli/merge/model.h"
 
 /* A fault's line, with what the merge has learnt of it. */
 json_t *qs_merged_finding(const struct qs_report *report, int fault);

@@ -1,8 +1,8 @@
 /* The merged summary in words: the verdict, what it rests on, and what it leaves out. */
 #include <stdlib.h>
 
-#include "merge/ranks.h"
-#include "render/render.h"
+#include "cli/merge/ranks.h"
+#include "cli/render/render.h"
 
 enum { MAX_KERNELS = 16 };
 

@@ -1,7 +1,7 @@
 /* Tables of strings, made from JSON objects. */
 #include <stdlib.h>
 
-#include "render/render.h"
+#include "cli/render/render.h"
 
 /* NOLINTNEXTLINE(misc-no-recursion): Jansson bounds the depth. */
 static void print_value(FILE *stream, json_t *value)

@@ -1,7 +1,7 @@
 /* The report on a terminal. Its strings were escaped as they were worded. */
 #include <stdlib.h>
 
-#include "render/render.h"
+#include "cli/render/render.h"
 
 enum { WIDEST_PADDING = 100 };
 

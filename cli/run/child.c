@@ -1,6 +1,6 @@
 /* The child stays in this process group, so it keeps the terminal, and job control needs no help.
  */
-#include "run/child.h"
+#include "cli/run/child.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,9 +13,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "report/farewell.h"
-#include "run/witness.h"
-#include "terminal.h"
+#include "base/final_flush.h"
+#include "cli/run/signal_probe.h"
+#include "cli/util/terminal.h"
 
 enum { CANNOT_EXECUTE = 126, NOT_FOUND = 127, SIGNALLED = 128 };
 

@@ -1,5 +1,5 @@
 /* inotify tells of each new log, and a pidfd of its process's end. */
-#include "run/endings.h"
+#include "cli/run/endings.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -12,10 +12,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "merge/model.h"
-#include "process.h"
-#include "process_tree.h"
-#include "report/farewell.h"
+#include "base/final_flush.h"
+#include "base/process_tree.h"
+#include "cli/merge/model.h"
+#include "shim/init.h"
 
 /* The members of a group get a signal one after another, and a large process is slow to go. */
 enum { EARLIEST_MS = 20, LATEST_MS = 10000 };

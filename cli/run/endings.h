@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "merge/report.h"
+#include "cli/merge/report.h"
 
 struct qs_endings;
 

@@ -1,5 +1,5 @@
 /* Looks through /proc for this process's descendants. */
-#include "run/leftovers.h"
+#include "cli/run/leftovers.h"
 
 #include <errno.h>
 #include <fnmatch.h>
@@ -8,8 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "merge/fields.h"
-#include "process_tree.h"
+#include "base/process_tree.h"
+#include "cli/merge/fields.h"
 
 /* Scripts often leave a `tail` or an `nvidia-smi` behind. A shell or Python may run anything. */
 static bool is_system_tool(pid_t process)

@@ -1,13 +1,13 @@
 /* The counter is the first of a set of System V semaphores. A set outlives a command that is
  * killed, so the other two mark it as ours and as in use, and the next command removes what is
  * left. */
-#include "run/unlogged.h"
+#include "cli/run/unlogged.h"
 
 #include <stdlib.h>
 #include <sys/sem.h>
 #include <unistd.h>
 
-#include "run_id.h"
+#include "base/run_id.h"
 
 enum { COUNTER, MARK, IN_USE, SEMAPHORES, MARK_VALUE = 0x7153 };
 

@@ -1,9 +1,9 @@
 /* Each fault is a change to the healthy model. */
-#include "selftest/faults.h"
+#include "cli/selftest/faults.h"
 
 #include <math.h>
 
-#include "decode.h"
+#include "device/format/decode.h"
 
 static void plant_nan(struct qs_model *model)
 {

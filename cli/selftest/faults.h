@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "selftest/model.h"
+#include "cli/selftest/model.h"
 
 struct qs_fault {
     const char *kind; /* null ends the table */

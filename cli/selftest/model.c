@@ -1,9 +1,9 @@
 /* Healthy operands, and the calls that declare them through quantsan.h. */
-#include "selftest/model.h"
+#include "cli/selftest/model.h"
 
-#include "decode.h"
-#include "job.h"
-#include "quantsan.h"
+#include "device/format/decode.h"
+#include "device/protocol/job.h"
+#include "include/quantsan.h"
 
 static const struct {
     const char *name, *kind, *lines;

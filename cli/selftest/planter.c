@@ -4,13 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "quantsan.h"
-#include "selftest/faults.h"
-#include "terminal.h"
+#include "cli/selftest/faults.h"
+#include "cli/util/terminal.h"
+#include "include/quantsan.h"
 
 static struct {
 #define QS_DRIVER(name) __typeof__(name) *(name);
-#include "selftest/driver.def"
+#include "cli/selftest/driver.def"
 #undef QS_DRIVER
 } driver;
 
@@ -32,7 +32,7 @@ static const char *find_gpu(void)
 #define QS_DRIVER(name)                                                                            \
     driver.name = (__typeof__(name) *)dlsym(library, #name);                                       \
     must(driver.name ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND, "finding " #name);
-#include "selftest/driver.def"
+#include "cli/selftest/driver.def"
 #undef QS_DRIVER
     CUresult result = driver.cuInit(0);
     if (result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY)

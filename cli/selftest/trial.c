@@ -1,5 +1,5 @@
 /* Starts this command again with the shim preloaded, and with none of the user's options. */
-#include "selftest/trial.h"
+#include "cli/selftest/trial.h"
 
 #include <fcntl.h>
 #include <ftw.h>
@@ -9,9 +9,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "files.h"
-#include "selftest/faults.h"
-#include "terminal.h"
+#include "cli/selftest/faults.h"
+#include "cli/util/files.h"
+#include "cli/util/terminal.h"
 
 /* The driver alone can take many seconds to start on a machine with several GPUs. */
 enum { PATIENCE_S = 120 };

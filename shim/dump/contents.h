@@ -1,9 +1,9 @@
 /* What one dump holds, from the choice of its bytes to the file. */
 #pragma once
 
-#include "dump/format.h"
-#include "dump/ledger.h"
-#include "report/line.h"
+#include "base/line.h"
+#include "core/call/dump_format.h"
+#include "shim/dump/saved_calls.h"
 
 /* A tensor of the file, whose bytes are `parts` equal stretches of host memory. */
 struct qs_dumped {

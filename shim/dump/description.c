@@ -3,8 +3,8 @@
 #include <locale.h>
 #include <math.h>
 
-#include "dump/contents.h"
-#include "options.h"
+#include "core/options.h"
+#include "shim/dump/contents.h"
 
 static void put_word(struct qs_line *line, const char *field, const char *word)
 {

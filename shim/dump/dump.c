@@ -1,14 +1,14 @@
 /* The reporter's part in a dump, from the error to the file. */
-#include "dump/dump.h"
+#include "shim/dump/dump.h"
 
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "dump/contents.h"
-#include "options.h"
-#include "report/output.h"
+#include "base/message.h"
+#include "core/options.h"
+#include "shim/dump/contents.h"
 
 static _Atomic enum qs_desk_state state;
 static _Atomic pid_t writer; /* the thread */

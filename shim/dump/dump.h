@@ -1,7 +1,8 @@
-/* QUANTSAN_DUMP: saving the operands of a process's first error. device/desk.h says how. */
+/* QUANTSAN_DUMP: saving the operands of a process's first error. device/protocol/dump_buffer.h says
+ * how. */
 #pragma once
 
-#include "desk.h"
+#include "device/protocol/dump_buffer.h"
 
 /* Memory for one executor's dump, set aside now. Null if no dump is wanted, or after a message. */
 struct qs_desk *qs_desk_new(void);

@@ -7,8 +7,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "dump/contents.h"
-#include "report/output.h"
+#include "base/message.h"
+#include "shim/dump/contents.h"
 
 /* Room for every name to be escaped twice. Untouched pages cost nothing. */
 static char description[1 << 18], header[1 << 20];

@@ -1,6 +1,6 @@
 /* Picks the pages of a KV cache that a dump keeps. The others hold other users' sequences. */
-#include "cache.h"
-#include "dump/contents.h"
+#include "device/common/cache.h"
+#include "shim/dump/contents.h"
 
 struct choice {
     struct qs_dump *dump;

@@ -1,5 +1,5 @@
 /* Cuts an operand down to the part around an error. */
-#include "dump/contents.h"
+#include "shim/dump/contents.h"
 
 /* An error in an output of [M, N] points at row M of the input and row N of the weight. Where no
  * extent is shared, as between a weight and its block scales, the same axis is scaled. */

@@ -1,13 +1,13 @@
 /* Finds a call's context and sets it up. Set-up is the only time that the shim allocates or waits,
  * and it waits on a stream of its own. */
-#include "exec/context.h"
+#include "shim/exec/context.h"
 
 #include <errno.h>
 
-#include "dump/dump.h"
-#include "process.h"
-#include "report/output.h"
-#include "report/reporter.h"
+#include "base/message.h"
+#include "shim/dump/dump.h"
+#include "shim/init.h"
+#include "shim/report/reporter.h"
 
 extern const unsigned char qs_kernels_fatbin[];
 

@@ -1,9 +1,9 @@
 /* What the shim keeps in each CUDA context: its kernels, its memory and a mailbox. */
 #pragma once
 
-#include "call.h"
-#include "exec/driver.h"
-#include "exec/scratch.h"
+#include "core/call/call.h"
+#include "shim/exec/driver.h"
+#include "shim/exec/scratch.h"
 
 struct qs_context {
     CUcontext handle;

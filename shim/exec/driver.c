@@ -1,10 +1,10 @@
 /* Resolves the functions of driver.def, past the hooks: the shim's own launches are not checked. */
-#include "exec/driver.h"
+#include "shim/exec/driver.h"
 
 #include <dlfcn.h>
 
-#include "process.h"
-#include "symbols.h"
+#include "base/symbols.h"
+#include "shim/init.h"
 
 struct qs_driver qs_driver;
 
@@ -21,7 +21,7 @@ static void resolve(void)
 #define QS_DRIVER(name)                                                                            \
     qs_driver.name = (__typeof__(name) *)qs_real_dlsym()(library, #name);                          \
     failure = qs_driver.name ? failure : "finding " #name " in the CUDA driver";
-#include "driver.def"
+#include "shim/exec/driver.def"
 #undef QS_DRIVER
 }
 

@@ -6,7 +6,7 @@
 
 struct qs_driver {
 #define QS_DRIVER(name) __typeof__(name) *(name);
-#include "driver.def"
+#include "shim/exec/driver.def"
 #undef QS_DRIVER
 };
 

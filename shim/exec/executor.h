@@ -2,7 +2,7 @@
  * for host memory. Both run device/run.h. */
 #pragma once
 
-#include "plan/launches.h"
+#include "core/plan/launches.h"
 
 enum { QS_MAX_BESIDE_DEPENDENCIES = 8 };
 

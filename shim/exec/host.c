@@ -1,13 +1,13 @@
 /* Runs the checks on host memory, block after block on the calling thread. */
 #include <errno.h>
 
-#include "dump/dump.h"
-#include "dump/ledger.h"
-#include "exec/executor.h"
-#include "options.h"
-#include "process.h"
-#include "report/reporter.h"
-#include "run.h"
+#include "core/options.h"
+#include "device/run.h"
+#include "shim/dump/dump.h"
+#include "shim/dump/saved_calls.h"
+#include "shim/exec/executor.h"
+#include "shim/init.h"
+#include "shim/report/reporter.h"
 
 /* Does for the threads of a process what stream order does for kernels. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

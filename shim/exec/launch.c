@@ -1,5 +1,5 @@
 /* Picks a job's kernel, and launches it past the hooks. */
-#include "exec/launch.h"
+#include "shim/exec/launch.h"
 
 enum { BLOCKS_PER_MULTIPROCESSOR = 4 };
 

@@ -1,8 +1,8 @@
 /* Launching a job in a call's stream. */
 #pragma once
 
-#include "exec/context.h"
-#include "exec/executor.h"
+#include "shim/exec/context.h"
+#include "shim/exec/executor.h"
 
 CUfunction qs_kernel_for(const struct qs_context *context, const struct qs_job *job);
 

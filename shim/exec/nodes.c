@@ -4,9 +4,9 @@
  *              +-- opening ------------+
  *                     +-- scout, which only the next scouted call waits for
  */
-#include "exec/nodes.h"
+#include "shim/exec/nodes.h"
 
-#include "exec/launch.h"
+#include "shim/exec/launch.h"
 
 bool qs_query_capture(CUstream stream, struct qs_capture *capture)
 {

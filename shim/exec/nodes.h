@@ -1,8 +1,8 @@
 /* A call's checks as nodes of the graph that its stream is capturing. */
 #pragma once
 
-#include "exec/context.h"
-#include "exec/executor.h"
+#include "shim/exec/context.h"
+#include "shim/exec/executor.h"
 
 struct qs_capture {
     CUstreamCaptureStatus status;

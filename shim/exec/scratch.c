@@ -1,10 +1,10 @@
 /* The leases on a context's scratch slots. */
-#include "exec/scratch.h"
+#include "shim/exec/scratch.h"
 
 #include <search.h>
 
-#include "dump/ledger.h"
-#include "process.h"
+#include "shim/dump/saved_calls.h"
+#include "shim/init.h"
 
 static int compare(const void *left, const void *right)
 {

@@ -2,8 +2,8 @@
  * capture, are ordered among themselves, so they share a slot. */
 #pragma once
 
-#include "exec/driver.h"
-#include "state.h"
+#include "device/protocol/state.h"
+#include "shim/exec/driver.h"
 
 enum { QS_SCRATCH_SLOTS = 16384 };
 

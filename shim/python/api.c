@@ -1,10 +1,10 @@
 /* Resolves the functions of api.def, where Python's own extensions find them. */
-#include "python/api.h"
+#include "shim/python/api.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
 
-#include "symbols.h"
+#include "base/symbols.h"
 
 struct qs_python qs_python;
 
@@ -20,7 +20,7 @@ static void *find(const char *name)
 static void resolve(void)
 {
 #define QS_PYTHON(result, name, parameters) qs_python.name = find(#name);
-#include "python/api.def"
+#include "shim/python/api.def"
 #undef QS_PYTHON
 }
 

@@ -20,7 +20,7 @@ enum { QS_METH_NOARGS = 4, QS_PY_FILE_INPUT = 257 };
 struct qs_python {
 /* NOLINTNEXTLINE(bugprone-macro-parentheses) */
 #define QS_PYTHON(result, name, parameters) result(*name) parameters;
-#include "python/api.def"
+#include "shim/python/api.def"
 #undef QS_PYTHON
 };
 

@@ -1,15 +1,15 @@
 /* Looks for vLLM and SGLang among the loaded libraries and in sys.modules. */
-#include "python/engine.h"
+#include "shim/python/engine.h"
 
 #include <errno.h>
 #include <link.h>
 #include <semaphore.h>
 #include <unistd.h>
 
-#include "options.h"
-#include "process.h"
-#include "python/api.h"
-#include "state/arming.h"
+#include "core/arming.h"
+#include "core/options.h"
+#include "shim/init.h"
+#include "shim/python/api.h"
 
 enum { PATIENCE_S = 1 };
 

@@ -2,13 +2,13 @@
  * GIL throughout, and leaves out what gc.freeze has set aside. Between two slices an object of our
  * own keeps the place: the collector moves an object only towards the end of its list, or to the
  * end of an older one. */
-#include "python/heap.h"
+#include "shim/python/heap.h"
 
 #include <stdint.h>
 #include <stdlib.h>
 #include <time.h>
 
-#include "process.h"
+#include "shim/init.h"
 
 /* The collector's links, which precede every object that it tracks, and the object's first words.
  * This is PyGC_Head of Include/internal/pycore_gc.h, the same from 3.8 to NEWEST_KNOWN. */

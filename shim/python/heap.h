@@ -1,7 +1,7 @@
 /* Finding objects in a Python heap, frozen ones included. */
 #pragma once
 
-#include "python/api.h"
+#include "shim/python/api.h"
 
 /* A new list of the objects whose class is in the list `classes`; some may be there twice. Null on
  * failure. Needs the GIL, and lets go of it every few milliseconds. */

@@ -1,14 +1,14 @@
 /* The thread that runs names.py, and its way out of an interpreter that is shutting down. */
-#include "python/names.h"
+#include "shim/python/names.h"
 
 #include <link.h>
 #include <semaphore.h>
 
-#include "process.h"
-#include "python/heap.h"
-#include "rank.h"
-#include "report/output.h"
-#include "state/locations.h"
+#include "base/message.h"
+#include "core/log/rank.h"
+#include "core/sites/locations.h"
+#include "shim/init.h"
+#include "shim/python/heap.h"
 
 /* A search takes the GIL from the host, so it rests for longer than it ran. A host whose "weights"
  * are ever new and never found is asked ever more rarely. */

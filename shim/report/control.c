@@ -1,5 +1,5 @@
 /* Reads the control file: words, obeyed in order each time that the file is written. */
-#include "report/control.h"
+#include "shim/report/control.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -8,10 +8,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "report/log_file.h"
-#include "report/output.h"
-#include "rules/words.h"
-#include "state/arming.h"
+#include "base/message.h"
+#include "base/words.h"
+#include "core/arming.h"
+#include "shim/report/log_file.h"
 
 enum { MAX_BYTES = 4096 };
 

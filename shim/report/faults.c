@@ -1,10 +1,10 @@
 /* A loader or a recipe goes wrong in every layer alike, and that is one report. A fault that begins
  * long after the first, or once the first has healed, is another. */
-#include "report/faults.h"
+#include "shim/report/faults.h"
 
 #include <inttypes.h>
 
-#include "pairing.h"
+#include "device/protocol/scaled_tensor.h"
 
 enum { MAX_FAULTS = 256 };
 

@@ -2,8 +2,8 @@
  * The reporter's lock guards all of this. */
 #pragma once
 
-#include "mailbox.h"
-#include "report/line.h"
+#include "base/line.h"
+#include "device/protocol/mailbox.h"
 
 /* For a finding that no suppression has matched. Returns the site of an earlier one that it is
  * like, or else QS_NO_SITE, and then keeps this one. */

@@ -1,11 +1,11 @@
 /* Words a gap. docs/log.md describes the fields. */
-#include "report/gap_lines.h"
+#include "shim/report/gap_lines.h"
 
-#include "rank.h"
-#include "report/log_file.h"
-#include "report/output.h"
-#include "report/suppressed.h"
-#include "state/gaps.h"
+#include "base/message.h"
+#include "core/log/rank.h"
+#include "shim/report/gaps.h"
+#include "shim/report/log_file.h"
+#include "shim/report/suppressed.h"
 
 static const char *advice(enum qs_outcome why)
 {

@@ -1,8 +1,8 @@
 /* The list of held findings. */
-#include "report/held.h"
+#include "shim/report/held.h"
 
-#include "state/arming.h"
-#include "state/loading.h"
+#include "core/arming.h"
+#include "core/sites/loading.h"
 
 enum { MAX_HELD = 4096 };
 

@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "mailbox.h"
+#include "device/protocol/mailbox.h"
 
 /* A record, as the reporter found it. */
 struct qs_arrival {

@@ -1,6 +1,6 @@
 /* Appends lines to the log. The file is opened for each: a host may close descriptors that it does
  * not know, and reuse their numbers. */
-#include "report/log_file.h"
+#include "shim/report/log_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,8 +8,8 @@
 #include <sys/sem.h>
 #include <unistd.h>
 
-#include "report/output.h"
-#include "run_id.h"
+#include "base/message.h"
+#include "base/run_id.h"
 
 static struct {
     const char *folder; /* null if there is no log */

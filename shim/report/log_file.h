@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "report/line.h"
+#include "base/line.h"
 
 /* Creates the file in `folder`, and the folder too. Until then, lines go nowhere. */
 void qs_log_open(const char *folder, const char *host, const char *run_id);

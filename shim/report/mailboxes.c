@@ -1,14 +1,14 @@
 /* Takes records out of the mailboxes, in order, and watches what the checks show beside them. */
-#include "report/mailboxes.h"
+#include "shim/report/mailboxes.h"
 
-#include "process.h"
-#include "report/faults.h"
-#include "report/gap_lines.h"
-#include "report/intake.h"
-#include "report/log_file.h"
-#include "report/site_lines.h"
-#include "state/gaps.h"
-#include "state/sites.h"
+#include "core/sites/sites.h"
+#include "shim/init.h"
+#include "shim/report/faults.h"
+#include "shim/report/gap_lines.h"
+#include "shim/report/gaps.h"
+#include "shim/report/log_file.h"
+#include "shim/report/records.h"
+#include "shim/report/site_lines.h"
 
 enum { MAX_HELD_LISTED = 16 };
 

@@ -1,7 +1,7 @@
 /* Reading the executors' mailboxes. The reporter's lock guards all of this. */
 #pragma once
 
-#include "report/summary.h"
+#include "shim/report/summary.h"
 
 void qs_mailboxes_add(struct qs_mailbox *mailbox);
 

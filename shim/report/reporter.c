@@ -1,5 +1,5 @@
 /* The reporter's thread: polls the mailboxes, and decides when a summary is due. */
-#include "report/reporter.h"
+#include "shim/report/reporter.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -7,22 +7,22 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "dump/dump.h"
-#include "options.h"
-#include "process.h"
-#include "rank.h"
-#include "report/control.h"
-#include "report/farewell.h"
-#include "report/faults.h"
-#include "report/intake.h"
-#include "report/log_file.h"
-#include "report/mailboxes.h"
-#include "report/output.h"
-#include "report/site_lines.h"
-#include "report/suppressed.h"
-#include "run_id.h"
-#include "state/arming.h"
-#include "state/coverage.h"
+#include "base/final_flush.h"
+#include "base/message.h"
+#include "base/run_id.h"
+#include "core/arming.h"
+#include "core/call/ops.h"
+#include "core/log/rank.h"
+#include "core/options.h"
+#include "shim/dump/dump.h"
+#include "shim/init.h"
+#include "shim/report/control.h"
+#include "shim/report/faults.h"
+#include "shim/report/log_file.h"
+#include "shim/report/mailboxes.h"
+#include "shim/report/records.h"
+#include "shim/report/site_lines.h"
+#include "shim/report/suppressed.h"
 
 enum { POLL_MS = 5, FIRST_SUMMARY_MS = 50, SLOWEST_SUMMARY_MS = 60000, EXIT_PATIENCE_S = 2 };
 

@@ -1,7 +1,7 @@
 /* The reporter: a thread that empties the mailboxes into the logs. It makes no CUDA call. */
 #pragma once
 
-#include "mailbox.h"
+#include "device/protocol/mailbox.h"
 
 /* The first call in a process writes the start line and starts the thread. */
 void qs_reporter_start(void);

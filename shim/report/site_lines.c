@@ -1,12 +1,12 @@
 /* A site's location as text and as JSON, and what the log has been told of it. */
-#include "report/site_lines.h"
+#include "shim/report/site_lines.h"
 
 #include <inttypes.h>
 
-#include "rank.h"
-#include "report/log_file.h"
-#include "report/output.h"
-#include "state/sites.h"
+#include "base/message.h"
+#include "core/log/rank.h"
+#include "core/sites/sites.h"
+#include "shim/report/log_file.h"
 
 /* Room for a site's two lines with every byte escaped, and for many usual ones. */
 enum { LONGEST_LINES = 16 << 10, BATCH_BYTES = 64 << 10 };

@@ -1,8 +1,8 @@
 /* The log's `site` and `name` lines. The reporter's lock guards all of this. */
 #pragma once
 
-#include "report/line.h"
-#include "state/locations.h"
+#include "base/line.h"
+#include "core/sites/locations.h"
 
 /* Writes what is new. At exit, a name that is still pending is given as it stands. */
 void qs_log_sites(bool at_exit);

@@ -1,20 +1,20 @@
 /* A summary as text and as JSON. */
-#include "report/summary.h"
+#include "shim/report/summary.h"
 
 #include <inttypes.h>
 
-#include "process.h"
-#include "rank.h"
-#include "report/faults.h"
-#include "report/suppressed.h"
-#include "report/unchecked_kernels.h"
-#include "state/arming.h"
-#include "state/census.h"
-#include "state/coverage.h"
+#include "core/arming.h"
+#include "core/call/ops.h"
+#include "core/log/rank.h"
+#include "shim/init.h"
+#include "shim/report/faults.h"
+#include "shim/report/kernel_stats.h"
+#include "shim/report/suppressed.h"
+#include "shim/report/unchecked_kernels.h"
 
 static const bool is_vital[QS_OP_KIND_COUNT] = {
 #define QS_OP_KIND(id, name, vital) vital,
-#include "state/op_kinds.def"
+#include "core/call/op_kinds.def"
 #undef QS_OP_KIND
 };
 

@@ -1,8 +1,8 @@
 /* The summary: what was found, what was checked and, as plainly, what was not. */
 #pragma once
 
-#include "mailbox.h"
-#include "report/line.h"
+#include "base/line.h"
+#include "device/protocol/mailbox.h"
 
 enum { QS_MAX_LISTED_SITES = 64 };
 

@@ -1,12 +1,12 @@
 /* Matches records against QUANTSAN_SUPPRESS. */
-#include "report/suppressed.h"
+#include "shim/report/suppressed.h"
 
 #include <inttypes.h>
 
-#include "report/finding.h"
-#include "report/output.h"
-#include "state/sites.h"
-#include "suppressions.h"
+#include "base/message.h"
+#include "core/log/finding.h"
+#include "core/sites/sites.h"
+#include "shim/report/suppressions.h"
 
 static struct qs_suppressions list;
 

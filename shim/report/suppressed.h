@@ -1,8 +1,8 @@
 /* This process's suppressions, and their hits. The reporter's lock guards all but the loading. */
 #pragma once
 
-#include "report/line.h"
-#include "state/locations.h"
+#include "base/line.h"
+#include "core/sites/locations.h"
 
 void qs_suppressed_load(const char *path);
 bool qs_may_suppress(void);

@@ -1,10 +1,10 @@
 /* Lists the low-precision kernels that ran with no check, the longest-running first. */
-#include "report/unchecked_kernels.h"
+#include "shim/report/unchecked_kernels.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "state/census.h"
+#include "shim/report/kernel_stats.h"
 
 enum { MAX_LISTED = 64, MAX_PRINTED = 16, MAX_NAME = 400, MAX_PRINTED_NAME = 120 };
 

@@ -1,5 +1,5 @@
 /* Parses `applies` lines, and multiplies their terms out as far as the host can. */
-#include "rules/applies.h"
+#include "shim/rules/applies.h"
 
 #include <math.h>
 #include <strings.h>

@@ -2,8 +2,8 @@
  * queries works with. */
 #pragma once
 
-#include "rules/binding.h"
-#include "rules/parser.h"
+#include "shim/rules/binding.h"
+#include "shim/rules/parser.h"
 
 /* `applies k|v|q TERM... [WORD...]`, from its second word up to `end`. */
 bool qs_parse_applies(const struct qs_parser *parser, char *const *word, char *const *end,

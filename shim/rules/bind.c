@@ -1,14 +1,14 @@
 /* Picks the clause for each argument, and gathers the operands. What does not fit leaves the whole
  * call unchecked: nothing is guessed. */
-#include "rules/bind.h"
+#include "shim/rules/bind.h"
 
-#include "rules/applies.h"
-#include "rules/binding.h"
-#include "rules/cache_formats.h"
-#include "rules/multiplies.h"
-#include "rules/quantizes.h"
-#include "rules/scale_shape.h"
-#include "rules/views.h"
+#include "shim/rules/applies.h"
+#include "shim/rules/binding.h"
+#include "shim/rules/cache_formats.h"
+#include "shim/rules/multiplies.h"
+#include "shim/rules/quantizes.h"
+#include "shim/rules/scale_shape.h"
+#include "shim/rules/views.h"
 
 static bool is_written(const struct qs_clause *clause)
 {

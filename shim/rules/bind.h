@@ -1,7 +1,7 @@
 /* Applies an entry point's rules to the arguments of one call. */
 #pragma once
 
-#include "rules/rules.h"
+#include "shim/rules/rules.h"
 
 /* Fills in all of the call but its stream. Its op is left null if the call is not worth counting:
  * it has no rule and takes no tensor, or its rule says that it runs no kernel. */

@@ -1,5 +1,5 @@
 /* Matches signatures, by name or by position, and evaluates conditions. */
-#include "rules/binding.h"
+#include "shim/rules/binding.h"
 
 #include <fnmatch.h>
 #include <stdio.h>

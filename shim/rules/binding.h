@@ -2,7 +2,7 @@
  * hold. */
 #pragma once
 
-#include "rules/rules.h"
+#include "shim/rules/rules.h"
 
 struct qs_binding {
     const struct qs_rule *rule;

@@ -1,9 +1,9 @@
 /* The addresses of the caches that were last seen as E5M2. */
-#include "rules/cache_formats.h"
+#include "shim/rules/cache_formats.h"
 
 #include <search.h>
 
-#include "process.h"
+#include "shim/init.h"
 
 static void *e5m2_caches;
 static atomic_bool has_e5m2;

@@ -2,7 +2,7 @@
  * cache with its real dtype. */
 #pragma once
 
-#include "call.h"
+#include "core/call/call.h"
 
 /* Learns from a call that knows its cache's format, and corrects one that has guessed. */
 void qs_settle_cache_formats(struct qs_call *call);

@@ -11,10 +11,10 @@
  */
 #include <strings.h>
 
-#include "rules/applies.h"
-#include "rules/multiplies.h"
-#include "rules/parser.h"
-#include "rules/quantizes.h"
+#include "shim/rules/applies.h"
+#include "shim/rules/multiplies.h"
+#include "shim/rules/parser.h"
+#include "shim/rules/quantizes.h"
 
 #define QS_FORMAT(id, name, bits, special, payload) name,
 
@@ -28,7 +28,7 @@ struct phrase {
 static bool parse_format(const struct qs_parser *parser, const char *word, struct qs_clause *clause)
 {
     static const char *const formats[] = {
-#include "formats.def"
+#include "device/format/formats.def"
         "by-block", "float"};
     static const char own[] = "float|";
     clause->or_own_format = strncasecmp(word, own, strlen(own)) == 0;
@@ -96,7 +96,7 @@ static const struct {
     const char *line, *name, *lists;
 } sources[QS_ROW_SOURCE_COUNT] = {
 #define QS_ROW_SOURCE(id, line, name, lists) [QS_ROWS_##id] = {line, name, lists},
-#include "row_sources.def"
+#include "device/protocol/row_sources.def"
 #undef QS_ROW_SOURCE
 };
 

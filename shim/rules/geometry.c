@@ -1,8 +1,8 @@
 /* Works out a tensor line's extents and strides for one launch. They are the host's numbers, and
  * may be anything. */
-#include "rules/geometry.h"
+#include "shim/rules/geometry.h"
 
-#include "rules/binding.h"
+#include "shim/rules/binding.h"
 
 static const int64_t most = INT64_C(1) << 48;
 

@@ -2,7 +2,7 @@
  *
  *     multiplies INPUT WEIGHT OUTPUT [input-scale=S] [weight-scale=S] [alpha=A] [bias=B]
  */
-#include "rules/multiplies.h"
+#include "shim/rules/multiplies.h"
 
 enum term { INPUT, WEIGHT, OUTPUT, INPUT_SCALE, WEIGHT_SCALE, ALPHA, BIAS, TERM_COUNT };
 _Static_assert((int)TERM_COUNT == QS_MULTIPLIES_TERMS, "a clause has room for them");

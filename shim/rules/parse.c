@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include "report/output.h"
-#include "rules/parser.h"
-#include "rules/tensor_line.h"
-#include "state/gaps.h"
+#include "base/message.h"
+#include "shim/report/gaps.h"
+#include "shim/rules/parser.h"
+#include "shim/rules/tensor_line.h"
 
 void qs_note_refused_rule(const char *name)
 {
@@ -153,17 +153,17 @@ static bool parse_flag(const struct qs_parser *parser, bool *flag)
 enum keyword {
     LAST_ROLE = QS_ROLE_COUNT - 1,
 #define QS_KEYWORD(id, name) id,
-#include "keywords.def"
+#include "shim/rules/keywords.def"
 #undef QS_KEYWORD
     KEYWORD_COUNT
 };
 
 static const char *const keywords[KEYWORD_COUNT] = {
 #define QS_ROLE(id, name) name,
-#include "roles.def"
+#include "device/protocol/roles.def"
 #undef QS_ROLE
 #define QS_KEYWORD(id, name) name,
-#include "keywords.def"
+#include "shim/rules/keywords.def"
 #undef QS_KEYWORD
 };
 

@@ -2,8 +2,8 @@
  * arguments, and terms.c the words of those. */
 #pragma once
 
-#include "rules/rule.h"
-#include "rules/words.h"
+#include "base/words.h"
+#include "shim/rules/rule.h"
 
 #define QS_LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
 

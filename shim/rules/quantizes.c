@@ -6,13 +6,13 @@
  *
  * Each may also have the word `deep`.
  */
-#include "rules/quantizes.h"
+#include "shim/rules/quantizes.h"
 
 #include <ctype.h>
 #include <locale.h>
 #include <strings.h>
 
-#include "options.h"
+#include "core/options.h"
 
 static const struct qs_reference nothing = {QS_NO_ARGUMENT, QS_WHOLE_ARGUMENT};
 

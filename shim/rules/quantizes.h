@@ -1,8 +1,8 @@
 /* The line of a rule that relates a block quantizer's source to its result. */
 #pragma once
 
-#include "rules/binding.h"
-#include "rules/parser.h"
+#include "shim/rules/binding.h"
+#include "shim/rules/parser.h"
 
 /* `word` up to `end` are the line's words between the first and its `if`. */
 bool qs_parse_quantizes(const struct qs_parser *parser, char *const *word, char *const *end,

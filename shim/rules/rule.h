@@ -1,7 +1,7 @@
 /* A rule in memory. docs/rules.md describes the text that it is parsed from. */
 #pragma once
 
-#include "value.h"
+#include "shim/rules/value.h"
 
 enum {
     QS_MAX_MATCHES = 8,

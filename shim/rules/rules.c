@@ -1,13 +1,13 @@
 /* Loads rule files, and finds the rules for a function. */
-#include "rules/rules.h"
+#include "shim/rules/rules.h"
 
 #include <fnmatch.h>
 #include <stdio.h>
 
-#include "report/output.h"
-#include "rules/parser.h"
-#include "state/arming.h"
-#include "text_file.h"
+#include "base/message.h"
+#include "base/text_file.h"
+#include "core/arming.h"
+#include "shim/rules/parser.h"
 
 extern const char qs_builtin_rules[];
 

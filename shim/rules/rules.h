@@ -1,7 +1,7 @@
 /* The rules of the process: the user's, then the built-in ones. */
 #pragma once
 
-#include "rules/rule.h"
+#include "shim/rules/rule.h"
 
 enum { QS_MAX_MODULE_NAME = 256, QS_MAX_CANDIDATES = 8 };
 

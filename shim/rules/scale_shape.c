@@ -1,8 +1,8 @@
 /* Most kernels get a bare pointer, so a scale is judged by how it lies in memory: any view of the
  * right bytes fits, and so does a longer buffer that starts with them. */
-#include "rules/scale_shape.h"
+#include "shim/rules/scale_shape.h"
 
-#include "rules/views.h"
+#include "shim/rules/views.h"
 
 static struct qs_shape shape_of(const struct qs_view *view)
 {

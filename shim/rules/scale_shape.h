@@ -1,7 +1,7 @@
 /* Holds a scale's count, dtype and strides to its data. */
 #pragma once
 
-#include "rules/rule.h"
+#include "shim/rules/rule.h"
 
 /* Sets the view of any operand, in its layout. A scale that does not fit is left with no data, so
  * that nothing scans it, and its `misfit` says why. */

@@ -1,10 +1,10 @@
 /* Parses: tensor POINTER [DTYPE] [EXTENT[:STRIDE]...] [if CONDITION...] */
-#include "rules/tensor_line.h"
+#include "shim/rules/tensor_line.h"
 
 #include <ctype.h>
 #include <strings.h>
 
-#include "rules/parser.h"
+#include "shim/rules/parser.h"
 
 static bool parse_product(const struct qs_parser *parser, char *text, struct qs_product *product)
 {
@@ -43,7 +43,7 @@ static bool parse_words(const struct qs_parser *parser, struct qs_tensor_line *l
 {
     static const char *const dtypes[QS_DTYPE_NAME_COUNT] = {
 #define QS_FORMAT(id, name, ...) name,
-#include "formats.def"
+#include "device/format/formats.def"
 #undef QS_FORMAT
         "int8", "int16", "int32", "int64"};
     char *const *word = parser->words.word + 1, *const *end = word + parser->words.count - 1;

@@ -1,7 +1,7 @@
 /* A `tensor` line, which gives a kernel's bare pointer a shape from its other arguments. */
 #pragma once
 
-#include "rules/rule.h"
+#include "shim/rules/rule.h"
 
 enum { QS_MAX_TENSOR_LINES = 16, QS_MAX_TERMS = 6, QS_NO_DTYPE = -1 };
 

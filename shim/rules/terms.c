@@ -1,7 +1,7 @@
 /* Parses the words that the lines of a rule are made of: numbers, arguments and conditions. */
 #include <strings.h>
 
-#include "rules/parser.h"
+#include "shim/rules/parser.h"
 
 #define QS_FORMAT(id, name, bits, special, payload) name,
 
@@ -50,7 +50,7 @@ bool qs_parse_condition(const struct qs_parser *parser, char *word, struct qs_co
     static const char *const properties[] = {"value", "dtype", "rank", "count"};
     static const char *const truths[] = {"false", "true"};
     static const char *const dtypes[QS_DTYPE_NAME_COUNT] = {
-#include "formats.def"
+#include "device/format/formats.def"
         "int8", "int16", "int32", "int64"};
 
     char *value = strchr(word, '=');

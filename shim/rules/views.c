@@ -1,6 +1,6 @@
 /* Formats come from the rule, since E8M0 and FP4 travel as integers; and a block scale's shape
  * comes from its data, since scales travel as flat, padded buffers. */
-#include "rules/views.h"
+#include "shim/rules/views.h"
 
 /* NVFP4 has an E4M3 scale per 16 values, the MX formats an E8M0 scale per 32. Padding only adds
  * scales, so any ratio over 16 means 32, as it does to FlashInfer. */

@@ -1,7 +1,7 @@
 /* From a tensor as it was passed to the view that its clause says the kernel reads. */
 #pragma once
 
-#include "rules/rule.h"
+#include "shim/rules/rule.h"
 
 /* `data` is the view of the clause's `of`, or null. */
 enum qs_outcome qs_view_as_passed(const struct qs_tensor *tensor, const struct qs_clause *clause,

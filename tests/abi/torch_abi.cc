@@ -8,18 +8,18 @@
 
 #include <type_traits>
 
-#include "hooks/torch_abi.h"
+#include "shim/hooks/torch/stable/abi.h"
 
 #define QS_TORCH_IMPORT(name, ...)                                                                 \
     static_assert(std::is_same_v<decltype(name), int32_t(__VA_ARGS__)>);
 #define QS_TORCH_HOOKED QS_TORCH_IMPORT
-#include "hooks/torch_imports.def"
+#include "shim/hooks/torch/stable/imports.def"
 QS_TORCH_IMPORT(aoti_torch_get_current_cuda_stream, int32_t, void **)
 
 #define QS_TORCH_DTYPE(name, code, bytes, class, format)                                           \
     static_assert(static_cast<int>(c10::ScalarType::name) == (code));                              \
     static_assert(sizeof(c10::impl::ScalarTypeToCPPTypeT<c10::ScalarType::name>) == (bytes));
-#include "hooks/torch_dtypes.def"
+#include "shim/hooks/torch/dtypes.def"
 
 static_assert(std::is_same_v<StableIValue, uint64_t>);
 static_assert(AOTI_TORCH_SUCCESS == QS_TORCH_SUCCESS && AOTI_TORCH_FAILURE == QS_TORCH_FAILURE);

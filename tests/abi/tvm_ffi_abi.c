@@ -1,6 +1,6 @@
 /* Holds the shim's own declarations of TVM-FFI's ABI to the real headers. It passes by compiling.
  */
-#include "hooks/tvm_ffi_abi.h"
+#include "shim/hooks/tvm_ffi/abi.h"
 
 #include <tvm/ffi/c_api.h>
 

@@ -8,7 +8,7 @@ from ctypes import c_int64
 
 import pytest
 
-from harness import ROOT
+from harness import ROOT, file_of
 from harness.api import ACTIVATION, Api
 from harness.tensors import ones
 
@@ -40,7 +40,7 @@ def launcher(tool):
 @pytest.mark.parametrize("topic", TESTS)
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck", "initcheck"])
 def test_it_finds_nothing(tmp_path, tool, topic):
-    command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", f"tests/test_{topic}.py"]
+    command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", file_of(topic)]
     command += ["-k", TESTS[topic], "--tb=short", "--basetemp", tmp_path]
     variables = os.environ | {"QUANTSAN_TEST_LAUNCHER": launcher(tool)}
     assert subprocess.run(command, cwd=ROOT, env=variables).returncode == 0

@@ -13,6 +13,11 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("QUANTSAN_BUILD", ROOT / "build"))
 
 
+def file_of(topic):
+    (path,) = (x for x in ROOT.glob(f"tests/*/test_{topic}.py") if x.parent.name != "gpu")
+    return path
+
+
 @contextmanager
 def exclusively(folder):
     """For making something in `folder` that tests in other processes may be about to make too."""

@@ -14,4 +14,4 @@ def rows(path):
     ]
 
 
-OPTIONS = rows("shim/options.def")
+OPTIONS = rows("core/options.def")

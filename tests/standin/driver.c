@@ -6,7 +6,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
-#include "scout.h"
+#include "device/checks/non_finite/weight_probe.h"
 
 enum { DEVICES = 2, MAX_PUSHES = 8, MULTIPROCESSORS = 3 };
 

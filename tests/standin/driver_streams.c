@@ -1,7 +1,7 @@
 /* The stand-in driver's streams, captures and graphs. */
+#include "device/checks/non_finite/weight_probe.h"
+#include "device/run.h"
 #include "driver.h"
-#include "run.h"
-#include "scout.h"
 
 enum { MAX_EDGES = 8, MAX_NODES = 1024 };
 

@@ -1,5 +1,5 @@
-/* Hands the checks' decoder to tests/test_decode.py. */
-#include "decode.h"
+/* Hands the checks' decoder to tests/checks/test_decode.py. */
+#include "device/format/decode.h"
 
 void decode(int format, const uint32_t *codes, float *values, int count);
 

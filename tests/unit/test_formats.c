@@ -1,11 +1,11 @@
-/* The word-wide test must agree with the per-element one, which tests/test_scan.py holds to
+/* The word-wide test must agree with the per-element one, which tests/checks/test_scan.py holds to
  * ml_dtypes. A miss would hide a fault; a false hit would only be slow, so nothing else shows it.
  */
 #include "unit.h"
 
 #include <math.h>
 
-#include "plan/lower.h"
+#include "core/plan/lower.h"
 
 static struct qs_codes codes_of(enum qs_format format)
 {

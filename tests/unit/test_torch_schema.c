@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "hooks/torch_schema.h"
+#include "shim/hooks/torch/schema.h"
 
 enum { MAX_TEXT = 4096 };
 

@@ -3,10 +3,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "audit/fit.h"
-#include "audit/measure/measure.h"
-#include "audit/measure/workers.h"
-#include "criteria.h"
+#include "cli/audit/measure/measure.h"
+#include "cli/audit/measure/workers.h"
+#include "cli/checkpoint/fit.h"
+#include "device/format/thresholds.h"
 
 struct mapping {
     void *pages;

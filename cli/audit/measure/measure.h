@@ -1,7 +1,7 @@
 /* Reads a checkpoint's values, and leaves what they show in its tensors. */
 #pragma once
 
-#include "audit/checkpoint.h"
+#include "cli/checkpoint/checkpoint.h"
 
 enum qs_scope {
     QS_SCAN_ALL,

@@ -1,8 +1,8 @@
 /* Single values of a scale. */
 #include <math.h>
 
-#include "audit/measure/measure.h"
-#include "decode.h"
+#include "cli/audit/measure/measure.h"
+#include "device/format/decode.h"
 
 bool qs_scale_range(const struct qs_tensor *scale, float *least, float *most)
 {

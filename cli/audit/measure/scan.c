@@ -1,11 +1,11 @@
 /* Cuts the tensors into pieces, and reads each piece once. */
 #include <errno.h>
 
-#include "audit/fit.h"
-#include "audit/measure/measure.h"
-#include "audit/measure/workers.h"
-#include "audit/read/json_file.h"
-#include "terminal.h"
+#include "cli/audit/measure/measure.h"
+#include "cli/audit/measure/workers.h"
+#include "cli/checkpoint/fit.h"
+#include "cli/checkpoint/json_file.h"
+#include "cli/util/terminal.h"
 
 enum { PIECE_BYTES = 32 * QS_BUFFER_BYTES };
 

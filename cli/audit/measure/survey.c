@@ -1,8 +1,8 @@
 /* The shim's tests, over bytes from a file. A strip gets the quick test, and is counted only if it
  * fails that. */
-#include "audit/measure/measure.h"
-#include "call.h"
-#include "criteria.h"
+#include "cli/audit/measure/measure.h"
+#include "core/call/call.h"
+#include "device/format/thresholds.h"
 
 enum { STRIP_BYTES = 4096 };
 

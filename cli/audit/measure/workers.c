@@ -1,12 +1,12 @@
 /* Items are taken in order, so a disk sees nearly sequential reads. */
-#include "audit/measure/workers.h"
+#include "cli/audit/measure/workers.h"
 
 #include <pthread.h>
 #include <sched.h>
 #include <unistd.h>
 
-#include "platform.h"
-#include "terminal.h"
+#include "cli/util/terminal.h"
+#include "device/platform/platform.h"
 
 enum { BAR_WIDTH = 30, REDRAW_NANOSECONDS = 100000000 };
 

@@ -1,0 +1,106 @@
+/* The line buffer, and the escaping that keeps users' text from acting on a terminal or a parser.
+ */
+#include "base/line.h"
+
+#include <inttypes.h>
+#include <locale.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <time.h>
+
+void qs_put(struct qs_line *line, const char *format, ...)
+{
+    size_t room = line->capacity - line->length;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(line->text + line->length, room, format, arguments);
+    va_end(arguments);
+    if (length > 0)
+        line->length += (size_t)length < room ? (size_t)length : room - 1;
+}
+
+/* The length of the printable UTF-8 character at `text`, or 0. mbrtowc will not do: it follows the
+ * host's locale. */
+static int printable_length(const unsigned char *text)
+{
+    if (*text < 0x80)
+        return *text >= ' ' && *text != 0x7F;
+    if (*text < 0xC2 || *text > 0xF4)
+        return 0;
+    static const uint32_t lowest[] = {[2] = 0xA0, [3] = 0x800, [4] = 0x10000};
+    int length = *text < 0xE0 ? 2 : *text < 0xF0 ? 3 : 4;
+    uint32_t code = *text & (0x7FU >> length);
+    for (int i = 1; i < length; i++) {
+        if ((text[i] & 0xC0) != 0x80)
+            return 0;
+        code = code << 6 | (text[i] & 0x3F);
+    }
+    bool breaks_line = code == 0x2028 || code == 0x2029;
+    bool surrogate = code >= 0xD800 && code <= 0xDFFF;
+    return code < lowest[length] || code > 0x10FFFF || surrogate || breaks_line ? 0 : length;
+}
+
+static void put_escaped(struct qs_line *line, const char *text, bool json)
+{
+    for (const unsigned char *at = (const unsigned char *)text; *at;) {
+        int length = printable_length(at);
+        if (length == 0)
+            qs_put(line, json ? "\\u%04x" : "\\x%02x", *at++);
+        else if (json && (*at == '"' || *at == '\\'))
+            qs_put(line, "\\%c", *at);
+        else
+            qs_put(line, "%.*s", length, (const char *)at);
+        at += length;
+    }
+}
+
+void qs_put_text(struct qs_line *line, const char *text)
+{
+    put_escaped(line, text, false);
+}
+
+void qs_put_json_string(struct qs_line *line, const char *text)
+{
+    qs_put(line, "\"");
+    put_escaped(line, text, true);
+    qs_put(line, "\"");
+}
+
+void qs_put_json_field(struct qs_line *line, const char *name, const char *text)
+{
+    if (!text)
+        return;
+    qs_put(line, ", \"%s\": ", name);
+    qs_put_json_string(line, text);
+}
+
+uint64_t qs_unix_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+void qs_put_json_time(struct qs_line *line, const char *name, uint64_t unix_ms)
+{
+    qs_put(line, ", \"%s\": %" PRIu64 ".%03" PRIu64, name, unix_ms / 1000, unix_ms % 1000);
+}
+
+void qs_put_numbers(struct qs_line *line, const uint64_t *numbers, int count, const char *separator)
+{
+    for (int i = 0; i < count; i++)
+        qs_put(line, "%s%" PRIu64, i ? separator : "", numbers[i]);
+}
+
+void qs_put_json_number(struct qs_line *line, const char *name, double value)
+{
+    if (!isfinite(value))
+        return;
+    locale_t plain = newlocale(LC_NUMERIC_MASK, "C", NULL);
+    locale_t hosts = uselocale(plain);
+    qs_put(line, ", \"%s\": %.7g", name, value);
+    uselocale(hosts);
+    freelocale(plain);
+}

@@ -1,0 +1,119 @@
+/* One kernel runs all the experts of a layer, so they need one method. And an expert that
+ * calibration never reached keeps a default, or whatever was in memory, for its input scale. */
+#include <math.h>
+
+#include "cli/audit/checks/checks.h"
+#include "cli/audit/measure/measure.h"
+#include "cli/util/terminal.h"
+
+enum { FEWEST_PEERS = 3, FAR_LOG2 = 20 };
+
+struct sample {
+    const struct qs_tensor *scale;
+    uint64_t index;
+    float value;
+};
+
+bool qs_judge_methods(struct qs_audit *audit, struct qs_module *const *modules, size_t count,
+                      const char *whole)
+{
+    /* Boyer and Moore's vote. */
+    const struct qs_module *usual = NULL;
+    size_t lead = 0, odd_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        usual = lead ? usual : modules[i];
+        lead +=
+            qs_methods_agree(qs_declared_method(usual), qs_declared_method(modules[i])) ? 1 : -1;
+    }
+    struct qs_module *odd = NULL;
+    for (size_t i = 0; i < count; i++)
+        if (!qs_methods_agree(qs_declared_method(usual), qs_declared_method(modules[i])) &&
+            !odd_count++)
+            odd = modules[i];
+    if (!odd)
+        return false;
+    struct qs_defect defect =
+        qs_about_weight(odd, "method-mismatch", "quantize all of them with one method, or none.");
+    defect.fields = json_pack("{ss ss sI}", "fused", whole, "other", usual->name, "count",
+                              (json_int_t)odd_count);
+    qs_report_defect(audit, defect,
+                     "it is %s and %s is %s, but an engine loads both into %s (%zu of its %zu "
+                     "modules so differ)",
+                     qs_method_text(qs_declared_method(odd)).text, usual->name,
+                     qs_method_text(qs_declared_method(usual)).text, whole, odd_count, count);
+    return true;
+}
+
+static int by_value(const void *left, const void *right)
+{
+    float a = ((const struct sample *)left)->value, b = ((const struct sample *)right)->value;
+    return (a > b) - (a < b);
+}
+
+static void judge_samples(struct qs_audit *audit, struct sample *samples, size_t count)
+{
+    if (count < FEWEST_PEERS)
+        return;
+    qsort(samples, count, sizeof *samples, by_value);
+    float median = samples[count / 2].value;
+    for (const struct sample *sample = samples; sample < samples + count; sample++) {
+        /* A real scale may round to 1.0, but not one far from all the others. */
+        float distance = fabsf(log2f(sample->value) - log2f(median));
+        if (distance <= (float)(sample->value == 1 ? 2 : FAR_LOG2))
+            continue;
+        struct qs_defect defect = {"scale-missing", .tensor = sample->scale,
+                                   .where = {1, ~sample->index}, .next = QS_RECALIBRATE};
+        defect.is_warning = sample->value == 1;
+        qs_report_defect(audit, defect,
+                         "it is %.4g, and the layer's other experts have about %.4g. Calibration "
+                         "may never have reached this one",
+                         qs_value_at(sample->scale, sample->index),
+                         qs_is_inverted(sample->scale->stored->name) ? 1 / median : median);
+    }
+}
+
+/* The down projection's input is on another scale than the others'. */
+static void judge_input_scales(struct qs_audit *audit, struct qs_module *const *modules,
+                               size_t count, bool of_down)
+{
+    struct sample *samples = NULL;
+    size_t taken = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct qs_tensor *scale = modules[i]->tensors[QS_SLOT_INPUT];
+        const char *leaf = qs_leaf(modules[i]->name);
+        if (!scale || scale->stored->elements > QS_MAX_SCALARS ||
+            of_down != (strcmp(leaf, "down_proj") == 0 || strcmp(leaf, "w2") == 0))
+            continue;
+        samples =
+            qs_need(reallocarray(samples, taken + scale->stored->elements + 1, sizeof *samples));
+        for (uint64_t index = 0; index < scale->stored->elements; index++) {
+            samples[taken] = (struct sample){scale, index, qs_scale_at(scale, index)};
+            taken += samples[taken].value > 0;
+        }
+    }
+    judge_samples(audit, samples, taken);
+    free(samples);
+}
+
+void qs_judge_experts(struct qs_audit *audit)
+{
+    struct qs_module **modules = audit->checkpoint->modules;
+    size_t total = audit->checkpoint->module_count;
+    struct qs_module **members = qs_need(calloc(total + 1, sizeof(struct qs_module *)));
+    for (size_t first = 0, next; first < total; first = next) {
+        size_t length = qs_experts_length(modules[first]->name), count = 0;
+        next = first + 1;
+        if (!length || !modules[first]->name[length])
+            continue;
+        for (next = first;
+             next < total && strncmp(modules[next]->name, modules[first]->name, length + 1) == 0;
+             next++) {
+            if (qs_has_method(modules[next]))
+                members[count++] = modules[next];
+        }
+        qs_judge_methods(audit, members, count, qs_name_prefix(modules[first]->name, length).text);
+        judge_input_scales(audit, members, count, false);
+        judge_input_scales(audit, members, count, true);
+    }
+    free(members);
+}

@@ -1,0 +1,74 @@
+/* NaN, infinity, and scales that no quantizer should write. */
+#include <inttypes.h>
+
+#include "cli/audit/checks/checks.h"
+#include "cli/audit/measure/measure.h"
+#include "device/format/thresholds.h"
+
+#define EXPORT_AGAIN "compare the file's checksum with its source's, then quantize again."
+
+static void report_count(struct qs_audit *audit, const struct qs_tensor *tensor,
+                         enum qs_badness flaw, const char *kind, const char *what, const char *next)
+{
+    struct qs_flawed where = tensor->flaws[flaw];
+    struct qs_defect defect = {kind, .tensor = tensor, .where = where, .next = next};
+    if (where.count && tensor->stored->elements == 1)
+        qs_report_defect(audit, defect, "it is %s", what);
+    else if (where.count)
+        qs_report_defect(audit, defect, "%" PRIu64 " %s%s %s, first at %s", where.count,
+                         qs_holds_scales(tensor) ? "scale" : "value",
+                         where.count == 1 ? " is" : "s are", what,
+                         qs_index_text(tensor, where).text);
+}
+
+static void judge_tiny(struct qs_audit *audit, const struct qs_tensor *scale)
+{
+    struct qs_flawed where = scale->flaws[QS_BAD_LOSSY];
+    uint64_t among = scale->stored->elements;
+    if (scale->slot == QS_SLOT_INPUT && qs_experts_length(scale->module->name)) {
+        report_count(audit, scale, QS_BAD_LOSSY, "scale-missing",
+                     "zero or subnormal, as for an expert that calibration never reached",
+                     QS_RECALIBRATE);
+    } else if (!qs_is_narrow_scale(scale->format)) {
+        report_count(audit, scale, QS_BAD_LOSSY, "scale-invalid",
+                     scale->slot < QS_SLOT_INPUT ? "zero or subnormal, over data that is not zero"
+                                                 : "zero or subnormal",
+                     "see that the scale was computed, and not on a dummy batch of zeros.");
+    } else if (qs_is_much_underflow(where.count, among)) {
+        struct qs_defect defect = {
+            "scale-underflow",
+            true,
+            scale,
+            .where = where,
+            .fields = json_pack("{sI}", "blocks", (json_int_t)among),
+            .next = "see that the global scale is this weight's, and is not inverted or 1.0."};
+        qs_report_defect(audit, defect,
+                         "%" PRIu64 " of %" PRIu64 " blocks (%.0f%%) hold data under a zero or "
+                         "subnormal scale, first at %s",
+                         where.count, among, 100.0 * (double)where.count / (double)among,
+                         qs_index_text(scale, where).text);
+    }
+}
+
+void qs_judge_values(struct qs_audit *audit, const struct qs_tensor *tensor)
+{
+    if (!qs_holds_scales(tensor)) {
+        report_count(audit, tensor, QS_BAD_NAN, "nan", "NaN", EXPORT_AGAIN);
+        report_count(audit, tensor, QS_BAD_INF, "inf", "infinite", EXPORT_AGAIN);
+        return;
+    }
+    report_count(audit, tensor, QS_BAD_NAN, "scale-nan",
+                 tensor->format == QS_E8M0 ? "0xFF (NaN)" : "NaN", EXPORT_AGAIN);
+    report_count(audit, tensor, QS_BAD_INF, "scale-invalid", "infinite",
+                 "look for a division by an amax of zero, or an overflow, in the exporter.");
+    /* Integer methods may put a group's sign in its scale, to use the code that has no opposite. */
+    enum qs_coding coding = tensor->module->method.coding;
+    if (tensor->slot != QS_SLOT_SCALE ||
+        (coding != QS_CODING_PACKED_INT && coding != QS_CODING_UNKNOWN))
+        report_count(audit, tensor, QS_BAD_NEGATIVE, "scale-invalid", "negative",
+                     "see that the scale was computed. Engines start theirs at a negative value.");
+    report_count(audit, tensor, QS_BAD_UNEVEN, "scale-invalid",
+                 "not a power of two, as `scale_fmt` promises",
+                 "quantize again with such scales. Rounding them now would spoil the data.");
+    judge_tiny(audit, tensor);
+}

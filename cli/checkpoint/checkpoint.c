@@ -1,0 +1,198 @@
+/* Gathers tensors into modules, and settles how each is to be read. */
+#include "cli/checkpoint/checkpoint.h"
+
+#include "cli/checkpoint/json_file.h"
+#include "cli/util/terminal.h"
+
+struct qs_module *qs_find_module(const struct qs_checkpoint *checkpoint, const char *name)
+{
+    return (struct qs_module *)(intptr_t)json_integer_value(
+        json_object_get(checkpoint->by_name, name));
+}
+
+static struct qs_module *module_named(struct qs_checkpoint *checkpoint, const char *name)
+{
+    struct qs_module *module = qs_find_module(checkpoint, name);
+    if (module)
+        return module;
+    module = qs_need(calloc(1, sizeof *module));
+    module->name = qs_need(strdup(name));
+    module->is_partial = checkpoint->shards.lacks_some;
+    json_object_set_new(checkpoint->by_name, name, json_integer((intptr_t)module));
+    size_t count = checkpoint->module_count++;
+    if (!(count & (count - 1)))
+        checkpoint->modules =
+            qs_need(reallocarray(checkpoint->modules, 2 * count + 1, sizeof(struct qs_module *)));
+    return checkpoint->modules[count] = module;
+}
+
+static void place(struct qs_checkpoint *checkpoint, struct qs_tensor *tensor)
+{
+    struct qs_name name;
+    tensor->slot = qs_split_tensor_name(tensor->stored->name, &name);
+    struct qs_module *module = tensor->module = module_named(checkpoint, name.text);
+    module->tensor_count++;
+    module->bytes += tensor->stored->bytes;
+    if (tensor->slot == QS_SLOT_NONE)
+        return;
+    const struct qs_tensor *rival = module->tensors[tensor->slot];
+    if (!rival)
+        module->tensors[tensor->slot] = tensor;
+    else if (rival->shard != tensor->shard && !tensor->shard->repeated)
+        tensor->shard->repeated = tensor->stored->name;
+}
+
+static int by_offset(const void *left, const void *right)
+{
+    uint64_t a = ((const struct qs_tensor *)left)->stored->offset;
+    uint64_t b = ((const struct qs_tensor *)right)->stored->offset;
+    return (a > b) - (a < b);
+}
+
+static void list_tensors(struct qs_checkpoint *checkpoint)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < checkpoint->shards.count; i++)
+        total += checkpoint->shards.at[i].file.count;
+    struct qs_tensor *next = checkpoint->tensors = qs_need(calloc(total + 1, sizeof *next));
+    for (size_t i = 0; i < checkpoint->shards.count; i++) {
+        struct qs_shard *shard = &checkpoint->shards.at[i];
+        for (size_t j = 0; j < shard->file.count; j++) {
+            const struct qs_stored *stored = &shard->file.tensors[j];
+            next[j] =
+                (struct qs_tensor){.stored = stored, .shard = shard, .format = stored->format};
+        }
+        qsort(next, shard->file.count, sizeof *next, by_offset);
+        next += shard->file.count;
+    }
+    checkpoint->tensor_count = total;
+    for (size_t i = 0; i < total; i++)
+        place(checkpoint, &checkpoint->tensors[i]);
+}
+
+static void add_absent_tensors(struct qs_checkpoint *checkpoint)
+{
+    const char *tensor;
+    json_t *value;
+    struct qs_name name;
+    json_object_foreach (checkpoint->shards.unread, tensor, value) {
+        qs_split_tensor_name(tensor, &name);
+        module_named(checkpoint, name.text)->is_partial = true;
+    }
+    if (checkpoint->tensor_count && !checkpoint->description->lists_every_tensor)
+        return;
+    json_object_foreach (checkpoint->description->listed, tensor, value) {
+        enum qs_slot slot = qs_split_tensor_name(tensor, &name);
+        if (!checkpoint->shards.is_one_file || qs_find_module(checkpoint, name.text))
+            module_named(checkpoint, name.text)->listed |= 1U << slot;
+    }
+}
+
+/* Norms and routers have a plain `scale` too, which may be any number. */
+static void drop_false_scale(struct qs_module *module, bool is_coded)
+{
+    struct qs_tensor *scale = module->tensors[QS_SLOT_SCALE];
+    const char *leaf = scale ? qs_leaf(scale->stored->name) : "";
+    if (!is_coded && (strcmp(leaf, "scale") == 0 || strcmp(leaf, "scales") == 0)) {
+        scale->slot = QS_SLOT_NONE;
+        module->tensors[QS_SLOT_SCALE] = NULL;
+    }
+}
+
+static void settle(struct qs_description *description, struct qs_module *module)
+{
+    const struct qs_tensor *weight = module->tensors[QS_SLOT_WEIGHT];
+    bool is_coded = weight && !qs_can_hold(weight->stored, QS_CODING_PLAIN);
+    drop_false_scale(module, is_coded);
+    if (qs_has_method(module))
+        module->described = qs_resolve(description, module->name, is_coded);
+    module->method = module->described.method;
+    if (!weight)
+        return;
+    struct qs_tensor *scale = module->tensors[QS_SLOT_SCALE];
+    if (!module->method.coding || !qs_can_hold(weight->stored, module->method.coding))
+        module->method = qs_infer_method(weight->stored, scale ? scale->stored : NULL,
+                                         module->tensors[QS_SLOT_GLOBAL]);
+    /* Embeddings, routers and heads are not among the linear layers that a class stands for. */
+    if (module->described.by_class && !is_coded && !scale && !qs_is_projection(module->name))
+        module->described.method = module->method = qs_plain;
+    if (scale && qs_is_known(&module->method) && strcmp(scale->stored->dtype, "U8") == 0)
+        scale->format = module->method.scale_format == QS_E4M3 ? QS_E4M3 : QS_E8M0;
+}
+
+void qs_suppose_module(struct qs_checkpoint *checkpoint, const char *name)
+{
+    struct qs_module *module = module_named(checkpoint, name);
+    module->listed |= QS_HAS(WEIGHT);
+    module->described = qs_resolve(checkpoint->description, name, false);
+    module->method = module->described.method;
+}
+
+static int by_name(const void *left, const void *right)
+{
+    return strverscmp((*(struct qs_module *const *)left)->name,
+                      (*(struct qs_module *const *)right)->name);
+}
+
+void qs_open_checkpoint(struct qs_checkpoint *checkpoint, const char *path)
+{
+    *checkpoint = (struct qs_checkpoint){.problems = json_array(), .by_name = json_object()};
+    checkpoint->shards = qs_open_shards(path, checkpoint->problems);
+    struct qs_description *description = checkpoint->description =
+        qs_read_description(checkpoint->shards.folder, checkpoint->problems);
+    list_tensors(checkpoint);
+    add_absent_tensors(checkpoint);
+    if (checkpoint->module_count)
+        qsort(checkpoint->modules, checkpoint->module_count, sizeof(struct qs_module *), by_name);
+    for (size_t i = 0; i < checkpoint->module_count; i++) {
+        checkpoint->modules[i]->position = i + 1;
+        settle(description, checkpoint->modules[i]);
+    }
+    if (description->ignored.gave_up || description->targets.gave_up)
+        qs_unreadable(checkpoint->problems, description->path,
+                      "one of its regular expressions takes too many steps");
+}
+
+void qs_close_checkpoint(struct qs_checkpoint *checkpoint)
+{
+    for (size_t i = 0; i < checkpoint->module_count; i++) {
+        free(checkpoint->modules[i]->name);
+        free(checkpoint->modules[i]);
+    }
+    for (size_t i = 0; i < checkpoint->tensor_count; i++)
+        free(checkpoint->tensors[i].peaks);
+    free(checkpoint->modules);
+    free(checkpoint->tensors);
+    json_decref(checkpoint->by_name);
+    json_decref(checkpoint->problems);
+    qs_free_description(checkpoint->description);
+    qs_close_shards(&checkpoint->shards);
+}
+
+bool qs_complain_of_problems(const struct qs_checkpoint *checkpoint)
+{
+    size_t i;
+    json_t *problem;
+    json_array_foreach (checkpoint->problems, i, problem)
+        qs_complain("%s", json_string_value(problem));
+    return json_array_size(checkpoint->problems);
+}
+
+const struct qs_method *qs_declared_method(const struct qs_module *module)
+{
+    return module->described.method.coding ? &module->described.method : &module->method;
+}
+
+bool qs_has_method(const struct qs_module *module)
+{
+    const struct qs_tensor *weight = module->tensors[QS_SLOT_WEIGHT];
+    return weight ? weight->stored->rank >= 2 : module->listed & QS_HAS(WEIGHT);
+}
+
+unsigned qs_slots_of(const struct qs_module *module)
+{
+    unsigned slots = 0;
+    for (int slot = 0; slot < QS_SLOT_NONE; slot++)
+        slots |= module->tensors[slot] ? 1U << slot : 0;
+    return slots;
+}

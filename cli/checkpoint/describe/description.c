@@ -1,0 +1,180 @@
+/* Which file describes a checkpoint, and what it says of one module. */
+#include "cli/checkpoint/describe/conventions.h"
+#include "cli/util/terminal.h"
+
+typedef bool reader(struct qs_description *description, json_t *config);
+
+static bool describe_unknown(struct qs_description *description, json_t *config)
+{
+    struct qs_method method = {.name = description->convention, .coding = QS_CODING_UNKNOWN};
+    description->for_other_classes = qs_add_method(description, method);
+    (void)config;
+    return true;
+}
+
+static const struct convention {
+    const char *name;
+    reader *read;
+} conventions[] = {{"fp8", qs_describe_fp8},
+                   {"fbgemm_fp8", qs_describe_fp8},
+                   {"mxfp4", qs_describe_mx},
+                   {"mxfp8", qs_describe_mx},
+                   {"compressed-tensors", qs_describe_compressed_tensors},
+                   {"compressed_tensors", qs_describe_compressed_tensors},
+                   {"modelopt", qs_describe_modelopt},
+                   {"modelopt_fp4", qs_describe_modelopt},
+                   {"modelopt_fp8", qs_describe_modelopt},
+                   {"modelopt_mxfp8", qs_describe_modelopt},
+                   {"modelopt_mixed", qs_describe_modelopt},
+                   {NULL, describe_unknown}};
+
+static struct qs_description *new_description(json_t *problems)
+{
+    struct qs_description *description = qs_need(malloc(sizeof *description));
+    *description = (struct qs_description){.problems = problems,
+                                           .for_linears = QS_NO_MATCH,
+                                           .for_experts = QS_NO_MATCH,
+                                           .for_other_classes = QS_NO_MATCH,
+                                           .listed = json_object()};
+    return description;
+}
+
+void qs_free_description(struct qs_description *description)
+{
+    for (struct qs_description *next; description; description = next) {
+        next = description->second;
+        qs_free_patterns(&description->ignored);
+        qs_free_patterns(&description->targets);
+        qs_free_patterns(&description->experts_of);
+        json_decref(description->root);
+        json_decref(description->listed);
+        free(description->methods);
+        free(description->path);
+        free(description);
+    }
+}
+
+static struct qs_description *open_file(const char *folder, const char *file, json_t *problems)
+{
+    struct qs_description *description = new_description(problems);
+    description->file = file;
+    description->path = qs_sprintf("%s/%s", folder, file);
+    if (qs_path_exists(description->path))
+        description->root = qs_read_json(description->path, problems);
+    return description;
+}
+
+/* Returns the description, or frees it and returns null. */
+static struct qs_description *read_as(struct qs_description *description, const char *convention,
+                                      reader *read, json_t *config)
+{
+    description->convention = convention;
+    if (config && read(description, config))
+        return description;
+    qs_free_description(description);
+    return NULL;
+}
+
+static struct qs_description *read_file(const char *folder, const char *file, const char *name,
+                                        reader *read, json_t *problems)
+{
+    struct qs_description *description = open_file(folder, file, problems);
+    return read_as(description, name, read, description->root);
+}
+
+/* A multimodal model keeps its language model's settings one level down. */
+static json_t *setting(json_t *root, const char *field)
+{
+    json_t *value = json_object_get(root, field);
+    return value && !json_is_null(value)
+               ? value
+               : json_object_get(json_object_get(root, "text_config"), field);
+}
+
+static struct qs_description *read_config(struct qs_description *description)
+{
+    json_t *config = setting(description->root, "quantization_config");
+    config = config ? config : setting(description->root, "compression_config");
+    if (config && !json_is_object(config) && !json_is_null(config))
+        QS_MISDESCRIBED(description, "`quantization_config` is not an object");
+    if (!json_object_size(config))
+        return read_as(description, NULL, NULL, NULL);
+    if (json_object_get(config, "quant_algo") || json_object_get(config, "quantization"))
+        return read_as(description, "modelopt", qs_describe_modelopt, config);
+    const char *method = qs_word_of(config, "quant_method");
+    if (!*method && json_object_get(config, "model_quant_type"))
+        return read_as(description, "ascend", qs_describe_ascend, config);
+    const struct convention *convention = conventions;
+    while (convention->name && !qs_word_is(config, "quant_method", convention->name))
+        convention++;
+    return read_as(description, *method ? method : "an unnamed method", convention->read, config);
+}
+
+struct qs_description *qs_read_description(const char *folder, json_t *problems)
+{
+    struct qs_description *config = open_file(folder, "config.json", problems), *chosen;
+    double layers = json_number_value(setting(config->root, "num_hidden_layers"));
+    chosen =
+        read_file(folder, "quant_model_description.json", "ascend", qs_describe_ascend, problems);
+    if (chosen) {
+        qs_free_description(config);
+    } else {
+        chosen = read_config(config);
+        struct qs_description *other = NULL;
+        if (!chosen || strncmp(chosen->convention, "modelopt", strlen("modelopt")) == 0)
+            other = read_file(folder, "hf_quant_config.json", "modelopt", qs_describe_modelopt,
+                              problems);
+        *(chosen ? &chosen->second : &chosen) = other;
+    }
+    chosen = chosen ? chosen : new_description(problems);
+    chosen->has_quantized_kv |= chosen->second && chosen->second->has_quantized_kv;
+    chosen->layers = layers > 0 && layers < INT32_MAX ? (long)layers : 0;
+    return chosen;
+}
+
+/* An entry may name a module as an engine does: fused, or as the experts of a layer. */
+static int match_aliases(struct qs_patterns *patterns, const char *module)
+{
+    int number = qs_match(patterns, module);
+    const struct qs_fusion *fusion = qs_fusion_of(module);
+    if (number == QS_NO_MATCH && fusion)
+        number = qs_match(patterns, qs_sibling(module, fusion->name).text);
+    size_t experts = qs_experts_length(module);
+    if (number == QS_NO_MATCH && experts)
+        number = qs_match(patterns, qs_name_prefix(module, experts).text);
+    return number;
+}
+
+static bool is_ignored(struct qs_description *description, const char *module, bool is_coded)
+{
+    if (match_aliases(&description->ignored, module) != QS_NO_MATCH)
+        return true;
+    enum qs_partial_match part = description->partial_match;
+    return (part == QS_PART_IS_A_MATCH || (part == QS_PART_MAY_MATCH && !is_coded)) &&
+           qs_match_part(&description->ignored, module);
+}
+
+struct qs_resolution qs_resolve(struct qs_description *description, const char *module,
+                                bool is_coded)
+{
+    if (!description->convention)
+        return (struct qs_resolution){0};
+    if (is_ignored(description, module, is_coded))
+        return (struct qs_resolution){.method = qs_plain};
+    size_t experts = qs_experts_length(module);
+    int number = match_aliases(&description->targets, module);
+    if (number == QS_NO_MATCH && experts)
+        number = qs_match(&description->experts_of, qs_name_prefix(module, experts).text);
+    /* A pattern catches routers and norms too, which loaders then pass over by their class. */
+    bool by_class = number == QS_NO_MATCH || description->targets.count;
+    if (number == QS_NO_MATCH && experts)
+        number = description->for_experts;
+    if (number == QS_NO_MATCH)
+        number = description->for_linears;
+    if (number == QS_NO_MATCH && is_coded)
+        number = description->for_other_classes;
+    if (number != QS_NO_MATCH)
+        return (struct qs_resolution){description->methods[number], by_class};
+    return description->lists_every_tensor ? (struct qs_resolution){0}
+                                           : (struct qs_resolution){.method = qs_plain};
+}

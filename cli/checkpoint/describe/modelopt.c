@@ -1,0 +1,79 @@
+/* NVIDIA's ModelOpt, in hf_quant_config.json or config.json: one algorithm, or one per module. */
+#include "cli/checkpoint/describe/conventions.h"
+#include "cli/util/terminal.h"
+
+static const struct qs_algorithm algorithms[] = {
+    {"FP8", &qs_fp8, QS_BY(TENSOR), QS_HAS(INPUT)},
+    {"FP8_PER_CHANNEL_PER_TOKEN", &qs_fp8, QS_BY(ROW), 0},
+    {"FP8_PB_WO", &qs_fp8, QS_BLOCKS(128, 128), 0},
+    {"FP8_BLOCK_SCALES", &qs_fp8, QS_BLOCKS(128, 128), 0},
+    {"MXFP8", &qs_mxfp8, {0}, 0},
+    {"NVFP4", &qs_nvfp4, {0}, QS_HAS(INPUT)},
+    {"NVFP4_AWQ", &qs_nvfp4, {0}, QS_HAS(INPUT)},
+    {"W4A16_NVFP4", &qs_nvfp4, {0}, 0},
+    {"W4A8_NVFP4_FP8", &qs_nvfp4, QS_BLOCKS(1, 32), QS_HAS(INPUT)},
+    {"MXFP4", &qs_mxfp4, {0}, 0},
+    {"W4A16_MXFP4", &qs_mxfp4, {0}, 0},
+    {"W4A8_MXFP4_FP8", &qs_mxfp4, {0}, QS_HAS(INPUT)},
+    {"W8A16", &qs_int8, QS_BY(ROW), 0},
+    {"W8A8_SQ_PER_CHANNEL", &qs_int8, QS_BY(ROW), QS_HAS(INPUT)},
+    {0}};
+
+static bool read_method(struct qs_description *description, json_t *entry, struct qs_method *method)
+{
+    *method = qs_method_named(algorithms, qs_word_of(entry, "quant_algo"));
+    if (!*method->name)
+        return QS_MISDESCRIBED(description, "a `quant_algo` is missing");
+    if (method->grain.kind != QS_PER_BLOCK)
+        return true;
+    bool is_square = method->grain.rows > 1;
+    if (!qs_read_group(description, entry, &method->grain))
+        return false;
+    method->grain.rows = is_square ? (uint16_t)method->grain.columns : 1;
+    return true;
+}
+
+static bool read_modules(struct qs_description *description, json_t *modules)
+{
+    const char *module;
+    json_t *entry;
+    if (!json_object_size(modules))
+        return QS_MISDESCRIBED(description, "MIXED_PRECISION has no `quantized_layers`");
+    json_object_foreach (modules, module, entry) {
+        struct qs_method method;
+        char *weight = qs_sprintf("%s.weight", module);
+        bool is_short = qs_is_within_name_limits(weight);
+        json_object_set(description->listed, weight, json_null());
+        free(weight);
+        if (!is_short)
+            return QS_MISDESCRIBED(description, "the name `%.80s` is too long", module);
+        if (!read_method(description, entry, &method) ||
+            !qs_add_module(description, module, method))
+            return false;
+    }
+    return true;
+}
+
+bool qs_describe_modelopt(struct qs_description *description, json_t *config)
+{
+    json_t *inner = json_object_get(config, "quantization");
+    config = inner ? inner : config;
+    description->partial_match = QS_PART_IS_A_MATCH;
+    const char *kv = qs_word_of(config, "kv_cache_quant_algo");
+    description->has_quantized_kv = qs_word_is(config, "kv_cache_quant_algo", "fp8") ||
+                                    strcasestr(kv, "nvfp4") ||
+                                    json_is_object(json_object_get(config, "kv_cache_scheme"));
+    struct qs_patterns *ignored = &description->ignored;
+    if (!qs_add_names(description, ignored, config, "exclude_modules", QS_WILDCARDS, 0) ||
+        !qs_add_names(description, ignored, config, "ignore", QS_WILDCARDS, 0))
+        return false;
+    if (qs_word_is(config, "quant_algo", "MIXED_PRECISION"))
+        return read_modules(description, json_object_get(config, "quantized_layers"));
+    if (description->has_quantized_kv && !*qs_word_of(config, "quant_algo"))
+        return true;
+    struct qs_method method;
+    if (!read_method(description, config, &method))
+        return false;
+    description->for_linears = qs_add_method(description, method);
+    return true;
+}

@@ -1,0 +1,117 @@
+/* Exporters differ in axes of one element, and in how they fold a row's blocks. */
+#include "cli/checkpoint/fit.h"
+
+enum { MAX_GRAINS = 48 };
+
+static uint32_t value_bits(const struct qs_module *module)
+{
+    if (module->method.coding == QS_CODING_PACKED_INT)
+        return module->method.packed_bits;
+    return module->method.coding == QS_CODING_FP4 ? 4 : 8;
+}
+
+/* A weight named `blocks` has an axis of its own for each block's bytes. Any other with more than
+ * three axes is a convolution's, with a row for each output channel. */
+static struct qs_shape basis_of(const struct qs_stored *weight, uint64_t values, uint64_t packing)
+{
+    size_t length = strlen(weight->name);
+    bool is_blocked = length >= 6 && strcmp(weight->name + length - 6, "blocks") == 0;
+    struct qs_shape basis = {.rank = weight->rank - is_blocked == 3 ? 3 : 2};
+    for (int axis = 0; axis + 1 < basis.rank; axis++) {
+        basis.extent[axis] = weight->shape[axis];
+        values /= weight->shape[axis];
+    }
+    basis.extent[basis.rank - 1] = values * packing;
+    return basis;
+}
+
+static int squeeze(const uint64_t *extents, int rank, uint64_t *kept)
+{
+    int count = 0;
+    for (int axis = 0; axis < rank; axis++)
+        if (extents[axis] != 1)
+            kept[count++] = extents[axis];
+    return count;
+}
+
+static bool has_shape(const struct qs_stored *scale, struct qs_shape expected, bool of_blocks)
+{
+    if (scale->elements != qs_elements_from(&expected, 0))
+        return false;
+    size_t leading = (expected.rank - 1) * sizeof *scale->shape;
+    if (scale->rank >= expected.rank && memcmp(scale->shape, expected.extent, leading) == 0)
+        return true;
+    if (of_blocks && scale->rank == expected.rank)
+        return false;
+    uint64_t left[QS_STORED_MAX_RANK], right[QS_MAX_RANK];
+    int rank = squeeze(scale->shape, scale->rank, left);
+    return rank == squeeze(expected.extent, expected.rank, right) &&
+           memcmp(left, right, rank * sizeof *left) == 0;
+}
+
+static int candidates(struct qs_grain stated, bool is_stack, struct qs_grain *grains)
+{
+    int count = 0;
+    if (stated.kind && stated.kind != QS_PER_TENSOR) {
+        grains[count++] = stated;
+        return count;
+    }
+    grains[count++] = (struct qs_grain)QS_BY(TENSOR);
+    if (is_stack) {
+        grains[count++] = (struct qs_grain)QS_BY(EXPERT);
+        grains[count++] = (struct qs_grain)QS_BY(SHARD);
+    }
+    if (stated.kind)
+        return count;
+    grains[count++] = (struct qs_grain)QS_BY(ROW);
+    static const uint16_t rows[] = {128, 1, 64, 32, 16, 256},
+                          columns[] = {128, 32, 64, 16, 256, 512};
+    for (size_t i = 0; i < sizeof rows / sizeof *rows; i++)
+        for (size_t j = 0; j < sizeof columns / sizeof *columns; j++)
+            grains[count++] = (struct qs_grain)QS_BLOCKS(rows[i], columns[j]);
+    return count;
+}
+
+/* Llama 4 and gpt-oss stack their experts as [experts, inputs, outputs], and scales likewise. */
+static struct qs_shape transposed_shape(struct qs_grain grain, const struct qs_stored *weight,
+                                        uint64_t packing)
+{
+    struct qs_shape basis = {
+        .extent = {weight->shape[0], weight->shape[2], weight->shape[1] * packing}, .rank = 3};
+    struct qs_shape shape = qs_grain_shape(grain, &basis);
+    if (grain.kind != QS_PER_BLOCK)
+        return shape;
+    return (struct qs_shape){.extent = {shape.extent[0], shape.extent[2], shape.extent[1]},
+                             .rank = 3};
+}
+
+struct qs_scale_fit qs_fit_scale(const struct qs_tensor *scale)
+{
+    const struct qs_module *module = scale->module;
+    const struct qs_tensor *data = module->tensors[QS_SLOT_WEIGHT];
+    if (!data || !qs_is_known(&module->method) || data->stored->rank < 2 ||
+        !data->stored->elements || scale->slot > QS_SLOT_INPUT ||
+        (scale->slot == QS_SLOT_INPUT && !(module->method.needs & QS_HAS(INPUT))))
+        return (struct qs_scale_fit){.outcome = QS_FIT_UNKNOWN};
+
+    const struct qs_stored *weight = data->stored;
+    struct qs_scale_fit fit = {QS_FIT_NONE, .value_bits = value_bits(module)};
+    uint64_t packing = weight->bits / fit.value_bits;
+    fit.basis = basis_of(weight, weight->elements, packing);
+    bool is_one = scale->slot == QS_SLOT_GLOBAL || scale->slot == QS_SLOT_INPUT;
+    struct qs_grain grains[MAX_GRAINS];
+    int count = candidates(is_one ? (struct qs_grain)QS_BY(TENSOR) : module->method.grain,
+                           fit.basis.rank == 3, grains);
+    for (int i = 0; i < count && fit.outcome == QS_FIT_NONE; i++) {
+        fit.grain = grains[i];
+        bool of_blocks = fit.grain.kind == QS_PER_BLOCK;
+        if (has_shape(scale->stored, qs_grain_shape(fit.grain, &fit.basis), of_blocks))
+            fit.outcome = QS_FIT_PLAIN;
+        else if (weight->rank == 3 &&
+                 has_shape(scale->stored, transposed_shape(fit.grain, weight, packing), of_blocks))
+            fit.outcome = QS_FIT_TRANSPOSED;
+    }
+    if (fit.outcome == QS_FIT_NONE)
+        fit.grain = grains[0];
+    return fit;
+}

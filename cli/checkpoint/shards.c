@@ -1,0 +1,258 @@
+/* A file, a folder, shards with an index, or a model in the Hugging Face cache. */
+#include "cli/checkpoint/shards.h"
+
+#include <dirent.h>
+#include <fnmatch.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include "cli/checkpoint/json_file.h"
+#include "cli/checkpoint/names.h"
+#include "cli/util/terminal.h"
+
+enum { UNREAD = -1, MAX_FILES = 100000 };
+
+struct search {
+    struct qs_shards shards;
+    json_t *problems;
+    json_t *files; /* by name: its number among the shards, or UNREAD */
+    char *index_path;
+    json_t *index, *weight_map;
+};
+
+static json_t *names_like(const char *folder, const char *pattern, json_t *problems)
+{
+    json_t *names = json_array();
+    struct dirent **entries = NULL;
+    int count = scandir(folder, &entries, NULL, versionsort);
+    if (count < 0 && problems)
+        qs_unreadable(problems, folder, "%m");
+    for (int i = 0; i < count; i++) {
+        if (fnmatch(pattern, entries[i]->d_name, FNM_PERIOD | FNM_CASEFOLD) == 0)
+            json_array_append_new(names, json_string_nocheck(entries[i]->d_name));
+        free(entries[i]);
+    }
+    free(entries);
+    return names;
+}
+
+/* The cache's folder of a model names its current snapshot in refs/main. */
+static char *snapshot_of(const char *folder)
+{
+    char *reference = qs_sprintf("%s/refs/main", folder), commit[41] = "";
+    struct stat status;
+    FILE *file = !stat(reference, &status) && S_ISREG(status.st_mode) ? fopen(reference, "re") : 0;
+    free(reference);
+    if (file) {
+        fscanf(file, "%40[0-9a-f]", commit);
+        fclose(file);
+    }
+    return *commit ? qs_sprintf("%s/snapshots/%s", folder, commit) : qs_sprintf("%s", folder);
+}
+
+static bool stays_in_folder(const char *name)
+{
+    return *name && *name != '/' && strncmp(name, "../", 3) != 0 && !strstr(name, "/../");
+}
+
+static bool is_valid_map(struct search *search, json_t *map)
+{
+    const char *path = search->index_path, *tensor;
+    json_t *file;
+    if (!json_object_size(map))
+        return qs_unreadable(search->problems, path, "it has no `weight_map` of tensors");
+    json_object_foreach (map, tensor, file) {
+        if (!json_is_string(file) || !stays_in_folder(json_string_value(file)))
+            return qs_unreadable(search->problems, path,
+                                 "it does not place `%.200s` in a file of this folder", tensor);
+    }
+    return true;
+}
+
+/* Of several, Transformers' is the one that engines take. */
+static void read_index(struct search *search)
+{
+    json_t *names = names_like(search->shards.folder, "*.safetensors.index.json", NULL), *name;
+    const char *chosen = NULL;
+    size_t i;
+    json_array_foreach (names, i, name)
+        if (!chosen || strcmp(json_string_value(name), "model.safetensors.index.json") == 0)
+            chosen = json_string_value(name);
+    if (chosen) {
+        search->index_path = qs_sprintf("%s/%s", search->shards.folder, chosen);
+        search->index = qs_read_json(search->index_path, search->problems);
+    }
+    json_t *map = json_object_get(search->index, "weight_map");
+    if (search->index && is_valid_map(search, map))
+        search->weight_map = map;
+    json_decref(names);
+}
+
+static bool open_file(struct search *search, struct qs_shard *shard)
+{
+    if (search->weight_map && !qs_path_exists(shard->path))
+        return qs_unreadable(search->problems, shard->path, "it is missing, though %s names it",
+                             search->index_path + strlen(search->shards.folder) + 1);
+    if (!qs_safetensors_open(&shard->file, shard->path))
+        return qs_unreadable(search->problems, shard->path, "%s", shard->file.cause);
+    for (size_t i = 0; i < shard->file.count; i++) {
+        if (qs_is_within_name_limits(shard->file.tensors[i].name))
+            continue;
+        qs_unreadable(search->problems, shard->path,
+                      "the name `%.80s` is over the limit of %d bytes or %d dotted parts",
+                      shard->file.tensors[i].name, QS_MAX_NAME_BYTES, QS_MAX_NAME_PARTS);
+        qs_safetensors_close(&shard->file);
+        return false;
+    }
+    return true;
+}
+
+static void open_shard(struct search *search, const char *name)
+{
+    if (json_object_get(search->files, name) || json_object_size(search->files) > MAX_FILES)
+        return;
+    struct qs_shards *shards = &search->shards;
+    struct qs_shard shard = {.path = qs_sprintf("%s/%s", shards->folder, name)};
+    bool opened = json_object_size(search->files) < MAX_FILES
+                      ? open_file(search, &shard)
+                      : qs_unreadable(search->problems, shards->folder,
+                                      "it has over %d files, and the rest are not read", MAX_FILES);
+    json_object_set_new_nocheck(search->files, name,
+                                json_integer(opened ? (json_int_t)shards->count : UNREAD));
+    if (!opened) {
+        shards->lacks_some |= !search->weight_map;
+        free(shard.path);
+        return;
+    }
+    shards->at = qs_need(reallocarray(shards->at, shards->count + 1, sizeof shard));
+    shards->at[shards->count++] = shard;
+}
+
+/* The N of a name like model-00002-of-0000N.safetensors, or 0. */
+static unsigned long series_length(const char *name)
+{
+    const char *of = strstr(name, "-of-");
+    return of ? strtoul(of + strlen("-of-"), NULL, 10) : 0;
+}
+
+static void open_folder(struct search *search)
+{
+    json_t *names = names_like(search->shards.folder, "*.safetensors", search->problems), *name;
+    const char *tensor;
+    size_t i, series = 0;
+    json_object_foreach (search->weight_map, tensor, name)
+        open_shard(search, json_string_value(name));
+    json_array_foreach (names, i, name) {
+        const char *text = json_string_value(name);
+        if (!search->weight_map) {
+            open_shard(search, text);
+            series = series_length(text) > series ? series_length(text) : series;
+        } else if (!json_object_get(search->files, text)) {
+            json_array_append(search->shards.unlisted, name);
+        }
+    }
+    if (json_array_size(names) < series) {
+        search->shards.lacks_some = true;
+        qs_unreadable(search->problems, search->shards.folder, "it holds %zu of %zu shards",
+                      json_array_size(names), series);
+    }
+    json_decref(names);
+}
+
+/* A scale that is gone is left to the checks, which say what it costs. */
+static void hold_to_index(struct search *search)
+{
+    const char *tensor, *lost = NULL, *lost_from = NULL;
+    size_t losses = 0;
+    json_t *file;
+    json_object_foreach (search->weight_map, tensor, file) {
+        const json_t *number = json_object_get(search->files, json_string_value(file));
+        struct qs_name module;
+        if (!qs_is_within_name_limits(tensor))
+            continue;
+        if (!number || json_integer_value(number) == UNREAD) {
+            json_object_set(search->shards.unread, tensor, json_null());
+            continue;
+        }
+        const struct qs_shard *shard = &search->shards.at[json_integer_value(number)];
+        if (qs_safetensors_find(&shard->file, tensor) ||
+            qs_split_tensor_name(tensor, &module) != QS_SLOT_WEIGHT)
+            continue;
+        json_object_set(search->shards.unread, tensor, json_null());
+        if (!losses++) {
+            lost = tensor;
+            lost_from = shard->path;
+        }
+    }
+    if (losses)
+        qs_unreadable(search->problems, lost_from,
+                      "it lacks `%s`, which the index places there (weights so lost: %zu)", lost,
+                      losses);
+}
+
+static void open_one(struct search *search, const char *path)
+{
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path, *tensor;
+    json_t *file, *problems = search->problems;
+    bool is_listed = false;
+    search->shards.is_one_file = true;
+    search->problems = NULL; /* the index may be some other checkpoint's */
+    read_index(search);
+    search->problems = problems;
+    json_object_foreach (search->weight_map, tensor, file)
+        is_listed |= strcmp(json_string_value(file), name) == 0;
+    if (!is_listed) {
+        search->weight_map = NULL;
+        search->shards.lacks_some = series_length(name) > 1;
+    }
+    open_shard(search, name);
+}
+
+struct qs_shards qs_open_shards(const char *path, json_t *problems)
+{
+    struct search search = {.shards = {.unread = json_object(), .unlisted = json_array()},
+                            .problems = problems,
+                            .files = json_object()};
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+
+    struct stat status;
+    if (stat(path, &status) != 0)
+        qs_refuse("%s: %m", path);
+    if (S_ISDIR(status.st_mode)) {
+        search.shards.folder = snapshot_of(path);
+        read_index(&search);
+        open_folder(&search);
+    } else {
+        /* Not the folder of a link's target: in the cache that is one of nameless blobs. */
+        char *copy = qs_sprintf("%s", path);
+        search.shards.folder = qs_sprintf("%s", dirname(copy));
+        free(copy);
+        if (fnmatch("*.json", path, 0) == 0) {
+            read_index(&search);
+            open_folder(&search);
+        } else {
+            open_one(&search, path);
+        }
+    }
+    hold_to_index(&search);
+    json_decref(search.files);
+    json_decref(search.index);
+    free(search.index_path);
+    return search.shards;
+}
+
+void qs_close_shards(struct qs_shards *shards)
+{
+    for (size_t i = 0; i < shards->count; i++) {
+        qs_safetensors_close(&shards->at[i].file);
+        free(shards->at[i].path);
+    }
+    free(shards->at);
+    free(shards->folder);
+    json_decref(shards->unread);
+    json_decref(shards->unlisted);
+}

@@ -1,0 +1,107 @@
+/* explain: what a dump holds, and what the checks make of it now. */
+#include "cli/commands.h"
+#include "cli/explain/blocks.h"
+#include "cli/explain/text.h"
+#include "cli/util/arguments.h"
+
+static bool agree(const json_t *left, const json_t *right, const char *field)
+{
+    return json_equal(json_object_get(left, field), json_object_get(right, field));
+}
+
+static void add_operands(const struct qs_saved *saved, json_t *lines)
+{
+    for (int i = 0; i < saved->call.count; i++) {
+        json_t *described = json_array_get(json_object_get(saved->description, "operands"), i);
+        json_t *line =
+            json_pack("{ss ss}", "type", "operand", "operand", saved->call.operands[i].name);
+        json_object_update_missing(line, described);
+        json_object_del(line, "name");
+        if (saved->call.operands[i].is_cache)
+            json_object_set_new(line, "pages", json_integer(saved->page_count));
+        json_array_append_new(lines, line);
+    }
+}
+
+static void add_blocks(const struct qs_saved *saved, const struct qs_rerun *rerun,
+                       const json_t *finding, json_t *lines)
+{
+    json_t *blocks = qs_blocks_of(saved, rerun, finding);
+    json_array_extend(lines, blocks);
+    json_decref(blocks);
+}
+
+static bool is_of_later_op(const struct qs_saved *saved)
+{
+    return !agree(saved->finding, saved->description, "site");
+}
+
+static bool is_complete(const struct qs_saved *saved, const struct qs_rerun *rerun)
+{
+    bool complete = !saved->is_partial && !is_of_later_op(saved) && rerun->outcome == QS_CHECKED &&
+                    !json_is_true(json_object_get(saved->description, "needs_producer"));
+    for (int i = 0; i < saved->call.count; i++)
+        complete &= saved->operands[i].omission != QS_OVERWRITTEN;
+    return complete;
+}
+
+/* Returns the exit status. */
+static int add_findings(const struct qs_saved *saved, const struct qs_rerun *rerun, json_t *lines)
+{
+    int errors = 0, count = (int)json_array_size(rerun->findings);
+    bool reproduced = false, checked = rerun->outcome == QS_CHECKED;
+    for (int i = 0; i < count; i++) {
+        json_t *finding = json_array_get(rerun->findings, i);
+        errors += strcmp(json_string_value(json_object_get(finding, "severity")), "error") == 0;
+        reproduced |= agree(finding, saved->finding, "kind") &&
+                      agree(finding, saved->finding, "operand") && !is_of_later_op(saved);
+        json_array_append(lines, finding);
+        add_blocks(saved, rerun, finding, lines);
+    }
+    if (!reproduced && !is_of_later_op(saved))
+        add_blocks(saved, rerun, saved->finding, lines);
+    bool complete = is_complete(saved, rerun);
+    json_array_append_new(lines,
+                          json_pack("{ss si si si si si sb sb sb sb}", "type", "summary", "checked",
+                                    checked, "unchecked", !checked, "repeats", 0, "errors", errors,
+                                    "warnings", count - errors, "reproduced", reproduced, "partial",
+                                    saved->is_partial, "complete", complete, "final", true));
+    return errors ? QS_EXIT_ERRORS : complete ? QS_EXIT_CLEAN : QS_EXIT_UNCHECKED;
+}
+
+int qs_explain_command(int argc, char **argv)
+{
+    const char *json = NULL;
+    const struct qs_flag flags[] = {{"json", NULL, "Write JSON Lines instead of text", &json}, {0}};
+    struct qs_usage usage = {
+        .operands = "DUMP",
+        .about =
+            "Run the checks again on a file that QUANTSAN_DUMP saved, and show the bad blocks "
+            "decoded. It needs no GPU.\vExit status: 1 if the checks find an error in it; 0 if "
+            "they find none; 3 if they find none and the dump is incomplete; 2 if it cannot be "
+            "read.",
+        .fewest = 1,
+        .most = 1,
+        .flags = flags};
+    static struct qs_saved saved;
+    static struct qs_rerun rerun;
+    qs_read_dump(argv[qs_parse_arguments(argc, argv, &usage)], &saved);
+    qs_rerun(&saved, &rerun);
+
+    json_object_set_new(saved.finding, "type", json_string("recorded"));
+    json_t *lines = json_pack("[{ss si ss} O {ss ss ss sb sb}]", "type", "start", "schema", 1,
+                              "version", QS_VERSION, saved.finding, "type", "call", "op",
+                              json_string_value(json_object_get(saved.description, "op")), "level",
+                              qs_level_names[saved.level], "after_op", saved.seen.after_op,
+                              "is_later", is_of_later_op(&saved));
+    add_operands(&saved, lines);
+    int status = add_findings(&saved, &rerun, lines);
+    for (size_t i = 0; json && i < json_array_size(lines); i++) {
+        json_dumpf(json_array_get(lines, i), stdout, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9));
+        putchar('\n');
+    }
+    if (!json)
+        qs_print_explanation(lines);
+    json_decref(lines);
+    return status;
+}

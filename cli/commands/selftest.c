@@ -1,0 +1,164 @@
+/* selftest: holds the shim's log to the faults that were planted. */
+#include <string.h>
+#include <sys/wait.h>
+
+#include "cli/commands.h"
+#include "cli/selftest/faults.h"
+#include "cli/selftest/trial.h"
+#include "cli/util/arguments.h"
+#include "cli/util/terminal.h"
+
+static const char *text_of(const json_t *line, const char *field)
+{
+    const char *text = json_string_value(json_object_get(line, field));
+    return text ? text : "";
+}
+
+static bool is_of(const json_t *line, const struct qs_fault *fault, bool is_planted)
+{
+    struct qs_prefix prefix = qs_fault_prefix(fault, is_planted);
+    return strncmp(text_of(line, "op"), prefix.text, strlen(prefix.text)) == 0;
+}
+
+/* The first error or warning: for a planted fault, of its own kind. */
+static json_t *finding_of(const json_t *log, const struct qs_fault *fault, bool is_planted)
+{
+    for (size_t i = 0; i < json_array_size(log); i++) {
+        json_t *line = json_array_get(log, i);
+        bool is_finding = strcmp(text_of(line, "type"), "finding") == 0 &&
+                          strcmp(text_of(line, "severity"), "note") != 0;
+        if (is_planted
+                ? is_finding && is_of(line, fault, true) &&
+                      strcmp(text_of(line, "kind"), fault->kind) == 0
+                : (is_finding || json_object_get(line, "follows")) && is_of(line, fault, false))
+            return line;
+    }
+    return NULL;
+}
+
+/* Silence counts only from a twin whose every call was checked. */
+static bool twin_was_checked(const json_t *summary, const struct qs_fault *fault)
+{
+    const json_t *ops = json_object_get(summary, "ops");
+    int checked = 0;
+    for (size_t i = 0; i < json_array_size(ops); i++) {
+        const json_t *op = json_array_get(ops, i);
+        checked += is_of(op, fault, false) && json_integer_value(json_object_get(op, "checked")) &&
+                   !json_integer_value(json_object_get(op, "unchecked"));
+    }
+    return checked == __builtin_popcount(fault->ops);
+}
+
+static const json_t *last_summary(const json_t *log)
+{
+    for (size_t i = json_array_size(log); i--;)
+        if (strcmp(text_of(json_array_get(log, i), "type"), "summary") == 0)
+            return json_array_get(log, i);
+    return NULL;
+}
+
+static void print_json(json_t *line)
+{
+    json_dumpf(line, stdout, JSON_ENSURE_ASCII);
+    putchar('\n');
+    json_decref(line);
+}
+
+/* Returns whether it passed. */
+static bool judge(const json_t *log, const struct qs_fault *fault, bool json)
+{
+    json_t *found = finding_of(log, fault, true);
+    const char *twin = finding_of(log, fault, false)                ? "reported"
+                       : twin_was_checked(last_summary(log), fault) ? "silent"
+                                                                    : "unchecked";
+    bool passed = found && strcmp(twin, "silent") == 0;
+    if (json)
+        print_json(json_pack("{ss ss ss sb ss sb sO*}", "type", "test", "kind", fault->kind,
+                             "fault", fault->what, "found", found != NULL, "twin", twin, "passed",
+                             passed, "finding", found));
+    else
+        printf("  %-4s  %-17s  %-6s  %-9s  %s\n", passed ? "ok" : "FAIL", fault->kind,
+               found ? "found" : "missed", twin, fault->what);
+    return passed;
+}
+
+static void print_start(const char *place, bool json)
+{
+    bool on_gpu = strncmp(place, "gpu ", 4) == 0;
+    const char *detail = place + strcspn(place, " ") + 1;
+    if (json)
+        print_json(json_pack("{ss si ss sb so*}", "type", "start", "schema", 1, "version",
+                             QS_VERSION, "on_gpu", on_gpu, on_gpu ? "device" : "why_host",
+                             json_string(detail)));
+    else
+        qs_print_line(stdout,
+                      on_gpu ? "Planting faults in CUDA graphs on %s."
+                             : "Planting faults in host tensors, since %s. No GPU is tested.",
+                      detail);
+    if (!json)
+        printf("\n        %-17s  %-6s  %s\n", "kind", "fault", "twin");
+}
+
+static void print_messages(const struct qs_trial *trial)
+{
+    fflush(stdout);
+    for (size_t i = 0; i < json_array_size(trial->messages); i++)
+        qs_print_line(stderr, "%s", json_string_value(json_array_get(trial->messages, i)));
+    if (WIFSIGNALED(trial->status))
+        qs_complain("the test's process was ended by a signal: %s.",
+                    strsignal(WTERMSIG(trial->status)));
+}
+
+static int report(const struct qs_trial *trial, bool json, bool verbose)
+{
+    const char *place = json_string_value(json_array_get(trial->output, 0));
+    json_int_t checked = json_integer_value(json_object_get(last_summary(trial->log), "checked"));
+    if (!place || !strchr(place, ' ') || !checked) {
+        print_messages(trial);
+        qs_complain("nothing was checked.");
+        return QS_EXIT_UNCHECKED;
+    }
+    print_start(place, json);
+    int count = 0, passed = 0;
+    for (; qs_faults[count].kind; count++)
+        passed += judge(trial->log, &qs_faults[count], json);
+    bool is_sound = passed == count && trial->status == 0;
+    if (json)
+        print_json(json_pack("{ss sI si si sb}", "type", "summary", "checked", checked, "passed",
+                             passed, "failed", count - passed, "final", trial->status == 0));
+    else
+        printf("\n%d of %d faults were found beside a silent, healthy twin.\n", passed, count);
+    if (verbose || !is_sound)
+        print_messages(trial);
+    return is_sound ? QS_EXIT_CLEAN : QS_EXIT_ERRORS;
+}
+
+int qs_selftest_command(int argc, char **argv)
+{
+    if (argc == 3 && strcmp(argv[1], QS_PLANTER_WORD) == 0)
+        return qs_plant_faults(argv[2]);
+    const char *json = NULL, *host = NULL, *gpu = NULL, *verbose = NULL;
+    const struct qs_flag flags[] = {
+        {"gpu", NULL, "Fail if there is no GPU", &gpu},
+        {"host", NULL, "Use host tensors even if there is a GPU", &host},
+        {"json", NULL, "Write JSON Lines instead of text", &json},
+        {"verbose", NULL, "Also print the shim's reports, on standard error", &verbose},
+        {0}};
+    qs_parse_arguments(
+        argc, argv,
+        &(struct qs_usage){
+            .operands = "",
+            .about =
+                "Plant each kind of fault in a CUDA graph, or in host tensors if there is no "
+                "GPU, and see that it is found and that its healthy twin is not.\vExit status: "
+                "0 if all pass; 1 if any fails; 3 if nothing could be checked.",
+            .flags = flags});
+    if (gpu && host)
+        qs_refuse("--gpu and --host exclude each other.");
+    struct qs_trial trial = qs_run_trial(gpu ? "gpu" : host ? "host" : "any");
+    int status = report(&trial, json, verbose);
+    json_decref(trial.log);
+    json_decref(trial.output);
+    json_decref(trial.messages);
+    return status;
+}

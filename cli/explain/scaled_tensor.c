@@ -1,0 +1,112 @@
+/* Pairs data with its scale as the checks do, and only where one pair fits best. */
+#include "cli/explain/scaled_tensor.h"
+
+#include "core/plan/lower.h"
+#include "core/plan/scaled_tensor.h"
+#include "device/common/scale_access.h"
+
+struct qs_matrix qs_matrix_of(const struct qs_view *view, bool is_swapped)
+{
+    int along = view->rank - 1 - is_swapped;
+    int64_t per_element = qs_values_per_element(view);
+    return (struct qs_matrix){view, along, qs_view_elements(view) / view->shape[along],
+                              view->shape[along] * per_element, per_element};
+}
+
+struct qs_cell qs_cell_at(const struct qs_matrix *matrix, const int64_t *index)
+{
+    struct qs_cell cell = {0, index[matrix->along] * matrix->per_element};
+    for (int axis = 0; axis < matrix->view->rank; axis++)
+        if (axis != matrix->along)
+            cell.row = cell.row * matrix->view->shape[axis] + index[axis];
+    return cell;
+}
+
+void qs_index_of_cell(const struct qs_matrix *matrix, struct qs_cell cell, int64_t *index)
+{
+    struct qs_view rows = *matrix->view;
+    rows.shape[matrix->along] = 1;
+    qs_unflatten(&rows, cell.row, index);
+    index[matrix->along] = cell.column / matrix->per_element;
+}
+
+int64_t qs_flatten(const struct qs_view *view, const int64_t *index)
+{
+    int64_t place = 0;
+    for (int axis = 0; axis < view->rank; axis++)
+        place = place * view->shape[axis] + index[axis];
+    return place;
+}
+
+void qs_unflatten(const struct qs_view *view, int64_t place, int64_t *index)
+{
+    for (int axis = view->rank - 1; axis >= 0; place /= view->shape[axis--])
+        index[axis] = place % view->shape[axis];
+}
+
+static bool may_be_scale_of(const struct qs_call_operand *scale, const struct qs_call *call,
+                            int index)
+{
+    const struct qs_call_operand *data = &call->operands[index];
+    if (!scale->view.data || !qs_formats[scale->view.format].special || scale->is_cache ||
+        scale->use.is_factor || qs_is_scale(data->role))
+        return false;
+    /* A quantizer's rule may give its scales the shape of its source. */
+    return scale->use.of && !scale->written
+               ? scale->use.of == index + 1
+               : scale->role == data->role + 1 && qs_formats[data->view.format].bits <= 8;
+}
+
+/* A block scale outranks the global one beside it. */
+struct qs_partners qs_pair(const struct qs_call *call, int operand)
+{
+    bool is_scale = qs_is_scale(call->operands[operand].role);
+    struct qs_partners alone = {.data = is_scale ? QS_NO_OPERAND : operand,
+                                .scale = is_scale ? operand : QS_NO_OPERAND};
+    struct qs_partners best = alone;
+    int64_t most = 0;
+    for (int other = 0; other < call->count; other++) {
+        int data = is_scale ? other : operand, scale = is_scale ? operand : other;
+        int64_t count = qs_view_elements(&call->operands[scale].view);
+        struct qs_operand lowered;
+        if (count < most || !may_be_scale_of(&call->operands[scale], call, data) ||
+            !qs_lower_pairing(&call->operands[data], &call->operands[scale], &lowered))
+            continue;
+        best = count == most ? alone : (struct qs_partners){data, scale, lowered.pairing};
+        most = count;
+    }
+    return best;
+}
+
+struct qs_matrix qs_data_of(const struct qs_call *call, const struct qs_partners *pair)
+{
+    return qs_matrix_of(&call->operands[pair->data].view, pair->pairing.flags & QS_DATA_IS_SWAPPED);
+}
+
+bool qs_cell_of_scale(const struct qs_call *call, const struct qs_partners *pair,
+                      const int64_t *index, struct qs_cell *cell)
+{
+    const struct qs_view *view = &call->operands[pair->scale].view;
+    const struct qs_pairing *pairing = &pair->pairing;
+    int64_t across = qs_blocks_across(pairing), down = qs_blocks_down(pairing);
+    int64_t number = qs_flatten(view, index), inside = number % (across * down);
+    if (pairing->order == QS_AS_STORED)
+        number = qs_element_offset(view, index) / qs_element_bytes(view->format);
+    else if (pairing->order == QS_AXES_SWAPPED)
+        number += inside % down * across + inside / down - inside;
+    int64_t row = number / across;
+    *cell = (struct qs_cell){row / down * pairing->matrix_rows + row % down * pairing->block_rows,
+                             number % across * pairing->block_columns};
+    return number >= 0 && number < qs_scale_count(pairing);
+}
+
+void qs_scale_of_cell(const struct qs_call *call, const struct qs_partners *pair,
+                      struct qs_cell cell, int64_t *index)
+{
+    const struct qs_call_operand *scale = &call->operands[pair->scale];
+    struct qs_job job = {0};
+    qs_lower(scale, 0, &job.operands[pair->pairing.scale_operand]);
+    uint32_t number = qs_scale_number(&pair->pairing, (uint32_t)cell.row, (uint32_t)cell.column);
+    qs_unflatten(&scale->view, (int64_t)(qs_scale_index(&job, &pair->pairing, number) & INT64_MAX),
+                 index);
+}

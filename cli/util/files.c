@@ -1,0 +1,63 @@
+/* Writing by rename, and finding the shim. */
+#include "cli/util/files.h"
+
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli/util/terminal.h"
+
+struct qs_new_file qs_file_create(const char *path, mode_t mode)
+{
+    struct qs_new_file file = {.path = path};
+    struct stat old;
+    /* A rename would replace /dev/stdout, a pipe or a link with a plain file. */
+    if (lstat(path, &old) == 0 && !S_ISREG(old.st_mode)) {
+        file.stream = fopen(path, "we");
+    } else {
+        file.draft = qs_sprintf("%s.XXXXXX", path);
+        mode_t mask = umask(0);
+        umask(mask);
+        int draft = mkostemp(file.draft, O_CLOEXEC);
+        if (draft >= 0 && fchmod(draft, mode & ~mask) == 0)
+            file.stream = fdopen(draft, "w");
+    }
+    if (!file.stream)
+        qs_refuse("cannot write %s: %m", path);
+    return file;
+}
+
+void qs_file_finish(struct qs_new_file *file)
+{
+    if ((ferror(file->stream) | fclose(file->stream)) == 0 &&
+        (!file->draft || rename(file->draft, file->path) == 0)) {
+        free(file->draft);
+        return;
+    }
+    char *message = qs_sprintf("cannot write %s: %m", file->path);
+    if (file->draft)
+        unlink(file->draft);
+    qs_refuse("%s", message);
+}
+
+char *qs_shim_path(void)
+{
+    char *command = realpath("/proc/self/exe", NULL);
+    if (!command)
+        qs_refuse("cannot find this command's own file: %m");
+    const char *folder = dirname(command);
+    static const char *const places[] = {".", QS_LIBRARIES_FROM_COMMAND};
+    for (size_t i = 0; i < sizeof places / sizeof *places; i++) {
+        char *guess = qs_sprintf("%s/%s/libquantsan.so", folder, places[i]);
+        char *shim = realpath(guess, NULL);
+        free(guess);
+        if (shim) {
+            free(command);
+            return shim;
+        }
+    }
+    qs_refuse("libquantsan.so is neither in %s nor in %s from there. Install quantsan again.",
+              folder, QS_LIBRARIES_FROM_COMMAND);
+}

@@ -1,0 +1,38 @@
+/* When findings in activations count. The answer is mirrored into every mailbox, where the checks
+ * read it, so a change reaches graphs that are already captured. */
+#pragma once
+
+#include "device/protocol/mailbox.h"
+
+void qs_arming_attach(struct qs_mailbox *mailbox);
+
+/* The process has a serving engine's Python modules, libraries or KV writer. */
+void qs_arming_notice_engine(void);
+
+/* A rule names an engine's op that is declared through quantsan.h, and so is never registered. */
+void qs_arming_expect_engine(void);
+
+/* The commands of the control file. */
+void qs_arm(void);
+void qs_disarm(void);
+void qs_reset(void);
+
+/* The rest take no lock. This counts the commands that restart the schedule of sampled checks. */
+uint32_t qs_commands_obeyed(void);
+
+/* KV writes are numbered from 1 as the host makes them. */
+uint32_t qs_number_write(void);
+uint32_t qs_writes_made(void);
+
+/* Whether the device has seen a request in one of the writes up to this number. */
+bool qs_was_served_by(uint32_t write_number);
+
+/* Whether the site's weight ran just in front of that write, in the pass that it armed. */
+bool qs_ran_before_first_request(uint32_t site);
+
+bool qs_arms_by_write(void);
+bool qs_weights_are_served(void);
+bool qs_armed(void);
+bool qs_ever_armed(void);
+
+void qs_arming_forget(void);

@@ -1,0 +1,78 @@
+/* Arithmetic on views, and the host's side of the format and role tables. */
+#include "core/call/call.h"
+
+const struct qs_format_info qs_formats[QS_FORMAT_COUNT] = {
+#define QS_FORMAT(id, name, bits, special, payload) {name, bits, special, payload},
+#include "device/format/formats.def"
+#undef QS_FORMAT
+};
+
+const char *const qs_role_names[QS_ROLE_COUNT] = {
+#define QS_ROLE(id, name) name,
+#include "device/protocol/roles.def"
+#undef QS_ROLE
+};
+
+int64_t qs_element_bytes(enum qs_format format)
+{
+    return (qs_formats[format].bits + 7) / 8;
+}
+
+struct qs_codes qs_codes_of(enum qs_format format)
+{
+    const struct qs_format_info *info = &qs_formats[format];
+    uint32_t lowest = UINT32_MAX / (UINT32_MAX >> (32 - info->bits));
+    return (struct qs_codes){info->special * lowest, lowest, info->payload, info->bits / 8};
+}
+
+int64_t qs_values_per_element(const struct qs_view *view)
+{
+    return qs_formats[view->format].bits == 4 ? 2 : 1;
+}
+
+int64_t qs_view_elements(const struct qs_view *view)
+{
+    int64_t elements = 1;
+    for (int axis = 0; axis < view->rank; axis++)
+        elements *= view->shape[axis];
+    return elements;
+}
+
+void qs_view_make_dense(struct qs_view *view)
+{
+    int64_t stride = 1;
+    for (int axis = view->rank - 1; axis >= 0; axis--) {
+        view->stride[axis] = stride;
+        stride *= view->shape[axis];
+    }
+}
+
+int64_t qs_round_up(int64_t value, uint64_t multiple)
+{
+    return (int64_t)(qs_divide_up(value, multiple) * multiple);
+}
+
+struct qs_extent qs_view_extent(const struct qs_view *view)
+{
+    int64_t bytes = qs_element_bytes(view->format);
+    struct qs_extent extent = {0, bytes};
+    if (view->layout != QS_STRIDED) {
+        struct qs_view padded = *view;
+        int64_t *rows = &padded.shape[view->rank - 2];
+        rows[0] = qs_round_up(rows[0], qs_swizzle_tile_rows(view->layout));
+        rows[1] = qs_round_up(rows[1], 4);
+        extent.end *= qs_view_elements(&padded);
+        return extent;
+    }
+    for (int axis = 0; axis < view->rank; axis++) {
+        int64_t reach = (view->shape[axis] - 1) * view->stride[axis] * bytes;
+        *(reach < 0 ? &extent.begin : &extent.end) += reach;
+    }
+    return extent;
+}
+
+uint32_t qs_view_reach(const struct qs_view *view)
+{
+    int64_t end = qs_view_extent(view).end;
+    return end < 0 ? 0 : end > INT32_MAX ? INT32_MAX : (uint32_t)end;
+}

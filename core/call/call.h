@@ -1,0 +1,105 @@
+/* The one neutral description of a hooked call, whatever library and ABI it came through. */
+#pragma once
+
+#include "core/call/gemm.h"
+#include "core/call/granularity.h"
+#include "core/call/ops.h"
+#include "core/call/quantization.h"
+#include "device/protocol/indices.h"
+#include "device/protocol/state.h"
+
+/* In a 4-bit format, an element of a view is a byte that holds two values. */
+struct qs_view {
+    const void *data;
+    enum qs_format format;
+    enum qs_layout layout;
+    int rank;
+    int64_t shape[QS_MAX_RANK];
+    int64_t stride[QS_MAX_RANK]; /* in elements; unused in a swizzled layout */
+};
+
+/* How a kernel applies a scale. All zeros leaves that to the shapes. */
+struct qs_scale_use {
+    struct qs_grain grain;
+    uint32_t reach;            /* bytes from its address to the end of what was passed */
+    uint8_t of;                /* its data among the call's operands, plus one */
+    uint8_t power_of_two_from; /* as in qs_pairing */
+    bool is_bare;   /* it is dense in the grain's order. Otherwise the view is [rows, blocks] */
+    bool is_factor; /* no quantizer made it, and it may be any number */
+};
+
+struct qs_call_operand {
+    struct qs_view view;
+    struct qs_misfit misfit;
+    struct qs_scale_use use;
+    const char *name; /* valid for the life of the process */
+    enum qs_role role;
+    bool written;
+    bool is_static;  /* a constant of the model, though no weight */
+    bool is_cache;   /* paged: only some of its entries are ever scanned */
+    bool is_guessed; /* it came as bytes, and its rule's format is only the usual one */
+    bool has_token_axis;
+    uint8_t token_axis;
+    const float *gate; /* as in qs_operand */
+};
+
+enum { QS_CURRENT_DEVICE = -1 };
+
+/* What only some rules say. All zeros is an op that says nothing. */
+struct qs_call_traits {
+    struct qs_rows rows;
+    struct qs_kv_factors kv;
+    bool warms_up; /* it is called on uninitialised weights before the run is armed */
+    bool receives; /* its outputs hold other ranks' data too */
+    bool prepares; /* the op's own kernel is the thread's next launch */
+    bool has_tactic;
+    int32_t tactic;
+    int quantization_count;
+    enum qs_outcome quantizations_outcome; /* of finding them */
+    struct qs_quantization quantizations[QS_MAX_COMPARISONS];
+    struct qs_multiplication multiplication;
+};
+
+struct qs_call {
+    struct qs_op *op;
+    struct qs_call_traits traits;
+    bool expects_results;            /* more outputs are added once the op has returned them */
+    enum qs_outcome results_outcome; /* of adding them */
+    /* For a call that could not be described: what its tensors showed. If they could not be read,
+     * `is_placed` is false, and nothing is known of its device or stream. */
+    bool has_low_precision, has_byte_matrix, is_placed;
+    bool on_gpu;
+    int device; /* an ordinal, or QS_CURRENT_DEVICE */
+    void *stream;
+    int count;
+    struct qs_call_operand operands[QS_MAX_OPERANDS];
+};
+
+/* The first operand of each sort, or null. */
+struct qs_landmarks {
+    const struct qs_call_operand *input, *weight, *output, *cache;
+};
+
+struct qs_format_info {
+    const char *name;
+    uint32_t bits, special, payload;
+};
+
+extern const struct qs_format_info qs_formats[QS_FORMAT_COUNT];
+extern const char *const qs_role_names[QS_ROLE_COUNT];
+
+int64_t qs_round_up(int64_t value, uint64_t multiple);
+int64_t qs_element_bytes(enum qs_format format);
+struct qs_codes qs_codes_of(enum qs_format format);
+int64_t qs_values_per_element(const struct qs_view *view);
+int64_t qs_view_elements(const struct qs_view *view);
+void qs_view_make_dense(struct qs_view *view);
+
+/* The bytes that a view with elements spans, padding included, relative to its `data`. */
+struct qs_extent {
+    int64_t begin, end;
+};
+struct qs_extent qs_view_extent(const struct qs_view *view);
+
+/* Its end, as far as qs_scale_use can hold it. */
+uint32_t qs_view_reach(const struct qs_view *view);

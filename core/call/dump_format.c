@@ -1,0 +1,66 @@
+/* The words of a dump, and where its elements lie. */
+#include "core/call/dump_format.h"
+
+const char *const qs_omission_words[] = {"",          "unused", "unwritten", "overwritten",
+                                         "too-large", NULL};
+const char *const qs_layout_words[] = {"strided", "128x4", "8x4", NULL};
+const char *const qs_factor_words[] = {"unseen", "explicit", "unless-1", "softmax", NULL};
+const char *const qs_global_form_words[] = {"global", "inverse-global", "global-amax", NULL};
+const char *const qs_side_words[] = {"k", "v", "q", "queries", NULL};
+const char *const qs_grain_words[] = {"unknown", "tensor",     "row",   "expert", "shard", "block",
+                                      "linear",  "transposed", "128x4", "8x4",    NULL};
+const char *const qs_term_words[] = {"input",        "weight", "output", "input_scale",
+                                     "weight_scale", "alpha",  "bias",   NULL};
+const char *const qs_row_source_words[] = {"batch",
+#define QS_ROW_SOURCE(id, line, name, lists) name,
+#include "device/protocol/row_sources.def"
+#undef QS_ROW_SOURCE
+                                           NULL};
+
+int *qs_term(struct qs_multiplication *multiplication, int number)
+{
+    int *terms[QS_TERMS] = {&multiplication->input,        &multiplication->weight,
+                            &multiplication->output,       &multiplication->input_scale,
+                            &multiplication->weight_scale, &multiplication->alpha,
+                            &multiplication->bias};
+    return terms[number];
+}
+
+struct qs_window qs_window_of_all(const struct qs_view *view)
+{
+    struct qs_window window = {{0}, {0}};
+    memcpy(window.shape, view->shape, view->rank * sizeof *view->shape);
+    return window;
+}
+
+static int64_t swizzled_position(const struct qs_view *view, const int64_t *index)
+{
+    int last = view->rank - 1;
+    int64_t tile_rows = (int64_t)qs_swizzle_tile_rows(view->layout);
+    int64_t matrix = 0, line = index[last - 1] % tile_rows;
+    for (int axis = 0; axis < last - 1; axis++)
+        matrix = matrix * view->shape[axis] + index[axis];
+    int64_t band = matrix * (int64_t)qs_divide_up(view->shape[last - 1], tile_rows) +
+                   index[last - 1] / tile_rows;
+    int64_t tile = band * (int64_t)qs_divide_up(view->shape[last], 4) + index[last] / 4;
+    if (view->layout == QS_SWIZZLED_128X4)
+        line = line % 32 * 4 + line / 32;
+    return (tile * tile_rows + line) * 4 + index[last] % 4;
+}
+
+int64_t qs_element_offset(const struct qs_view *view, const int64_t *index)
+{
+    int64_t position = view->layout == QS_STRIDED ? 0 : swizzled_position(view, index);
+    for (int axis = 0; view->layout == QS_STRIDED && axis < view->rank; axis++)
+        position += index[axis] * view->stride[axis];
+    return position * qs_element_bytes(view->format);
+}
+
+struct qs_extent qs_window_extent(const struct qs_view *view, const struct qs_window *window)
+{
+    struct qs_view part = *view;
+    memcpy(part.shape, window->shape, sizeof part.shape);
+    struct qs_extent extent = qs_view_extent(&part);
+    int64_t origin = qs_element_offset(view, window->start);
+    return (struct qs_extent){origin + extent.begin, origin + extent.end};
+}

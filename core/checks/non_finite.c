@@ -1,0 +1,141 @@
+/* The wording of NaN and infinity. */
+#include <inttypes.h>
+
+#include "core/log/wording.h"
+#include "core/sites/sites.h"
+#include "shim/report/site_lines.h"
+
+static bool names_last_clean(const struct qs_record *record)
+{
+    return record->verdict != QS_CREATED && !record->is_constant && !record->is_cache &&
+           !qs_is_weight(record->spot.label.role) && record->last_clean != QS_NO_SITE;
+}
+
+static void put_values(const struct qs_record *record, struct qs_line *line)
+{
+    bool is_nan = record->kind == QS_FOUND_NAN || record->kind == QS_FOUND_SCALE_NAN;
+    qs_put(line, "  ");
+    qs_put_operand(line, &record->spot);
+    qs_put(line, ": %" PRIu64 " %s%s %s, first at ", record->count,
+           qs_is_scale(record->spot.label.role) ? "scale" : "value",
+           record->count == 1 ? " is" : "s are",
+           record->spot.label.format == QS_E8M0 ? "0xFF (NaN)"
+           : is_nan                             ? "NaN"
+                                                : "infinite");
+    qs_put_index(line, &record->spot);
+    if (record->slot >= 0)
+        qs_put(line, ", KV slot %" PRId64, record->slot);
+    qs_put(line, "\n");
+}
+
+static void put_weight_advice(const struct qs_record *record, struct qs_line *line)
+{
+    if (record->loading)
+        qs_put(line, "  It was bad when it was quantized, and the codes may hide that.\n"
+                     "  Next: check the checkpoint, and the code that loads it.\n");
+    else if (record->was_clean)
+        qs_put(line, "  It was clean on earlier runs, so something rewrote it.\n"
+                     "  Next: check the last weight update, and what else writes near it.\n");
+    else
+        qs_put(line, "  No run has seen it clean.\n"
+                     "  Next: check the checkpoint, and the code that loads or requantizes it.\n");
+}
+
+static void put_creation_advice(const struct qs_record *record, struct qs_line *line)
+{
+    const struct qs_spot *suspect = &record->suspect;
+    qs_put(line, "  All live data that was checked going in is finite, so it arose in this op.%s\n",
+           record->verdict == QS_STORED ? " It is now in the KV cache." : "");
+    if (!suspect->label.name) {
+        qs_put(line, "  Next: look for an overflow (a scale too large for the output type), then "
+                     "try another kernel.\n");
+        return;
+    }
+    qs_put(line, "  Suspect: a non-finite value in %s of ", qs_zone_phrase(suspect));
+    qs_put_operand(line, suspect);
+    qs_put(line, ", at ");
+    qs_put_index(line, suspect);
+    qs_put(
+        line,
+        ".\n  Next: zero that memory before the op. If the fault goes, the kernel lets it leak.\n");
+}
+
+static void put_arrival_advice(const struct qs_record *record, struct qs_line *line)
+{
+    qs_put(line, "  It was bad when it arrived, so this op is not the cause.");
+    if (record->verdict == QS_ERASED)
+        qs_put(line, " The op turned it into finite codes, which hide it from here on.");
+    if (record->verdict == QS_STORED)
+        qs_put(line,
+               " It is now in the KV cache, where every later step of its sequence reads it.");
+    if (record->is_cache) {
+        qs_put(line, "\n  Next: no checked write stored it, so look at what else writes the cache: "
+                     "transfers, offloading, a write before arming.\n");
+    } else if (names_last_clean(record)) {
+        qs_put(line, "\n  Next: look at what ran since ");
+        qs_put_text(line, qs_site_op(record->last_clean)->name);
+        struct qs_location location = qs_locate(record->last_clean);
+        qs_put(line, location.placed ? " " : " at ");
+        qs_put_location(line, record->last_clean, &location);
+        qs_put(line, ", the last op checked clean.\n");
+    } else {
+        qs_put(line, "\n  Next: look at what produces this operand.\n");
+    }
+}
+
+static bool is_output(const struct qs_record *record)
+{
+    return record->spot.label.role == QS_OUTPUT || record->spot.label.role == QS_OUTPUT_SCALE;
+}
+
+static void put_advice(const struct qs_record *record, struct qs_line *line)
+{
+    enum qs_role role = record->spot.label.role;
+    if (record->spot.zone == QS_IN_UNKNOWN_ROW)
+        qs_put(line,
+               "  The op could not tell live rows from padding, so the count may include both.\n");
+    if (record->is_constant || qs_is_weight(role))
+        put_weight_advice(record, line);
+    else if (is_output(record) && record->verdict == QS_ARRIVED)
+        qs_put(line, "  This rank's inputs are finite, and the op adds in those of other ranks.\n"
+                     "  Next: see which rank the merged report names. If none, look for an "
+                     "overflow in the sum.\n");
+    else if (is_output(record))
+        put_creation_advice(record, line);
+    else
+        put_arrival_advice(record, line);
+}
+
+void qs_non_finite_text(const struct qs_record *record, struct qs_line *line)
+{
+    put_values(record, line);
+    if (record->severity == QS_NOTE && !record->is_provisional)
+        qs_put(line,
+               "  This is in %s, and has reached no live row. No more such notes are printed.\n",
+               qs_zone_phrase(&record->spot));
+    else if (record->spot.zone == QS_IN_NULL_SLOT)
+        qs_put(line, "  It goes to slot 0, which belongs to no sequence but which attention "
+                     "kernels may load.\n"
+                     "  Next: give dummy runs finite inputs, or a slot of -1.\n");
+    else
+        put_advice(record, line);
+}
+
+void qs_non_finite_json(const struct qs_record *record, struct qs_line *line)
+{
+    static const char *const verdicts[] = {[QS_ARRIVED] = "arrived",
+                                           [QS_CREATED] = "created",
+                                           [QS_ERASED] = "erased",
+                                           [QS_STORED] = "stored"};
+    qs_put(line, ", \"verdict\": \"%s\"", verdicts[record->verdict]);
+    if (names_last_clean(record)) {
+        qs_put(line, ", \"last_clean\": {\"site\": %u, \"op\": ", record->last_clean);
+        qs_put_json_string(line, qs_site_op(record->last_clean)->name);
+        qs_put(line, "}");
+    }
+    if (record->suspect.label.name) {
+        qs_put(line, ", \"suspect\": {");
+        qs_put_operand_json(line, &record->suspect);
+        qs_put(line, "}");
+    }
+}

@@ -1,0 +1,76 @@
+/* The wording of blocks that a quantizer has turned into zeros. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "core/log/wording.h"
+#include "device/protocol/quantizer_args.h"
+
+static void put_blocks(const struct qs_record *record, struct qs_line *line)
+{
+    double among = record->values[QS_LOST_AMONG];
+    qs_put(line, ": %" PRIu64 " of %.0f blocks (%.3g%%) held data and came out as zeros, first at ",
+           record->count, among, 100 * (double)record->count / among);
+    qs_put_index(line, &record->spot);
+    if (record->slot >= 0)
+        qs_put(line, ", KV slot %" PRId64, record->slot);
+    qs_put(line, "\n  That block's largest value was %.3g", record->values[QS_LOST_AMAX]);
+    if (record->detail & QS_LOST_UNDER_GLOBAL)
+        qs_put(line, ", under a global scale or amax of %.3g", record->values[QS_LOST_GLOBAL]);
+    qs_put(line, ".");
+}
+
+static void put_floor(const struct qs_record *record, struct qs_line *line)
+{
+    qs_put(line, " A scale exists for any block above %.3g, so the format is not the cause.\n",
+           record->values[QS_LOST_LIMIT]);
+    if (record->severity == QS_NOTE)
+        qs_put(line, "  The op could not tell live rows from padding, so this is no error.\n");
+    qs_put(line, record->detail & QS_LOST_WITH_ZERO_SCALE
+                     ? "  Next: its scale is all zero bits, so check that the kernel writes its "
+                       "outputs on this GPU, and in this layout.\n"
+                     : "  Next: look in the quantizer for a threshold under which it replaces or "
+                       "clamps a block scale.\n");
+}
+
+static void put_underflow(const struct qs_record *record, struct qs_line *line)
+{
+    double limit = record->values[QS_LOST_LIMIT];
+    if (record->detail & QS_LOST_TO_EPSILON)
+        qs_put(line,
+               " The library scales no block as if it were under %.3g, its epsilon.\n"
+               "  Next: find why the data is so small, or pass a smaller epsilon.\n",
+               limit);
+    else
+        qs_put(line, " The format has no scale for a block under %.3g.\n  Next: %s.\n", limit,
+               record->detail & QS_LOST_UNDER_GLOBAL
+                   ? "check that the global scale is this tensor's, is not inverted, and was not "
+                     "calibrated on an outlier"
+                   : "find why the data is so small");
+}
+
+void qs_flooring_text(const struct qs_record *record, struct qs_line *line)
+{
+    qs_put(line, "  ");
+    qs_put_operand(line, &record->spot);
+    if (record->kind == QS_FOUND_SCALE_INVALID) {
+        qs_put(line,
+               ": the global scale or amax is %g, over %" PRIu64 " block%s of data that is not zero"
+               " (the first reaches %.3g)\n"
+               "  Next: check that it was calibrated and loaded, and not on a dummy batch.\n",
+               record->values[QS_LOST_GLOBAL], record->count, record->count == 1 ? "" : "s",
+               record->values[QS_LOST_AMAX]);
+        return;
+    }
+    put_blocks(record, line);
+    (record->kind == QS_FOUND_SCALE_FLOOR ? put_floor : put_underflow)(record, line);
+}
+
+void qs_flooring_json(const struct qs_record *record, struct qs_line *line)
+{
+    qs_put(line, ", \"blocks\": %.0f", record->values[QS_LOST_AMONG]);
+    qs_put_json_number(line, "block_amax", record->values[QS_LOST_AMAX]);
+    if (record->kind != QS_FOUND_SCALE_INVALID && isfinite(record->values[QS_LOST_LIMIT]))
+        qs_put_json_number(line, "limit", record->values[QS_LOST_LIMIT]);
+    if (record->detail & QS_LOST_UNDER_GLOBAL && isfinite(record->values[QS_LOST_GLOBAL]))
+        qs_put_json_number(line, "global", record->values[QS_LOST_GLOBAL]);
+}

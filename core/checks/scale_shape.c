@@ -1,0 +1,90 @@
+/* The wording of a scale that does not fit its data. */
+#include "core/call/call.h"
+#include "core/log/wording.h"
+
+static const struct {
+    const char *name, *what, *next;
+} causes[] = {
+    [QS_TOO_SHORT] = {"short", "is too small, so the kernel runs past its end",
+                      "check that it was made for this data, with this granularity and padding"},
+    [QS_WRONG_AXES] = {"axes", "has other axes than its data needs, so scales meet the wrong data",
+                       "requantize to the kernel's granularity, or pick a kernel that takes this "
+                       "one"},
+    [QS_WRONG_ORDER] = {"order", "lies in memory with its last two axes the other way round",
+                        "copy it, transposed, into a buffer of that shape. A transposed view "
+                        "moves nothing"},
+    [QS_WRONG_STRIDES] = {"strides", "has strides that the kernel does not follow",
+                          "copy it into a contiguous buffer of that shape"},
+    [QS_WRONG_DTYPE] = {"dtype", "has another dtype than the kernel takes its bytes for",
+                        "convert it before the call"},
+    [QS_ONLY_FIRST_READ] = {"unread",
+                            "has a scale for each part of its data, and only the first is used",
+                            "unless they are all equal, requantize with one scale"},
+};
+
+static struct qs_expectation expectation_of(const struct qs_record *record)
+{
+    struct qs_expectation expected;
+    memcpy(&expected, record->values, sizeof expected);
+    return expected;
+}
+
+static void put_shape(const struct qs_record *record, struct qs_grain grain, struct qs_line *line)
+{
+    struct qs_shape shape = qs_grain_shape(grain, &record->suspect.shape);
+    qs_put(line, "[");
+    qs_put_numbers(line, shape.extent, shape.rank, ", ");
+    qs_put(line, "]");
+}
+
+static void put_grain(struct qs_grain grain, struct qs_line *line)
+{
+    static const char *const phrases[] = {[QS_PER_TENSOR] = "tensor",
+                                          [QS_PER_ROW] = "row",
+                                          [QS_PER_EXPERT] = "expert",
+                                          [QS_PER_SHARD] = "expert and shard",
+                                          [QS_PER_BLOCK] = "",
+                                          [QS_LAID_LINEAR] = "",
+                                          [QS_LAID_TRANSPOSED] = ", transposed, rows padded to 4",
+                                          [QS_LAID_128X4] = ", swizzled in tiles of 128 x 4",
+                                          [QS_LAID_8X4] = ", swizzled in tiles of 8 x 4"};
+    qs_put(line, " (one per ");
+    if (grain.kind >= QS_PER_BLOCK)
+        qs_put(line, "%u x %u block", grain.rows, grain.columns);
+    qs_put(line, "%s)", phrases[grain.kind]);
+}
+
+void qs_scale_shape_text(const struct qs_record *record, struct qs_line *line)
+{
+    struct qs_expectation expected = expectation_of(record);
+    struct qs_spot spot = record->spot;
+    qs_put(line, "  ");
+    if (record->detail == QS_WRONG_DTYPE && spot.label.format == expected.format) {
+        /* The real dtype is none of the formats, and has no name here. */
+        qs_put(line, "%s `", qs_role_names[spot.label.role]);
+        qs_put_text(line, spot.label.name);
+        qs_put(line, "`");
+    } else {
+        qs_put_operand(line, &spot);
+    }
+    qs_put(line, " %s.\n  Expected: %s", causes[record->detail].what,
+           qs_formats[expected.format].name);
+    for (int i = 0; i < QS_MAX_GRAINS && expected.grains[i].kind; i++) {
+        qs_put(line, i ? " or " : " ");
+        put_shape(record, expected.grains[i], line);
+        put_grain(expected.grains[i], line);
+    }
+    qs_put(line, ".\n  Next: %s.\n", causes[record->detail].next);
+}
+
+void qs_scale_shape_json(const struct qs_record *record, struct qs_line *line)
+{
+    struct qs_expectation expected = expectation_of(record);
+    qs_put(line, ", \"misfit\": \"%s\", \"expected_format\": \"%s\", \"expected_shapes\": [",
+           causes[record->detail].name, qs_formats[expected.format].name);
+    for (int i = 0; i < QS_MAX_GRAINS && expected.grains[i].kind; i++) {
+        qs_put(line, "%s", i ? ", " : "");
+        put_shape(record, expected.grains[i], line);
+    }
+    qs_put(line, "]");
+}

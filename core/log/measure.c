@@ -1,0 +1,24 @@
+/* The `measure` line. docs/log.md describes the fields. */
+#include "core/log/measure.h"
+
+#include "core/call/call.h"
+#include "core/sites/sites.h"
+#include "device/common/stats.h"
+
+bool qs_is_measure(const struct qs_record *record)
+{
+    return record->check == QS_A_MEASURE;
+}
+
+void qs_measure_json(const struct qs_record *record, struct qs_line *line)
+{
+    bool is_range = record->detail == QS_LEAST_AND_LARGEST;
+    qs_put(line, "{\"type\": \"measure\", \"site\": %u, \"op\": ", record->site);
+    qs_put_json_string(line, qs_site_op(record->site)->name);
+    qs_put(line, ", \"role\": \"%s\", \"operand\": ", qs_role_names[record->spot.label.role]);
+    qs_put_json_string(line, record->spot.label.name);
+    qs_put(line, ", \"static\": %s", record->is_constant ? "true" : "false");
+    qs_put_json_number(line, is_range ? "min" : "clipped", record->values[0]);
+    qs_put_json_number(line, is_range ? "max" : "flushed", record->values[1]);
+    qs_put(line, "}\n");
+}

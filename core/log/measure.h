@@ -1,0 +1,8 @@
+/* Measures, which go to the log alone. */
+#pragma once
+
+#include "base/line.h"
+#include "device/protocol/mailbox.h"
+
+bool qs_is_measure(const struct qs_record *record);
+void qs_measure_json(const struct qs_record *record, struct qs_line *line);

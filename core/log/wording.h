@@ -1,0 +1,23 @@
+/* What a check's wording is given, and what it must give. finding.c writes all that findings have
+ * in common. */
+#pragma once
+
+#include "base/line.h"
+#include "device/protocol/mailbox.h"
+
+/* The text is the lines under the heading: what happened first, what to try last. The JSON is the
+ * check's own fields, each after a comma. */
+#define QS_CHECK(id, name)                                                                         \
+    void qs_##name##_text(const struct qs_record *record, struct qs_line *line);                   \
+    void qs_##name##_json(const struct qs_record *record, struct qs_line *line);
+#include "device/protocol/checks.def"
+#undef QS_CHECK
+
+/* Such as: weight_scale `w_scale` (e8m0, 512 x 16) */
+void qs_put_operand(struct qs_line *line, const struct qs_spot *spot);
+void qs_put_operand_json(struct qs_line *line, const struct qs_spot *spot);
+
+/* Such as [96, 12] or, for a spot outside its operand's shape, "byte 35". */
+void qs_put_index(struct qs_line *line, const struct qs_spot *spot);
+
+const char *qs_zone_phrase(const struct qs_spot *spot);

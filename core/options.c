@@ -1,0 +1,113 @@
+/* Reads the options. The only file that calls getenv. */
+#include "core/options.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/message.h"
+
+struct qs_options qs_options;
+const char *const qs_level_names[QS_LEVEL_COUNT] = {"off", "fast", "full", "deep"};
+
+/* An env file saved on Windows leaves a carriage return on every value. */
+static const char blanks[] = " \t\r\n";
+
+static int index_of(const char *text, const char *const *words, int count)
+{
+    while (count-- && strcasecmp(text, words[count]) != 0) {
+    }
+    return count;
+}
+
+static bool parse_level(const char *text, enum qs_level *level)
+{
+    int index = index_of(text, qs_level_names, QS_LEVEL_COUNT);
+    *level = index < 0 ? *level : (enum qs_level)index;
+    return index >= 0;
+}
+
+static bool parse_arm(const char *text, enum qs_arm *arm)
+{
+    static const char *const words[QS_ARM_COUNT] = {"auto", "now", "manual"};
+    int index = index_of(text, words, QS_ARM_COUNT);
+    *arm = index < 0 ? *arm : (enum qs_arm)index;
+    return index >= 0;
+}
+
+static bool parse_flag(const char *text, bool *flag)
+{
+    static const char *const words[] = {"0", "1", "false", "true", "no", "yes", "off", "on"};
+    int index = index_of(text, words, sizeof words / sizeof *words);
+    *flag = index < 0 ? *flag : index % 2;
+    return index >= 0;
+}
+
+static bool parse_path(const char *text, const char **path)
+{
+    *path = *text ? text : NULL;
+    return true;
+}
+
+#define parse_paths parse_path
+#define parse_folder parse_path
+
+static char *trimmed(const char *text)
+{
+    if (!text)
+        return NULL;
+    text += strspn(text, blanks);
+    size_t length = strlen(text);
+    while (length && strchr(blanks, text[length - 1]))
+        length--;
+    return length ? strndup(text, length) : NULL;
+}
+
+char *qs_variable(const char *variable)
+{
+    return trimmed(getenv(variable));
+}
+
+bool qs_level_may_be_off(void)
+{
+    const char *level = getenv("QUANTSAN_LEVEL");
+    return level && strcasestr(level, qs_level_names[QS_LEVEL_OFF]);
+}
+
+bool qs_option_allows(const char *variable, const char *value)
+{
+    struct qs_options parsed = {0};
+    char *text = trimmed(value);
+    bool allowed = false;
+#define QS_OPTION(field, name, type, ...)                                                          \
+    if (strcmp(variable, name) == 0)                                                               \
+        allowed = !text || parse_##type(text, &parsed.field);
+#include "core/options.def"
+#undef QS_OPTION
+    free(text);
+    return allowed;
+}
+
+/* A path points into its value, which is therefore never freed. */
+#define READ_OPTION(field, variable, type, fallback, allowed, help)                                \
+    {                                                                                              \
+        static char *value;                                                                        \
+        value = qs_variable(variable);                                                             \
+        if (value && !parse_##type(value, &qs_options.field))                                      \
+            qs_say("%s=%.200s is not valid and is ignored. Allowed: %s.", variable, value,         \
+                   allowed);                                                                       \
+    }
+
+void qs_options_read(void)
+{
+#define QS_OPTION(field, variable, type, fallback, ...) parse_##type(fallback, &qs_options.field);
+#include "core/options.def"
+#undef QS_OPTION
+
+    /* Another name for QUANTSAN_TRAP, which is read later and so wins. */
+    READ_OPTION(trap, "FLASHINFER_NAN_CHECK_TRAP", flag, "0", "1 or 0", "")
+
+#define QS_OPTION READ_OPTION
+#include "core/options.def"
+#undef QS_OPTION
+}

@@ -1,0 +1,166 @@
+/* Turns operands into tasks, and shares blocks among them by their size. */
+#include "core/plan/launches.h"
+
+#include "device/run.h"
+
+/* They test whether a scouted weight can still be trusted, and sweep it if not. */
+enum { SCOUTED_WEIGHT_BLOCKS = 4 };
+
+struct tasks {
+    struct qs_job_header *header;
+    int count;
+    uint64_t items[QS_MAX_TASKS], total; /* no task has a use for more blocks than items */
+};
+
+static void add(struct tasks *tasks, enum qs_work work, uint32_t operand, uint64_t items)
+{
+    tasks->header->tasks[tasks->count] = (struct qs_task){0, work, operand};
+    tasks->items[tasks->count++] = items;
+    tasks->total += items;
+}
+
+static void deal(struct tasks *tasks, uint32_t budget)
+{
+    if (tasks->count == 0)
+        add(tasks, QS_IDLE, 0, 1);
+    uint32_t end = 0;
+    for (int i = 0; i < tasks->count; i++) {
+        uint64_t blocks =
+            tasks->total > budget ? tasks->items[i] * budget / tasks->total : tasks->items[i];
+        /* A sample is a long chain of loads, however little it reads. */
+        if (tasks->header->tasks[i].work == QS_RECOMPUTE && budget > 1)
+            blocks = tasks->items[i];
+        end += blocks ? (uint32_t)blocks : 1;
+        tasks->header->tasks[i].end = (uint16_t)end;
+    }
+    tasks->header->blocks = end;
+}
+
+/* Beside an op, only a few blocks run at a time, and each load may take microseconds. */
+static uint64_t blocks_for(const struct qs_plan *plan, uint32_t operand, uint32_t tiles)
+{
+    bool takes_more =
+        plan->job.operands[operand].region.flat && !(plan->job.header.watched >> operand & 1);
+    return qs_divide_up(tiles, takes_more ? QS_TILES_IN_FLIGHT : 1);
+}
+
+static void add_windows(struct tasks *tasks, const struct qs_plan *plan, bool whole_weights)
+{
+    const struct qs_job_header *header = &plan->job.header;
+    QS_FOR_OPERANDS (i, header->sampled) {
+        const struct qs_region *region = &plan->job.operands[i].region;
+        uint32_t tiles = whole_weights ? region->tiles : qs_window_tiles(region);
+        add(tasks, QS_SCAN_WINDOW, i,
+            header->is_scouted ? SCOUTED_WEIGHT_BLOCKS : blocks_for(plan, i, tiles));
+    }
+}
+
+static void add_whole(struct tasks *tasks, const struct qs_plan *plan, uint32_t operands)
+{
+    QS_FOR_OPERANDS (i, operands)
+        add(tasks, QS_SCAN_WHOLE, i, blocks_for(plan, i, plan->job.operands[i].region.tiles));
+}
+
+/* Blocks start in order. Those that wait longest for memory and read least go first. */
+static void add_inputs(struct tasks *tasks, const struct qs_plan *plan, bool whole_weights)
+{
+    const struct qs_job_header *header = &plan->job.header;
+    if (qs_writes_cache(&header->rows))
+        add(tasks, QS_LABEL_BATCH, 0, 1);
+    if (header->caches & ~header->written || qs_reads_cache(&header->rows) || header->kv.checked)
+        add(tasks, QS_WATCH_CACHE, 0, 1);
+    if (header->kv.makes_queries && header->kv.sides[QS_Q_SIDE].tensors[0])
+        add(tasks, QS_KEEP_QUERY_SCALE, 0, 1);
+    if (header->handover.producer)
+        add(tasks, QS_HEAR_PRODUCER, 0, 1);
+    if (header->is_scouted)
+        add_windows(tasks, plan, false);
+    add_whole(tasks, plan, header->constants & ~header->sampled);
+    add_whole(tasks, plan, header->read & ~header->constants);
+    if (!header->is_scouted)
+        add_windows(tasks, plan, whole_weights);
+}
+
+static void add_outputs(struct tasks *tasks, const struct qs_plan *plan)
+{
+    const struct qs_job_header *header = &plan->job.header;
+    if (plan->product)
+        add(tasks, QS_RECOMPUTE, plan->product, QS_PRODUCT_SAMPLES);
+    QS_FOR_OPERANDS (i, header->written) {
+        const struct qs_operand *operand = &plan->job.operands[i];
+        if (header->caches >> i & 1)
+            add(tasks, QS_SCAN_ENTRIES, i,
+                qs_divide_up(header->row_count * operand->cache.units, QS_LANES));
+        else
+            add(tasks, QS_SCAN_WHOLE, i, operand->region.tiles);
+    }
+    QS_FOR_OPERANDS (i, plan->compared) {
+        const struct qs_comparison *blocks = &plan->job.operands[i].comparison;
+        uint32_t items =
+            header->is_deep ? qs_piece_count(blocks) : blocks->rows * blocks->row_blocks;
+        /* On most runs, the blocks of a static scale find that nothing is due. */
+        bool is_mostly_idle = qs_has_static_scale(&plan->job, i) && !header->is_deep;
+        add(tasks, QS_COMPARE_BLOCKS, i, qs_divide_up(items, QS_LANES << (is_mostly_idle ? 3 : 0)));
+    }
+}
+
+static const struct qs_job *opening(struct qs_plan *plan, uint32_t budget, uint32_t closers,
+                                    bool whole_weights)
+{
+    struct qs_job_header *header = &plan->job.header;
+    struct tasks tasks = {.header = header};
+    add_inputs(&tasks, plan, whole_weights);
+    deal(&tasks, budget);
+    header->opens = true;
+    header->closers = plan->closes ? closers : 0;
+    /* Otherwise a call is judged once, at its end, when it is known what became of a bad input. */
+    header->judged_early = header->traps && plan->closes;
+    return &plan->job;
+}
+
+const struct qs_job *qs_launch_in_front(struct qs_plan *plan, uint32_t budget)
+{
+    return opening(plan, budget, QS_NEVER_LAST, plan->first_run);
+}
+
+static const struct qs_region *first_sampled(const struct qs_plan *plan)
+{
+    return &plan->job.operands[__builtin_ctz(plan->job.header.sampled)].region;
+}
+
+const struct qs_job *qs_launch_beside(struct qs_plan *plan, uint32_t budget)
+{
+    struct qs_job_header *header = &plan->job.header;
+    /* A closing launch hides the end of the opening one, so a scout would only add a node. */
+    header->is_scouted =
+        !plan->closes && qs_bits_set(header->sampled) == 1 && first_sampled(plan)->flat;
+    /* It gets only what the op leaves free. */
+    return opening(plan, budget / 2, qs_launch_behind(plan, budget)->header.closers, false);
+}
+
+struct qs_scout qs_scout_of(const struct qs_plan *plan)
+{
+    return (struct qs_scout){*first_sampled(plan), qs_site(&plan->job)};
+}
+
+const struct qs_job *qs_launch_behind(struct qs_plan *plan, uint32_t budget)
+{
+    struct qs_job_header *header = &plan->job.header;
+    struct tasks tasks = {.header = header};
+    add_outputs(&tasks, plan);
+    deal(&tasks, budget);
+    header->opens = header->judged_early = false;
+    header->closers = header->blocks + 1;
+    return &plan->job;
+}
+
+const struct qs_job *qs_launch_once(struct qs_plan *plan, uint32_t budget)
+{
+    struct qs_job_header *header = &plan->job.header;
+    struct tasks tasks = {.header = header};
+    add_inputs(&tasks, plan, false);
+    add_outputs(&tasks, plan);
+    deal(&tasks, budget);
+    header->opens = header->follows_op = true;
+    return &plan->job;
+}

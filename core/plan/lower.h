@@ -1,0 +1,14 @@
+/* From an operand of a call to an operand of a job. */
+#pragma once
+
+#include "core/call/call.h"
+#include "device/protocol/job.h"
+
+/* The view must have elements, in a format that has non-finite codes. `rows` is the op's. */
+enum qs_outcome qs_lower(const struct qs_call_operand *from, uint64_t rows, struct qs_operand *to);
+
+/* In tokens. */
+int64_t qs_page_size(const struct qs_call_operand *cache);
+
+/* All but what the checks walk. */
+void qs_lower_label(const struct qs_call_operand *from, struct qs_operand *to);

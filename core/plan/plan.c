@@ -1,0 +1,210 @@
+/* Picks the checks for a call at the current level. */
+#include "core/plan/plan.h"
+
+#include "core/arming.h"
+#include "core/checks/gemm/plan.h"
+#include "core/checks/kv_scales/plan.h"
+#include "core/checks/scales/plan.h"
+#include "core/checks/scales/producer.h"
+#include "core/options.h"
+#include "core/plan/lower.h"
+#include "core/sites/loading.h"
+#include "core/sites/sites.h"
+#include "shim/exec/shape_errors.h"
+
+/* Up to these sizes a whole scan costs about as much as a sample. */
+enum { SMALL_WEIGHT_BYTES = 1 << 20, SMALL_WEIGHT_SCALE_BYTES = 4 << 20 };
+
+static bool is_present(const struct qs_view *view)
+{
+    return view->data && qs_view_elements(view) > 0;
+}
+
+bool qs_is_overwritten(const struct qs_call *call, const struct qs_view *view)
+{
+    struct qs_extent read = qs_view_extent(view);
+    for (int i = 0; i < call->count; i++) {
+        const struct qs_view *output = &call->operands[i].view;
+        if (!call->operands[i].written || call->operands[i].is_cache || !is_present(output))
+            continue;
+        struct qs_extent written = qs_view_extent(output);
+        int64_t distance = (intptr_t)output->data - (intptr_t)view->data;
+        if (read.begin < distance + written.end && distance + written.begin < read.end)
+            return true;
+    }
+    return false;
+}
+
+static bool may_sample(const struct qs_call_operand *operand)
+{
+    int64_t bytes = qs_view_elements(&operand->view) * qs_element_bytes(operand->view.format);
+    if (qs_options.trap || qs_options.level == QS_LEVEL_DEEP)
+        return false;
+    if (operand->role == QS_WEIGHT_SCALE)
+        return qs_options.level == QS_LEVEL_FAST && bytes > SMALL_WEIGHT_SCALE_BYTES;
+    return operand->role == QS_WEIGHT && bytes > SMALL_WEIGHT_BYTES;
+}
+
+static bool is_scanned(const struct qs_call *call, const struct qs_call_operand *operand)
+{
+    if (!is_present(&operand->view) || !qs_formats[operand->view.format].special)
+        return false;
+    if (operand->written && operand->is_cache && !qs_writes_cache(&call->traits.rows))
+        return false;
+    return !operand->written || qs_options.level >= QS_LEVEL_FULL;
+}
+
+static enum qs_outcome add_operand(const struct qs_call *call,
+                                   const struct qs_call_operand *operand, struct qs_plan *plan)
+{
+    struct qs_job_header *header = &plan->job.header;
+    enum qs_outcome outcome =
+        qs_lower(operand, header->row_count, &plan->job.operands[plan->operand_count]);
+    if (outcome != QS_CHECKED)
+        return outcome;
+    uint16_t bit = 1U << plan->operand_count++;
+    if (operand->is_cache)
+        header->caches |= bit;
+    if (operand->written)
+        header->written |= bit;
+    if (operand->is_cache || operand->written)
+        return QS_CHECKED;
+
+    header->read |= bit;
+    if (qs_is_weight(operand->role))
+        header->weights |= bit;
+    if (header->weights & bit || operand->is_static)
+        header->constants |= bit;
+    if (qs_is_overwritten(call, &operand->view))
+        plan->in_front = true;
+    else if (may_sample(operand))
+        header->sampled |= bit;
+    return QS_CHECKED;
+}
+
+enum qs_outcome qs_plan_new_operands(const struct qs_call *call, struct qs_plan *plan)
+{
+    enum qs_outcome outcome = QS_CHECKED;
+    for (; plan->operands_seen < call->count && outcome == QS_CHECKED; plan->operands_seen++)
+        if (is_scanned(call, &call->operands[plan->operands_seen]))
+            outcome = add_operand(call, &call->operands[plan->operands_seen], plan);
+    return outcome;
+}
+
+/* The first element and others scattered over the weight, at the same places on every run. */
+static void pick_samples(const struct qs_view *weight, const uint8_t **samples)
+{
+    for (uint64_t i = 0; i < QS_WEIGHT_SAMPLES; i++) {
+        int64_t offset = 0;
+        for (int axis = 0; axis < weight->rank; axis++) {
+            uint64_t index = i * (2 * axis + 1) * 0x9E3779B1U % weight->shape[axis];
+            offset += (int64_t)index * weight->stride[axis];
+        }
+        samples[i] = (const uint8_t *)weight->data + offset * qs_element_bytes(weight->format);
+    }
+}
+
+static struct qs_landmarks landmarks_of(const struct qs_call *call)
+{
+    struct qs_landmarks marks = {0};
+    for (int i = call->count - 1; i >= 0; i--) {
+        const struct qs_call_operand *operand = &call->operands[i];
+        if (!is_present(&operand->view) || operand->view.layout != QS_STRIDED)
+            continue;
+        if (operand->is_cache)
+            marks.cache = operand;
+        else if (operand->role == QS_WEIGHT)
+            marks.weight = operand;
+        else if (operand->role == QS_INPUT && !operand->is_static)
+            marks.input = operand;
+        else if (operand->role == QS_OUTPUT)
+            marks.output = operand;
+    }
+    return marks;
+}
+
+/* The last axis is the hidden one, or the last two where there are heads. */
+static uint64_t row_count(const struct qs_call *call, const struct qs_call_operand *input)
+{
+    const struct qs_view *view = &input->view;
+    if (input->has_token_axis)
+        return view->shape[input->token_axis];
+    const struct qs_rows *rows = &call->traits.rows;
+    int axes = view->rank - (qs_writes_cache(rows) || qs_reads_cache(rows) ? 2 : 1);
+    uint64_t count = view->shape[0];
+    for (int axis = 1; axis < axes; axis++)
+        count *= view->shape[axis];
+    return count;
+}
+
+static void place_in_model(const struct qs_call *call, struct qs_landmarks marks,
+                           struct qs_plan *plan)
+{
+    struct qs_job_header *header = &plan->job.header;
+    struct qs_site site = qs_site_of(call, &marks);
+    plan->first_run = site.is_new;
+    plan->site_calls = site.calls;
+    header->site = site.id;
+    header->position = site.position;
+    header->opens_pass = site.opens_pass;
+    header->rejoined_site = site.rejoined_site;
+    header->rejoined_count = site.rejoined_count;
+    header->writer = site.writer;
+    header->any_writer = site.any_writer;
+    if (qs_writes_cache(&header->rows))
+        header->write_number = qs_number_write();
+    if (site.is_permuted && header->rows.source == QS_ROWS_OF_BATCH)
+        header->rows.source = QS_ROWS_PERMUTED;
+    header->kv = qs_plan_kv_scales(call, &marks);
+    header->page_size = marks.cache ? (uint32_t)qs_page_size(marks.cache) : 1;
+    header->loading = qs_loading_note_call(call, &marks, site);
+    if (marks.weight)
+        pick_samples(&marks.weight->view, header->samples);
+}
+
+enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
+{
+    struct qs_job_header *header = &plan->job.header;
+    *header = (struct qs_job_header){.commands = qs_commands_obeyed(),
+                                     .traps = qs_options.trap,
+                                     .is_deep = qs_options.level >= QS_LEVEL_DEEP,
+                                     .quantizes = call->op->kind == QS_OP_QUANTIZE,
+                                     .receives = call->traits.receives,
+                                     .warms_up = call->traits.warms_up,
+                                     .has_tactic = call->traits.has_tactic,
+                                     .tactic = call->traits.tactic,
+                                     .rows = call->traits.rows};
+    struct qs_landmarks marks = landmarks_of(call);
+    const struct qs_call_operand *rows = marks.input ? marks.input : marks.output;
+    header->row_count = rows ? row_count(call, rows) : 0;
+    plan->operand_count = plan->operands_seen = plan->compared = plan->product = 0;
+    plan->in_front = qs_options.trap;
+    enum qs_outcome outcome = qs_plan_new_operands(call, plan);
+    if (outcome != QS_CHECKED)
+        return outcome;
+    plan->closes = header->written || (call->expects_results && qs_options.level >= QS_LEVEL_FULL);
+    bool scans = plan->operand_count || plan->closes;
+    if (scans || qs_misfit_severity(call) != QS_NOTE)
+        place_in_model(call, marks, plan);
+    if (!scans)
+        return QS_NOTHING_TO_SCAN;
+    qs_age_producers();
+    qs_plan_product(call, plan);
+    qs_plan_reviews(call, plan);
+    return header->site == QS_NO_SITE ? QS_OVER_LIMIT : QS_CHECKED;
+}
+
+void qs_plan_attach(struct qs_plan *plan, struct qs_memory *memory, struct qs_mailbox *mailbox)
+{
+    struct qs_job_header *header = &plan->job.header;
+    header->memory = memory;
+    header->mailbox = mailbox;
+    struct qs_factor *query = &header->kv.query;
+    if (query->kind && query->tensors[0])
+        *query = (struct qs_factor){query->name, {memory->query_scales}, {1}, 1, 0, query->kind};
+}
+
+void qs_plan_drop_outputs(struct qs_plan *plan)
+{
+    plan->job.header.written = plan->product = 0;
+}

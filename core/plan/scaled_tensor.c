@@ -1,0 +1,163 @@
+/* Works out which block of its data each scale covers: from the rule's words, or else from the two
+ * shapes. */
+#include "core/plan/scaled_tensor.h"
+
+#include "core/plan/grids.h"
+#include "core/plan/lower.h"
+
+static void swap_last_axes(struct qs_view *view)
+{
+    int last = view->rank - 1;
+    struct qs_view before = *view;
+    for (int i = 0; i < 2; i++) {
+        view->shape[last - i] = before.shape[last - 1 + i];
+        view->stride[last - i] = before.stride[last - 1 + i];
+    }
+}
+
+static bool is_column_major(const struct qs_view *view)
+{
+    int last = view->rank - 1;
+    return last && view->stride[last] != 1 && view->stride[last - 1] == 1 && view->shape[last] > 1;
+}
+
+static void cover(struct qs_grain grain, int64_t experts, struct qs_pairing *pairing)
+{
+    bool by_expert = grain.kind == QS_PER_EXPERT || grain.kind == QS_PER_SHARD;
+    if (grain.kind == QS_PER_TENSOR || by_expert) {
+        pairing->matrix_rows = by_expert ? pairing->rows / experts : pairing->rows;
+        pairing->flags |= QS_PER_MATRIX;
+    }
+    pairing->block_columns = grain.kind >= QS_PER_BLOCK && grain.columns < pairing->columns
+                                 ? grain.columns
+                                 : pairing->columns;
+    if (grain.kind >= QS_PER_BLOCK || grain.kind == QS_PER_ROW)
+        pairing->block_rows = grain.kind == QS_PER_ROW ? 1 : grain.rows;
+    else
+        pairing->block_rows =
+            qs_divide_up(pairing->matrix_rows, grain.kind == QS_PER_SHARD ? 2 : 1);
+}
+
+/* The usual size of block that cuts an axis into so many, or 0. */
+static uint32_t block_for(int64_t extent, int64_t blocks, bool is_row)
+{
+    static const uint32_t sizes[] = {128, 32, 16};
+    if (blocks == 1 || (blocks == extent && !is_row))
+        return blocks == 1 ? extent : 1;
+    for (int i = 0; i < (is_row ? 3 : 1); i++)
+        if ((int64_t)qs_divide_up(extent, sizes[i]) == blocks)
+            return sizes[i];
+    return 0;
+}
+
+/* The scale has the data's axes, both with the contiguous one last. */
+static bool cover_by_shapes(const struct qs_view *data, const struct qs_view *scale,
+                            struct qs_pairing *pairing)
+{
+    int last = data->rank - 1;
+    for (int axis = 0; axis < last - 1; axis++)
+        if (scale->shape[axis] != data->shape[axis])
+            return false;
+    int64_t down = scale->shape[last - 1], across = scale->shape[last];
+    /* Four to a word, three of which may be padding. */
+    if (scale->format == QS_E8M0 && across == 4)
+        return false;
+    if (last == 2 && across == 1 && down <= 2 && down < data->shape[1]) {
+        cover((struct qs_grain){.kind = down == 1 ? QS_PER_EXPERT : QS_PER_SHARD}, data->shape[0],
+              pairing);
+        return true;
+    }
+    pairing->block_rows = block_for(pairing->matrix_rows, down, false);
+    pairing->block_columns = block_for(pairing->columns, across, true);
+    return pairing->block_rows && pairing->block_columns;
+}
+
+static bool infer(const struct qs_view *data, bool data_was_swapped, struct qs_view *scale,
+                  struct qs_pairing *pairing)
+{
+    if (data->rank < 2 || scale->rank > data->rank)
+        return false;
+    bool swaps = data_was_swapped && scale->rank == data->rank;
+    for (; scale->rank < data->rank; scale->rank++)
+        scale->shape[scale->rank] = scale->stride[scale->rank] = 1;
+    /* Callers pass a weight's scales in either orientation. */
+    for (int attempt = 0; attempt < 2; attempt++, swaps = !swaps) {
+        struct qs_view tried = *scale;
+        if (swaps)
+            swap_last_axes(&tried);
+        if (cover_by_shapes(data, &tried, pairing)) {
+            *scale = tried;
+            pairing->order = swaps ? QS_AXES_SWAPPED : QS_IN_ROWS;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool lower_scales(struct qs_call_operand scale, struct qs_pairing *pairing)
+{
+    int64_t rows = (int64_t)(pairing->rows / pairing->matrix_rows *
+                             qs_divide_up(pairing->matrix_rows, pairing->block_rows));
+    int64_t columns = (int64_t)qs_divide_up(pairing->columns, pairing->block_columns);
+    if (scale.use.is_bare) {
+        struct qs_extent extent = qs_view_extent(&scale.view);
+        if (extent.end < rows * columns * qs_element_bytes(scale.view.format))
+            return false;
+        scale.view = (struct qs_view){
+            scale.view.data, scale.view.format, QS_STRIDED, 1, {rows * columns}, {1}};
+        pairing->order = QS_AS_STORED;
+    }
+    /* With room for a claim past the end. */
+    return rows * columns < 1 << 30 && qs_lower_grid(&scale, rows, columns, NULL, &pairing->scales);
+}
+
+bool qs_lower_pairing(const struct qs_call_operand *data, const struct qs_call_operand *scale,
+                      struct qs_operand *to)
+{
+    if (data->is_cache || !data->view.data || data->view.layout != QS_STRIDED ||
+        qs_view_elements(&data->view) == 0)
+        return false;
+    struct qs_call_operand values = *data, scales = scale ? *scale : (struct qs_call_operand){0};
+    struct qs_grain grain = scales.use.grain;
+    if (!scale || qs_view_elements(&scale->view) == 1)
+        grain.kind = QS_PER_TENSOR;
+    /* Blocks that the view itself lays out run along the data's last axis. */
+    bool swaps =
+        (scales.use.is_bare || grain.kind <= QS_PER_TENSOR) && is_column_major(&data->view);
+    if (swaps)
+        swap_last_axes(&values.view);
+    const struct qs_view *view = &values.view;
+    int last = view->rank - 1;
+    int64_t rows = qs_view_elements(view) / view->shape[last];
+    int64_t columns = view->shape[last] * qs_values_per_element(view);
+    if (rows > INT32_MAX || columns > INT32_MAX)
+        return false;
+
+    qs_lower_label(data, to);
+    struct qs_pairing *pairing = &to->pairing;
+    *pairing = (struct qs_pairing){.rows = rows,
+                                   .columns = columns,
+                                   .matrix_rows = last ? view->shape[last - 1] : 1,
+                                   .flags = swaps ? QS_DATA_IS_SWAPPED : 0};
+    if (grain.kind)
+        cover(grain, view->shape[0], pairing);
+    else if ((scales.has_token_axis && scales.token_axis) ||
+             !infer(view, swaps, &scales.view, pairing))
+        return false;
+    return pairing->matrix_rows && qs_lower_grid(&values, rows, columns, NULL, &pairing->data) &&
+           (!scale || lower_scales(scales, pairing));
+}
+
+bool qs_lower_lone_scale(const struct qs_call_operand *scale, struct qs_operand *to)
+{
+    int64_t columns = scale->view.shape[scale->view.rank - 1];
+    int64_t rows = qs_view_elements(&scale->view) / columns;
+    if (rows * columns > INT32_MAX)
+        return false;
+    qs_lower_label(scale, to);
+    to->pairing = (struct qs_pairing){
+        .rows = rows, .columns = columns, .matrix_rows = rows, .block_rows = 1, .block_columns = 1};
+    struct qs_call_operand as_passed = *scale;
+    as_passed.use.is_bare = false;
+    return lower_scales(as_passed, &to->pairing);
+}

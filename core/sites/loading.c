@@ -1,0 +1,144 @@
+/* Before the model's first op has run, every quantizer call is taken for a weight's; later, only a
+ * run of calls on tensors that have the shape of known weights. In both cases a call is let off
+ * when the next op takes its output, or when it is one of a chain that keeps its row count. */
+#include "core/sites/loading.h"
+
+#include <search.h>
+
+#include "shim/init.h"
+
+enum { REMEMBERED_CALLS = 1 << 16, SHORTEST_RELOAD = 4, SHORTEST_CHAIN = 3 };
+
+struct matrix {
+    int64_t rows, columns;
+};
+
+static struct {
+    _Atomic uint32_t latest, decided; /* calls up to `decided` have their verdict */
+    atomic_bool model_has_run;
+    bool is_activation[REMEMBERED_CALLS];
+    struct matrix input; /* of the latest call */
+    const void *output;
+    uint32_t chain_start; /* of the calls with the latest's row count */
+    bool chain_changes_width;
+    void *weight_shapes;
+} state;
+
+static int compare(const void *left, const void *right)
+{
+    return memcmp(left, right, sizeof(struct matrix));
+}
+
+/* The last two axes, counted in values, with the longer first: weights are often transposed. */
+static struct matrix unordered_shape(const struct qs_view *view)
+{
+    int64_t rows = view->rank > 1 ? view->shape[view->rank - 2] : 1;
+    int64_t columns = view->shape[view->rank - 1] * (qs_formats[view->format].bits == 4 ? 2 : 1);
+    return rows > columns ? (struct matrix){rows, columns} : (struct matrix){columns, rows};
+}
+
+static struct matrix as_matrix(const struct qs_view *view)
+{
+    int64_t columns = view->shape[view->rank - 1];
+    return (struct matrix){qs_view_elements(view) / columns, columns};
+}
+
+static void learn_shape(const struct qs_view *weight)
+{
+    struct matrix *shape = malloc(sizeof *shape);
+    if (!shape)
+        return;
+    *shape = unordered_shape(weight);
+    struct matrix **slot = tsearch(shape, &state.weight_shapes, compare);
+    if (!slot || *slot != shape)
+        free(shape);
+}
+
+static void let_off(uint32_t first)
+{
+    for (uint32_t number = first; number <= state.latest; number++)
+        state.is_activation[number % REMEMBERED_CALLS] = true;
+}
+
+static uint32_t note_quantizer(const struct qs_landmarks *marks)
+{
+    struct matrix shape = unordered_shape(&marks->input->view);
+    if (state.model_has_run && !tfind(&shape, &state.weight_shapes, compare))
+        return 0;
+    struct matrix input = as_matrix(&marks->input->view);
+    uint32_t number = state.latest + 1;
+    if (input.rows != state.input.rows || state.latest == state.decided) {
+        state.chain_start = number;
+        state.chain_changes_width = false;
+    } else {
+        state.chain_changes_width |= input.columns != state.input.columns;
+    }
+    state.input = input;
+    state.output = marks->output ? marks->output->view.data : NULL;
+    state.is_activation[number % REMEMBERED_CALLS] = false;
+    state.latest = number;
+    if (state.chain_changes_width && number - state.chain_start + 1 >= SHORTEST_CHAIN) {
+        let_off(state.chain_start);
+        state.chain_start = number + 1 - SHORTEST_CHAIN;
+    }
+    return number;
+}
+
+static bool is_too_short(void)
+{
+    return state.model_has_run && state.latest - state.decided < SHORTEST_RELOAD;
+}
+
+static void note_consumer(const struct qs_landmarks *marks)
+{
+    const struct qs_view *input = marks->input ? &marks->input->view : NULL;
+    if (is_too_short()) {
+        let_off(state.decided + 1);
+    } else if (input && state.latest != state.decided) {
+        /* With a cache, the GEMMs in between were out of sight. */
+        if (marks->cache && input->shape[0] == state.input.rows)
+            let_off(state.chain_start);
+        else if (input->data == state.output ||
+                 (marks->weight && marks->weight->view.data != state.output &&
+                  as_matrix(input).rows == state.input.rows &&
+                  unordered_shape(input).rows * unordered_shape(input).columns ==
+                      state.input.rows * state.input.columns))
+            let_off(state.latest);
+    }
+    state.model_has_run = true;
+    state.decided = state.latest;
+}
+
+uint32_t qs_loading_note_call(const struct qs_call *call, const struct qs_landmarks *marks,
+                              struct qs_site site)
+{
+    bool quantizes =
+        call->op->kind == QS_OP_QUANTIZE && marks->input && !marks->weight && !marks->cache;
+    bool consumes = marks->cache || (marks->weight && call->op->kind != QS_OP_QUANTIZE);
+    if (!quantizes && !(consumes && (site.is_new || state.latest != state.decided)))
+        return 0;
+    pthread_mutex_lock(&qs_tables_lock);
+    uint32_t number = quantizes ? note_quantizer(marks) : 0;
+    if (consumes)
+        note_consumer(marks);
+    if (consumes && site.is_new && marks->weight)
+        learn_shape(&marks->weight->view);
+    pthread_mutex_unlock(&qs_tables_lock);
+    return number;
+}
+
+enum qs_quantized qs_loading_verdict(uint32_t number, bool at_exit)
+{
+    if (number > state.decided && !at_exit)
+        return QS_NOT_KNOWN_YET;
+    bool let_go = state.is_activation[number % REMEMBERED_CALLS] ||
+                  (number > state.decided && is_too_short());
+    return let_go ? QS_AN_ACTIVATION : QS_A_WEIGHT;
+}
+
+void qs_loading_forget(void)
+{
+    state.latest = state.decided = 0;
+    state.model_has_run = false;
+    state.weight_shapes = NULL;
+}

@@ -1,0 +1,16 @@
+/* Online quantization. An engine passes weights through the same quantizers as activations, before
+ * the run is armed, and only what runs afterwards tells which a call had. */
+#pragma once
+
+#include "core/sites/sites.h"
+
+enum qs_quantized { QS_NOT_KNOWN_YET, QS_A_WEIGHT, QS_AN_ACTIVATION };
+
+/* Sees every call. Returns a number for a quantizer call whose input may be a weight, else 0. */
+uint32_t qs_loading_note_call(const struct qs_call *call, const struct qs_landmarks *marks,
+                              struct qs_site site);
+
+/* Takes no lock. At exit, no more calls will come to tell. */
+enum qs_quantized qs_loading_verdict(uint32_t number, bool at_exit);
+
+void qs_loading_forget(void);

@@ -1,0 +1,215 @@
+/* A site with a weight is named after the module that owns it. Any other is named after the module
+ * of its static scale or cache, or else placed beside a neighbour. */
+#include "core/sites/locations.h"
+
+#include "core/sites/callers.h"
+#include "core/sites/regions.h"
+#include "shim/python/names.h"
+
+/* A position is the weight's ordinal times this, plus the ops since. */
+enum { POSITIONS_PER_WEIGHT = 100 };
+
+enum { MAX_LAYER_BYTES = 512, MAX_WAITING = 16 };
+
+struct entry {
+    const void *clues[QS_CLUES];
+    const char *region, *caller;
+    const char *_Atomic layer;
+    _Atomic uint32_t position;
+    _Atomic uint32_t previous, next; /* the weight before; the weight or cache after */
+    _Atomic int32_t expert;
+    uint32_t stacked; /* the first extent of a weight with three axes or more */
+    bool has_weight, quantizes, is_moe, may_be_named;
+    atomic_bool ready, has_new_owner;
+};
+
+static struct entry entries[QS_MAX_SITES];
+static _Atomic uint32_t ordinal;
+static _Atomic uint32_t asked; /* sites up to this one have whatever name they will get */
+static _Atomic uint32_t lowest_changed = QS_MAX_SITES, highest;
+
+/* Where this thread is in the model. */
+static _Thread_local struct {
+    uint32_t weight, base, steps;
+    uint32_t waiting[MAX_WAITING], waiting_count; /* sites that have no `next` yet */
+} here;
+
+static void note_change(uint32_t site)
+{
+    uint32_t lowest = lowest_changed;
+    while (site < lowest && !atomic_compare_exchange_weak(&lowest_changed, &lowest, site)) {
+    }
+}
+
+static enum qs_clue clue_in(const struct qs_call_operand *operand)
+{
+    enum qs_role role = operand->role;
+    if (operand->is_cache)
+        return QS_CACHE_CLUE;
+    if (qs_is_weight(role))
+        return role == QS_WEIGHT ? QS_WEIGHT_CLUE : QS_WEIGHT_SCALE_CLUE;
+    bool is_kept = operand->is_static || role == QS_K_SCALE || role == QS_V_SCALE;
+    return qs_is_scale(role) && is_kept ? QS_SCALE_CLUE : QS_CLUES;
+}
+
+static void add(uint32_t site, const struct qs_call *call, const struct qs_landmarks *marks,
+                bool has_ordinal)
+{
+    struct entry *entry = &entries[site];
+    for (int i = call->count - 1; i >= 0; i--)
+        if (clue_in(&call->operands[i]) != QS_CLUES && call->operands[i].view.data)
+            entry->clues[clue_in(&call->operands[i])] = call->operands[i].view.data;
+    entry->region = qs_region_label();
+    entry->caller = qs_native_caller();
+    entry->position = has_ordinal ? ++ordinal * POSITIONS_PER_WEIGHT : here.base + here.steps;
+    entry->previous = here.weight;
+    entry->has_weight = marks->weight && !marks->cache;
+    if (entry->has_weight && marks->weight->view.rank > 2)
+        entry->stacked = marks->weight->view.shape[0];
+    entry->quantizes = call->op->kind == QS_OP_QUANTIZE;
+    entry->is_moe = call->op->kind == QS_OP_MOE;
+    entry->may_be_named = qs_names_available();
+    entry->ready = true;
+
+    uint32_t seen = highest;
+    while (site > seen && !atomic_compare_exchange_weak(&highest, &seen, site)) {
+    }
+    note_change(site);
+    if (entry->may_be_named)
+        qs_names_wake();
+}
+
+void qs_location_visit(uint32_t site, bool is_new, const struct qs_call *call,
+                       const struct qs_landmarks *marks)
+{
+    /* A model whose weights are not quantized has only its caches to be counted by. */
+    bool has_ordinal = marks->cache ? !here.weight : marks->weight != NULL;
+    here.steps += here.steps < POSITIONS_PER_WEIGHT - 1;
+    if (is_new)
+        add(site, call, marks, has_ordinal);
+    if (has_ordinal) {
+        here.weight = marks->cache ? QS_NO_SITE : site;
+        here.base = entries[site].position;
+        here.steps = 0;
+    }
+    if (marks->cache || marks->weight) {
+        while (here.waiting_count) {
+            uint32_t earlier = here.waiting[--here.waiting_count];
+            entries[earlier].next = site;
+            note_change(earlier);
+        }
+    } else if (!entries[site].next && here.waiting_count < MAX_WAITING) {
+        here.waiting[here.waiting_count++] = site;
+    }
+}
+
+void qs_location_copy(uint32_t site, uint32_t original)
+{
+    entries[site].position = entries[original].position;
+    entries[site].previous = entries[original].previous;
+    note_change(site);
+}
+
+/* Returns whether the search for a name ends here. */
+static bool borrow(struct qs_location *location, uint32_t site, const char *placed)
+{
+    const struct entry *entry = &entries[site];
+    if (!entry->ready)
+        return false;
+    location->is_pending |= entry->may_be_named && site > asked;
+    location->layer = entry->layer;
+    if (location->layer) {
+        location->placed = placed;
+        location->expert = entry->is_moe || entry->stacked ? -1 : entry->expert;
+    }
+    return location->layer != NULL;
+}
+
+struct qs_location qs_locate(uint32_t site)
+{
+    const struct entry *entry = &entries[site];
+    if (!entry->ready)
+        return (struct qs_location){.expert = -1};
+    struct qs_location location = {.position = entry->position,
+                                   .region = entry->region,
+                                   .caller = entry->caller,
+                                   .expert = -1};
+    if (borrow(&location, site, NULL) || entry->has_weight)
+        return location;
+    /* A quantizer belongs to the op that it feeds; a KV write to the projection before it. */
+    uint32_t next = entry->next;
+    location.is_pending |= entry->quantizes && entry->may_be_named && !next;
+    if (!(entry->quantizes && borrow(&location, next, "before")) &&
+        !borrow(&location, entry->previous, "after"))
+        borrow(&location, next, "before");
+    return location;
+}
+
+struct qs_location qs_locate_finding(const struct qs_record *record)
+{
+    struct qs_location location = qs_locate(record->site);
+    /* The weights of all layers pass through one site as they are loaded. */
+    if (record->loading)
+        return (struct qs_location){location.position, .region = location.region,
+                                    .caller = location.caller, .expert = -1};
+    const struct entry *entry = &entries[record->site];
+    const struct qs_spot *spot = &record->spot;
+    bool holds_experts = entry->stacked && (entry->is_moe || (entry->layer && entry->expert >= 0));
+    bool is_experts_own =
+        qs_is_weight(spot->label.role) || (record->is_constant && qs_is_scale(spot->label.role));
+    if (holds_experts && is_experts_own && spot->zone == QS_IN_LIVE &&
+        record->check != QS_CHECK_SCALE_SHAPE && spot->shape.extent[0] == entry->stacked)
+        location.expert = (int64_t)(spot->first / qs_elements_from(&spot->shape, 1));
+    return location;
+}
+
+bool qs_locations_changed(uint32_t *first, uint32_t *end)
+{
+    *first = atomic_exchange(&lowest_changed, QS_MAX_SITES);
+    *end = highest + 1;
+    return *first < *end;
+}
+
+bool qs_locations_unasked(uint32_t *first, uint32_t *end)
+{
+    *first = *end = asked + 1;
+    while (*end < QS_MAX_SITES && entries[*end].ready)
+        ++*end;
+    return *first < *end;
+}
+
+const void *const *qs_location_clues(uint32_t site)
+{
+    return entries[site].clues;
+}
+
+void qs_location_name(uint32_t site, const char *layer, int expert, bool is_new_owner)
+{
+    struct entry *entry = &entries[site];
+    if (is_new_owner)
+        entry->has_new_owner = true;
+    if (entry->layer && strncmp(entry->layer, layer, MAX_LAYER_BYTES) == 0)
+        return;
+    entry->expert = expert;
+    entry->layer = strndup(layer, MAX_LAYER_BYTES);
+}
+
+bool qs_location_take_new_owner(uint32_t site)
+{
+    return atomic_exchange(&entries[site].has_new_owner, false);
+}
+
+/* Any site may borrow one of the new names. */
+void qs_locations_asked(uint32_t end)
+{
+    asked = end - 1;
+    note_change(1);
+}
+
+void qs_locations_forget(void)
+{
+    memset(entries, 0, (highest + 1) * sizeof *entries);
+    memset(&here, 0, sizeof here);
+    ordinal = asked = highest = 0;
+    lowest_changed = QS_MAX_SITES;
+}

@@ -1,0 +1,40 @@
+/* What a person calls a site: its order in the model, its layer, and the code that calls it. Hooks
+ * add to this, names come later from another thread, and reading takes no lock. */
+#pragma once
+
+#include "core/call/call.h"
+
+struct qs_location {
+    uint32_t position;
+    const char *layer, *region, *caller; /* each may be null */
+    const char *placed; /* "before" or "after" if the layer is a neighbour's, else null */
+    int64_t expert;     /* or negative */
+    bool is_pending;    /* a name, or a better one, may still come */
+};
+
+struct qs_location qs_locate(uint32_t site);
+
+/* Also knows the expert in a stack of weights. */
+struct qs_location qs_locate_finding(const struct qs_record *record);
+
+/* Sees every call that has a site. */
+void qs_location_visit(uint32_t site, bool is_new, const struct qs_call *call,
+                       const struct qs_landmarks *marks);
+
+/* For a site that has turned out to be another. */
+void qs_location_copy(uint32_t site, uint32_t original);
+
+/* The sites from `first` up to `end` may have changed since this was last asked. */
+bool qs_locations_changed(uint32_t *first, uint32_t *end);
+
+/* Whether another module has come to own the site's memory since this was last asked. */
+bool qs_location_take_new_owner(uint32_t site);
+
+/* For the thread that finds names. A clue is an address that a module may own, or null. */
+enum qs_clue { QS_WEIGHT_CLUE, QS_WEIGHT_SCALE_CLUE, QS_SCALE_CLUE, QS_CACHE_CLUE, QS_CLUES };
+bool qs_locations_unasked(uint32_t *first, uint32_t *end);
+const void *const *qs_location_clues(uint32_t site);
+void qs_location_name(uint32_t site, const char *layer, int expert, bool is_new_owner);
+void qs_locations_asked(uint32_t end);
+
+void qs_locations_forget(void);

@@ -1,0 +1,241 @@
+/* A site is an op plus the address and shape of its anchor: its cache or its weight. An op with
+ * neither is counted from the last anchored site on its thread. Row counts are left out, so all
+ * batch sizes share a site. */
+#include "core/sites/sites.h"
+
+#include <search.h>
+
+#include "core/sites/locations.h"
+#include "core/sites/regions.h"
+#include "shim/init.h"
+
+/* Ops with no anchor past this many in a row share their sites, or a loop of them would never end.
+ */
+enum { MAX_STEPS = 8 };
+
+/* All 64-bit, so that it has no padding to compare. */
+struct key {
+    uint64_t op, device, anchor, previous_site, step, region;
+    int64_t shape[QS_MAX_RANK];
+};
+
+struct known_site {
+    struct key key;
+    uint32_t id;
+    bool opens_pass;
+    bool is_permuted;          /* it has run between two ops on the rows of experts */
+    uint32_t earlier_writer;   /* for a KV write: the next in its buffer's list */
+    struct known_site *before; /* what ran just before its first run */
+    uint64_t calls;
+};
+
+/* The KV writes to one buffer, which the layers of a hybrid model share. */
+struct writer {
+    const void *cache;
+    enum qs_format format;
+    uint32_t site;       /* that ran last */
+    uint32_t newest;     /* the head of the list of all */
+    bool is_read;        /* by attention, since it ran */
+    uint32_t read_after; /* the last weight before that attention */
+};
+
+static void *tree, *writers;
+static uint32_t site_count;
+static const struct qs_op *site_ops[QS_MAX_SITES];
+
+/* Where this thread is in the model. */
+static _Thread_local struct {
+    uint32_t anchored_site, steps;
+    struct known_site *last;
+    uint32_t new_in_a_row; /* sites with no anchor, up to and including `last` */
+    uint32_t weight_site;
+    /* The sites with no anchor since an op on the rows of experts. The count includes that op. */
+    int after_experts_count;
+    struct known_site *after_experts[MAX_STEPS];
+} place;
+
+static int compare(const void *left, const void *right)
+{
+    return memcmp(left, right, sizeof(struct key));
+}
+
+static struct key key_of(const struct qs_call *call, const struct qs_view *anchor)
+{
+    struct key key = {.op = (uintptr_t)call->op,
+                      .device = call->on_gpu ? call->device + 2 : 0,
+                      .region = (uintptr_t)qs_region_label()};
+    if (anchor) {
+        key.anchor = (uintptr_t)anchor->data;
+        memcpy(key.shape, anchor->shape, anchor->rank * sizeof *anchor->shape);
+    } else {
+        const struct qs_view *first = &call->operands[0].view;
+        key.previous_site = place.anchored_site;
+        key.step = place.anchored_site ? place.steps : 0;
+        key.shape[0] = first->rank > 1 ? first->shape[first->rank - 1] : 0;
+    }
+    return key;
+}
+
+static struct known_site *add(const struct qs_call *call, const struct key *key)
+{
+    struct known_site *entry = site_count + 1 < QS_MAX_SITES ? malloc(sizeof *entry) : NULL;
+    if (!entry)
+        return NULL;
+    *entry = (struct known_site){.key = *key,
+                                 .id = site_count + 1,
+                                 .opens_pass = !key->anchor && !key->previous_site,
+                                 .before = place.last};
+    if (!tsearch(entry, &tree, compare)) {
+        free(entry);
+        return NULL;
+    }
+    site_ops[++site_count] = call->op;
+    return entry;
+}
+
+/* On a model's second pass, the ops in front of its first weight are counted from its last weight,
+ * and look new. Reaching that first weight again shows which sites they were. */
+static void rejoin_first_pass(const struct known_site *anchored, struct qs_site *site)
+{
+    const struct known_site *then = anchored->before;
+    struct known_site *now = place.last;
+    for (uint32_t left = place.new_in_a_row; left && then; left--) {
+        if (!then->opens_pass || then->key.op != now->key.op ||
+            then->key.shape[0] != now->key.shape[0])
+            return;
+        /* Another thread may have taken numbers in between. */
+        if (!site->rejoined_count || now->id + 1 == site->rejoined_site) {
+            site->rejoined_site = now->id;
+            site->rejoined_count++;
+        }
+        qs_location_copy(now->id, then->id);
+        now->id = then->id;
+        now->opens_pass = true;
+        now = now->before;
+        then = then->before;
+    }
+}
+
+static int compare_caches(const void *left, const void *right)
+{
+    return memcmp(left, right, sizeof(void *));
+}
+
+/* The writes to any of the call's caches, if their elements were as wide. */
+static struct writer *writers_of(const struct qs_call *call, bool written)
+{
+    for (int i = 0; i < call->count; i++) {
+        const struct qs_call_operand *cache = &call->operands[i];
+        struct writer **known = cache->is_cache && cache->written == written
+                                    ? tfind(&cache->view.data, &writers, compare_caches)
+                                    : NULL;
+        if (known && qs_formats[(*known)->format].bits == qs_formats[cache->view.format].bits)
+            return *known;
+    }
+    return NULL;
+}
+
+static void note_write(const struct qs_view *cache, uint32_t site)
+{
+    struct writer **known = tfind(&cache->data, &writers, compare_caches);
+    struct writer *writer = known ? *known : calloc(1, sizeof *writer);
+    if (!writer)
+        return;
+    *writer = (struct writer){.cache = cache->data,
+                              .format = cache->format,
+                              .site = site,
+                              .newest = site > writer->newest ? site : writer->newest};
+    if (!known && !tsearch(writer, &writers, compare_caches))
+        free(writer);
+}
+
+/* Attention that finds the last write read already has none of its own: it reads another layer's
+ * entries, or is the second call of its layer. Only the former follows a further weight. */
+static void note_read(struct writer *writer, struct key *key, struct qs_site *site)
+{
+    key->step = site->writer = writer->site;
+    if (writer->is_read)
+        site->any_writer = writer->newest;
+    else
+        writer->read_after = place.weight_site;
+    if (place.weight_site != writer->read_after)
+        key->previous_site = place.weight_site;
+    writer->is_read = true;
+}
+
+/* A quantizer between an MoE's two GEMMs has the experts' rows, even if there are as many as the
+ * batch has. The model's first pass shows that. */
+static void follow_experts(const struct qs_call *call, struct known_site *entry, bool has_anchor)
+{
+    if (!has_anchor) {
+        if (entry && place.after_experts_count > 0 && place.after_experts_count <= MAX_STEPS)
+            place.after_experts[place.after_experts_count++ - 1] = entry;
+        return;
+    }
+    bool is_permuted = call->op->kind == QS_OP_MOE && call->traits.rows.source != QS_ROWS_OF_BATCH;
+    for (int i = 1; is_permuted && i < place.after_experts_count; i++)
+        place.after_experts[i - 1]->is_permuted = true;
+    place.after_experts_count = is_permuted;
+}
+
+struct qs_site qs_site_of(const struct qs_call *call, const struct qs_landmarks *marks)
+{
+    const struct qs_call_operand *anchor = marks->cache ? marks->cache : marks->weight;
+    struct key key = key_of(call, anchor ? &anchor->view : NULL);
+    struct qs_site site = {0};
+    bool writes = marks->cache && marks->cache->written;
+    pthread_mutex_lock(&qs_tables_lock);
+    struct writer *writer = marks->cache ? writers_of(call, writes) : NULL;
+    /* The layers of a hybrid model share buffers, but each has a scale tensor of its own. */
+    if (writes)
+        key.step = (uintptr_t)call->traits.kv.sides[QS_K_SIDE].tensors[0];
+    else if (writer)
+        note_read(writer, &key, &site);
+    struct known_site **known = tfind(&key, &tree, compare);
+    struct known_site *entry = known ? *known : add(call, &key);
+    site.is_new = !known;
+    if (entry) {
+        if (writes && !known && writer)
+            entry->earlier_writer = writer->newest;
+        site.id = entry->id;
+        site.calls = ++entry->calls;
+        site.writer = writes ? entry->earlier_writer : site.writer;
+        site.opens_pass = entry->opens_pass;
+        site.is_permuted = entry->is_permuted;
+    }
+    if (entry && known && anchor)
+        rejoin_first_pass(entry, &site);
+    for (int i = 0; entry && i < call->count; i++)
+        if (call->operands[i].is_cache && call->operands[i].written)
+            note_write(&call->operands[i].view, site.id);
+    follow_experts(call, entry, anchor);
+    pthread_mutex_unlock(&qs_tables_lock);
+    if (entry)
+        qs_location_visit(site.id, site.is_new, call, marks);
+
+    /* An engine's first pass writes no cache, so only the order of weights is the model's. */
+    site.position = marks->weight && !marks->cache ? site.id : 0;
+    place.weight_site = site.position ? site.position : place.weight_site;
+    place.last = entry;
+    place.new_in_a_row = entry && !known && !anchor ? place.new_in_a_row + 1 : 0;
+    if (anchor) {
+        place.anchored_site = site.id;
+        place.steps = 0;
+    } else if (place.steps < MAX_STEPS) {
+        place.steps++;
+    }
+    return site;
+}
+
+const struct qs_op *qs_site_op(uint32_t id)
+{
+    return site_ops[id];
+}
+
+void qs_sites_forget(void)
+{
+    tree = writers = NULL;
+    site_count = 0;
+    qs_locations_forget();
+    memset(&place, 0, sizeof place);
+}

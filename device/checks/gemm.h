@@ -1,0 +1,169 @@
+/* A sample of a GEMM's outputs, computed again in FP32 from its quantized operands. A block takes
+ * one output at a time. */
+#pragma once
+
+#include "device/common/scale_access.h"
+
+enum { QS_PRODUCT_SAMPLES = 128 };
+
+#define QS_GEMM_WARNING 0.02F
+#define QS_GEMM_ERROR 0.1F
+
+struct qs_place_in_output {
+    uint32_t row, column;
+};
+
+/* Tiles that are cut short go wrong most, so the corners come first and then the last row and the
+ * last column. The rest move from run to run. */
+QS_INLINE struct qs_place_in_output qs_sample_place(uint32_t rows, uint32_t columns, uint64_t run,
+                                                    uint32_t sample)
+{
+    uint64_t random = qs_mix(qs_mix(run, 0), qs_mix(sample, 1));
+    struct qs_place_in_output place = {(uint32_t)random % rows, (uint32_t)(random >> 32) % columns};
+    if (sample < 4) {
+        place.row = sample & 1 ? 0 : rows - 1;
+        place.column = sample & 2 ? 0 : columns - 1;
+    } else if (sample < 8) {
+        place.row = rows - 1;
+    } else if (sample < 12) {
+        place.column = columns - 1;
+    }
+    return place;
+}
+
+struct qs_sums {
+    float terms, magnitudes, squares;
+};
+
+QS_INLINE void qs_add_term(struct qs_sums *sums, float term)
+{
+    sums->terms += term;
+    sums->magnitudes += qs_magnitude(term);
+    sums->squares += term * term;
+}
+
+QS_INLINE float qs_scale_at(const struct qs_pairing *pairing, uint32_t row, uint32_t column)
+{
+    return pairing->scales.base ? qs_scale_numbered(pairing, qs_scale_number(pairing, row, column))
+                                : 1;
+}
+
+/* Up to a chunk's worth of terms from `column` on, which share their scales. */
+QS_INLINE void qs_add_terms(const struct qs_pairing *input, const struct qs_pairing *weight,
+                            uint32_t row, uint32_t weight_row, uint32_t column, float alpha,
+                            struct qs_sums *sums)
+{
+    const uint8_t *x = qs_row_at(&input->data, row), *w = qs_row_at(&weight->data, weight_row);
+    uint32_t count = qs_least(QS_CHUNK_BYTES, input->columns - column);
+    float scale = alpha * qs_scale_at(input, row, column) * qs_scale_at(weight, weight_row, column);
+    if (input->data.format == QS_E4M3 && weight->data.format == QS_E4M3) {
+        struct qs_chunk xs = qs_load_bytes(x + column, count),
+                        ws = qs_load_bytes(w + column, count);
+        QS_UNROLL
+        for (int i = 0; i < QS_CHUNK_BYTES; i++)
+            qs_add_term(sums, qs_decode(QS_E4M3, qs_byte_of(xs, i)) *
+                                  qs_decode(QS_E4M3, qs_byte_of(ws, i)) * scale);
+        return;
+    }
+    QS_ROLLED
+    for (uint32_t i = column; i < column + count; i++)
+        qs_add_term(sums, qs_value_in_row(&input->data, x, i) *
+                              qs_value_in_row(&weight->data, w, i) * scale);
+}
+
+/* A sum may cancel to nothing, so the error is held to the size that its terms would give it if
+ * their signs were random. What rounding explains is taken off: Hopper's tensor cores cut each term
+ * to 13 bits under the sum's exponent, which adds up as far as the terms share a sign. */
+QS_INLINE float qs_product_error(const struct qs_gemm *product, struct qs_sums sums, float expected,
+                                 float found)
+{
+    float size = qs_square_root(sums.squares), span = (float)product->short_sums;
+    size = qs_magnitude(sums.terms) > size ? qs_magnitude(sums.terms) : size;
+    float agreement = sums.magnitudes > 0 ? qs_magnitude(sums.terms) / sums.magnitudes : 0;
+    float rounding = size * 0x1p-13F * (span * agreement + 2 * qs_square_root(span)) +
+                     (product->output.format == QS_FP16 ? 0x1p-24F : 0x1p-60F);
+    float excess = qs_magnitude(found - expected) - rounding;
+    size = qs_magnitude(expected) > size ? qs_magnitude(expected) : size;
+    return excess <= 0 ? 0 : excess / (size > 0 ? size : excess);
+}
+
+/* Run by one whole block. Returns, to its leader, whether the sample is wrong. */
+QS_INLINE bool qs_recompute_sample(const struct qs_job *job, uint32_t index, uint32_t sample)
+{
+    const struct qs_gemm *product = &job->operands[index].product;
+    const struct qs_pairing *input = &job->operands[index - 2].pairing;
+    const struct qs_pairing *weight = &job->operands[index - 1].pairing;
+    struct qs_place_in_output at =
+        qs_sample_place(input->rows, weight->matrix_rows, qs_this_run(job), sample);
+    uint32_t weight_row =
+        at.row / input->matrix_rows % qs_matrices(weight) * weight->matrix_rows + at.column;
+    float alpha = product->alpha ? *product->alpha : product->alpha_number;
+    float found = qs_value_in_row(&product->output, qs_row_at(&product->output, at.row), at.column);
+    float bias =
+        product->bias.base ? qs_value_in_row(&product->bias, product->bias.base, at.column) : 0;
+    struct qs_sums sums = {0, 0, 0};
+    QS_FOR_LANES (lane) {
+        QS_ROLLED
+        for (uint32_t column = lane * QS_CHUNK_BYTES; column < input->columns;
+             column += QS_LANES * QS_CHUNK_BYTES)
+            qs_add_terms(input, weight, at.row, weight_row, column, alpha, &sums);
+    }
+    sums.terms = qs_sum_in_block(sums.terms);
+    sums.magnitudes = qs_sum_in_block(sums.magnitudes);
+    sums.squares = qs_sum_in_block(sums.squares);
+
+    float expected = sums.terms + bias, error = qs_product_error(product, sums, expected, found);
+    /* What is not finite is the scan's to report. */
+    if (!qs_leads_block() || !qs_is_finite(sums.squares + expected + found) ||
+        !(error > QS_GEMM_WARNING))
+        return false;
+    struct qs_errors *errors = &job->header.scratch->of[index].errors;
+    uint32_t place = at.row * weight->matrix_rows + at.column;
+    qs_add64(&errors->count, 1);
+    qs_raise64(&errors->first, (uint64_t)~place << 32 | qs_bits_of_float(expected));
+    qs_raise64(&errors->worst, qs_bits_of_float(error));
+    return true;
+}
+
+/* Run by one whole block. Returns, to every lane, whether the judge is needed. */
+QS_COLD bool qs_recompute_product(const struct qs_job *job, uint32_t index, struct qs_share share)
+{
+    bool is_wrong = false;
+    for (uint32_t sample = share.first; sample < QS_PRODUCT_SAMPLES; sample += share.step)
+        is_wrong |= qs_recompute_sample(job, index, sample);
+    if (is_wrong) {
+        job->header.scratch->wrong_product = (uint8_t)index;
+        qs_fence();
+    }
+    return qs_any_in_block(is_wrong);
+}
+
+/* Returns whether there is an error, and leaves the product's errors empty. One lane runs this. */
+QS_COLD bool qs_judge_product(const struct qs_job *job)
+{
+    struct qs_scratch *scratch = job->header.scratch;
+    uint32_t index = scratch->wrong_product;
+    const struct qs_grid *output = &job->operands[index].product.output;
+    const struct qs_errors errors = scratch->of[index].errors;
+    memset(&scratch->of[index].errors, 0, sizeof errors);
+    scratch->wrong_product = 0;
+    /* An autotuner tries kernels that it then turns down. */
+    if (!qs_is_armed(job))
+        return false;
+
+    uint32_t first = ~(uint32_t)(errors.first >> 32);
+    uint32_t columns = job->operands[index - 1].pairing.matrix_rows;
+    float worst = qs_float_of_bits((uint32_t)errors.worst);
+    struct qs_record record;
+    qs_begin_record(job, index, first, &record);
+    record.check = QS_CHECK_PRODUCT;
+    record.kind = QS_FOUND_GEMM_ERROR;
+    record.severity = worst > QS_GEMM_ERROR ? QS_ERROR : QS_WARNING;
+    record.count = errors.count;
+    record.values[QS_ERROR_FOUND] =
+        qs_value_in_row(output, qs_row_at(output, first / columns), first % columns);
+    record.values[QS_ERROR_EXPECTED] = qs_float_of_bits((uint32_t)errors.first);
+    record.values[QS_ERROR_AMONG] = QS_PRODUCT_SAMPLES;
+    record.values[QS_ERROR_WORST] = worst;
+    return qs_publish(job, &record);
+}

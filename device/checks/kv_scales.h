@@ -1,0 +1,253 @@
+/* Holding the scales that a cache is read with to those that it was written with. The clean path
+ * only compares a fingerprint of both with the last one that was found harmless. */
+#pragma once
+
+#include "device/common/stats.h"
+#include "device/format/thresholds.h"
+
+QS_INLINE uint32_t qs_mix32(uint32_t key, const void *word)
+{
+    uint32_t bits;
+    memcpy(&bits, word, sizeof bits);
+    key = (key ^ bits) * 0x9E3779B1U;
+    return key ^ key >> 15;
+}
+
+QS_INLINE uint32_t qs_mix_factor(uint32_t key, const struct qs_factor *factor)
+{
+    float terms[QS_FACTOR_TENSORS][QS_HEADS_COMPARED];
+    QS_UNROLL
+    for (int i = 0; i < QS_FACTOR_TENSORS; i++) {
+        const float *tensor = factor->tensors[i];
+        terms[i][0] = tensor ? tensor[0] : factor->constant;
+        terms[i][1] = tensor ? tensor[factor->last_head[i]] : factor->constant;
+    }
+    QS_UNROLL
+    for (int i = 0; i < QS_FACTOR_TENSORS; i++)
+        key = qs_mix32(qs_mix32(key, &terms[i][0]), &terms[i][1]);
+    float constant = factor->constant;
+    return qs_mix32(key, &constant);
+}
+
+/* Never 0, which is what a new site remembers. */
+QS_INLINE uint32_t qs_kv_fingerprint(const struct qs_job *job)
+{
+    const struct qs_kv_factors *kv = &job->header.kv;
+    uint32_t key = kv->writes ? 1 : qs_mix32(job->header.writer, &job->header.memory->kv_epoch);
+    QS_UNROLL
+    for (int side = 0; side < QS_SIDE_COUNT; side++)
+        key = qs_mix_factor(key, &kv->sides[side]);
+    return qs_mix_factor(key, &kv->query) | 1;
+}
+
+QS_INLINE bool qs_kv_scales_are_new(const struct qs_job *job)
+{
+    return job->header.kv.checked && qs_kv_fingerprint(job) != qs_site(job)->kv_fingerprint;
+}
+
+QS_INLINE enum qs_severity qs_kv_severity(enum qs_kv_status status)
+{
+#define QS_KV_STATUS(id, name, severity)                                                           \
+    if (status == QS_KV_##id)                                                                      \
+        return severity;
+#include "device/protocol/kv_statuses.def"
+#undef QS_KV_STATUS
+    return QS_NOTE;
+}
+
+struct qs_kv_ruling {
+    enum qs_kv_status status;
+    enum qs_side side;
+    float written, used;
+    uint32_t writer;
+};
+
+QS_INLINE enum qs_kv_status qs_compare_explicit(float written, float used)
+{
+    if (qs_scales_agree(written, used))
+        return qs_is_default(written) ? QS_KV_UNCALIBRATED : QS_KV_AGREES;
+    return qs_is_default(written) || qs_is_default(used) ? QS_KV_DEFAULT : QS_KV_MISMATCH;
+}
+
+/* A model may scale its softmax as it likes, so only a product of exactly 1 is telling. */
+QS_INLINE enum qs_kv_status qs_compare_folded(float written, float query, float used)
+{
+    if (qs_is_default(used) && !qs_scales_agree(written * query, 1))
+        return qs_is_default(written) ? QS_KV_QUERY : QS_KV_DEFAULT;
+    if (!qs_scales_agree(written * query, used))
+        return QS_KV_UNVERIFIED;
+    return qs_is_default(written) ? QS_KV_UNCALIBRATED : QS_KV_AGREES;
+}
+
+QS_INLINE struct qs_kv_ruling qs_rule_on_read(const struct qs_job *job, uint32_t writer,
+                                              enum qs_side side, int head)
+{
+    const struct qs_kv_factors *kv = &job->header.kv;
+    const struct qs_factor *factor = &kv->sides[side];
+    float query = kv->query.kind ? qs_factor_value(&kv->query, head) : 1;
+    struct qs_kv_ruling ruling = {QS_KV_AGREES, side, query,
+                                  factor->kind ? qs_factor_value(factor, head) : 0, writer};
+    if (side == QS_Q_SIDE) {
+        if (factor->kind && kv->query.kind && !qs_scales_agree(query, ruling.used))
+            ruling.status = QS_KV_QUERY;
+        return ruling;
+    }
+    if (kv->is_unscaled) {
+        ruling.written = 1;
+        if (factor->kind == QS_EXPLICIT && !qs_is_default(ruling.used))
+            ruling.status = QS_KV_UNSCALED;
+        return ruling;
+    }
+
+    ruling.written = job->header.memory->sites[writer].kv_scales[side][head];
+    if (factor->kind == QS_EXPLICIT_UNLESS_1 && qs_is_default(ruling.used))
+        ruling.used = 0;
+    if (!ruling.written || !ruling.used)
+        ruling.status = qs_is_default(ruling.written) ? QS_KV_AGREES : QS_KV_UNVERIFIED;
+    else if (factor->kind == QS_WITH_SOFTMAX)
+        ruling.status = qs_compare_folded(ruling.written, query, ruling.used);
+    else
+        ruling.status = qs_compare_explicit(ruling.written, ruling.used);
+    if (ruling.status == QS_KV_QUERY)
+        ruling.written = query;
+    return ruling;
+}
+
+/* Also remembers the scale. */
+QS_INLINE struct qs_kv_ruling qs_rule_on_write(const struct qs_job *job, enum qs_side side,
+                                               int head)
+{
+    struct qs_kv_ruling ruling = {QS_KV_AGREES, side, 0, 0, QS_NO_SITE};
+    if (side == QS_Q_SIDE)
+        return ruling;
+    const struct qs_factor *factor = &job->header.kv.sides[side];
+    float *remembered = &qs_site(job)->kv_scales[side][head];
+    ruling.written = *remembered;
+    *remembered = ruling.used = factor->kind ? qs_factor_value(factor, head) : 0;
+    if (ruling.written && ruling.used && !qs_scales_agree(ruling.written, ruling.used) &&
+        qs_is_armed(job))
+        ruling.status = qs_is_default(ruling.used) ? QS_KV_RESET : QS_KV_CHANGED;
+    return ruling;
+}
+
+/* Returns whether it is an error. */
+QS_COLD bool qs_publish_kv(const struct qs_job *job, struct qs_kv_ruling ruling)
+{
+    const struct qs_job_header *header = &job->header;
+    struct qs_record record;
+    qs_begin_record(job, 0, 0, &record);
+    record.severity = qs_kv_severity(ruling.status);
+    bool is_default = ruling.status == QS_KV_DEFAULT || ruling.status == QS_KV_RESET ||
+                      ruling.status == QS_KV_UNCALIBRATED;
+    enum qs_side side = ruling.status == QS_KV_QUERY ? QS_Q_SIDE : ruling.side;
+    const char *name = header->kv.sides[ruling.side].name;
+    struct qs_spot spot = {{name,
+                            (uint8_t)(side == QS_K_SIDE   ? QS_K_SCALE
+                                      : side == QS_V_SIDE ? QS_V_SCALE
+                                                          : QS_Q_SCALE),
+                            QS_FP32},
+                           {{1}, 1, QS_NO_AXIS},
+                           0,
+                           QS_IN_LIVE};
+    record.spot = spot;
+    record.check = QS_CHECK_KV_SCALES;
+    record.kind = is_default ? QS_FOUND_KV_SCALE_DEFAULT : QS_FOUND_KV_SCALE_MISMATCH;
+    record.detail = (uint8_t)ruling.status;
+    record.count = 1;
+    record.slot = -1;
+    record.is_constant = false;
+    record.values[0] = ruling.written;
+    record.values[1] = ruling.used;
+    record.values[2] = header->kv.sides[ruling.side].kind == QS_WITH_SOFTMAX;
+    record.values[3] = ruling.writer;
+    return qs_publish(job, &record);
+}
+
+/* For a write whose scales are new. Some are calibrated on the fly, so a few are posted. */
+QS_INLINE void qs_measure_kv_scales(const struct qs_job *job)
+{
+    enum { MOST = 8 };
+    struct qs_site_memory *site = qs_site(job);
+    for (int side = 0; side < QS_Q_SIDE && site->kv_measures < MOST; side++) {
+        const struct qs_factor *factor = &job->header.kv.sides[side];
+        struct qs_label label = {factor->name, (uint8_t)(QS_K_SCALE + side), QS_FP32};
+        float first = site->kv_scales[side][0], last = site->kv_scales[side][1];
+        if (factor->kind && qs_is_finite(first + last))
+            site->kv_measures +=
+                qs_post_measure(job, label, true, QS_LEAST_AND_LARGEST, first < last ? first : last,
+                                first < last ? last : first);
+    }
+}
+
+/* The gravest ruling over the sides and heads. For a read, against the scales of `writer`. */
+QS_COLD void qs_rule_on_kv_scales(const struct qs_job *job, uint32_t writer,
+                                  struct qs_kv_ruling *worst)
+{
+    memset(worst, 0, sizeof *worst);
+    for (int i = 0; i < QS_SIDE_COUNT * QS_HEADS_COMPARED; i++) {
+        enum qs_side side = (enum qs_side)(i / QS_HEADS_COMPARED);
+        int head = i % QS_HEADS_COMPARED;
+        struct qs_kv_ruling ruling = job->header.kv.writes
+                                         ? qs_rule_on_write(job, side, head)
+                                         : qs_rule_on_read(job, writer, side, head);
+        /* Non-finite scales are the scan's to report. */
+        bool is_finite = ruling.used - ruling.used == 0 && ruling.written - ruling.written == 0;
+        if (is_finite && ruling.status > worst->status)
+            *worst = ruling;
+    }
+}
+
+/* Where the page table does not show whose entries are read, any writer of the buffer will do.
+ * Returns false if the entries may be none of theirs. */
+QS_INLINE bool qs_rule_on_reader(const struct qs_job *job, struct qs_kv_ruling *best)
+{
+    const struct qs_job_header *header = &job->header;
+    uint32_t found = header->scratch->kv_writer, writers = 0;
+    qs_rule_on_kv_scales(job, found ? found : header->writer, best);
+    for (uint32_t writer = found ? QS_NO_SITE : header->any_writer; writer;
+         writer = header->memory->sites[writer].earlier_writer, writers++) {
+        struct qs_kv_ruling other;
+        qs_rule_on_kv_scales(job, writer, &other);
+        if (other.status < best->status)
+            *best = other;
+    }
+    return found ||
+           !(header->scratch->cache_is_replaced || (writers == 1 && qs_reads_cache(&header->rows)));
+}
+
+/* Returns whether there is an error. */
+QS_COLD bool qs_judge_kv_scales(const struct qs_job *job)
+{
+    const struct qs_job_header *header = &job->header;
+    struct qs_memory *memory = header->memory;
+    /* A dummy run writes nothing, and may be given any scale. */
+    if (!qs_kv_scales_are_new(job) || (memory->batch.rows && !memory->batch.live_rows))
+        return false;
+    struct qs_kv_ruling ruling;
+    bool knows_writer = true;
+    if (header->kv.writes) {
+        qs_rule_on_kv_scales(job, QS_NO_SITE, &ruling);
+        memory->kv_epoch++;
+    } else {
+        knows_writer = qs_rule_on_reader(job, &ruling);
+    }
+    if (header->kv.writes && !header->kv.is_unscaled)
+        qs_measure_kv_scales(job);
+
+    /* A bad read is judged again on every run, for the count of repeats. */
+    if (header->kv.writes || qs_kv_severity(ruling.status) == QS_NOTE)
+        qs_site(job)->kv_fingerprint = qs_kv_fingerprint(job);
+    if (!knows_writer && qs_kv_severity(ruling.status) == QS_ERROR) {
+        ruling.status = QS_KV_UNVERIFIED;
+        ruling.written = 0;
+    }
+    return ruling.status != QS_KV_AGREES && qs_publish_kv(job, ruling);
+}
+
+/* The quantizer's own tensor may be freed before attention runs, so its value is kept. */
+QS_INLINE void qs_keep_query_scale(const struct qs_job *job)
+{
+    for (int head = 0; head < QS_HEADS_COMPARED; head++)
+        job->header.memory->query_scales[head] =
+            qs_factor_value(&job->header.kv.sides[QS_Q_SIDE], head);
+}

@@ -1,0 +1,110 @@
+/* Following an engine's passes: a KV write labels the batch, and a pass that goes without one is a
+ * gap in the verdict. */
+#pragma once
+
+#include "device/common/rows.h"
+
+QS_INLINE void qs_note_unclassed_pass(const struct qs_job *job, uint32_t site)
+{
+    if (job->header.memory->unclassed_noted || !qs_is_armed(job))
+        return;
+    job->header.memory->unclassed_noted = true;
+    QS_SHARED(job->header.mailbox->unclassed_site) = site;
+}
+
+/* For the weight that ran just before the last KV write. A write may come a few ops later in one
+ * pass than in another, so only the second return without one shows that it is missing. */
+QS_INLINE void qs_expect_write(const struct qs_job *job)
+{
+    if (++job->header.memory->batch.writes_due > 1)
+        qs_note_unclassed_pass(job, job->header.site);
+}
+
+/* For attention. A model with no checked weight is followed by its reads, of which a layer may make
+ * several. Returns whether a write is missing. */
+QS_INLINE bool qs_misses_write(const struct qs_job *job)
+{
+    enum { MOST_READS_OF_A_WRITE = 3 };
+    struct qs_batch *batch = &job->header.memory->batch;
+    uint32_t due = QS_SHARED(batch->writes_due), position = QS_SHARED(batch->position);
+    if (!position && job->header.writer && job->header.writer == QS_SHARED(batch->writer))
+        batch->writes_due = ++due;
+    return due > (position ? 0 : MOST_READS_OF_A_WRITE) && !QS_SHARED(batch->serves_unwritten);
+}
+
+/* For attention that misses a write. A dummy run has no sequence to serve. */
+QS_INLINE void qs_note_unwritten_read(const struct qs_job *job)
+{
+    if (qs_reads_cache(&job->header.rows) && qs_grade_row(job, 0) != QS_COUNTED)
+        return;
+    job->header.memory->batch.serves_unwritten = true;
+    qs_note_unclassed_pass(job, job->header.site);
+}
+
+QS_INLINE void qs_note_first_request(const struct qs_job *job, uint32_t position)
+{
+    const struct qs_job_header *header = &job->header;
+    qs_restart_schedules(job);
+    QS_SHARED(header->mailbox->served_after) = position;
+    qs_fence_to_host();
+    QS_SHARED(header->mailbox->served) =
+        header->in_graph ? QS_SERVED_IN_GRAPH : header->write_number;
+    qs_fence();
+}
+
+/* Copies a KV write's mask, which may be freed before the pass is over. Run by one whole block. */
+QS_INLINE void qs_label_batch(const struct qs_job *job)
+{
+    struct qs_memory *memory = job->header.memory;
+    struct qs_site_memory *site = qs_site(job);
+    uint64_t rows = job->header.row_count;
+    uint32_t position = QS_SHARED(memory->position), live_rows = 0, live_count = 0;
+    uint32_t last_rows = QS_SHARED(memory->batch.rows),
+             last_writer = QS_SHARED(memory->batch.writer);
+    uint32_t stored_slot = QS_SHARED(site->stored_slot);
+    bool had_served = QS_SHARED(memory->batch.served), serves = false;
+    QS_FOR_LANES (lane) {
+        QS_ROLLED
+        for (uint32_t row = lane; row < rows && row < QS_MAX_BATCH_ROWS; row += QS_LANES) {
+            int64_t slot = qs_slot_of_row(job, row);
+            bool live = qs_grade_slot(&job->header.rows, slot) == QS_COUNTED;
+            memory->live[row] = live;
+            live_rows = live && row >= live_rows ? row + 1 : live_rows;
+            live_count += live;
+            serves |= live && slot > 0;
+            if (live && row == 0)
+                site->last_slot = (uint32_t)slot + 1;
+            /* If it writes NaN there again, the judge will say so. */
+            if (live && slot == stored_slot)
+                site->stored_by = QS_NO_SITE;
+        }
+    }
+    live_rows = qs_max_in_block(live_rows);
+    live_count = qs_total_in_block(live_count);
+    serves = qs_any_in_block(serves);
+    if (!qs_leads_block())
+        return;
+    site->earlier_writer = job->header.writer;
+    /* A model with no checked weight has only its writes to count its steps by. */
+    if (!position && (!last_writer || job->header.site <= last_writer))
+        qs_count(job, QS_STEPS);
+    bool begins_pass = last_rows && job->header.site <= last_writer;
+    if (begins_pass)
+        memory->position = position = 0;
+    struct qs_batch batch = {rows <= QS_MAX_BATCH_ROWS ? (uint32_t)rows : 0,
+                             live_rows,
+                             live_count,
+                             position,
+                             job->header.site,
+                             0,
+                             true,
+                             had_served || serves,
+                             false,
+                             begins_pass,
+                             false};
+    memory->batch = batch;
+    if (serves && !had_served)
+        qs_note_first_request(job, position);
+    if (rows > QS_MAX_BATCH_ROWS)
+        qs_note_unclassed_pass(job, job->header.site);
+}

@@ -1,0 +1,67 @@
+/* One fault, one report. The first dirty op in stream order becomes the origin, and non-finite
+ * activations after it are its consequences until it runs clean. */
+#pragma once
+
+#include "device/protocol/job.h"
+
+/* An origin that stops running, say in a model that was unloaded, must not hide faults for ever:
+ * it covers this many runs of a site each time it fires. */
+enum { QS_RUNS_COVERED = 2 };
+
+/* Called once for each run of a site that begins under an origin. */
+QS_INLINE void qs_origin_note_run(const struct qs_job *job)
+{
+    struct qs_origin *origin = &job->header.memory->origin;
+    struct qs_site_memory *site = qs_site(job);
+    if (origin->site == job->header.site) {
+        origin->site = QS_NO_SITE;
+        if (origin->is_weight)
+            site->weight_origin_run = qs_this_run(job);
+    }
+    if (site->origin_serial != origin->serial) {
+        site->origin_serial = origin->serial;
+        site->runs_under_origin = 1;
+    } else if (site->runs_under_origin <= QS_RUNS_COVERED) {
+        /* A site that has been clean since the origin fired is not downstream of it. */
+        site->runs_under_origin += site->last_dirty_run != site->runs ? QS_RUNS_COVERED : 1;
+    }
+}
+
+/* For a run that was clean while the origin stood. Branches run side by side, so that alone does
+ * not show that the origin's values have stopped. A whole layer of clean ops does. */
+QS_INLINE void qs_origin_note_clean_run(const struct qs_job *job)
+{
+    enum { WRITES_ROUND_A_LAYER = 2 };
+    struct qs_origin *origin = &job->header.memory->origin;
+    if (qs_place(job) < origin->place)
+        return;
+    qs_site(job)->clean_under = origin->blamed;
+    origin->has_clean_op = true;
+    if (qs_writes_cache(&job->header.rows) && ++origin->clean_writes == WRITES_ROUND_A_LAYER)
+        origin->site = QS_NO_SITE;
+}
+
+/* The site whose report explains dirty activations in this job, or QS_NO_SITE. */
+QS_INLINE uint32_t qs_origin_covering(const struct qs_job *job)
+{
+    struct qs_origin *origin = &job->header.memory->origin;
+    const struct qs_site_memory *site = qs_site(job);
+    if (!origin->site ||
+        (site->origin_serial == origin->serial && site->runs_under_origin > QS_RUNS_COVERED) ||
+        (origin->has_clean_op && site->clean_under == origin->blamed))
+        return QS_NO_SITE;
+    if (qs_place(job) >= origin->place)
+        return origin->blamed;
+    /* Earlier in the model than the origin: a new fault, unless a bad weight is still in place and
+     * the model is fed its own output. */
+    origin->fed_back = true;
+    return origin->is_weight ? origin->blamed : QS_NO_SITE;
+}
+
+QS_INLINE void qs_set_origin(struct qs_memory *memory, uint32_t site, uint32_t blamed,
+                             uint32_t place, bool is_weight)
+{
+    struct qs_origin origin = {site,  blamed, memory->origin.serial + 1, place, is_weight, false,
+                               false, 0};
+    memory->origin = origin;
+}

@@ -1,0 +1,232 @@
+/* Non-finite values in rows that may be padding. The first in a pass are held as the suspect, until
+ * an op that knows its rows convicts or clears them. If none comes, they are an error unless
+ * padding can explain them. */
+#pragma once
+
+#include "device/checks/non_finite/batch.h"
+#include "device/checks/non_finite/origin.h"
+#include "device/common/record.h"
+
+/* Dirty padding is normal, so one note stands for all of it. */
+QS_INLINE void qs_note_padding(const struct qs_job *job, struct qs_record *record)
+{
+    job->header.memory->padding_noted = true;
+    record->severity = QS_NOTE;
+    record->spot.zone = QS_IN_PADDING_ROW;
+    qs_publish(job, record);
+}
+
+QS_COLD void qs_clear_suspect(const struct qs_job *job)
+{
+    struct qs_suspect *suspect = &job->header.memory->suspect;
+    suspect->site = QS_NO_SITE;
+    suspect->record.severity = QS_NOTE;
+    if (suspect->armed)
+        qs_publish(job, &suspect->record);
+}
+
+/* The verdict on the suspect if no op that knows its rows comes. In a pass with no KV write only
+ * the first row is known to be live, and only if the pass is no dummy run. */
+QS_INLINE enum qs_outlook qs_outlook_of(const struct qs_memory *memory)
+{
+    const struct qs_suspect *suspect = &memory->suspect;
+    const struct qs_batch *batch = &memory->batch;
+    if (!suspect->site || !suspect->armed)
+        return QS_HARMLESS;
+    if (suspect->follows_write)
+        return suspect->exceeds_padding ? QS_GUILTY : QS_HARMLESS;
+    bool is_real_pass = batch->serves_unwritten ||
+                        (batch->live_rows && (suspect->was_created || !memory->has_garbage));
+    if (suspect->rows && suspect->row == 0 && is_real_pass)
+        return QS_GUILTY;
+    return batch->writes_due && memory->position != batch->position ? QS_UNDECIDABLE : QS_HARMLESS;
+}
+
+/* The process may end before another op runs, so the reporter is shown what is still open. */
+QS_COLD void qs_show_outlook(const struct qs_job *job)
+{
+    struct qs_memory *memory = job->header.memory;
+    struct qs_mailbox *mailbox = job->header.mailbox;
+    bool awaits = memory->awaits_weights.site != QS_NO_SITE;
+    const struct qs_record *record = awaits ? &memory->awaits_weights : &memory->suspect.record;
+    enum qs_outlook outlook = awaits ? QS_GUILTY : qs_outlook_of(memory);
+    if (outlook == QS_GUILTY &&
+        qs_site_knows(qs_site_of_record(job, record), qs_key_of_fault(record)))
+        outlook = QS_HARMLESS;
+    if (outlook == memory->outlook)
+        return;
+    memory->outlook = (uint8_t)outlook;
+    QS_SHARED(mailbox->outlook) = QS_HARMLESS;
+    if (outlook == QS_HARMLESS)
+        return;
+    qs_fence_to_host();
+    QS_COPY_SHARED(&mailbox->suspect, record);
+    qs_fence_to_host();
+    QS_SHARED(mailbox->outlook) = outlook;
+}
+
+/* Returns whether it is reported as an error now. */
+QS_COLD bool qs_convict_suspect(const struct qs_job *job)
+{
+    struct qs_memory *memory = job->header.memory;
+    struct qs_suspect *suspect = &memory->suspect;
+    suspect->site = QS_NO_SITE;
+    if (!suspect->weights_unscanned || memory->awaits_weights.site)
+        return qs_publish(job, &suspect->record);
+    memory->awaits_weights = suspect->record;
+    memory->sites[suspect->record.site].scan_whole = true;
+    return false;
+}
+
+/* For the next run of a site whose conviction was put off. Returns whether there is an error. */
+QS_COLD bool qs_blame_after_weights(const struct qs_job *job, bool weights_are_dirty)
+{
+    struct qs_record *record = &job->header.memory->awaits_weights;
+    record->call = job->header.call;
+    bool is_error = !weights_are_dirty && qs_publish(job, record);
+    record->site = QS_NO_SITE;
+    return is_error;
+}
+
+/* A suspect does not outlive its pass. Called once for each run that begins with one held, before
+ * the memory's position moves on. Returns whether there is an error. */
+QS_COLD bool qs_age_suspect(const struct qs_job *job)
+{
+    const struct qs_job_header *header = &job->header;
+    struct qs_memory *memory = header->memory;
+    struct qs_suspect *suspect = &memory->suspect;
+    bool goes_back = header->position ? header->position <= memory->position : qs_opens_pass(job);
+    suspect->opens_pass |= suspect->site - header->rejoined_site < header->rejoined_count;
+    bool is_over = suspect->site == header->site || (goes_back && !suspect->opens_pass);
+    enum qs_outlook outlook = qs_outlook_of(memory);
+    /* Loops over experts or chunks go back too, so a conviction waits for the batch's end. */
+    if (outlook == QS_GUILTY && suspect->follows_write)
+        is_over =
+            qs_writes_cache(&header->rows) ? memory->batch.began_pass : !qs_batch_is_current(job);
+    if (header->position && suspect->opens_pass)
+        suspect->place = 1;
+    if (header->position)
+        suspect->opens_pass = false;
+    if (!is_over)
+        return false;
+    if (outlook == QS_GUILTY) {
+        suspect->record.call = 0;
+        return qs_convict_suspect(job);
+    }
+    if (outlook == QS_UNDECIDABLE)
+        qs_note_unclassed_pass(job, suspect->site);
+    qs_clear_suspect(job);
+    return false;
+}
+
+/* For an op that follows a KV write of its own pass. */
+QS_INLINE bool qs_exceeds_padding(const struct qs_job *job, const struct qs_record *record)
+{
+    const struct qs_memory *memory = job->header.memory;
+    bool is_gathered = qs_rows_are_gathered(job);
+    uint64_t rows =
+        job->header.row_count < memory->batch.rows ? job->header.row_count : memory->batch.rows;
+    uint64_t padding = is_gathered ? 0 : memory->batch.rows - memory->batch.live_count;
+    uint64_t elements = qs_elements_from(&record->spot.shape, 0);
+    /* The rows of another rank's experts hold stray bits, whereas NaN in use fills its row. */
+    if (job->header.rows.source == QS_ROWS_PERMUTED &&
+        record->count * job->header.row_count < elements)
+        return false;
+    return !memory->has_unwritten_rows[is_gathered] && record->count * rows > elements * padding;
+}
+
+QS_INLINE bool qs_weights_are_unscanned(const struct qs_job *job)
+{
+    QS_FOR_OPERANDS (i, job->header.sampled)
+        if (!job->header.scratch->swept[i])
+            return true;
+    return false;
+}
+
+/* `record` is of the operand `index`. */
+QS_COLD void qs_hold_suspect(const struct qs_job *job, uint32_t index,
+                             const struct qs_record *record, bool armed)
+{
+    const struct qs_job_header *header = &job->header;
+    struct qs_suspect *suspect = &header->memory->suspect;
+    uint64_t width = qs_row_width(&job->operands[index], header->row_count);
+    bool follows_write = qs_batch_is_current(job);
+    bool is_weight = header->weights >> index & 1;
+    bool awaits_labels = width && qs_keeps_batch_order(job) && !follows_write && !is_weight;
+    uint64_t rows = awaits_labels ? header->row_count : 0;
+    uint64_t row = rows ? record->spot.first / width % rows : 0;
+    bool exceeds_padding = follows_write && qs_exceeds_padding(job, record);
+    bool was_created = record->verdict == QS_CREATED && !header->quantizes;
+    if (suspect->site) {
+        /* Padding comes last, so a lower row is likelier to be live. */
+        bool is_likelier =
+            is_weight || (rows && rows == suspect->rows && row < suspect->row) ||
+            (exceeds_padding && !suspect->exceeds_padding && (suspect->explained || was_created));
+        if (!is_likelier && exceeds_padding && !suspect->exceeds_padding) {
+            suspect->exceeds_padding = true;
+            suspect->is_gathered = qs_rows_are_gathered(job);
+        }
+        if (!is_likelier)
+            return;
+    }
+    suspect->site = header->site;
+    suspect->place = qs_place(job);
+    suspect->row = row;
+    suspect->rows = rows;
+    suspect->explained = !was_created && !exceeds_padding && header->memory->batch.padding_is_dirty;
+    suspect->opens_pass = qs_opens_pass(job);
+    suspect->armed = armed;
+    suspect->warms_up = header->warms_up;
+    suspect->follows_write = follows_write;
+    suspect->is_gathered = qs_rows_are_gathered(job);
+    suspect->exceeds_padding = exceeds_padding;
+    suspect->was_created = was_created;
+    suspect->weights_unscanned = was_created && qs_weights_are_unscanned(job);
+    suspect->record = *record;
+    /* The reporter is shown the new record. */
+    header->memory->outlook = header->memory->outlook ? UINT8_MAX : (uint8_t)QS_HARMLESS;
+}
+
+QS_INLINE bool qs_knows_its_rows(const struct qs_job *job)
+{
+    const struct qs_job_header *header = &job->header;
+    if (qs_writes_cache(&header->rows))
+        return true;
+    QS_FOR_OPERANDS (i, (header->read | header->written) & ~header->constants) {
+        if (qs_elements_from(&job->operands[i].shape, 0) > 1)
+            return header->memory->batch.ever && qs_is_certain(job, i);
+    }
+    return false;
+}
+
+/* Returns whether the suspect was reported as an error. If it is guilty, it is the origin. */
+QS_COLD bool qs_try_suspect(const struct qs_job *job, bool live_input_is_bad)
+{
+    const struct qs_job_header *header = &job->header;
+    struct qs_memory *memory = header->memory;
+    struct qs_suspect *suspect = &memory->suspect;
+    if (suspect->site == header->site || !qs_knows_its_rows(job))
+        return false;
+
+    bool is_weight = qs_is_weight((enum qs_role)suspect->record.spot.label.role);
+    bool guilty = live_input_is_bad && suspect->armed && !suspect->explained;
+    if (is_weight && !suspect->armed) {
+        guilty = qs_writes_cache(&header->rows) && memory->batch.live_rows && qs_is_armed(job) &&
+                 (live_input_is_bad || !suspect->warms_up);
+        suspect->record.spot.zone = QS_IN_LIVE;
+    } else if (qs_writes_cache(&header->rows) && suspect->rows == header->row_count) {
+        guilty = qs_grade_row(job, (int64_t)suspect->row) == QS_COUNTED && qs_is_armed(job);
+        if (!guilty && suspect->armed && !memory->padding_noted)
+            qs_note_padding(job, &suspect->record);
+        suspect->armed = false;
+    }
+    if (!guilty) {
+        memory->has_garbage = true;
+        memory->has_unwritten_rows[suspect->is_gathered] |= suspect->exceeds_padding;
+        qs_clear_suspect(job);
+        return false;
+    }
+    qs_set_origin(memory, suspect->site, suspect->site, suspect->place, is_weight);
+    suspect->record.call = header->call;
+    return qs_convict_suspect(job);
+}

@@ -1,0 +1,152 @@
+/* Finite scales that no quantizer should have made: negative, zero or subnormal over data, or not a
+ * power of two for a kernel that keeps only the exponent. */
+#pragma once
+
+#include "device/common/scale_access.h"
+
+enum {
+    QS_SCALES_PER_CLAIM = 16 * QS_LANES,
+    QS_EVIDENCE_SAMPLES = 256,
+    QS_FRACTION_BITS = 0x7FFFFF
+};
+
+/* Its top bit is set for a scale that is negative, zero or subnormal. */
+QS_INLINE uint32_t qs_oddness(uint32_t bits)
+{
+    return bits | (bits - (QS_FRACTION_BITS + 1));
+}
+
+/* The clean path, for FP32 scales that have just been scanned: the lane's answer to whether one is
+ * odd enough for a review on this run. */
+QS_INLINE bool qs_meets_odd_scale(const struct qs_job *job, uint32_t index, struct qs_share share)
+{
+    const struct qs_region *region = &job->operands[index].region;
+    uint32_t usual = qs_bits_of_float(1), seen = 0;
+    QS_FOR_LANES (lane) {
+        uint64_t tail = region->run_bytes / QS_CHUNK_BYTES * QS_CHUNK_BYTES + lane * sizeof usual;
+        if (tail < region->run_bytes)
+            seen |= qs_oddness(*(const uint32_t *)(region->base + tail));
+        QS_ROLLED
+        for (uint32_t item = share.first; item < share.end; item += share.step) {
+            struct qs_tile loaded =
+                qs_load_flat_tile(region, region->run_bytes, qs_tile_of(region, item), lane, usual);
+            QS_UNROLL
+            for (int i = 0; i < 4 * QS_LOADS_PER_LANE; i++)
+                seen |= qs_oddness(loaded.chunks[i / 4].word[i % 4]);
+        }
+    }
+    return seen >> 31 || (job->header.exponents >> index & 1 && seen & QS_FRACTION_BITS);
+}
+
+/* A large block is sampled, along its diagonal. */
+QS_COLD bool qs_covers_data(const struct qs_pairing *pairing, uint32_t number)
+{
+    uint32_t across = qs_blocks_across(pairing), down = qs_blocks_down(pairing);
+    uint32_t top = number / across % down * pairing->block_rows;
+    uint32_t left = number % across * pairing->block_columns;
+    uint64_t rows = qs_least(pairing->block_rows, pairing->matrix_rows - top);
+    uint64_t columns = qs_least(pairing->block_columns, pairing->columns - left);
+    top += number / across / down * pairing->matrix_rows;
+    bool is_sampled = rows * columns > QS_EVIDENCE_SAMPLES;
+    QS_ROLLED
+    for (uint32_t i = 0; i < QS_EVIDENCE_SAMPLES && i < rows * columns; i++) {
+        uint64_t row = is_sampled ? i * rows / QS_EVIDENCE_SAMPLES : i / columns;
+        uint64_t column = is_sampled ? i * columns / QS_EVIDENCE_SAMPLES : i % columns;
+        const uint8_t *codes = qs_row_at(&pairing->data, top + (uint32_t)row);
+        if (qs_is_evidence((enum qs_format)pairing->data.format,
+                           qs_code_in_row(&pairing->data, codes, left + (uint32_t)column)))
+            return true;
+    }
+    return false;
+}
+
+/* QS_FLAW_COUNT if it has none. */
+QS_INLINE enum qs_flaw qs_flaw_of(const struct qs_job *job, const struct qs_pairing *pairing,
+                                  uint32_t number, uint32_t code)
+{
+    enum qs_format format = (enum qs_format)pairing->scales.format;
+    enum qs_scale_class found = qs_classify_scale(format, code);
+    if (found == QS_SCALE_NEGATIVE)
+        return QS_NEGATIVE;
+    if (found == QS_SCALE_USUAL) {
+        bool is_cut =
+            pairing->power_of_two_from && pairing->power_of_two_from <= job->header.generation + 1;
+        return is_cut && qs_bits_of_float(qs_decode(format, code)) & QS_FRACTION_BITS
+                   ? QS_FRACTIONAL
+                   : QS_FLAW_COUNT;
+    }
+    /* A static scale is there for data, though this run may have none. A weight may be padding. */
+    bool is_needed =
+        pairing->data.base
+            ? qs_covers_data(pairing, number)
+            : (job->header.constants & ~job->header.weights) >> pairing->scale_operand & 1;
+    if (!is_needed)
+        return QS_FLAW_COUNT;
+    return found == QS_SCALE_ZERO ? QS_VANISHED : QS_SUBNORMAL;
+}
+
+/* Keys sort as their floats do. */
+QS_INLINE uint32_t qs_key_of(float value)
+{
+    uint32_t bits = qs_bits_of_float(value);
+    return bits >> 31 ? ~bits : bits | 1U << 31;
+}
+
+QS_INLINE float qs_float_of_key(uint32_t key)
+{
+    return qs_float_of_bits(key >> 31 ? key & INT32_MAX : ~key);
+}
+
+QS_INLINE void qs_review_scale(const struct qs_job *job, const struct qs_pairing *pairing,
+                               uint32_t number, struct qs_grader *grader, struct qs_review *own)
+{
+    uint32_t code = qs_scale_code(pairing, number);
+    float scale = qs_decode((enum qs_format)pairing->scales.format, code);
+    if (!qs_is_finite(scale) ||
+        (!qs_is_constant_scale(job, pairing) &&
+         qs_grade_index(job, grader, qs_scale_index(job, pairing, number)) != QS_COUNTED))
+        return;
+    own->largest = qs_most(own->largest, qs_key_of(scale));
+    own->least_inverted = qs_most(own->least_inverted, ~qs_key_of(scale));
+    enum qs_flaw flaw = qs_flaw_of(job, pairing, number, code);
+    if (flaw == QS_FLAW_COUNT)
+        return;
+    own->count[flaw]++;
+    own->first_inverted[flaw] =
+        qs_most(own->first_inverted[flaw], ~(uint32_t)qs_scale_index(job, pairing, number));
+}
+
+QS_INLINE void qs_raise_by_warp(uint32_t *maximum, uint64_t own)
+{
+    uint64_t unused = 0;
+    if (qs_reduce_warp(&unused, &own) && own)
+        qs_raise32(maximum, (uint32_t)own);
+}
+
+/* Run by one whole block. Returns whether it was the first to come. */
+QS_COLD bool qs_review_scales(const struct qs_job *job, uint32_t index)
+{
+    const struct qs_pairing *pairing = &job->operands[index].pairing;
+    struct qs_review *review = &job->header.scratch->of[index].review;
+    struct qs_grader grader = qs_grader_for(job, pairing->scale_operand);
+    struct qs_review own;
+    memset(&own, 0, sizeof own);
+    uint32_t total = qs_scale_count(pairing);
+    bool is_first = false;
+    for (uint32_t first;
+         (first = qs_claim(&review->scales_claimed, QS_SCALES_PER_CLAIM)) < total;) {
+        is_first |= first == 0;
+        QS_FOR_LANES (lane) {
+            QS_ROLLED
+            for (uint32_t i = first + lane; i < qs_least(total, first + QS_SCALES_PER_CLAIM);
+                 i += QS_LANES)
+                qs_review_scale(job, pairing, i, &grader, &own);
+        }
+    }
+    QS_ROLLED
+    for (int flaw = 0; flaw <= QS_SUBNORMAL; flaw++)
+        qs_add_flaw(review, (enum qs_flaw)flaw, own.count[flaw], own.first_inverted[flaw]);
+    qs_raise_by_warp(&review->largest, own.largest);
+    qs_raise_by_warp(&review->least_inverted, own.least_inverted);
+    return is_first;
+}

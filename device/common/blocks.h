@@ -1,0 +1,155 @@
+/* What the checks of finite values share: finding blocks, codes and scales in grids. */
+#pragma once
+
+#include "device/common/publish.h"
+#include "device/common/record.h"
+#include "device/common/scan.h"
+#include "device/format/decode.h"
+
+struct qs_block {
+    uint32_t row, column; /* the column counts blocks */
+    uint32_t values;
+    int64_t slot; /* of its token, if the result is a cache */
+};
+
+QS_INLINE struct qs_block qs_block_numbered(const struct qs_job *job, uint32_t index,
+                                            uint32_t number)
+{
+    const struct qs_comparison *comparison = &job->operands[index].comparison;
+    const struct qs_grid *result = &job->operands[index + 1].encoding.result;
+    uint32_t row = number / comparison->row_blocks, column = number - row * comparison->row_blocks;
+    uint32_t left = comparison->columns - column * comparison->block;
+    struct qs_block block = {row, column, left < comparison->block ? left : comparison->block,
+                             result->pages ? qs_slot_of_row(job, row / result->group_rows) : -1};
+    return block;
+}
+
+/* Null if the row has no place in the cache. */
+QS_INLINE const uint8_t *qs_grid_row(const struct qs_grid *grid, struct qs_block block)
+{
+    uint32_t group = block.row / grid->group_rows, row = block.row - group * grid->group_rows;
+    const uint8_t *at = grid->base;
+    if (grid->pages) {
+        int64_t slot = block.slot;
+        group = (uint32_t)slot / grid->page_size;
+        if (slot < 0 || slot > UINT32_MAX || group >= grid->pages)
+            return NULL;
+        at += (uint64_t)((uint32_t)slot - group * grid->page_size) * grid->token_stride;
+    }
+    if (grid->layout == QS_SWIZZLED_128X4) {
+        at += (row % 32 * 4 + row / 32 % 4) * grid->bits / 2;
+        row /= 128;
+    } else if (grid->layout == QS_SWIZZLED_8X4) {
+        at += row % 8 * grid->bits / 2;
+        row /= 8;
+    }
+    return at + group * grid->group_stride + (uint64_t)row * grid->row_stride;
+}
+
+/* The logical index of its first value in the source. */
+QS_INLINE uint64_t qs_block_index(const struct qs_comparison *comparison, struct qs_block block)
+{
+    return (uint64_t)block.row * comparison->columns + block.column * comparison->block;
+}
+
+QS_INLINE const uint8_t *qs_block_in(const struct qs_job *job, uint32_t index,
+                                     const struct qs_grid *grid, struct qs_block block)
+{
+    const uint8_t *row = qs_grid_row(grid, block);
+    uint64_t column = block.column * job->operands[index].comparison.block;
+    return row ? row + column * grid->bits / 8 : NULL;
+}
+
+QS_INLINE uint32_t qs_grid_code(const struct qs_grid *grid, const uint8_t *at)
+{
+    struct qs_codes codes = {0, 0, 0, grid->bits / 8U};
+    return qs_load_code(&codes, at);
+}
+
+/* Null where there is none. */
+QS_INLINE const uint8_t *qs_scale_address(const struct qs_grid *scales, struct qs_block block)
+{
+    const uint8_t *row = scales->base ? qs_grid_row(scales, block) : NULL;
+    return row ? row + (uint64_t)(block.column / 4) * scales->quad_stride +
+                     (uint64_t)(block.column % 4) * scales->column_stride
+               : NULL;
+}
+
+/* 0 where there is none. */
+QS_INLINE uint32_t qs_block_scale_code(const struct qs_grid *scales, struct qs_block block)
+{
+    const uint8_t *at = qs_scale_address(scales, block);
+    return at ? qs_grid_code(scales, at) : 0;
+}
+
+/* Of two values in a byte, the first is the low one. */
+QS_INLINE uint32_t qs_code_in_row(const struct qs_grid *grid, const uint8_t *row, uint32_t column)
+{
+    if (grid->bits == 4)
+        return row[column / 2] >> column % 2 * 4 & 0xF;
+    return qs_grid_code(grid, row + (uint64_t)column * (grid->bits / 8));
+}
+
+QS_INLINE float qs_value_in_row(const struct qs_grid *grid, const uint8_t *row, uint32_t column)
+{
+    return qs_decode((enum qs_format)grid->format, qs_code_in_row(grid, row, column));
+}
+
+/* The first `count` bytes of a chunk at any address, and zeros for the rest. */
+QS_INLINE struct qs_chunk qs_load_bytes(const uint8_t *at, uint32_t count)
+{
+    if (count >= QS_CHUNK_BYTES && (uintptr_t)at % QS_CHUNK_BYTES == 0)
+        return qs_load_chunk(at);
+    struct qs_chunk chunk = qs_load_part(at, (int)qs_least(count, QS_CHUNK_BYTES));
+    chunk.word[3] |= count >= QS_CHUNK_BYTES ? (uint32_t)at[QS_CHUNK_BYTES - 1] << 24 : 0;
+    return chunk;
+}
+
+QS_INLINE uint32_t qs_byte_of(struct qs_chunk chunk, int byte)
+{
+    return chunk.word[byte / 4] >> byte % 4 * 8 & 0xFF;
+}
+
+QS_INLINE void qs_keep_larger(uint64_t *maximum, uint64_t value)
+{
+    *maximum = value > *maximum ? value : *maximum;
+}
+
+/* Run by whole warps. */
+QS_INLINE void qs_add_pair(uint64_t *sum, uint64_t *maximum, uint64_t own_sum, uint64_t own_maximum)
+{
+    if (!qs_reduce_warp(&own_sum, &own_maximum) || !own_sum)
+        return;
+    qs_add64(sum, own_sum);
+    qs_raise64(maximum, own_maximum);
+}
+
+/* The part of an operand's `total` that lies up to the batch's last live row. */
+QS_INLINE uint64_t qs_share_in_play(const struct qs_job *job, uint32_t index, uint64_t total)
+{
+    const struct qs_batch batch = job->header.memory->batch;
+    bool is_batch = qs_writes_cache(&job->header.rows) ||
+                    (qs_batch_is_current(job) && qs_keeps_batch_order(job));
+    return is_batch && batch.rows && qs_row_width(&job->operands[index], batch.rows)
+               ? total / batch.rows * batch.live_rows
+               : total;
+}
+
+QS_INLINE float qs_global_of(const struct qs_comparison *comparison, uint32_t row)
+{
+    return comparison->global ? comparison->global[row * comparison->global_stride]
+                              : comparison->global_number;
+}
+
+QS_INLINE bool qs_is_usable_global(float global)
+{
+    return global > 0 && qs_is_finite(global);
+}
+
+/* What the source's values are divided by, besides any block scale. */
+QS_INLINE double qs_global_factor(const struct qs_comparison *comparison, float global)
+{
+    if (comparison->global_form == QS_GLOBAL_AMAX)
+        return (double)global / comparison->full_range;
+    return comparison->global_form == QS_GLOBAL_DIVIDES ? 1.0 / global : global;
+}

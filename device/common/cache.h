@@ -1,0 +1,228 @@
+/* Paged KV caches. Only entries that an op names are read: those that a step writes, and those
+ * that attention has read when its output is bad. */
+#pragma once
+
+#include "device/common/rows.h"
+
+QS_INLINE int64_t qs_slot_of_index(const struct qs_operand *operand, uint64_t index)
+{
+    const struct qs_shape *shape = &operand->shape;
+    uint64_t page = index / qs_elements_from(shape, 1), size = operand->cache.page_size;
+    return (int64_t)(page * size + index / qs_elements_from(shape, shape->token_axis + 1) % size);
+}
+
+struct qs_unit {
+    const uint8_t *at; /* null if the cache has no such slot */
+    uint64_t index;    /* logical, of its first element */
+};
+
+QS_INLINE struct qs_unit qs_find_unit(const struct qs_operand *operand, int64_t slot,
+                                      uint32_t number)
+{
+    const struct qs_cache *cache = &operand->cache;
+    const struct qs_shape *shape = &operand->shape;
+    struct qs_unit unit = {NULL, 0};
+    uint32_t page = (uint32_t)slot / cache->page_size;
+    if (slot < 0 || slot > UINT32_MAX || page >= shape->extent[0])
+        return unit;
+    unit.at = cache->base + page * cache->stride[0];
+    uint32_t rest = number * cache->unit_elements, inner = 1;
+    QS_ROLLED
+    for (int axis = shape->rank - 1; axis > 0; axis--) {
+        uint32_t extent = (uint32_t)shape->extent[axis];
+        uint32_t place = (uint32_t)slot - page * cache->page_size;
+        if (axis != shape->token_axis) {
+            place = rest % extent;
+            rest /= extent;
+        }
+        unit.at += place * cache->stride[axis];
+        unit.index += place * inner;
+        inner *= extent;
+    }
+    unit.index += (uint64_t)page * inner;
+    return unit;
+}
+
+QS_INLINE bool qs_unit_is_dirty(const struct qs_cache *cache, struct qs_unit unit)
+{
+    if (!unit.at)
+        return false;
+    return cache->unit_elements > 1
+               ? qs_chunk_is_dirty(&cache->codes, qs_load_chunk(unit.at))
+               : qs_classify(&cache->codes, qs_load_code(&cache->codes, unit.at)) != QS_FINITE;
+}
+
+QS_COLD void qs_tally_unit(const struct qs_job *job, uint32_t operand, int64_t slot,
+                           uint32_t number, enum qs_grade grade)
+{
+    const struct qs_cache *cache = &job->operands[operand].cache;
+    struct qs_unit unit = qs_find_unit(&job->operands[operand], slot, number);
+    if (!qs_unit_is_dirty(cache, unit))
+        return;
+    for (uint32_t i = 0; i < cache->unit_elements; i++) {
+        enum qs_class found = qs_classify(
+            &cache->codes, qs_load_code(&cache->codes, unit.at + i * cache->codes.bytes));
+        if (found != QS_FINITE)
+            qs_add_dirt(job->header.scratch, operand, grade, found, 1, unit.index + i);
+    }
+    qs_fence();
+}
+
+/* A hash of the address and the first bytes of a unit. Never 0. */
+QS_INLINE uint32_t qs_unit_hash(const struct qs_cache *cache, struct qs_unit unit)
+{
+    uint32_t word = cache->unit_elements > 1 ? qs_load_chunk(unit.at).word[0]
+                                             : qs_load_code(&cache->codes, unit.at);
+    return (uint32_t)qs_mix(qs_mix((uintptr_t)unit.at, 0), word) | 1;
+}
+
+/* Returns whether the lane met dirt in what a KV write has written, and with `tallies` counts it.
+ * The share's items are groups of QS_LANES units. */
+QS_INLINE bool qs_scan_written_entries(const struct qs_job *job, uint32_t index,
+                                       struct qs_share share, bool tallies)
+{
+    const struct qs_operand *operand = &job->operands[index];
+    uint32_t units = operand->cache.units, total = (uint32_t)job->header.row_count * units;
+    bool dirty = false, is_first_cache = !(job->header.caches & ((1U << index) - 1));
+    QS_FOR_LANES (lane) {
+        QS_ROLLED
+        for (uint32_t i = share.first * QS_LANES + lane; i < total; i += share.step * QS_LANES) {
+            int64_t slot = qs_slot_of_row(job, i / units);
+            enum qs_grade grade = qs_grade_slot(&job->header.rows, slot);
+            if (grade == QS_PADDING)
+                continue;
+            struct qs_unit unit = qs_find_unit(operand, slot, i % units);
+            if (i == 0 && is_first_cache && grade == QS_COUNTED)
+                qs_site(job)->last_entry = unit.at ? qs_unit_hash(&operand->cache, unit) : 0;
+            if (!qs_unit_is_dirty(&operand->cache, unit))
+                continue;
+            dirty = true;
+            if (tallies)
+                qs_tally_unit(job, index, slot, i % units, grade);
+        }
+    }
+    return dirty;
+}
+
+/* A sequence's pages, as far as its table really reaches. */
+QS_INLINE int64_t qs_page_count(const struct qs_job *job, int64_t length)
+{
+    const struct qs_rows *rows = &job->header.rows;
+    int64_t most = rows->source == QS_ROWS_TABLE ? rows->lists[0].width : rows->lists[0].count;
+    int64_t pages = length > 0 ? (int64_t)qs_divide_up(length, job->header.page_size) : 0;
+    return pages < most ? pages : most;
+}
+
+/* Negative if the table has no such page. */
+QS_INLINE int64_t qs_page_of(const struct qs_job *job, int64_t sequence, int64_t number)
+{
+    const struct qs_indices *lists = job->header.rows.lists;
+    int64_t page = job->header.rows.source == QS_ROWS_TABLE
+                       ? qs_index_at(&lists[0], sequence, number)
+                       : qs_index(&lists[0], qs_index(&lists[1], sequence) + number);
+    return page <= INT32_MAX ? page : -1;
+}
+
+QS_INLINE void qs_search_page(const struct qs_job *job, int64_t page, int64_t used,
+                              enum qs_grade rest)
+{
+    uint32_t size = job->header.page_size;
+    QS_FOR_OPERANDS (i, job->header.caches) {
+        uint32_t units = job->operands[i].cache.units;
+        QS_FOR_LANES (lane) {
+            for (uint64_t item = lane; page >= 0 && item < (uint64_t)size * units;
+                 item += QS_LANES) {
+                int64_t token = (int64_t)(item / units);
+                qs_tally_unit(job, i, page * size + token, (uint32_t)(item % units),
+                              token < used ? QS_COUNTED : rest);
+            }
+        }
+    }
+}
+
+/* Tallies what one row of queries attended to, the tail of its last page, and block 0, which
+ * kernels load in place of pages that do not exist. Run by one whole block. */
+QS_COLD void qs_search_pages(const struct qs_job *job, int64_t row)
+{
+    int64_t sequence = qs_sequence_of_row(job, row);
+    int64_t length = qs_sequence_length(job, sequence);
+    int64_t pages = qs_page_count(job, length);
+    for (int64_t number = 0; number < pages; number++)
+        qs_search_page(job, qs_page_of(job, sequence, number),
+                       length - number * job->header.page_size, QS_PADDING);
+    qs_search_page(job, 0, 0, QS_NULL_SLOT);
+}
+
+QS_INLINE bool qs_lane_reads_slot(const struct qs_job *job, int64_t slot)
+{
+    int64_t size = job->header.page_size;
+    bool reads = false;
+    for (int64_t sequence = 0; sequence < qs_sequence_count(&job->header.rows); sequence++) {
+        int64_t length = qs_sequence_length(job, sequence);
+        QS_FOR_LANES (lane) {
+            for (int64_t number = lane; number < qs_page_count(job, length); number += QS_LANES)
+                reads |= qs_page_of(job, sequence, number) == slot / size &&
+                         number * size + slot % size < length;
+        }
+    }
+    return reads;
+}
+
+/* A NaN that was stored comes back at every step, until its sequence ends. Tells the judge when
+ * this run reads it or, for an op with no page table, may. An entry that the op does not name is
+ * not read: the engine may have unmapped it. Run by one whole block. */
+QS_COLD void qs_watch_stored_nan(const struct qs_job *job)
+{
+    struct qs_site_memory *writer = &job->header.memory->sites[job->header.writer];
+    if (!qs_any_in_block(writer->stored_by != QS_NO_SITE))
+        return;
+    int64_t slot = writer->stored_slot;
+    bool has_table = qs_reads_cache(&job->header.rows), dirty = !has_table;
+    if (has_table && !qs_any_in_block(qs_lane_reads_slot(job, slot)))
+        return;
+    QS_FOR_OPERANDS (i, has_table ? job->header.caches : 0) {
+        QS_FOR_LANES (lane) {
+            for (uint32_t unit = lane; unit < job->operands[i].cache.units; unit += QS_LANES)
+                dirty |= qs_unit_is_dirty(&job->operands[i].cache,
+                                          qs_find_unit(&job->operands[i], slot, unit));
+        }
+    }
+    dirty = qs_any_in_block(dirty);
+    if (qs_leads_block()) {
+        if (!dirty)
+            writer->stored_by = QS_NO_SITE;
+        job->header.scratch->reads_stored_nan = dirty;
+        qs_fence();
+    }
+}
+
+/* For a slot that attention reads. */
+QS_INLINE bool qs_holds_entry(const struct qs_job *job, int64_t slot, uint32_t hash)
+{
+    QS_FOR_OPERANDS (i, job->header.caches) {
+        struct qs_unit unit = qs_find_unit(&job->operands[i], slot, 0);
+        if (unit.at && qs_unit_hash(&job->operands[i].cache, unit) == hash)
+            return true;
+    }
+    return false;
+}
+
+/* An address does not say who filled a cache: layers share buffers, and a new cache may lie where a
+ * freed one did. Tells the judge whose last entry attention reads. Run by one whole block. */
+QS_COLD void qs_find_kv_writer(const struct qs_job *job)
+{
+    const struct qs_job_header *header = &job->header;
+    uint32_t writer = header->any_writer ? header->any_writer : header->writer;
+    while (writer && qs_reads_cache(&header->rows)) {
+        const struct qs_site_memory *site = &header->memory->sites[writer];
+        int64_t slot = (int64_t)qs_from_leader(site->last_slot) - 1;
+        if (qs_any_in_block(slot >= 0 && qs_lane_reads_slot(job, slot)) && qs_leads_block()) {
+            if (site->last_entry && !qs_holds_entry(job, slot, site->last_entry))
+                header->scratch->cache_is_replaced = true;
+            else if (!header->scratch->kv_writer || writer == header->writer)
+                header->scratch->kv_writer = writer;
+            qs_fence();
+        }
+        writer = qs_from_leader(header->any_writer ? site->earlier_writer : QS_NO_SITE);
+    }
+}

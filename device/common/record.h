@@ -1,0 +1,113 @@
+/* Describing what a call's tallies hold as a record. One lane runs all of this. */
+#pragma once
+
+#include "device/common/cache.h"
+
+QS_INLINE void qs_mark(struct qs_spot *spot, const struct qs_operand *operand, uint64_t first,
+                       enum qs_zone zone)
+{
+    spot->label = operand->label;
+    spot->shape = operand->shape;
+    spot->first = first;
+    spot->zone = (uint8_t)zone;
+}
+
+QS_INLINE int64_t qs_slot_at(const struct qs_job *job, uint32_t index, uint64_t first)
+{
+    const struct qs_operand *operand = &job->operands[index];
+    if (job->header.caches >> index & 1)
+        return qs_slot_of_index(operand, first);
+    uint64_t width = qs_row_width(operand, job->header.row_count);
+    if (!qs_writes_cache(&job->header.rows) || !width || job->header.constants >> index & 1)
+        return -1;
+    return qs_slot_of_row(job, (int64_t)(first / width % job->header.row_count));
+}
+
+/* An error about one place in one operand. The check adds its kind and its count. */
+QS_COLD void qs_begin_record(const struct qs_job *job, uint32_t index, uint64_t first,
+                             struct qs_record *record)
+{
+    const struct qs_job_header *header = &job->header;
+    memset(record, 0, sizeof *record);
+    qs_mark(&record->spot, &job->operands[index], first, QS_IN_LIVE);
+    record->site = header->site;
+    record->run = qs_this_run(job);
+    record->call = header->call;
+    record->slot = qs_slot_at(job, index, first);
+    record->tactic = header->tactic;
+    record->has_tactic = header->has_tactic;
+    record->is_constant = header->constants >> index & 1;
+    record->is_cache = header->caches >> index & 1;
+    record->in_graph = header->in_graph;
+}
+
+/* An error about one class of non-finite value in one operand, which arrived so. */
+QS_COLD void qs_draft(const struct qs_job *job, uint32_t index, enum qs_grade grade,
+                      enum qs_class found, struct qs_record *record)
+{
+    const struct qs_tally *tally = &job->header.scratch->of[index].tallies[grade];
+    qs_begin_record(job, index, ~tally->first_inverted[found], record);
+    if (grade != QS_COUNTED)
+        record->spot.zone = grade == QS_PADDING ? QS_IN_PADDING_ROW : QS_IN_NULL_SLOT;
+    record->last_clean = job->header.memory->last_clean;
+    record->count = tally->count[found];
+    if (qs_is_scale((enum qs_role)record->spot.label.role))
+        record->kind = found == QS_NAN ? QS_FOUND_SCALE_NAN : QS_FOUND_SCALE_INVALID;
+    else
+        record->kind = found == QS_NAN ? QS_FOUND_NAN : QS_FOUND_INF;
+    record->was_clean = record->run > qs_site(job)->dirty_runs;
+}
+
+/* One operand speaks for several. A bad scale comes first: it spoils its data, and not the other
+ * way round. */
+QS_INLINE uint32_t qs_leading_operand(const struct qs_job *job, uint32_t dirty)
+{
+    uint32_t leader = QS_MAX_OPERANDS;
+    QS_FOR_OPERANDS (i, dirty) {
+        if (qs_is_scale((enum qs_role)job->operands[i].label.role))
+            return i;
+        if (leader == QS_MAX_OPERANDS)
+            leader = i;
+    }
+    return leader;
+}
+
+/* As qs_draft, for the lowest bad index of the leading one of some dirty operands. */
+QS_INLINE uint32_t qs_draft_first(const struct qs_job *job, uint32_t dirty, enum qs_grade grade,
+                                  struct qs_record *record)
+{
+    uint32_t index = qs_leading_operand(job, dirty);
+    qs_draft(job, index, grade, qs_first_class(&job->header.scratch->of[index].tallies[grade]),
+             record);
+    return index;
+}
+
+QS_INLINE bool qs_mark_first(const struct qs_job *job, uint32_t among, enum qs_grade grade,
+                             enum qs_zone zone, struct qs_spot *spot)
+{
+    uint32_t dirty = qs_dirty_operands(job->header.scratch, grade) & among;
+    if (!dirty)
+        return false;
+    uint32_t index = qs_leading_operand(job, dirty);
+    qs_mark(spot, &job->operands[index],
+            qs_first_index(&job->header.scratch->of[index].tallies[grade]), zone);
+    return true;
+}
+
+/* Names the dirt outside live data that may have leaked into a bad output, if there is any. */
+QS_COLD void qs_mark_suspect(const struct qs_job *job, struct qs_spot *spot)
+{
+    const struct qs_job_header *header = &job->header;
+    uint32_t read_caches = qs_reads_cache(&header->rows) ? header->caches : 0;
+    if (qs_mark_first(job, read_caches, QS_PADDING, QS_IN_PAGE_TAIL, spot) ||
+        qs_mark_first(job, read_caches, QS_NULL_SLOT, QS_IN_NULL_PAGE, spot) ||
+        qs_mark_first(job, header->read & ~header->constants, QS_COUNTED, QS_IN_UNKNOWN_ROW,
+                      spot) ||
+        qs_mark_first(job, header->read, QS_PADDING, QS_IN_PADDING_ROW, spot) ||
+        !header->scratch->slack_inverted)
+        return;
+    uint64_t slack = ~header->scratch->slack_inverted;
+    const struct qs_operand *operand = &job->operands[slack % QS_MAX_OPERANDS];
+    qs_mark(spot, operand, slack / QS_MAX_OPERANDS,
+            qs_is_scale((enum qs_role)operand->label.role) ? QS_IN_SCALE_PADDING : QS_IN_K_PADDING);
+}

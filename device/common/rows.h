@@ -1,0 +1,226 @@
+/* Which rows are live. An op may say so itself, through its masks and lengths; a KV write also
+ * labels the batch, for the ops after it in the same pass. */
+#pragma once
+
+#include "device/common/publish.h"
+
+QS_INLINE int64_t qs_slot_of_row(const struct qs_job *job, int64_t row)
+{
+    const struct qs_indices *lists = job->header.rows.lists;
+    int64_t entry = qs_index(&lists[0], row);
+    if (job->header.rows.source == QS_ROWS_SLOTS || entry < 0)
+        return entry;
+    int64_t position = qs_index(&lists[1], row), start = qs_index(&lists[3], entry);
+    if (position < 0 || position > INT32_MAX || start < 0)
+        return -1;
+    uint32_t page_size = job->header.page_size;
+    int64_t page = qs_index(&lists[2], start + (uint32_t)position / page_size);
+    return page < 0 || page > INT32_MAX ? -1 : page * page_size + (uint32_t)position % page_size;
+}
+
+QS_INLINE enum qs_grade qs_grade_slot(const struct qs_rows *rows, int64_t slot)
+{
+    if (slot < 0 || (rows->has_padding_slot && slot == rows->padding_slot))
+        return QS_PADDING;
+    return slot == 0 && rows->has_null_slot ? QS_NULL_SLOT : QS_COUNTED;
+}
+
+QS_INLINE int64_t qs_sequence_count(const struct qs_rows *rows)
+{
+    return (int64_t)rows->lists[1].count - (rows->source == QS_ROWS_INDPTR);
+}
+
+/* The sequence that a row of queries belongs to, or -1. */
+QS_INLINE int64_t qs_sequence_of_row(const struct qs_job *job, int64_t row)
+{
+    const struct qs_indices *offsets = &job->header.rows.lists[QS_QUERY_OFFSETS];
+    int64_t sequences = qs_sequence_count(&job->header.rows);
+    if (!offsets->count) {
+        int64_t each = sequences > 0 ? (int64_t)job->header.row_count / sequences : 0;
+        return each ? row / each : row;
+    }
+    int64_t low = 0, high = offsets->count - 1;
+    if (row >= qs_index(offsets, high))
+        return -1;
+    while (high - low > 1) {
+        int64_t middle = (low + high) / 2;
+        *(qs_index(offsets, middle) <= row ? &low : &high) = middle;
+    }
+    return low;
+}
+
+/* In tokens. */
+QS_INLINE int64_t qs_sequence_length(const struct qs_job *job, int64_t sequence)
+{
+    const struct qs_indices *lists = job->header.rows.lists;
+    if (job->header.rows.source == QS_ROWS_TABLE)
+        return qs_index(&lists[1], sequence);
+    int64_t start = qs_index(&lists[1], sequence);
+    int64_t pages = start < 0 ? 0 : qs_index(&lists[1], sequence + 1) - start;
+    return pages > 0 ? (pages - 1) * job->header.page_size + qs_index(&lists[2], sequence) : 0;
+}
+
+QS_INLINE bool qs_is_in_a_range(const struct qs_indices *lists, int64_t row)
+{
+    for (uint32_t expert = 0; expert < lists[1].count; expert++) {
+        int64_t start = qs_index(&lists[0], expert);
+        if (start >= 0 && row >= start && row - start < qs_index(&lists[1], expert))
+            return true;
+    }
+    return false;
+}
+
+/* By what the op itself says. */
+QS_COLD enum qs_grade qs_grade_row(const struct qs_job *job, int64_t row)
+{
+    const struct qs_rows *rows = &job->header.rows;
+    const struct qs_indices *lists = rows->lists;
+    if (qs_writes_cache(rows))
+        return qs_grade_slot(rows, qs_slot_of_row(job, row));
+
+    bool live = true;
+    if (qs_reads_cache(rows)) {
+        int64_t sequence = qs_sequence_of_row(job, row);
+        live = sequence >= 0 && (!lists[1].count || qs_sequence_length(job, sequence) > 0);
+    } else if (!lists[0].count) {
+        live = true;
+    } else if (rows->source == QS_ROWS_GROUPS) {
+        live = qs_index(&lists[0], row) >= 0;
+    } else if (rows->source == QS_ROWS_COUNTS) {
+        int64_t tokens = (int64_t)qs_divide_up(job->header.row_count, lists[0].count);
+        live = row % tokens < qs_index(&lists[0], row / tokens);
+    } else if (rows->source == QS_ROWS_BELOW) {
+        live = row < qs_index(&lists[0], lists[0].count - 1);
+    } else if (rows->source == QS_ROWS_RANGES) {
+        live = qs_is_in_a_range(lists, row);
+    }
+    return live ? QS_COUNTED : QS_PADDING;
+}
+
+/* How many elements of the operand one row has if the operand has `rows` rows, else 0. */
+QS_INLINE uint64_t qs_row_width(const struct qs_operand *operand, uint64_t rows)
+{
+    const struct qs_shape *shape = &operand->shape;
+    if (shape->token_axis != QS_NO_AXIS)
+        return shape->extent[shape->token_axis] == rows
+                   ? qs_elements_from(shape, shape->token_axis + 1)
+                   : 0;
+    /* Only a scale can have one element per row and no axis for it. */
+    int axes = shape->rank - !qs_is_scale((enum qs_role)operand->label.role);
+    uint64_t leading = 1;
+    for (int axis = 0; axis < axes; axis++) {
+        leading *= shape->extent[axis];
+        if (leading == rows)
+            return qs_elements_from(shape, axis + 1);
+    }
+    return 0;
+}
+
+/* False for the ops between the start of a pass and its first KV write. */
+QS_INLINE bool qs_batch_is_current(const struct qs_job *job)
+{
+    const struct qs_batch *batch = &job->header.memory->batch;
+    uint32_t position = job->header.position;
+    bool opens_pass = qs_opens_pass(job);
+    return batch->rows && !qs_writes_cache(&job->header.rows) && !opens_pass &&
+           !(position && position <= batch->position);
+}
+
+QS_INLINE bool qs_keeps_batch_order(const struct qs_job *job)
+{
+    return job->header.rows.source == QS_ROWS_OF_BATCH || qs_reads_cache(&job->header.rows);
+}
+
+/* An op with no more rows than the batch has live ones, like a head, has been given a choice of
+ * those. But sequence parallelism cuts a large batch into even slices, padding and all. */
+QS_INLINE bool qs_rows_are_gathered(const struct qs_job *job)
+{
+    enum { SMALLEST_GEMM_SLICE = 32 };
+    const struct qs_job_header *header = &job->header;
+    const struct qs_batch *batch = &header->memory->batch;
+    if (!qs_batch_is_current(job) || header->rows.source != QS_ROWS_OF_BATCH ||
+        !header->row_count || header->row_count > batch->live_count)
+        return false;
+    uint32_t rows = (uint32_t)header->row_count;
+    return !(batch->padding_is_dirty && batch->rows % rows == 0 &&
+             rows >= (header->position ? (uint32_t)SMALLEST_GEMM_SLICE : 2));
+}
+
+/* Whether what an operand has of grade QS_COUNTED is known to be live. */
+QS_COLD bool qs_is_certain(const struct qs_job *job, uint32_t index)
+{
+    const struct qs_operand *operand = &job->operands[index];
+    const struct qs_batch *batch = &job->header.memory->batch;
+    if (!batch->ever || qs_writes_cache(&job->header.rows) || job->header.caches >> index & 1 ||
+        qs_elements_from(&operand->shape, 0) == 1)
+        return true;
+    if (!qs_batch_is_current(job) || !qs_keeps_batch_order(job))
+        return false;
+    /* A GEMM writes every row, so garbage in its output needs garbage in its input. */
+    if (job->header.position && job->header.written >> index & 1 && qs_rows_are_gathered(job) &&
+        !(qs_dirty_operands(job->header.scratch, QS_COUNTED) & job->header.read))
+        return true;
+    /* Attention is also called on the batch without its padding, or on its decode part alone. */
+    return qs_row_width(operand, batch->rows) ||
+           (qs_reads_cache(&job->header.rows) && job->header.row_count <= batch->live_rows);
+}
+
+/* Grades the elements of one operand, and remembers the stretch that the last answer holds for. */
+struct qs_grader {
+    uint64_t own_width, batch_width; /* 0 where that source has nothing to say */
+    uint64_t begin, end;
+    enum qs_grade grade;
+};
+
+QS_INLINE struct qs_grader qs_grader_for(const struct qs_job *job, uint32_t index)
+{
+    const struct qs_batch *batch = &job->header.memory->batch;
+    struct qs_grader grader = {0, 0, 0, UINT64_MAX, QS_COUNTED};
+    if (job->header.constants >> index & 1)
+        return grader;
+    if (qs_batch_is_current(job)) {
+        if (!batch->live_rows) {
+            grader.grade = QS_PADDING;
+            return grader;
+        }
+        if (qs_keeps_batch_order(job))
+            grader.batch_width = qs_row_width(&job->operands[index], batch->rows);
+    }
+    if (job->header.rows.source != QS_ROWS_OF_BATCH)
+        grader.own_width = qs_row_width(&job->operands[index], job->header.row_count);
+    if (grader.own_width || grader.batch_width)
+        grader.end = 0;
+    return grader;
+}
+
+QS_INLINE uint64_t qs_narrow_to_row(struct qs_grader *grader, uint64_t index, uint64_t width,
+                                    uint64_t rows)
+{
+    uint64_t row = index / width;
+    if (grader->begin < row * width)
+        grader->begin = row * width;
+    if (grader->end > (row + 1) * width)
+        grader->end = (row + 1) * width;
+    return row < rows ? row : row % rows;
+}
+
+QS_INLINE enum qs_grade qs_grade_index(const struct qs_job *job, struct qs_grader *grader,
+                                       uint64_t index)
+{
+    if (index >= grader->begin && index < grader->end)
+        return grader->grade;
+    const struct qs_memory *memory = job->header.memory;
+    grader->begin = 0;
+    grader->end = UINT64_MAX;
+    grader->grade = QS_COUNTED;
+    if (grader->own_width)
+        grader->grade =
+            qs_grade_row(job, (int64_t)qs_narrow_to_row(grader, index, grader->own_width,
+                                                        job->header.row_count));
+    /* Another stream may have ended the pass since the grader was made. */
+    uint32_t rows = memory->batch.rows;
+    if (grader->batch_width && rows &&
+        !memory->live[qs_narrow_to_row(grader, index, grader->batch_width, rows)])
+        grader->grade = QS_PADDING;
+    return grader->grade;
+}

@@ -1,0 +1,92 @@
+/* Finding a pairing's codes and scales. */
+#pragma once
+
+#include "device/common/blocks.h"
+#include "device/format/thresholds.h"
+
+QS_INLINE uint32_t qs_blocks_across(const struct qs_pairing *pairing)
+{
+    return (pairing->columns - 1) / pairing->block_columns + 1;
+}
+
+/* In one matrix. */
+QS_INLINE uint32_t qs_blocks_down(const struct qs_pairing *pairing)
+{
+    return (pairing->matrix_rows - 1) / pairing->block_rows + 1;
+}
+
+QS_INLINE uint32_t qs_matrices(const struct qs_pairing *pairing)
+{
+    return pairing->rows / pairing->matrix_rows;
+}
+
+QS_INLINE uint32_t qs_scale_count(const struct qs_pairing *pairing)
+{
+    return qs_matrices(pairing) * qs_blocks_down(pairing) * qs_blocks_across(pairing);
+}
+
+/* The row of scales for a row of data. */
+QS_INLINE uint32_t qs_scale_row(const struct qs_pairing *pairing, uint32_t row)
+{
+    return row / pairing->matrix_rows * qs_blocks_down(pairing) +
+           row % pairing->matrix_rows / pairing->block_rows;
+}
+
+QS_INLINE const uint8_t *qs_row_at(const struct qs_grid *grid, uint32_t row)
+{
+    struct qs_block block = {row, 0, 0, -1};
+    return qs_grid_row(grid, block);
+}
+
+/* Scales are numbered row by row. */
+QS_INLINE uint32_t qs_scale_code(const struct qs_pairing *pairing, uint32_t number)
+{
+    uint32_t across = qs_blocks_across(pairing);
+    struct qs_block block = {number / across, number % across, 0, -1};
+    return qs_block_scale_code(&pairing->scales, block);
+}
+
+QS_INLINE float qs_scale_numbered(const struct qs_pairing *pairing, uint32_t number)
+{
+    return qs_decode((enum qs_format)pairing->scales.format, qs_scale_code(pairing, number));
+}
+
+QS_INLINE uint32_t qs_scale_number(const struct qs_pairing *pairing, uint32_t row, uint32_t column)
+{
+    return qs_scale_row(pairing, row) * qs_blocks_across(pairing) + column / pairing->block_columns;
+}
+
+/* The logical index of a scale in its own operand. */
+QS_INLINE uint64_t qs_scale_index(const struct qs_job *job, const struct qs_pairing *pairing,
+                                  uint32_t number)
+{
+    const struct qs_operand *scale = &job->operands[pairing->scale_operand];
+    if (pairing->order == QS_AS_STORED)
+        return qs_logical_index(&scale->region, &scale->shape, number);
+    if (pairing->order == QS_IN_ROWS)
+        return number;
+    uint32_t across = qs_blocks_across(pairing), down = qs_blocks_down(pairing);
+    uint32_t inside = number % (across * down);
+    return number - inside + inside % across * down + inside / across;
+}
+
+QS_INLINE bool qs_is_constant_scale(const struct qs_job *job, const struct qs_pairing *pairing)
+{
+    return job->header.constants >> pairing->scale_operand & 1;
+}
+
+/* A barrier. Hands out work to whichever blocks ask, so that none waits and none is needed. */
+QS_INLINE uint32_t qs_claim(uint32_t *claimed, uint32_t amount)
+{
+    return qs_from_leader(qs_leads_block() ? qs_add32(claimed, amount) : 0);
+}
+
+/* Run by whole warps. */
+QS_INLINE void qs_add_flaw(struct qs_review *review, enum qs_flaw flaw, uint64_t count,
+                           uint64_t first_inverted)
+{
+    if (!qs_reduce_warp(&count, &first_inverted) || !count)
+        return;
+    qs_add32(&review->count[flaw], (uint32_t)count);
+    qs_raise32(&review->first_inverted[flaw], (uint32_t)first_inverted);
+}

@@ -1,0 +1,229 @@
+/* The clean path: does a block's share of a region hold anything non-finite? It loads and tests
+ * whole chunks, and leaves counting to count.h. No byte outside the region's runs is loaded. */
+#pragma once
+
+#include "device/protocol/job.h"
+
+/* How much of a region is looked at: all of it, or only its leading rows. */
+struct qs_reach {
+    uint64_t run_bytes;
+    uint32_t runs;
+};
+
+QS_INLINE struct qs_reach qs_whole(const struct qs_region *region)
+{
+    struct qs_reach reach = {region->run_bytes, region->runs};
+    return reach;
+}
+
+/* One load's share of a run: a whole aligned chunk, part of one at either end, or nothing. */
+struct qs_span {
+    const uint8_t *run, *begin, *end;
+    uint32_t run_number;
+};
+
+QS_INLINE const uint8_t *qs_run_address(const struct qs_region *region, uint32_t run)
+{
+    const uint8_t *address = region->base;
+    int axis = 0;
+    QS_ROLLED
+    for (; axis + 1 < region->outer_rank; axis++) {
+        address += run % region->outer_extent[axis] * region->outer_stride[axis];
+        run /= region->outer_extent[axis];
+    }
+    return address + run * region->outer_stride[axis];
+}
+
+struct qs_chunk_place {
+    uint32_t run;
+    uint64_t chunk; /* within it */
+};
+
+QS_INLINE struct qs_chunk_place qs_place_in_tile(const struct qs_region *region, uint32_t tile,
+                                                 uint32_t slot)
+{
+    uint32_t width_log2 = region->tile_width_log2;
+    uint32_t band = region->outer_rank ? tile / region->tiles_across : 0;
+    struct qs_chunk_place place = {band * (QS_TILE_CHUNKS >> width_log2) + (slot >> width_log2),
+                                   (uint64_t)(tile - band * region->tiles_across) << width_log2 |
+                                       (slot & ((1U << width_log2) - 1))};
+    return place;
+}
+
+QS_INLINE struct qs_span qs_tile_span(const struct qs_region *region, struct qs_reach reach,
+                                      uint32_t tile, uint32_t slot)
+{
+    struct qs_chunk_place place = qs_place_in_tile(region, tile, slot);
+    struct qs_span span;
+    span.run_number = place.run;
+    span.run = qs_run_address(region, span.run_number);
+    int64_t begin = (int64_t)(place.chunk * QS_CHUNK_BYTES - (uintptr_t)span.run % QS_CHUNK_BYTES);
+    int64_t end = begin + QS_CHUNK_BYTES;
+    int64_t limit = span.run_number < reach.runs ? (int64_t)reach.run_bytes : 0;
+    span.begin = span.run + (begin < 0 ? 0 : begin);
+    span.end = span.run + (end > limit ? limit : end);
+    return span;
+}
+
+/* Less than a chunk, with its loads all in flight at once. Zeros are finite in every format. */
+QS_INLINE struct qs_chunk qs_load_part(const uint8_t *begin, int bytes)
+{
+    struct qs_chunk chunk = {{0}};
+    QS_UNROLL
+    for (int i = 0; i < QS_CHUNK_BYTES - 1; i++)
+        chunk.word[i / 4] |= (i < bytes ? (uint32_t)begin[i] : 0) << i % 4 * 8;
+    return chunk;
+}
+
+QS_INLINE bool qs_chunks_are_dirty(const struct qs_codes *codes, const struct qs_chunk *chunks)
+{
+    bool dirty = false;
+    QS_UNROLL
+    for (int i = 0; i < QS_LOADS_PER_LANE; i++)
+        dirty |= qs_chunk_is_dirty(codes, chunks[i]);
+    return dirty;
+}
+
+struct qs_tile {
+    struct qs_chunk chunks[QS_LOADS_PER_LANE];
+};
+
+/* A lane's part of a tile, with `filler` in each word past the last whole chunk of `bytes`. The
+ * elements after that chunk are left to qs_tail_is_dirty. */
+QS_INLINE struct qs_tile qs_load_flat_tile(const struct qs_region *region, uint64_t bytes,
+                                           uint32_t tile, uint32_t lane, uint32_t filler)
+{
+    struct qs_tile loaded;
+    struct qs_chunk missing = {{filler, filler, filler, filler}};
+    uint64_t offset = (uint64_t)tile * QS_TILE_BYTES + lane * QS_CHUNK_BYTES;
+    int64_t left = (int64_t)(bytes - offset);
+    QS_UNROLL
+    for (int i = 0; i < QS_LOADS_PER_LANE; i++) {
+        int ahead = i * QS_LANES * QS_CHUNK_BYTES;
+        loaded.chunks[i] = missing;
+        if (left >= ahead + QS_CHUNK_BYTES)
+            loaded.chunks[i] = qs_load_chunk(region->base + offset + ahead);
+    }
+    return loaded;
+}
+
+/* One element for each lane. This is all of a scalar. */
+QS_INLINE bool qs_tail_is_dirty(const struct qs_region *region, struct qs_reach reach,
+                                uint32_t tile, uint32_t lane)
+{
+    uint64_t offset =
+        reach.run_bytes / QS_CHUNK_BYTES * QS_CHUNK_BYTES + lane * region->codes.bytes;
+    return offset < reach.run_bytes && offset / QS_TILE_BYTES == tile &&
+           qs_classify(&region->codes, qs_load_code(&region->codes, region->base + offset)) !=
+               QS_FINITE;
+}
+
+/* A slice of a wider matrix, as keys and values are. It needs a tenth of the general case's
+ * instructions, each of which may have to come from memory. */
+QS_INLINE bool qs_even_tile_is_dirty(const struct qs_region *region, struct qs_reach reach,
+                                     uint32_t tile, uint32_t lane)
+{
+    struct qs_chunk chunks[QS_LOADS_PER_LANE] = {{{0}}};
+    QS_UNROLL
+    for (uint32_t i = 0; i < QS_LOADS_PER_LANE; i++) {
+        struct qs_chunk_place place = qs_place_in_tile(region, tile, i * QS_LANES + lane);
+        uint64_t offset = place.chunk * QS_CHUNK_BYTES;
+        if (place.run < reach.runs && offset < reach.run_bytes)
+            chunks[i] = qs_load_chunk(region->base + place.run * region->outer_stride[0] + offset);
+    }
+    return qs_chunks_are_dirty(&region->codes, chunks);
+}
+
+QS_INLINE bool qs_strided_tile_is_dirty(const struct qs_region *region, struct qs_reach reach,
+                                        uint32_t tile, uint32_t lane)
+{
+    struct qs_chunk chunks[QS_LOADS_PER_LANE] = {{{0}}};
+    uint32_t partial = 0; /* a bit per load that is less than a chunk */
+    QS_UNROLL
+    for (uint32_t i = 0; i < QS_LOADS_PER_LANE; i++) {
+        struct qs_span span = qs_tile_span(region, reach, tile, i * QS_LANES + lane);
+        if (span.end - span.begin == QS_CHUNK_BYTES)
+            chunks[i] = qs_load_chunk(span.begin);
+        else if (span.begin < span.end)
+            partial |= 1U << i;
+    }
+    bool dirty = false;
+    QS_ROLLED
+    for (; partial; partial &= partial - 1) {
+        uint32_t load = qs_bits_set(~partial & (partial - 1));
+        struct qs_span span = qs_tile_span(region, reach, tile, load * QS_LANES + lane);
+        dirty |= qs_chunk_is_dirty(&region->codes,
+                                   qs_load_part(span.begin, (int)(span.end - span.begin)));
+    }
+    return dirty || qs_chunks_are_dirty(&region->codes, chunks);
+}
+
+/* Shares count tiles from the tensor's end, which its producer wrote last and is the likeliest to
+ * be still in L2. */
+QS_INLINE uint32_t qs_tile_of(const struct qs_region *region, uint32_t item)
+{
+    return region->tiles - 1 - item;
+}
+
+QS_INLINE bool qs_flat_tile_is_dirty(const struct qs_region *region, struct qs_reach reach,
+                                     uint32_t tile, uint32_t lane)
+{
+    struct qs_tile loaded = qs_load_flat_tile(region, reach.run_bytes, tile, lane, 0);
+    bool dirty = qs_tail_is_dirty(region, reach, tile, lane);
+    return qs_chunks_are_dirty(&region->codes, loaded.chunks) || dirty;
+}
+
+/* The first tiles of a share, which must be whole, with all their loads in flight at once. */
+QS_INLINE bool qs_whole_tiles_are_dirty(const struct qs_region *region, struct qs_share share,
+                                        uint32_t lane)
+{
+    struct qs_chunk chunks[QS_TILES_IN_FLIGHT][QS_LOADS_PER_LANE];
+    QS_UNROLL
+    for (uint32_t i = 0; i < QS_TILES_IN_FLIGHT; i++) {
+        uint64_t first =
+            (uint64_t)qs_tile_of(region, share.first + i * share.step) * QS_TILE_CHUNKS;
+        QS_UNROLL
+        for (uint64_t load = 0; load < QS_LOADS_PER_LANE; load++)
+            chunks[i][load] =
+                qs_load_chunk(region->base + (first + load * QS_LANES + lane) * QS_CHUNK_BYTES);
+    }
+    bool dirty = false;
+    QS_UNROLL
+    for (int i = 0; i < QS_TILES_IN_FLIGHT; i++)
+        dirty |= qs_chunks_are_dirty(&region->codes, chunks[i]);
+    return dirty;
+}
+
+/* The lane's answer, which need not be about the elements that it would count. */
+QS_INLINE bool qs_share_is_dirty(const struct qs_region *region, bool flat, struct qs_reach reach,
+                                 struct qs_share share)
+{
+    bool dirty = false;
+    if (!flat && region->even_rows) {
+        QS_ROLLED
+        for (uint32_t item = share.first; item < share.end; item += share.step) {
+            QS_FOR_LANES (lane)
+                dirty |= qs_even_tile_is_dirty(region, reach, qs_tile_of(region, item), lane);
+        }
+        return dirty;
+    }
+    if (!flat) {
+        QS_ROLLED
+        for (uint32_t item = share.first; item < share.end; item += share.step) {
+            QS_FOR_LANES (lane)
+                dirty |= qs_strided_tile_is_dirty(region, reach, qs_tile_of(region, item), lane);
+        }
+        return dirty;
+    }
+    QS_ROLLED
+    while (share.first < share.end) {
+        uint32_t tile = qs_tile_of(region, share.first);
+        bool takes_several = share.first + (QS_TILES_IN_FLIGHT - 1) * share.step < share.end &&
+                             tile < reach.run_bytes / QS_TILE_BYTES;
+        QS_FOR_LANES (lane)
+            dirty |= takes_several ? qs_whole_tiles_are_dirty(region, share, lane)
+                                   : qs_flat_tile_is_dirty(region, reach, tile, lane);
+        share.first += (takes_several ? QS_TILES_IN_FLIGHT : 1) * share.step;
+    }
+    return dirty;
+}

@@ -1,0 +1,159 @@
+/* One launch of the checks, complete in its kernel argument. A call takes one launch that opens it
+ * by scanning what the op reads and, if outputs are checked, one that closes it. One launch
+ * behind the op may do both. */
+#pragma once
+
+#include <stddef.h>
+
+#include "device/protocol/indices.h"
+#include "device/protocol/state.h"
+
+struct qs_operand {
+    const float *gate; /* if set, the op reads this operand only when *gate is not zero */
+    /* One row of the batch, in runs or, if there is only one run, in bytes. 0 unless the operand's
+     * rows follow one another in memory order. */
+    uint64_t row_span;
+    union {
+        struct qs_region region;
+        struct qs_cache cache;
+        struct qs_comparison comparison;
+        struct qs_encoding encoding;
+        struct qs_pairing pairing;
+        struct qs_gemm product;
+    };
+    struct qs_shape shape;
+    struct qs_label label;
+};
+
+enum qs_work {
+    QS_IDLE,
+    QS_SCAN_WHOLE,
+    QS_SCAN_WINDOW,    /* of a sampled weight */
+    QS_SCAN_ENTRIES,   /* that a KV write has written */
+    QS_COMPARE_BLOCKS, /* of a quantizer's result with its source */
+    QS_RECOMPUTE,      /* samples of a GEMM's output */
+    QS_HEAR_PRODUCER,  /* of the codes that a GEMM reads */
+    QS_LABEL_BATCH,
+    QS_WATCH_CACHE, /* for new scales, a missing write, and a NaN that is known to be stored */
+    QS_KEEP_QUERY_SCALE,
+};
+
+/* Each block does one task, so that no load waits for another operand's. */
+struct qs_task {
+    uint16_t end; /* its blocks are those from the task before's end up to this */
+    uint8_t work; /* enum qs_work */
+    uint8_t operand;
+};
+
+/* One for each operand, and those that have none of their own. */
+enum { QS_MAX_TASKS = QS_MAX_OPERANDS + 4 };
+
+/* The 16-bit masks hold one bit per operand. */
+struct qs_job_header {
+    struct qs_scratch *scratch;
+    struct qs_memory *memory;
+    uint32_t site;
+    uint32_t position; /* of the op's weight in the model; 0 if it has none */
+    /* How many arrivals end the call: each block of the closing launch, and the opening launch as
+     * one. Zero if there is no closing launch. */
+    uint32_t closers;
+    uint32_t blocks;
+    uint32_t commands;  /* as in the mailbox, when the host made the call */
+    uint16_t read;      /* all that the op reads, but for caches */
+    uint16_t sampled;   /* weights of which a rolling share is scanned */
+    uint16_t written;   /* outputs that are checked */
+    uint16_t weights;   /* weights and their scales */
+    uint16_t constants; /* those, and static scales */
+    uint16_t caches;
+    uint16_t paired;    /* pairings that are reviewed */
+    uint16_t reviewed;  /* their scales */
+    uint16_t watched;   /* of those, flat FP32 ones that are looked at on every run */
+    uint16_t exponents; /* of those, the ones that must be powers of two */
+    bool opens;
+    bool follows_op; /* this opening launch scans the outputs too */
+    bool is_scouted; /* the sampled weight's share is left to scout.h */
+    bool in_graph, traps, quantizes, receives, warms_up, has_tactic, is_deep;
+    bool judged_early; /* this opening launch must trap before the op runs */
+    bool opens_pass;   /* it runs in front of the model's first weight */
+    /* Sites that have turned out to be in front of the first weight, which is this op's. */
+    uint32_t rejoined_count, rejoined_site;
+    struct qs_task tasks[QS_MAX_TASKS];
+    const uint8_t *samples[QS_WEIGHT_SAMPLES]; /* null where the op has no weight */
+
+    struct qs_mailbox *mailbox;
+    struct qs_desk *desk; /* null unless a dump is still wanted */
+    uint64_t call;        /* its number among those that are kept for a dump */
+    /* The site of the latest KV write to the op's cache. For a write: the one that came before it
+     * in the buffer's list of writers. */
+    uint32_t writer;
+    /* For attention with no KV write of its own, the head of that list; else QS_NO_SITE. */
+    uint32_t any_writer;
+    uint32_t write_number; /* counts the host's calls of KV writes */
+    uint32_t loading;      /* numbers the quantizer calls whose input may be a weight; else 0 */
+    int32_t tactic;
+    uint32_t page_size;
+    uint32_t generation; /* of the GPU, such as 9; 0 on the host */
+    struct qs_handover handover;
+    uint64_t row_count; /* of the op's first activation */
+    struct qs_rows rows;
+    struct qs_kv_factors kv;
+};
+
+struct qs_job {
+    struct qs_job_header header;
+    struct qs_operand operands[QS_MAX_OPERANDS];
+};
+
+/* The usual call has a few contiguous operands. It gets a kernel of its own, whose argument is
+ * short and whose clean path has no other code to jump over: instructions miss the cache too. */
+enum { QS_PLAIN_JOB_OPERANDS = 8 };
+struct qs_plain_job {
+    struct qs_job_header header;
+    struct qs_operand operands[QS_PLAIN_JOB_OPERANDS];
+};
+
+#define QS_FOR_OPERANDS(index, mask)                                                               \
+    for (uint32_t index = 0; (uint32_t)(mask) >> (index); (index)++)                               \
+        if ((mask) >> (index)&1)
+
+/* A block's part of a task: the items first, first + step, ... below end. */
+struct qs_share {
+    uint32_t first, end, step;
+};
+
+QS_INLINE struct qs_site_memory *qs_site(const struct qs_job *job)
+{
+    return &job->header.memory->sites[job->header.site];
+}
+
+QS_INLINE uint64_t qs_this_run(const struct qs_job *job)
+{
+    return QS_SHARED(qs_site(job)->runs) + 1;
+}
+
+QS_INLINE bool qs_opens_pass(const struct qs_job *job)
+{
+    return job->header.opens_pass || (!job->header.position && QS_SHARED(qs_site(job)->opens_pass));
+}
+
+/* Orders the ops of a pass. One with no weight comes just after the last weight that ran. */
+QS_INLINE uint32_t qs_place(const struct qs_job *job)
+{
+    if (job->header.position)
+        return 2 * job->header.position;
+    return qs_opens_pass(job) ? 1 : 2 * job->header.memory->position + 1;
+}
+
+QS_INLINE bool qs_is_plain(const struct qs_job *job)
+{
+    const struct qs_job_header *header = &job->header;
+    if ((header->read | header->written | header->caches | header->paired) >> QS_PLAIN_JOB_OPERANDS)
+        return false;
+    for (uint32_t i = 0, end = 0; end < header->blocks; end = header->tasks[i++].end) {
+        struct qs_task task = header->tasks[i];
+        if ((task.work != QS_SCAN_WHOLE && task.work != QS_SCAN_WINDOW) ||
+            !job->operands[task.operand].region.flat)
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,178 @@
+/* What the checks remember between runs, where they run. Host values freeze at graph capture, so
+ * all that changes from replay to replay is here. All zeros is the initial state. */
+#pragma once
+
+#include "device/protocol/kv_factors.h"
+#include "device/protocol/mailbox.h"
+#include "device/protocol/scaled_tensor.h"
+
+enum {
+    QS_MAX_OPERANDS = 16,
+    QS_WEIGHT_SAMPLES = 8,
+    QS_SITE_FAULTS = 20,
+    QS_MAX_BATCH_ROWS = 1 << 18,
+};
+
+/* Runs are numbered from 1. */
+struct qs_site_memory {
+    uint64_t runs;                      /* that have ended */
+    uint8_t samples[QS_WEIGHT_SAMPLES]; /* bytes of the weight, as of the last run */
+    uint32_t epoch, next_due;           /* of the schedule of sampled checks */
+    uint8_t times_due;                  /* in this epoch */
+    bool scan_whole;                    /* do not trust a sample on the next run */
+    bool opens_pass;                    /* learnt after the site's jobs were captured */
+    bool tolerates_odd_scales;          /* the last review found them harmless */
+    bool weight_is_volatile;            /* its last change came within two runs of the one before */
+    uint8_t kv_measures;                /* how many have been posted */
+    uint16_t measured;                  /* a bit per operand whose measure has been posted */
+    uint32_t shards_fingerprint;        /* of the scales that the weight was last held to */
+    uint32_t input_scale;               /* as a key, at the last review */
+    uint32_t kv_fingerprint;            /* of the KV scales that were last found harmless */
+
+    /* For a KV write. */
+    float kv_scales[QS_Q_SIDE][QS_HEADS_COMPARED]; /* that it last used; 0 if unknown */
+    uint32_t stored_by;                            /* the origin of a NaN that it has stored */
+    uint32_t stored_slot;                          /* where that NaN is */
+    uint32_t last_slot;      /* plus one, of its last live first row; 0 if unknown */
+    uint32_t last_entry;     /* a hash of what it left there; 0 if unknown */
+    uint32_t earlier_writer; /* another site that writes to the same buffer */
+
+    uint64_t dirty_runs, last_dirty_run, repeats;
+    uint64_t changed_run;       /* the last that saw another weight than the run before */
+    uint64_t weight_origin_run; /* the last that began with the site's own weight as the origin */
+    uint32_t origin_serial;     /* the origin under which the site last ran */
+    uint32_t clean_under; /* an origin that has fired in front of this site and not reached it */
+    uint32_t resets;      /* as in the mailbox, when `faults` was last used */
+    uint16_t runs_under_origin, fault_count;
+    uint32_t faults[QS_SITE_FAULTS]; /* keys of what has been published */
+};
+
+/* The fault that later non-finite activations are taken to follow from. */
+struct qs_origin {
+    uint32_t site;   /* where it shows; QS_NO_SITE when there is none */
+    uint32_t blamed; /* where it was reported: for a NaN in the KV cache, another site */
+    uint32_t serial;
+    uint32_t place; /* ops before this place cannot follow from it in the same pass */
+    bool is_weight;
+    bool fed_back; /* a site before it has been dirty since */
+    /* What has run since the last op that held its non-finite values. */
+    bool has_clean_op;
+    uint8_t clean_writes;
+};
+
+/* The rows of the pass that is running, as its last KV write saw them. */
+struct qs_batch {
+    uint32_t rows;         /* 0 once the pass is over */
+    uint32_t live_rows;    /* up to the last live one */
+    uint32_t live_count;   /* less than that if there is padding in between */
+    uint32_t position;     /* of the last weight before the write */
+    uint32_t writer;       /* the site of the write */
+    uint32_t writes_due;   /* times that the model has come back to the write, and gone past it */
+    bool ever;             /* until there has been a write, every row is live */
+    bool served;           /* as in the mailbox */
+    bool padding_is_dirty; /* in some op since the write */
+    bool began_pass;       /* no weight had ended the pass before */
+    bool serves_unwritten; /* attention has served a sequence since a write was due */
+};
+
+/* Non-finite values in rows that may or may not be live, kept until a later op tells. */
+struct qs_suspect {
+    uint32_t site; /* QS_NO_SITE when there is none */
+    uint32_t place;
+    uint64_t row, rows; /* rows is 0 unless the next KV write can say whether `row` is live */
+    bool explained;     /* it may well have come from padding */
+    bool opens_pass, armed;
+    bool follows_write;   /* of its own pass */
+    bool is_gathered;     /* as in qs_rows_are_gathered */
+    bool exceeds_padding; /* it has more bad values than the batch's padding could give it */
+    bool was_created;     /* by an op that is no quantizer, from finite inputs */
+    bool weights_unscanned;
+    bool warms_up; /* engines run its op on uninitialised weights */
+    struct qs_record record;
+};
+
+struct qs_memory {
+    struct qs_origin origin;
+    struct qs_batch batch;
+    uint32_t position; /* of the last weight that ran */
+    uint32_t last_clean;
+    uint32_t commands, restarts;           /* their sum is the epoch of the schedule */
+    uint32_t kv_epoch;                     /* counts changes in the scales of any KV write */
+    float query_scales[QS_HEADS_COMPARED]; /* of the last quantizer that may have made queries */
+    struct qs_suspect suspect;
+    /* A convicted suspect whose op is blamed only once its next run has scanned its weights. */
+    struct qs_record awaits_weights;
+    uint32_t published;
+    uint8_t outlook; /* as in the mailbox */
+    bool padding_noted, unclassed_noted;
+    bool has_garbage; /* padding or a warm-up has held a non-finite value */
+    /* A suspect that exceeded the padding has proved harmless, so ops leave rows unwritten here.
+     * Indexed by `is_gathered`. */
+    bool has_unwritten_rows[2];
+    uint64_t counters[QS_COUNTER_COUNT];
+    bool live[QS_MAX_BATCH_ROWS];
+    struct qs_site_memory sites[QS_MAX_SITES];
+    struct qs_testimony testimonies[QS_TESTIMONIES];
+};
+
+/* What a row is to the op. In a cache that is read, the last two are page tails and block 0. */
+enum qs_grade { QS_COUNTED, QS_PADDING, QS_NULL_SLOT, QS_GRADE_COUNT };
+
+/* Indexed by QS_NAN and QS_INF. All zeros is an empty tally. */
+struct qs_tally {
+    uint64_t count[2];
+    uint64_t first_inverted[2]; /* ~index, so that a maximum finds the lowest */
+};
+
+/* Where the blocks of one call's checks meet. The last of them leaves it zeroed, so calls that are
+ * ordered among themselves can share one. */
+struct qs_scratch {
+    uint32_t opening_ticket, closing_ticket;
+    uint64_t dirt;           /* for each grade, a bit per operand whose tally is not empty */
+    uint64_t slack_inverted; /* ~(offset * QS_MAX_OPERANDS + operand) of dirt beside an operand */
+    bool reads_stored_nan, reviewed, met_odd_scale;
+    bool was_due;                    /* a sampled check has run because its turn had come */
+    bool cache_is_replaced;          /* a writer's last entry is no longer what it wrote */
+    uint32_t kv_writer;              /* the site whose last entry attention reads, if any */
+    bool is_disputed;                /* the handover is */
+    uint8_t wrong_product;           /* its operand, or 0 */
+    uint32_t swept[QS_MAX_OPERANDS]; /* tiles of a sampled weight that some block has claimed */
+    /* An operand is of one sort, so they can share its room. */
+    union {
+        struct qs_tally tallies[QS_GRADE_COUNT];
+        struct qs_review review;
+        struct qs_errors errors;
+    } of[QS_MAX_OPERANDS];
+    uint64_t lossy;       /* a bit per operand that is a comparison with losses */
+    uint64_t measured;    /* the same, with a range */
+    uint64_t round_trips; /* the same, with a round trip */
+    union {
+        struct qs_losses losses[QS_MAX_COMPARISONS];
+        struct qs_range ranges[QS_MAX_COMPARISONS];
+    };
+};
+
+QS_INLINE uint32_t qs_dirty_operands(const struct qs_scratch *scratch, enum qs_grade grade)
+{
+    return (uint16_t)(QS_SHARED(scratch->dirt) >> grade * QS_MAX_OPERANDS);
+}
+
+QS_INLINE void qs_add_dirt(struct qs_scratch *scratch, uint32_t operand, enum qs_grade grade,
+                           enum qs_class found, uint64_t count, uint64_t first)
+{
+    struct qs_tally *tally = &scratch->of[operand].tallies[grade];
+    qs_add64(&tally->count[found], count);
+    qs_raise64(&tally->first_inverted[found], ~first);
+    qs_or64(&scratch->dirt, (uint64_t)1 << (grade * QS_MAX_OPERANDS + operand));
+}
+
+/* The class of the tally's lowest index. */
+QS_INLINE enum qs_class qs_first_class(const struct qs_tally *tally)
+{
+    return tally->first_inverted[QS_INF] > tally->first_inverted[QS_NAN] ? QS_INF : QS_NAN;
+}
+
+QS_INLINE uint64_t qs_first_index(const struct qs_tally *tally)
+{
+    return ~tally->first_inverted[qs_first_class(tally)];
+}

@@ -1,0 +1,286 @@
+/* Turning a call's tallies into findings: which operands are faults, and which only follow. One
+ * lane runs all of this, after every block of the call has added its tallies. */
+#pragma once
+
+#include "device/checks/gemm.h"
+#include "device/checks/kv_scales.h"
+#include "device/checks/non_finite/pending.h"
+#include "device/checks/quantizer/clipping.h"
+#include "device/checks/quantizer/flooring.h"
+#include "device/checks/quantizer/round_trip.h"
+#include "device/checks/scales/producer.h"
+#include "device/checks/scales/scale_check.h"
+
+/* The operands that have dirt of grade QS_COUNTED, by what they are to the op. */
+struct qs_case {
+    uint32_t constants, inputs, outputs;
+    uint32_t certain; /* those whose dirt is known to be live */
+    uint32_t origin;  /* the site that it follows from */
+    bool armed;
+    bool outputs_clean; /* they were scanned, and are */
+    bool is_error;
+};
+
+/* As in an offloader's buffer, which holds another layer's weight on each run, or with an
+ * activation in the weight's place. */
+QS_INLINE bool qs_weight_keeps_changing(const struct qs_job *job)
+{
+    return qs_site(job)->weight_is_volatile && qs_site(job)->changed_run == qs_this_run(job);
+}
+
+QS_INLINE void qs_publish_operand(const struct qs_job *job, uint32_t index, enum qs_verdict verdict,
+                                  uint32_t follows, struct qs_case *verdicts)
+{
+    struct qs_record record;
+    for (int found = QS_NAN; found <= QS_INF; found++) {
+        if (!job->header.scratch->of[index].tallies[QS_COUNTED].count[found])
+            continue;
+        qs_draft(job, index, QS_COUNTED, (enum qs_class)found, &record);
+        record.verdict = (uint8_t)verdict;
+        record.follows = follows;
+        record.is_constant = verdicts->constants >> index & 1 && !qs_weight_keeps_changing(job);
+        if (job->header.written >> index & 1)
+            qs_mark_suspect(job, &record.suspect);
+        verdicts->is_error |= qs_publish(job, &record);
+    }
+}
+
+QS_INLINE enum qs_verdict qs_verdict_of(const struct qs_job *job, const struct qs_case *dirty,
+                                        uint32_t inputs)
+{
+    const struct qs_job_header *header = &job->header;
+    if (dirty->outputs & header->caches)
+        return QS_STORED;
+    if (!inputs)
+        return header->receives ? QS_ARRIVED : QS_CREATED;
+    bool converts = header->quantizes || (header->written & header->caches);
+    return converts && dirty->outputs_clean ? QS_ERASED : QS_ARRIVED;
+}
+
+/* Whether bad activations here come from this site's own weight, on this run or the last. */
+QS_INLINE bool qs_is_from_own_weight(const struct qs_job *job, const struct qs_case *dirty)
+{
+    if (!(dirty->inputs & dirty->certain))
+        return dirty->constants != 0;
+    return qs_site(job)->weight_origin_run == qs_this_run(job) &&
+           (dirty->constants || job->header.memory->origin.fed_back);
+}
+
+/* Activations that are live, in a run that is armed. */
+QS_COLD void qs_judge_live(const struct qs_job *job, struct qs_case *dirty)
+{
+    const struct qs_job_header *header = &job->header;
+    struct qs_site_memory *site = qs_site(job);
+    uint32_t inputs = dirty->inputs & dirty->certain;
+    uint32_t index = qs_leading_operand(job, inputs ? inputs : dirty->outputs & dirty->certain);
+    enum qs_verdict verdict = qs_verdict_of(job, dirty, inputs);
+    bool follows_itself = !dirty->origin && qs_is_from_own_weight(job, dirty);
+    qs_publish_operand(job, index, verdict, follows_itself ? header->site : dirty->origin, dirty);
+
+    if (qs_writes_cache(&header->rows) && verdict != QS_ERASED) {
+        index =
+            verdict == QS_STORED ? qs_leading_operand(job, dirty->outputs & header->caches) : index;
+        site->stored_slot = (uint32_t)qs_slot_at(
+            job, index, qs_first_index(&header->scratch->of[index].tallies[QS_COUNTED]));
+        site->stored_by = dirty->origin ? dirty->origin : header->site;
+    }
+}
+
+/* Activations in a run that is not armed, or in rows that may be padding. */
+QS_COLD void qs_judge_doubtful(const struct qs_job *job, struct qs_case *dirty)
+{
+    const struct qs_job_header *header = &job->header;
+    struct qs_record record;
+    uint32_t leading = dirty->inputs & header->weights ? dirty->inputs & header->weights
+                       : dirty->inputs                 ? dirty->inputs
+                                                       : dirty->outputs;
+    uint32_t index = qs_draft_first(job, leading, QS_COUNTED, &record);
+    record.verdict = (uint8_t)qs_verdict_of(job, dirty, dirty->inputs);
+    record.is_constant = false;
+    if (header->loading && !header->in_graph && dirty->inputs) {
+        record.loading = header->loading;
+        qs_publish(job, &record);
+        record.loading = 0;
+    }
+    qs_count(job, dirty->armed ? QS_UNGRADED_RUNS : QS_UNARMED_RUNS);
+    header->memory->has_garbage |= !dirty->armed;
+    record.spot.zone = QS_IN_UNKNOWN_ROW;
+    /* The KV write that arms the run comes after the first ops of its pass. */
+    if (!dirty->origin && !dirty->constants && (!dirty->certain || !header->memory->batch.ever))
+        qs_hold_suspect(job, index, &record, dirty->armed);
+}
+
+QS_INLINE struct qs_case qs_sort_dirt(const struct qs_job *job)
+{
+    const struct qs_job_header *header = &job->header;
+    struct qs_site_memory *site = qs_site(job);
+    uint32_t counted = qs_dirty_operands(header->scratch, QS_COUNTED);
+    struct qs_case dirty = {
+        0, 0, 0, 0, QS_NO_SITE, false, header->written && !header->judged_early, false};
+    if (!counted)
+        return dirty;
+    dirty.armed = qs_is_armed(job);
+    /* A "weight" that has just changed may be an activation in its place, with the garbage of a
+     * dummy run or the NaN of an earlier op. */
+    bool may_be_activation =
+        site->changed_run == qs_this_run(job) &&
+        (!dirty.armed || (qs_batch_is_current(job) && !header->memory->batch.live_rows) ||
+         (site->weight_is_volatile && header->memory->origin.site));
+    dirty.constants = counted & header->constants & ~(may_be_activation ? header->weights : 0);
+    if (header->warms_up && !dirty.armed)
+        dirty.constants = 0;
+    dirty.outputs = counted & header->written;
+    dirty.inputs = counted & ~dirty.outputs & ~dirty.constants;
+    dirty.outputs_clean &= !dirty.outputs;
+    QS_FOR_OPERANDS (i, dirty.inputs | dirty.outputs)
+        dirty.certain |= (uint32_t)qs_is_certain(job, i) << i;
+    /* While such a weight is in doubt, the op is not blamed for its output. */
+    if (dirty.inputs & header->weights & ~dirty.certain)
+        dirty.certain &= ~dirty.outputs;
+
+    site->dirty_runs += site->last_dirty_run != qs_this_run(job);
+    site->last_dirty_run = qs_this_run(job);
+    site->scan_whole = counted & header->sampled;
+    return dirty;
+}
+
+/* Whether earlier NaN can have reached the op, though all that was scanned going in is finite. A
+ * rule may leave inputs out, such as FP4 data and the block scales of experts. */
+QS_INLINE bool qs_may_have_unseen_nan(const struct qs_job *job, bool is_live)
+{
+    const struct qs_job_header *header = &job->header;
+    bool scans_data = false;
+    QS_FOR_OPERANDS (i, header->read & ~header->constants)
+        scans_data |= job->operands[i].label.role == QS_INPUT;
+    return !header->memory->origin.has_clean_op && !(is_live && scans_data);
+}
+
+/* Returns whether there is an error. */
+QS_COLD bool qs_judge_counted(const struct qs_job *job)
+{
+    const struct qs_job_header *header = &job->header;
+    struct qs_memory *memory = header->memory;
+    struct qs_case dirty = qs_sort_dirt(job);
+    bool is_live = dirty.armed && dirty.certain;
+    QS_FOR_OPERANDS (i, dirty.constants)
+        qs_publish_operand(job, i, QS_ARRIVED, QS_NO_SITE, &dirty);
+    if (memory->suspect.site)
+        dirty.is_error |= qs_try_suspect(job, is_live && (dirty.inputs & dirty.certain));
+    bool reads_nan =
+        (header->scratch->reads_stored_nan && (qs_reads_cache(&header->rows) || dirty.outputs)) ||
+        (dirty.inputs & header->caches);
+    if (!dirty.constants && !dirty.inputs && !dirty.outputs && !reads_nan)
+        return dirty.is_error;
+
+    if (dirty.inputs || dirty.constants || reads_nan || qs_may_have_unseen_nan(job, is_live))
+        dirty.origin = qs_origin_covering(job);
+    if (dirty.origin) {
+        memory->origin.has_clean_op = false;
+        memory->origin.clean_writes = 0;
+    }
+    uint32_t stored_by = reads_nan ? memory->sites[header->writer].stored_by : QS_NO_SITE;
+    if (!dirty.origin && stored_by) {
+        dirty.origin = stored_by;
+        qs_set_origin(memory, header->site, stored_by, qs_place(job), false);
+    }
+    /* Layers that share a buffer for their weights share a site, so its last run is upstream. */
+    if (!dirty.origin && dirty.inputs && qs_weight_keeps_changing(job) &&
+        qs_site(job)->weight_origin_run == qs_this_run(job)) {
+        dirty.origin = header->site;
+        qs_set_origin(memory, header->site, header->site, qs_place(job), true);
+    }
+    if (is_live)
+        qs_judge_live(job, &dirty);
+    else if (dirty.inputs || dirty.outputs)
+        qs_judge_doubtful(job, &dirty);
+    /* A bad weight that left the output clean, like an expert that got no token, explains nothing
+     * downstream. */
+    if (!dirty.origin && (is_live || (dirty.constants && !dirty.outputs_clean)))
+        qs_set_origin(memory, header->site, header->site, qs_place(job), dirty.constants);
+    return dirty.is_error;
+}
+
+QS_COLD void qs_judge_padding(const struct qs_job *job, uint32_t dirty)
+{
+    struct qs_memory *memory = job->header.memory;
+    memory->batch.padding_is_dirty = memory->has_garbage = true;
+    if (memory->padding_noted || !qs_is_armed(job))
+        return;
+    struct qs_record record;
+    uint32_t inputs = dirty & job->header.read;
+    qs_draft_first(job, inputs ? inputs : dirty, QS_PADDING, &record);
+    record.verdict = inputs ? QS_ARRIVED : QS_CREATED;
+    qs_note_padding(job, &record);
+}
+
+/* Attention kernels load block 0 in place of missing pages, so NaN there can reach any sequence. */
+QS_COLD void qs_judge_null_slot(const struct qs_job *job, uint32_t dirty)
+{
+    const struct qs_job_header *header = &job->header;
+    struct qs_record record;
+    uint32_t inputs = dirty & header->read;
+    qs_draft_first(job, inputs ? inputs : dirty, QS_NULL_SLOT, &record);
+    record.severity = QS_WARNING;
+    record.verdict = dirty & header->caches ? QS_STORED : inputs ? QS_ARRIVED : QS_CREATED;
+    qs_publish(job, &record);
+}
+
+/* The faults that leave finite numbers. Returns whether there is an error. */
+QS_INLINE bool qs_judge_finite(const struct qs_job *job)
+{
+    const struct qs_scratch *scratch = job->header.scratch;
+    bool is_error = scratch->reviewed && qs_judge_reviews(job);
+    is_error |= scratch->is_disputed && qs_judge_handover(job);
+    is_error |= scratch->round_trips && qs_judge_round_trips(job);
+    is_error |= scratch->lossy && qs_judge_losses(job);
+    is_error |= scratch->measured && qs_judge_ranges(job);
+    is_error |= scratch->wrong_product && qs_judge_product(job);
+    return is_error;
+}
+
+/* Returns whether there is an error. */
+QS_COLD bool qs_judge(const struct qs_job *job)
+{
+    const struct qs_job_header *header = &job->header;
+    struct qs_scratch *scratch = header->scratch;
+    qs_fence();
+    uint32_t by_row = qs_reads_cache(&header->rows) ? ~(uint32_t)header->caches : ~0U;
+    uint32_t counted = qs_dirty_operands(scratch, QS_COUNTED);
+    uint32_t padding = qs_dirty_operands(scratch, QS_PADDING);
+    uint32_t null_slot = qs_dirty_operands(scratch, QS_NULL_SLOT);
+    bool is_error = header->memory->awaits_weights.site == header->site &&
+                    qs_blame_after_weights(job, counted & header->weights);
+    is_error |= (counted || header->memory->suspect.site || scratch->reads_stored_nan) &&
+                qs_judge_counted(job);
+    if (header->kv.checked)
+        is_error |= qs_judge_kv_scales(job);
+    if (padding & by_row)
+        qs_judge_padding(job, padding & by_row);
+    if (null_slot & by_row)
+        qs_judge_null_slot(job, null_slot & by_row);
+    is_error |= qs_judge_finite(job);
+
+    QS_FOR_OPERANDS (i, counted | padding | null_slot)
+        memset(scratch->of[i].tallies, 0, sizeof scratch->of[i].tallies);
+    QS_FOR_OPERANDS (i, header->sampled)
+        scratch->swept[i] = 0;
+    scratch->dirt = scratch->slack_inverted = 0;
+    scratch->reads_stored_nan = scratch->cache_is_replaced = false;
+    scratch->kv_writer = QS_NO_SITE;
+    return is_error;
+}
+
+/* After the last judgement of an eventful run. */
+QS_COLD void qs_end_eventful_run(const struct qs_job *job)
+{
+    struct qs_memory *memory = job->header.memory;
+    const struct qs_batch *batch = &memory->batch;
+    if (memory->origin.site && qs_site(job)->last_dirty_run != qs_this_run(job) &&
+        !(batch->rows && !batch->live_rows))
+        qs_origin_note_clean_run(job);
+    qs_show_outlook(job);
+    if (job->header.scratch->was_due)
+        qs_schedule_next_turn(job);
+    job->header.scratch->was_due = false;
+    qs_add64(&qs_site(job)->runs, 1);
+}

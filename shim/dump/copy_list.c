@@ -1,0 +1,207 @@
+/* Shares the desk's bytes out among a call's operands, and orders their copies. */
+#include <stdio.h>
+
+#include "shim/dump/contents.h"
+
+static const char *const dtypes[QS_FORMAT_COUNT] = {
+    [QS_E4M3] = "F8_E4M3", [QS_E5M2] = "F8_E5M2", [QS_E8M0] = "F8_E8M0", [QS_FP16] = "F16",
+    [QS_BF16] = "BF16",    [QS_FP32] = "F32",     [QS_E2M1] = "U8",      [QS_INT4] = "U8"};
+
+/* What a copy may waste on being aligned as its source is. */
+enum { SLACK = 2 * QS_CHUNK_BYTES };
+
+static int64_t room(const struct qs_dump *dump)
+{
+    return QS_DUMP_BYTES - dump->used - SLACK;
+}
+
+static const uint8_t *order(struct qs_dump *dump, const void *from, int64_t bytes)
+{
+    struct qs_desk *desk = dump->kept.desk;
+    int64_t to = dump->used + (int64_t)(((uintptr_t)from - dump->used) % QS_CHUNK_BYTES);
+    desk->copies[desk->copy_count++] = (struct qs_copy){from, (uint32_t)to, (uint32_t)bytes};
+    dump->used = to + bytes;
+    return desk->bytes + to;
+}
+
+static struct qs_dumped vector(const char *dtype, int64_t element_bytes, int64_t count,
+                               const void *at)
+{
+    return (struct qs_dumped){"", dtype, element_bytes,         1, {count},
+                              at, 1,     count * element_bytes, 0};
+}
+
+static void order_vector(struct qs_dump *dump, struct qs_dumped *tensor, struct qs_dumped source,
+                         const char *stem, int number)
+{
+    if (source.part_bytes > room(dump) / 2) {
+        dump->is_partial = true;
+        return;
+    }
+    *tensor = source;
+    tensor->at = order(dump, source.at, source.part_bytes);
+    snprintf(tensor->key, sizeof tensor->key, "%s.%d", stem, number);
+}
+
+void qs_order_indices(struct qs_dump *dump)
+{
+    const struct qs_call *call = &dump->kept.call;
+    dump->kept.desk->copy_count = 0;
+    for (int i = 0; i < call->count; i++)
+        if (call->operands[i].gate)
+            dump->gates[i] = order(dump, call->operands[i].gate, sizeof(float));
+    for (int i = 0; i < QS_MAX_ROW_LISTS; i++) {
+        const struct qs_indices *list = &call->traits.rows.lists[i];
+        int64_t span = ((int64_t)list->count - 1) * list->stride + list->width;
+        if (list->count)
+            order_vector(dump, &dump->tensors[QS_DUMPED_LISTS + i],
+                         vector(list->bytes == 4 ? "I32" : "I64", list->bytes, span, list->data),
+                         "rows", i);
+    }
+    for (int i = 0; i < call->traits.quantization_count; i++) {
+        const struct qs_quantization *quantization = &call->traits.quantizations[i];
+        if (quantization->global)
+            order_vector(dump, &dump->tensors[QS_DUMPED_GLOBALS + i],
+                         vector("F32", 4, quantization->global_count, quantization->global),
+                         "global", i);
+    }
+}
+
+static enum qs_omission omission_of(const struct qs_dump *dump, int index)
+{
+    const struct qs_call_operand *operand = &dump->kept.call.operands[index];
+    bool after_op = dump->kept.desk->seen.after_op;
+    float gate = 1;
+    if (dump->gates[index])
+        memcpy(&gate, dump->gates[index], sizeof gate);
+    if (!operand->view.data || qs_view_elements(&operand->view) == 0 || gate == 0)
+        return QS_UNUSED;
+    if (operand->is_cache)
+        return QS_KEPT;
+    if (operand->written)
+        return after_op ? QS_KEPT : QS_UNWRITTEN;
+    return after_op && qs_is_overwritten(&dump->kept.call, &operand->view) ? QS_OVERWRITTEN
+                                                                           : QS_KEPT;
+}
+
+static bool is_dense(const struct qs_view *view, const struct qs_window *window)
+{
+    bool dense = view->layout == QS_STRIDED;
+    int64_t stride = 1;
+    for (int axis = view->rank - 1; axis >= 0; stride *= window->shape[axis--])
+        dense &= window->shape[axis] == 1 || view->stride[axis] == stride;
+    return dense;
+}
+
+/* The tensor for an operand's window, with its own shape where a reader needs no strides. */
+static struct qs_dumped *lay_out(struct qs_dump *dump, int index)
+{
+    const struct qs_call_operand *operand = &dump->kept.call.operands[index];
+    const struct qs_window *window = &dump->operands[index].window;
+    struct qs_dumped *tensor = &dump->tensors[index];
+    struct qs_extent extent = qs_window_extent(&operand->view, window);
+    int64_t bytes = qs_element_bytes(operand->view.format);
+    *tensor = vector(dtypes[operand->view.format], bytes, (extent.end - extent.begin) / bytes,
+                     (const uint8_t *)operand->view.data + extent.begin);
+    if (is_dense(&operand->view, window)) {
+        tensor->rank = operand->view.rank;
+        memcpy(tensor->shape, window->shape, sizeof tensor->shape);
+    } else if (operand->is_cache) {
+        tensor->rank = 2;
+        tensor->shape[1] = tensor->shape[0];
+    }
+    int length = snprintf(tensor->key, sizeof tensor->key, "%s.%.128s",
+                          qs_role_names[operand->role], operand->name);
+    for (int other = 0; other < QS_MAX_OPERANDS; other++)
+        if (other != index && strcmp(dump->tensors[other].key, tensor->key) == 0)
+            snprintf(tensor->key + length, sizeof tensor->key - length, ".%d", index);
+    return tensor;
+}
+
+static int64_t whole_bytes(const struct qs_dump *dump, uint32_t index)
+{
+    struct qs_extent extent = qs_view_extent(&dump->kept.call.operands[index].view);
+    return extent.end - extent.begin;
+}
+
+/* The smallest goes first, and leaves what it does not need to the rest. */
+static void order_windows(struct qs_dump *dump, uint32_t operands, int64_t held_back)
+{
+    for (uint32_t next; operands; operands &= ~(1U << next)) {
+        next = __builtin_ctz(operands);
+        QS_FOR_OPERANDS (i, operands)
+            next = whole_bytes(dump, i) < whole_bytes(dump, next) ? i : next;
+        int64_t share = (room(dump) - held_back) / __builtin_popcount(operands);
+        struct qs_dumped_operand *operand = &dump->operands[next];
+        operand->is_cut = whole_bytes(dump, next) > share;
+        dump->is_partial |= operand->is_cut;
+        if (!qs_choose_window(&dump->kept.call.operands[next].view, &dump->error.spot, share,
+                              &operand->window)) {
+            operand->omission = QS_TOO_LARGE;
+            continue;
+        }
+        struct qs_dumped *tensor = lay_out(dump, (int)next);
+        tensor->at = order(dump, tensor->at, tensor->part_bytes);
+    }
+}
+
+/* A call's caches share their page numbers. */
+static void order_pages(struct qs_dump *dump, uint32_t caches, int64_t bytes)
+{
+    int64_t pages_in_cache = INT32_MAX, page_bytes = 0;
+    QS_FOR_OPERANDS (i, caches) {
+        struct qs_window *window = &dump->operands[i].window;
+        *window = qs_window_of_all(&dump->kept.call.operands[i].view);
+        pages_in_cache = window->shape[0] < pages_in_cache ? window->shape[0] : pages_in_cache;
+        window->shape[0] = 1;
+        struct qs_dumped *tensor = lay_out(dump, (int)i);
+        tensor->step = qs_round_up(tensor->part_bytes, QS_CHUNK_BYTES);
+        page_bytes += tensor->step;
+    }
+    int64_t most = (QS_MAX_COPIES - QS_MAX_OPERANDS) / __builtin_popcount(caches);
+    most = bytes / page_bytes < most ? bytes / page_bytes : most;
+    int64_t count = qs_choose_pages(dump, pages_in_cache, most);
+    dump->tensors[QS_DUMPED_PAGES] = vector("I64", 8, count, dump->pages);
+    strcpy(dump->tensors[QS_DUMPED_PAGES].key, "pages");
+
+    struct qs_desk *desk = dump->kept.desk;
+    QS_FOR_OPERANDS (i, caches) {
+        struct qs_dumped *tensor = &dump->tensors[i];
+        int64_t stride = dump->kept.call.operands[i].view.stride[0] * tensor->element_bytes;
+        int64_t to = qs_round_up(dump->used, QS_CHUNK_BYTES);
+        for (int64_t page = 0; page < count; page++)
+            desk->copies[desk->copy_count++] = (struct qs_copy){
+                tensor->at + dump->pages[page] * stride, (uint32_t)(to + page * tensor->step),
+                (uint32_t)tensor->part_bytes};
+        tensor->at = desk->bytes + to;
+        tensor->shape[0] = tensor->parts = count;
+        dump->used = to + count * tensor->step;
+    }
+}
+
+void qs_order_operands(struct qs_dump *dump)
+{
+    const struct qs_call *call = &dump->kept.call;
+    struct qs_desk *desk = dump->kept.desk;
+    desk->copy_count = 0;
+    if (desk->seen.batch_rows) {
+        dump->tensors[QS_DUMPED_LIVE] = vector("BOOL", 1, desk->seen.batch_rows, desk->live);
+        strcpy(dump->tensors[QS_DUMPED_LIVE].key, "live");
+    }
+    uint32_t scales = 0, caches = 0, data = 0;
+    int64_t wanted = 0; /* by the data */
+    for (int i = 0; i < call->count; i++) {
+        dump->operands[i].omission = omission_of(dump, i);
+        if (dump->operands[i].omission != QS_KEPT)
+            continue;
+        const struct qs_call_operand *operand = &call->operands[i];
+        *(operand->is_cache ? &caches : qs_is_scale(operand->role) ? &scales : &data) |= 1U << i;
+        wanted += data >> i & 1 ? whole_bytes(dump, i) + SLACK : 0;
+    }
+    order_windows(dump, scales, caches || wanted > room(dump) / 4 ? room(dump) / 4 : wanted);
+    if (caches)
+        order_pages(dump, caches,
+                    room(dump) - (wanted < room(dump) / 2 ? wanted : room(dump) / 2) -
+                        QS_MAX_OPERANDS * SLACK);
+    order_windows(dump, data, 0);
+}

@@ -1,0 +1,51 @@
+/* Shapes are known on the host and frozen by a capture, so these findings need no kernel, and no
+ * arming: a warm-up has the real shapes. */
+#include "shim/exec/shape_errors.h"
+
+#include "shim/exec/executor.h"
+
+_Static_assert(sizeof(struct qs_expectation) <= sizeof(((struct qs_record *)0)->values),
+               "an expectation travels in a record's values");
+
+static enum qs_severity severity_of(const struct qs_misfit *misfit)
+{
+    if (misfit->cause == QS_FITS)
+        return QS_NOTE;
+    return qs_misfit_is_error(misfit->cause) ? QS_ERROR : QS_WARNING;
+}
+
+enum qs_severity qs_misfit_severity(const struct qs_call *call)
+{
+    enum qs_severity worst = QS_NOTE;
+    for (int i = 0; i < call->count; i++)
+        if (severity_of(&call->operands[i].misfit) < worst)
+            worst = severity_of(&call->operands[i].misfit);
+    return worst;
+}
+
+void qs_report_misfits(const struct qs_call *call, int first, const struct qs_plan *plan)
+{
+    for (int i = first; plan->site_calls && i < call->count; i++) {
+        const struct qs_call_operand *operand = &call->operands[i];
+        const struct qs_misfit *misfit = &operand->misfit;
+        if (misfit->cause == QS_FITS)
+            continue;
+        struct qs_record record = {
+            .site = plan->job.header.site,
+            .run = plan->site_calls,
+            .count = qs_elements_from(&misfit->passed, 0),
+            .spot = {.label = {operand->name, operand->role, operand->view.format},
+                     .shape = misfit->passed,
+                     .zone = QS_IN_LIVE},
+            .suspect.shape = misfit->basis,
+            .slot = -1,
+            .has_tactic = call->traits.has_tactic,
+            .tactic = call->traits.tactic,
+            .detail = misfit->cause,
+            .check = QS_CHECK_SCALE_SHAPE,
+            .kind = QS_FOUND_SCALE_SHAPE,
+            .severity = severity_of(misfit)};
+        memcpy(record.values, &misfit->expected, sizeof misfit->expected);
+        qs_host_publish(&record);
+    }
+}

@@ -1,0 +1,123 @@
+/* The cublasLtMatmul hook, once per symbol version: a process may hold two majors, and each caller
+ * must reach its own. */
+#include "shim/hooks/cublaslt/cublaslt.h"
+
+#include <dlfcn.h>
+#include <string.h>
+
+#include "shim/init.h"
+#include "shim/intercept.h"
+#include "shim/stack.h"
+
+struct major {
+    const char *soname; /* also its symbol version */
+    struct qs_cublaslt library;
+    struct qs_op *op;
+};
+
+static struct major major_12 = {.soname = "libcublasLt.so.12"};
+static struct major major_13 = {.soname = "libcublasLt.so.13"};
+
+/* Another preload's wrapper has no version, which the loader accepts and dlvsym does not. */
+static void *next_matmul(const struct major *major)
+{
+    Dl_info owner;
+    void *next = dlsym(RTLD_NEXT, "cublasLtMatmul");
+    bool is_wrapper =
+        next && dladdr(next, &owner) && !strstr(basename(owner.dli_fname), "cublasLt");
+    return is_wrapper ? next : dlvsym(RTLD_NEXT, "cublasLtMatmul", major->soname);
+}
+
+static void resolve(struct major *major)
+{
+    /* Python loads extensions RTLD_LOCAL, so RTLD_NEXT cannot see the real library. It still goes
+     * first for the call itself, in case another preload wraps it too. */
+    void *real = dlopen(major->soname, RTLD_LAZY | RTLD_NOLOAD);
+    void *scope = real ? real : RTLD_NEXT;
+    void *next = next_matmul(major);
+    major->library.matmul = next ? next : dlvsym(scope, "cublasLtMatmul", major->soname);
+    major->library.operation_attribute =
+        dlvsym(scope, "cublasLtMatmulDescGetAttribute", major->soname);
+    major->library.layout_attribute =
+        dlvsym(scope, "cublasLtMatrixLayoutGetAttribute", major->soname);
+    /* The tables' lock is safe across a fork only once the process is enabled. */
+    if (qs_process_enabled())
+        major->op = qs_op_named("cublasLtMatmul", QS_OP_GEMM);
+}
+
+struct hooked_matmul {
+    const struct major *major;
+    struct qs_matmul matmul;
+    cublasLtHandle_t handle;
+    const cublasLtMatmulAlgo_t *algorithm;
+    void *workspace;
+    size_t workspace_bytes;
+    cublasStatus_t status;
+};
+
+static cublasStatus_t forward(const struct hooked_matmul *hooked)
+{
+    const struct qs_matmul *m = &hooked->matmul;
+    return m->library->matmul(hooked->handle, m->operation, m->alpha, m->a.data, m->a.layout,
+                              m->b.data, m->b.layout, m->beta, m->c.data, m->c.layout,
+                              (void *)m->d.data, m->d.layout, hooked->algorithm, hooked->workspace,
+                              hooked->workspace_bytes, m->stream);
+}
+
+static void check_matmul(void *context)
+{
+    struct hooked_matmul *hooked = context;
+    struct qs_call call;
+    call.op = hooked->major->op;
+    call.stream = hooked->matmul.stream;
+    call.on_gpu = call.is_placed = true;
+    call.has_low_precision = call.has_byte_matrix = false;
+    call.results_outcome = QS_CHECKED;
+    struct qs_ticket ticket;
+    qs_before(&call, qs_describe_matmul(&hooked->matmul, &call), &ticket);
+    hooked->status = forward(hooked);
+    qs_after(&ticket, hooked->status == CUBLAS_STATUS_SUCCESS);
+}
+
+static cublasStatus_t intercept(struct hooked_matmul *hooked)
+{
+    if (!hooked->matmul.library->matmul)
+        return CUBLAS_STATUS_NOT_INITIALIZED;
+    if (!qs_should_check())
+        return forward(hooked);
+    qs_with_stack(check_matmul, hooked);
+    return hooked->status;
+}
+
+#define HOOK(version)                                                                              \
+    static void resolve_##version(void)                                                            \
+    {                                                                                              \
+        resolve(&major_##version);                                                                 \
+    }                                                                                              \
+    QS_EXPORT __typeof__(cublasLtMatmul) qs_hook_matmul_##version;                                 \
+    __asm__(".symver qs_hook_matmul_" #version ", cublasLtMatmul@libcublasLt.so." #version);       \
+    cublasStatus_t qs_hook_matmul_##version(                                                       \
+        cublasLtHandle_t handle, cublasLtMatmulDesc_t operation, const void *alpha, const void *a, \
+        cublasLtMatrixLayout_t a_layout, const void *b, cublasLtMatrixLayout_t b_layout,           \
+        const void *beta, const void *c, cublasLtMatrixLayout_t c_layout, void *d,                 \
+        cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t *algorithm, void *workspace,   \
+        size_t workspace_bytes, cudaStream_t stream)                                               \
+    {                                                                                              \
+        static pthread_once_t once = PTHREAD_ONCE_INIT;                                            \
+        pthread_once(&once, resolve_##version);                                                    \
+        struct qs_matmul matmul = {&major_##version.library,                                       \
+                                   operation,                                                      \
+                                   alpha,                                                          \
+                                   beta,                                                           \
+                                   {a, a_layout},                                                  \
+                                   {b, b_layout},                                                  \
+                                   {c, c_layout},                                                  \
+                                   {d, d_layout},                                                  \
+                                   stream};                                                        \
+        return intercept(&(struct hooked_matmul){&major_##version, matmul, handle, algorithm,      \
+                                                 workspace, workspace_bytes,                       \
+                                                 CUBLAS_STATUS_SUCCESS});                          \
+    }
+
+HOOK(12)
+HOOK(13)

@@ -1,0 +1,163 @@
+/* The hooked functions of the CUDA driver: launches, the lookups that lead to them, and the loads
+ * and unloads that say what a kernel's handle stands for. */
+#include <cuda.h>
+#include <stdio.h>
+
+#include "shim/hooks/launch/cupti.h"
+#include "shim/hooks/launch/driver_routes.h"
+#include "shim/hooks/launch/kernel_images.h"
+#include "shim/hooks/launch/kernels.h"
+#include "shim/hooks/launch/launch.h"
+#include "shim/hooks/launch/triton/launcher.h"
+#include "shim/init.h"
+
+#undef cuGetProcAddress /* cuda.h makes it mean the _v2 */
+
+#define LIST(...) __VA_ARGS__
+
+#define WRAPPER(name, index, parameters, ...)                                                      \
+    static CUresult name##_wrapper_##index parameters                                              \
+    {                                                                                              \
+        return handle_##name(name##_routes.wrapped[index], __VA_ARGS__);                           \
+    }
+
+/* Defines the export and the wrappers. The body that follows is given `real` and the parameters. */
+#define HOOK(name, parameters, ...)                                                                \
+    typedef CUresult name##_type parameters;                                                       \
+    static struct qs_routes name##_routes;                                                         \
+    static CUresult handle_##name(name##_type *real, LIST parameters);                             \
+    WRAPPER(name, 0, parameters, __VA_ARGS__)                                                      \
+    WRAPPER(name, 1, parameters, __VA_ARGS__)                                                      \
+    WRAPPER(name, 2, parameters, __VA_ARGS__)                                                      \
+    WRAPPER(name, 3, parameters, __VA_ARGS__)                                                      \
+    static struct qs_routes name##_routes = {                                                      \
+        #name,                                                                                     \
+        .wrappers = {name##_wrapper_0, name##_wrapper_1, name##_wrapper_2, name##_wrapper_3}};     \
+    QS_EXPORT CUresult name parameters                                                             \
+    {                                                                                              \
+        name##_type *real = qs_routes_linked(&name##_routes);                                      \
+        return real ? handle_##name(real, __VA_ARGS__) : CUDA_ERROR_NOT_INITIALIZED;               \
+    }                                                                                              \
+    static CUresult handle_##name(name##_type *real, LIST parameters)
+
+static CUresult forward_plain(const struct qs_launch *launch)
+{
+    qs_observe_launch(launch->function);
+    const CUlaunchConfig *with = launch->config;
+    return ((__typeof__(cuLaunchKernel) *)launch->real)(
+        launch->function, with->gridDimX, with->gridDimY, with->gridDimZ, with->blockDimX,
+        with->blockDimY, with->blockDimZ, with->sharedMemBytes, with->hStream, launch->parameters,
+        launch->extra);
+}
+
+static CUresult forward_extended(const struct qs_launch *launch)
+{
+    qs_observe_launch(launch->function);
+    return ((__typeof__(cuLaunchKernelEx) *)launch->real)(launch->config, launch->function,
+                                                          launch->parameters, launch->extra);
+}
+
+#define LAUNCH_HOOKS(plain, extended, default_stream)                                              \
+    HOOK(plain,                                                                                    \
+         (CUfunction function, unsigned x, unsigned y, unsigned z, unsigned block_x,               \
+          unsigned block_y, unsigned block_z, unsigned shared, CUstream stream, void **parameters, \
+          void **extra),                                                                           \
+         function, x, y, z, block_x, block_y, block_z, shared, stream, parameters, extra)          \
+    {                                                                                              \
+        CUlaunchConfig config = {x, y, z, block_x, block_y, block_z, shared, stream, NULL, 0};     \
+        return qs_launch(&(struct qs_launch){&config, function, parameters, extra, default_stream, \
+                                             real, forward_plain});                                \
+    }                                                                                              \
+    HOOK(extended,                                                                                 \
+         (const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra),     \
+         config, function, parameters, extra)                                                      \
+    {                                                                                              \
+        return qs_launch(&(struct qs_launch){config, function, parameters, extra, default_stream,  \
+                                             real, forward_extended});                             \
+    }
+
+LAUNCH_HOOKS(cuLaunchKernel, cuLaunchKernelEx, NULL)
+LAUNCH_HOOKS(cuLaunchKernel_ptsz, cuLaunchKernelEx_ptsz, CU_STREAM_PER_THREAD)
+
+/* One base name stands for several exports, by version and flag. */
+static void wrap_found(const char *name, void **found, int version, cuuint64_t flags)
+{
+    struct qs_routes *routes = qs_routes_named(name);
+    if (!routes)
+        return;
+    char variant[64];
+    snprintf(variant, sizeof variant, "%s_v2", name);
+    if (version >= 12000 && qs_routes_named(variant))
+        routes = qs_routes_named(variant);
+    snprintf(variant, sizeof variant, "%s_ptsz", name);
+    if (flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM && qs_routes_named(variant))
+        routes = qs_routes_named(variant);
+    /* A later CUDA may give the name other parameters. */
+    if (version / 1000 <= CUDA_VERSION / 1000)
+        *found = qs_routes_wrap(routes, *found);
+}
+
+HOOK(cuGetProcAddress, (const char *name, void **found, int version, cuuint64_t flags), name, found,
+     version, flags)
+{
+    CUresult result = real(name, found, version, flags);
+    if (result == CUDA_SUCCESS)
+        wrap_found(name, found, version, flags);
+    return result;
+}
+
+HOOK(cuGetProcAddress_v2,
+     (const char *name, void **found, int version, cuuint64_t flags,
+      CUdriverProcAddressQueryResult *status),
+     name, found, version, flags, status)
+{
+    CUresult result = real(name, found, version, flags, status);
+    if (result == CUDA_SUCCESS)
+        wrap_found(name, found, version, flags);
+    return result;
+}
+
+HOOK(cuModuleLoadData, (CUmodule * module, const void *image), module, image)
+{
+    CUresult result = real(module, image);
+    if (result == CUDA_SUCCESS && qs_process_enabled())
+        qs_image_loaded(*module, image, NULL);
+    return result;
+}
+
+HOOK(cuModuleLoad, (CUmodule * module, const char *path), module, path)
+{
+    CUresult result = real(module, path);
+    if (result == CUDA_SUCCESS && qs_process_enabled())
+        qs_image_loaded(*module, NULL, path);
+    return result;
+}
+
+HOOK(cuModuleUnload, (CUmodule module), module)
+{
+    qs_image_unloaded(module);
+    qs_kernels_doubt();
+    return real(module);
+}
+
+HOOK(cuLibraryUnload, (CUlibrary library), library)
+{
+    qs_kernels_doubt();
+    return real(library);
+}
+
+struct qs_routes *const qs_hooked_driver_functions[] = {
+    &cuLaunchKernel_routes,
+    &cuLaunchKernel_ptsz_routes,
+    &cuLaunchKernelEx_routes,
+    &cuLaunchKernelEx_ptsz_routes,
+    &cuGetProcAddress_routes,
+    &cuGetProcAddress_v2_routes,
+    &cuModuleLoadData_routes,
+    &cuModuleLoad_routes,
+    &cuModuleUnload_routes,
+    &cuLibraryUnload_routes,
+    &qs_get_function_routes,
+    &qs_get_context_routes,
+    NULL,
+};

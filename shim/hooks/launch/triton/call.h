@@ -1,0 +1,20 @@
+/* The arguments of the Python call that is launching a Triton kernel. */
+#pragma once
+
+#include "shim/hooks/launch/values.h"
+#include "shim/python/api.h"
+
+struct qs_triton_call {
+    CUfunction function;
+    PyObject *arguments;
+};
+
+/* All of this needs the GIL. False if this thread is in no such call. Otherwise the call must be
+ * closed. */
+bool qs_triton_call_open(struct qs_triton_call *call);
+void qs_triton_call_close(struct qs_triton_call *call);
+
+/* Reads the names and values of the arguments that the entry point's rules name, and gives their
+ * count. The tensors' shapes and strides are left in the geometries, in order. */
+int qs_triton_call_read(const struct qs_triton_call *call, const struct qs_entry_point *entry_point,
+                        struct qs_launch_values *values);

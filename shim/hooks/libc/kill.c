@@ -1,0 +1,101 @@
+/* A process that its own job stops has ended normally, so it gets to write its last summary before
+ * a signal that it will not survive. A signal from outside the job finds no hook, and leaves none.
+ */
+#include <dlfcn.h>
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/final_flush.h"
+#include "base/process_tree.h"
+#include "base/run_id.h"
+#include "shim/init.h"
+#include "shim/report/reporter.h"
+
+static __typeof__(kill) *next_kill;
+static __typeof__(raise) *next_raise;
+
+/* dlsym is not safe in a signal handler, where kill is. */
+__attribute__((constructor)) static void prepare(void)
+{
+    next_kill = (__typeof__(kill) *)dlsym(RTLD_NEXT, "kill");
+    next_raise = (__typeof__(raise) *)dlsym(RTLD_NEXT, "raise");
+}
+
+/* A script signals through a command of its own. */
+static pid_t sender(void)
+{
+    const char *name = program_invocation_short_name;
+    bool is_command =
+        strcmp(name, "kill") == 0 || strcmp(name, "pkill") == 0 || strcmp(name, "killall") == 0;
+    return is_command ? getppid() : getpid();
+}
+
+/* A worker whose parent has gone is adopted by `quantsan run`. */
+static bool is_own_worker(pid_t process)
+{
+    struct qs_process_info worker, parent;
+    return qs_is_descendant(process, sender()) ||
+           (qs_describe_process(process, &worker) && qs_describe_process(worker.parent, &parent) &&
+            qs_is_command(parent.name) && qs_is_descendant(getpid(), worker.parent));
+}
+
+static void warn(pid_t process, int signal)
+{
+    if (!qs_signal_is_fatal(process, signal))
+        return;
+    if (process == getpid())
+        qs_reporter_expect_end();
+    else if (is_own_worker(process))
+        qs_ask_for_farewell(process);
+}
+
+struct group_signal {
+    pid_t group;
+    int signal;
+};
+
+static bool warn_if_member(pid_t process, void *context)
+{
+    const struct group_signal *sent = context;
+    if (getpgid(process) == sent->group)
+        warn(process, sent->signal);
+    return false;
+}
+
+/* A handler often ends by raising its signal again. To send oneself SIGKILL is to crash. */
+static void before_signal(pid_t pid, int signal)
+{
+    if (!next_kill)
+        prepare();
+    if (!qs_is_stop_signal(signal) || pid == -1 || (pid == getpid() && signal == SIGKILL))
+        return;
+    int host_errno = errno;
+    if (pid > 0)
+        warn(pid, signal);
+    else
+        qs_find_pid("/proc", warn_if_member,
+                    &(struct group_signal){pid ? -pid : getpgrp(), signal});
+    errno = host_errno;
+}
+
+QS_EXPORT int kill(pid_t pid, int sig)
+{
+    before_signal(pid, sig);
+    return next_kill(pid, sig);
+}
+
+QS_EXPORT int killpg(pid_t pgrp, int sig)
+{
+    if (pgrp >= 0)
+        return kill(-pgrp, sig);
+    errno = EINVAL;
+    return -1;
+}
+
+QS_EXPORT int raise(int sig)
+{
+    before_signal(getpid(), sig);
+    return next_raise(sig);
+}

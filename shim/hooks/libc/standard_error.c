@@ -1,0 +1,57 @@
+/* The ways in which a host redirects standard error. Any other file that gets its number is the
+ * host's own. */
+#include <dlfcn.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/message.h"
+#include "shim/init.h"
+
+static __typeof__(dup2) *next_dup2;
+static __typeof__(dup3) *next_dup3;
+
+/* dlsym is not safe after vfork, where dup2 is. */
+__attribute__((constructor)) static void prepare(void)
+{
+    next_dup2 = (__typeof__(dup2) *)dlsym(RTLD_NEXT, "dup2");
+    next_dup3 = (__typeof__(dup3) *)dlsym(RTLD_NEXT, "dup3");
+}
+
+static int noted(int descriptor)
+{
+    if (descriptor == STDERR_FILENO)
+        qs_adopt_standard_error();
+    return descriptor;
+}
+
+QS_EXPORT int dup2(int fd, int fd2)
+{
+    if (!next_dup2)
+        prepare();
+    return noted(next_dup2(fd, fd2));
+}
+
+QS_EXPORT int dup3(int fd, int fd2, int flags)
+{
+    if (!next_dup3)
+        prepare();
+    return noted(next_dup3(fd, fd2, flags));
+}
+
+static FILE *reopen(const char *function, const char *path, const char *mode, FILE *stream)
+{
+    FILE *reopened = ((__typeof__(freopen) *)dlsym(RTLD_NEXT, function))(path, mode, stream);
+    if (reopened == stderr)
+        noted(fileno(reopened));
+    return reopened;
+}
+
+QS_EXPORT FILE *freopen(const char *filename, const char *modes, FILE *stream)
+{
+    return reopen("freopen", filename, modes, stream);
+}
+
+QS_EXPORT FILE *freopen64(const char *filename, const char *modes, FILE *stream)
+{
+    return reopen("freopen64", filename, modes, stream);
+}

@@ -1,0 +1,18 @@
+/* The real PyTorch's functions. */
+#pragma once
+
+#include "shim/hooks/torch/stable/abi.h"
+
+struct qs_torch_runtime {
+#define QS_TORCH_HOOKED(name, ...) int32_t (*name)(__VA_ARGS__);
+#define QS_TORCH_IMPORT QS_TORCH_HOOKED
+#include "shim/hooks/torch/stable/imports.def"
+#undef QS_TORCH_HOOKED
+#undef QS_TORCH_IMPORT
+    bool watched; /* checking is on, and every import was found */
+};
+
+const struct qs_torch_runtime *qs_torch_runtime(void);
+
+/* The calling thread's current stream. False if PyTorch cannot say. */
+bool qs_torch_stream(int device, void **stream);

@@ -1,0 +1,17 @@
+/* The call of a kernel that was registered through PyTorch's stable ABI. */
+#pragma once
+
+#include "shim/hooks/torch/ops.h"
+
+struct qs_torch_target {
+    qs_torch_kernel *real;
+    const struct qs_torch_op *op;
+    struct qs_entry_point entry_point;
+};
+
+/* Where a call is counted if it gets no further than its name. */
+struct qs_op *qs_torch_counted_as(const struct qs_torch_target *target);
+
+/* What the kernel throws passes through. */
+void qs_torch_call(uint64_t *stack, uint64_t argument_count, uint64_t result_count,
+                   const struct qs_torch_target *target);

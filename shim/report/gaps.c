@@ -1,0 +1,87 @@
+/* Decides which unchecked calls are gaps. The device arms the run, and the host runs ahead of it,
+ * so a call that looked unarmed may turn out to have come after the write that armed. */
+#include "shim/report/gaps.h"
+
+#include "core/arming.h"
+
+/* As `since`: the call is in a graph. */
+#define ONCE_ARMED UINT32_MAX
+
+static struct entry {
+    _Atomic enum qs_outcome why; /* QS_CHECKED if the op has had no such call */
+    _Atomic uint32_t since;      /* the KV writes that the host had made at its latest */
+    atomic_bool is_gap;
+    bool is_taken;
+} entries[QS_MAX_OPS];
+static atomic_bool has_entries;
+
+static struct entry *entry_of(const struct qs_op *op)
+{
+    int count;
+    return &entries[op - qs_coverage_ops(&count)];
+}
+
+bool qs_leaves_gap(const struct qs_call *call, enum qs_outcome why)
+{
+    const struct qs_op *op = call->op;
+    return qs_is_gap(why, op->work != QS_WORK_MINOR &&
+                              (op->is_low_precision || call->has_low_precision ||
+                               (op->work == QS_WORK_MAIN && call->has_byte_matrix)));
+}
+
+bool qs_gap_note_call(const struct qs_op *op, enum qs_outcome why, bool may_replay)
+{
+    struct entry *entry = entry_of(op);
+    if (entry->is_gap)
+        return false;
+    if (qs_armed()) {
+        qs_gap_add(op, why);
+        return true;
+    }
+    if (entry->since != ONCE_ARMED && (may_replay || qs_arms_by_write())) {
+        entry->since = may_replay ? ONCE_ARMED : qs_writes_made();
+        entry->why = why;
+        has_entries = true;
+    }
+    return false;
+}
+
+void qs_gap_add(const struct qs_op *op, enum qs_outcome why)
+{
+    struct entry *entry = entry_of(op);
+    if (!entry->is_gap)
+        entry->why = why;
+    entry->is_gap = has_entries = true;
+}
+
+bool qs_gap_take(struct qs_gap *gap)
+{
+    int count;
+    const struct qs_op *ops = qs_coverage_ops(&count);
+    for (int i = 0; has_entries && i < count; i++) {
+        struct entry *entry = &entries[i];
+        if (entry->why == QS_CHECKED || entry->is_taken)
+            continue;
+        uint32_t since = entry->since;
+        if (entry->is_gap ||
+            (since == ONCE_ARMED ? qs_ever_armed() : since && qs_was_served_by(since))) {
+            entry->is_gap = entry->is_taken = true;
+            *gap = (struct qs_gap){&ops[i], entry->why};
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A forked child keeps the rules, and so the lack of those that were refused. */
+void qs_gaps_forget(void)
+{
+    for (int i = 0; has_entries && i < QS_MAX_OPS; i++) {
+        entries[i].is_taken = false;
+        if (entries[i].why != QS_REFUSED_RULE) {
+            entries[i].why = QS_CHECKED;
+            entries[i].is_gap = false;
+            entries[i].since = 0;
+        }
+    }
+}

@@ -1,8 +1,0 @@
-/* Measures, which go to the log alone. */
-#pragma once
-
-#include "mailbox.h"
-#include "report/line.h"
-
-bool qs_is_measure(const struct qs_record *record);
-void qs_measure_json(const struct qs_record *record, struct qs_line *line);

@@ -1,0 +1,183 @@
+/* From a record to its lines. */
+#include "shim/report/records.h"
+
+#include <inttypes.h>
+
+#include "base/message.h"
+#include "core/log/finding.h"
+#include "core/log/measure.h"
+#include "core/options.h"
+#include "shim/dump/dump.h"
+#include "shim/init.h"
+#include "shim/python/names.h"
+#include "shim/report/faults.h"
+#include "shim/report/log_file.h"
+#include "shim/report/site_lines.h"
+#include "shim/report/suppressed.h"
+
+enum { LINE_BYTES = 64 << 10 };
+
+/* The first is within the patience of a check that waits to trap or to dump. */
+enum { NAME_PATIENCE_MS = 1000, SUPPRESSION_PATIENCE_MS = 30000 };
+
+static struct {
+    uint32_t noted_zones;       /* the terminal gets one note for each zone outside live data */
+    uint32_t noted_kv_statuses; /* and the log one for each of these */
+    bool noted_provisional;
+    uint64_t findings;
+} intake;
+
+static char json_buffer[LINE_BYTES], text_buffer[LINE_BYTES];
+
+static bool is_finding(const struct qs_record *record)
+{
+    return !qs_is_measure(record) && record->check != QS_A_WITHDRAWAL && !record->follows;
+}
+
+bool qs_awaits_name(const struct qs_record *record, uint64_t since_ms)
+{
+    if (!is_finding(record) || record->is_provisional)
+        return false;
+    struct qs_location location = qs_locate_finding(record);
+    /* Another model may have come to the addresses that gave a site its name. */
+    bool may_be_stale =
+        location.layer && record->severity != QS_NOTE && !qs_names_refresh(since_ms);
+    if (!location.is_pending && !may_be_stale)
+        return false;
+    qs_names_hurry();
+    uint64_t waited_ms = qs_now_ms() - since_ms;
+    bool decides = qs_suppression_needs_layer(record);
+    if (decides && !qs_options.trap && !qs_dump_is_pending())
+        return waited_ms < SUPPRESSION_PATIENCE_MS;
+    /* An op may not survive a misshapen scale, so that is written before the op runs. */
+    bool is_urgent = record->check == QS_CHECK_SCALE_SHAPE && !record->traps && !decides;
+    return !is_urgent && waited_ms < NAME_PATIENCE_MS;
+}
+
+static void count_finding(const struct qs_record *record, struct qs_summary *summary)
+{
+    summary->findings[record->severity]++;
+    uint64_t i = 0;
+    while (i < summary->site_count && summary->sites[i].site != record->site)
+        i++;
+    if (record->severity != QS_NOTE && i == summary->site_count && i < QS_MAX_LISTED_SITES)
+        summary->sites[summary->site_count++].site = record->site;
+}
+
+static bool is_first(uint32_t *noted, unsigned number)
+{
+    bool was_noted = *noted >> number & 1;
+    *noted |= 1U << number;
+    return !was_noted;
+}
+
+static void print(const struct qs_record *record, const struct qs_location *location,
+                  const char *remark)
+{
+    if (record->severity == QS_NOTE && record->spot.zone != QS_IN_LIVE &&
+        !is_first(&intake.noted_zones, record->spot.zone))
+        return;
+    struct qs_line text = QS_LINE(text_buffer);
+    qs_finding_text(record, location, &text);
+    qs_put(&text, "%s", remark);
+    qs_write_text(&text);
+    if (location->is_pending && !location->layer)
+        qs_owe_name(record->site);
+}
+
+/* Every layer has the same notes on KV scales. A new model's scales have not changed. */
+static bool is_worth_telling(const struct qs_record *record)
+{
+    if (record->check != QS_CHECK_KV_SCALES)
+        return true;
+    bool has_changed = record->detail == QS_KV_RESET || record->detail == QS_KV_CHANGED;
+    if (has_changed && qs_location_take_new_owner(record->site))
+        return false;
+    return record->severity != QS_NOTE || is_first(&intake.noted_kv_statuses, record->detail);
+}
+
+bool qs_report(const struct qs_arrival *arrival, struct qs_summary *summary)
+{
+    const struct qs_record *record = &arrival->record;
+    if (!is_worth_telling(record))
+        return false;
+    struct qs_location location = qs_locate_finding(record);
+    int suppression = record->follows ? 0 : qs_suppress(record, &location);
+    const char *dump = suppression ? NULL : qs_dump_take(record);
+    struct qs_line json = QS_LINE(json_buffer);
+    qs_put_finding_type(record, suppression, &json);
+    qs_finding_fields(record, &location, &json);
+    qs_put_json_time(&json, "time", arrival->unix_ms);
+    qs_put_json_field(&json, "dump", dump);
+    uint32_t like = QS_NO_SITE;
+    if (!suppression && !record->follows && record->severity != QS_NOTE) {
+        qs_put(&json, ", \"number\": %" PRIu64, ++intake.findings);
+        like = qs_faults_add(record, arrival->mailbox, intake.findings);
+    }
+    qs_put(&json, like ? ", \"like\": %u}\n" : "}\n", like);
+    qs_log_append(&json);
+    summary->suppressed += suppression != 0;
+    summary->alike += like != QS_NO_SITE;
+    if (!suppression && !record->follows && !like) {
+        count_finding(record, summary);
+        print(record, &location, "");
+    }
+    if (dump)
+        qs_dump_write(json.text);
+    return !suppression;
+}
+
+void qs_put_held_finding(const struct qs_arrival *arrival, struct qs_line *line)
+{
+    const struct qs_record *record = &arrival->record;
+    if (!is_finding(record) || record->severity == QS_NOTE)
+        return;
+    struct qs_location location = qs_locate_finding(record);
+    if (qs_would_suppress(record, &location))
+        return;
+    /* It has no type, so that a search of the log for findings passes over it. */
+    qs_put(line, "{");
+    qs_finding_fields(record, &location, line);
+    qs_put_json_time(line, "time", arrival->unix_ms);
+    qs_put(line, "}");
+}
+
+/* A user whose checkpoint is bad hears of it at start-up, as one who loads dummies does. */
+static void note_provisional(struct qs_record record)
+{
+    struct qs_location location = qs_locate_finding(&record);
+    if (intake.noted_provisional || qs_would_suppress(&record, &location))
+        return;
+    intake.noted_provisional = true;
+    location.is_pending = false;
+    record.severity = QS_NOTE;
+    print(&record, &location,
+          "  The run is not armed, and these may be dummy weights. This counts unless they are "
+          "replaced before they are served.\n");
+}
+
+bool qs_take_in(const struct qs_arrival *arrival, struct qs_summary *summary)
+{
+    const struct qs_record *record = &arrival->record;
+    if (qs_is_measure(record)) {
+        struct qs_line json = QS_LINE(json_buffer);
+        qs_measure_json(record, &json);
+        qs_log_append(&json);
+    } else if (record->check == QS_A_WITHDRAWAL) {
+        qs_withdraw(record->site);
+    } else if (record->is_provisional) {
+        /* One for which there is no room is found again if it is served. */
+        qs_hold(arrival);
+        note_provisional(*record);
+    } else if (record->loading) {
+        summary->not_held += !qs_hold(arrival);
+    } else {
+        return qs_report(arrival, summary);
+    }
+    return false;
+}
+
+void qs_intake_forget(void)
+{
+    memset(&intake, 0, sizeof intake);
+}
