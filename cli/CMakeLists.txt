@@ -7,9 +7,8 @@ list(REMOVE_ITEM command_sources "${CMAKE_CURRENT_SOURCE_DIR}/main.c")
 add_library(command_core STATIC ${command_sources})
 target_include_directories(command_core SYSTEM PUBLIC "${QUANTSAN_JANSSON_INCLUDE}")
 file(RELATIVE_PATH to_libraries "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
-target_compile_definitions(command_core PUBLIC QS_VERSION="${PROJECT_VERSION}"
-    QS_LIBRARIES_FROM_COMMAND="${to_libraries}")
-target_link_libraries(command_core PUBLIC shim_core "${QUANTSAN_JANSSON}" m)
+target_compile_definitions(command_core PUBLIC QS_LIBRARIES_FROM_COMMAND="${to_libraries}")
+target_link_libraries(command_core PUBLIC core cuda_headers "${QUANTSAN_JANSSON}" m)
 
 add_executable(command main.c)
 target_link_libraries(command PRIVATE command_core)

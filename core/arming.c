@@ -3,8 +3,8 @@
 
 #include <stdatomic.h>
 
+#include "base/runtime.h"
 #include "core/options.h"
-#include "shim/init.h"
 
 enum command { NO_COMMAND, ARM, DISARM };
 

@@ -12,14 +12,13 @@ find_path(QUANTSAN_CUPTI_INCLUDE cupti_activity.h REQUIRED
 target_include_directories(cuda_headers SYSTEM INTERFACE "${QUANTSAN_CUPTI_INCLUDE}")
 
 # All but the hooks, which unit tests must not be caught by.
-file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS ../base/*.c ../core/*.c *.c *.S)
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS *.c *.S)
 list(FILTER core_sources EXCLUDE REGEX "/shim/hooks/")
 add_library(shim_core STATIC ${core_sources})
 add_dependencies(shim_core kernels)
-target_include_directories(shim_core 
+target_include_directories(shim_core
     PRIVATE "${CMAKE_CURRENT_BINARY_DIR}" "${PROJECT_BINARY_DIR}/device")
-target_compile_definitions(shim_core PRIVATE QS_VERSION="${PROJECT_VERSION}")
-target_link_libraries(shim_core PUBLIC cuda_headers ${CMAKE_DL_LIBS} pthread)
+target_link_libraries(shim_core PUBLIC core cuda_headers)
 
 file(GLOB_RECURSE hook_sources CONFIGURE_DEPENDS hooks/*.c hooks/*.S)
 add_library(quantsan SHARED ${hook_sources})
@@ -34,4 +33,3 @@ endforeach()
 set_target_properties(quantsan PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}"
     LINK_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
-set_target_properties(shim_core quantsan PROPERTIES C_VISIBILITY_PRESET hidden)

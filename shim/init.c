@@ -3,12 +3,8 @@
 #include "shim/init.h"
 
 #include <errno.h>
-#include <signal.h>
-#include <stdatomic.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include "base/message.h"
+#include "base/runtime.h"
 #include "core/arming.h"
 #include "core/call/ops.h"
 #include "core/options.h"
@@ -23,11 +19,6 @@
 #include "shim/report/suppressed.h"
 #include "shim/rules/rules.h"
 #include "shim/stack.h"
-
-pthread_mutex_t qs_tables_lock = PTHREAD_MUTEX_INITIALIZER;
-
-static atomic_bool stopped;
-static atomic_int own_threads;
 
 static void lock_tables(void)
 {
@@ -44,8 +35,7 @@ static void unlock_tables(void)
 static void start_child(void)
 {
     unlock_tables();
-    stopped = false;
-    own_threads = 0;
+    qs_runtime_forget();
     qs_reporter_forget();
     qs_coverage_forget();
     qs_gaps_forget();
@@ -65,6 +55,8 @@ static void read_settings(void *unused)
     int host_errno = errno;
     qs_options_read();
     if (qs_options.level != QS_LEVEL_OFF) {
+        static const struct qs_namer python = {qs_names_available, qs_names_wake};
+        qs_locations_named_by(&python);
         qs_rules_load(qs_options.rules);
         qs_suppressed_load(qs_options.suppress);
         pthread_atfork(lock_tables, unlock_tables, start_child);
@@ -87,51 +79,4 @@ bool qs_process_enabled(void)
 bool qs_process_is_off(void)
 {
     return qs_level_may_be_off() && !qs_process_enabled();
-}
-
-void qs_process_stop_checking(const char *what_failed, int code)
-{
-    if (!atomic_exchange(&stopped, true))
-        qs_say("%s failed (%d). Later calls are forwarded unchecked.", what_failed, code);
-}
-
-bool qs_process_stopped(void)
-{
-    return stopped;
-}
-
-int qs_start_thread(const char *name, void *(*run)(void *))
-{
-    sigset_t all, saved;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &saved);
-    pthread_t thread;
-    int error = pthread_create(&thread, NULL, run, NULL);
-    pthread_sigmask(SIG_SETMASK, &saved, NULL);
-    if (!error) {
-        pthread_setname_np(thread, name);
-        pthread_detach(thread);
-        own_threads++;
-    }
-    return error;
-}
-
-void qs_thread_ends(void)
-{
-    own_threads--;
-}
-
-/* proc(5): the link to the program is gone once the main thread has left. That thread stays in the
- * list of tasks, whose folder has a link for each, and two more. No descriptor is needed. */
-bool qs_host_threads_have_ended(void)
-{
-    char program;
-    struct stat tasks;
-    return readlink("/proc/self/exe", &program, 1) < 0 && errno == ENOENT &&
-           stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink == (nlink_t)own_threads + 3;
-}
-
-uint64_t qs_now_ms(void)
-{
-    return qs_nanoseconds() / 1000000;
 }

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 
+#include "base/runtime.h"
 #include "core/arming.h"
 #include "core/checks/quantizer/plan.h"
 #include "core/options.h"

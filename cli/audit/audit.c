@@ -4,6 +4,7 @@
 #include "cli/audit/checks/checks.h"
 #include "cli/audit/measure/measure.h"
 #include "cli/merge/fields.h"
+#include "cli/merge/report.h"
 
 enum { MAX_GROUPS = 64 };
 

@@ -6,6 +6,7 @@
 #include "cli/checkpoint/lookup.h"
 #include "cli/commands.h"
 #include "cli/merge/fields.h"
+#include "cli/merge/report.h"
 #include "device/format/thresholds.h"
 
 static const struct sort {

@@ -2,6 +2,7 @@
 #include "cli/audit/audit.h"
 #include "cli/audit/measure/measure.h"
 #include "cli/merge/fields.h"
+#include "cli/merge/report.h"
 
 /* The last row takes all that remains. */
 enum { MAX_ROWS = 1000, MAX_METHODS = 4 };

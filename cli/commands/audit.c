@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/merge/model.h"
+#include "cli/merge/report.h"
 
 static void introduce(const struct qs_checkpoint *checkpoint, const char *path, FILE *stream)
 {

@@ -4,13 +4,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/runtime.h"
 #include "cli/merge/logs.h"
 #include "cli/merge/model.h"
 #include "cli/merge/outline.h"
 #include "cli/merge/ranks.h"
 #include "cli/merge/runs.h"
 #include "cli/util/files.h"
-#include "shim/init.h"
 
 enum { PATIENCE_MS = 3000, POLL_MS = 20 };
 

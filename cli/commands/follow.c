@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "cli/merge/report.h"
 #include "cli/merge/request.h"
 #include "cli/render/render.h"
 

@@ -1,4 +1,5 @@
 /* report. */
+#include "cli/merge/report.h"
 #include "cli/commands.h"
 #include "cli/merge/request.h"
 

@@ -6,15 +6,16 @@
 
 #include "base/message.h"
 #include "base/run_id.h"
+#include "base/runtime.h"
 #include "cli/commands.h"
 #include "cli/merge/model.h"
+#include "cli/merge/report.h"
 #include "cli/merge/request.h"
 #include "cli/run/child.h"
 #include "cli/run/leftovers.h"
 #include "cli/run/unlogged.h"
 #include "cli/util/files.h"
 #include "cli/util/variables.h"
-#include "shim/init.h"
 
 enum { PATIENCE_MS = 3000, POLL_MS = 20 };
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "cli/merge/logs.h"
+#include "cli/merge/report.h"
 #include "cli/merge/request.h"
 #include "cli/render/render.h"
 

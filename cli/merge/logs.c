@@ -9,6 +9,7 @@
 
 #include "cli/merge/model.h"
 #include "cli/merge/outline.h"
+#include "cli/merge/report.h"
 
 /* A line's limit is twice that of the shim's longest summary. */
 enum { SCHEMA = 1, MAX_LINE_MIB = 4 };

@@ -5,7 +5,6 @@
 
 #include "cli/commands.h"
 #include "cli/merge/fields.h"
-#include "cli/merge/report.h"
 
 #define QS_LIST(type)                                                                              \
     struct {                                                                                       \

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "cli/merge/model.h"
+#include "cli/merge/report.h"
 
 void *qs_grown(void *items, int count, size_t size)
 {

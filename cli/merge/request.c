@@ -5,6 +5,7 @@
 
 #include "cli/merge/logs.h"
 #include "cli/merge/model.h"
+#include "cli/merge/report.h"
 #include "cli/merge/runs.h"
 
 struct qs_report *qs_request_open(const struct qs_request *request)

@@ -3,6 +3,7 @@
 
 #include "cli/checkpoint/names.h"
 #include "cli/merge/model.h"
+#include "cli/merge/report.h"
 
 struct qs_source *qs_source_open(struct qs_report *report, const char *name)
 {

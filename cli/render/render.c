@@ -1,6 +1,7 @@
 /* Sends a report where it was asked to go. */
 #include "cli/render/render.h"
 
+#include "cli/merge/report.h"
 #include "cli/util/files.h"
 
 static void write_file(const struct qs_report *report, const char *path,

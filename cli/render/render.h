@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/merge/model.h"
+#include "cli/merge/report.h"
 
 /* A fault's line, with what the merge has learnt of it. */
 json_t *qs_merged_finding(const struct qs_report *report, int fault);

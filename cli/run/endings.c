@@ -14,8 +14,8 @@
 
 #include "base/final_flush.h"
 #include "base/process_tree.h"
+#include "base/runtime.h"
 #include "cli/merge/model.h"
-#include "shim/init.h"
 
 /* The members of a group get a signal one after another, and a large process is slow to go. */
 enum { EARLIEST_MS = 20, LATEST_MS = 10000 };

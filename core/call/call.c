@@ -47,11 +47,6 @@ void qs_view_make_dense(struct qs_view *view)
     }
 }
 
-int64_t qs_round_up(int64_t value, uint64_t multiple)
-{
-    return (int64_t)(qs_divide_up(value, multiple) * multiple);
-}
-
 struct qs_extent qs_view_extent(const struct qs_view *view)
 {
     int64_t bytes = qs_element_bytes(view->format);
@@ -75,4 +70,20 @@ uint32_t qs_view_reach(const struct qs_view *view)
 {
     int64_t end = qs_view_extent(view).end;
     return end < 0 ? 0 : end > INT32_MAX ? INT32_MAX : (uint32_t)end;
+}
+
+enum qs_severity qs_severity_of_misfit(const struct qs_misfit *misfit)
+{
+    if (misfit->cause == QS_FITS)
+        return QS_NOTE;
+    return qs_misfit_is_error(misfit->cause) ? QS_ERROR : QS_WARNING;
+}
+
+enum qs_severity qs_misfit_severity(const struct qs_call *call)
+{
+    enum qs_severity worst = QS_NOTE;
+    for (int i = 0; i < call->count; i++)
+        if (qs_severity_of_misfit(&call->operands[i].misfit) < worst)
+            worst = qs_severity_of_misfit(&call->operands[i].misfit);
+    return worst;
 }

@@ -88,7 +88,6 @@ struct qs_format_info {
 extern const struct qs_format_info qs_formats[QS_FORMAT_COUNT];
 extern const char *const qs_role_names[QS_ROLE_COUNT];
 
-int64_t qs_round_up(int64_t value, uint64_t multiple);
 int64_t qs_element_bytes(enum qs_format format);
 struct qs_codes qs_codes_of(enum qs_format format);
 int64_t qs_values_per_element(const struct qs_view *view);
@@ -103,3 +102,9 @@ struct qs_extent qs_view_extent(const struct qs_view *view);
 
 /* Its end, as far as qs_scale_use can hold it. */
 uint32_t qs_view_reach(const struct qs_view *view);
+
+/* QS_NOTE if the scale fits its data. */
+enum qs_severity qs_severity_of_misfit(const struct qs_misfit *misfit);
+
+/* The worst severity among a call's scales. */
+enum qs_severity qs_misfit_severity(const struct qs_call *call);

@@ -1,7 +1,7 @@
 /* The shape of scale that each grain stands for. */
 #include "core/call/granularity.h"
 
-#include "core/call/call.h"
+#include <stdio.h>
 
 enum { SHARDS = 2 };
 

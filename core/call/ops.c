@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "shim/init.h"
+#include "base/runtime.h"
 
 const char *const qs_op_kind_names[QS_OP_KIND_COUNT] = {
 #define QS_OP_KIND(id, name, vital) name,

@@ -1,9 +1,9 @@
 /* The wording of NaN and infinity. */
 #include <inttypes.h>
 
+#include "core/log/location.h"
 #include "core/log/wording.h"
 #include "core/sites/sites.h"
-#include "shim/report/site_lines.h"
 
 static bool names_last_clean(const struct qs_record *record)
 {

@@ -3,10 +3,10 @@
 
 #include <inttypes.h>
 
+#include "core/log/location.h"
 #include "core/log/rank.h"
 #include "core/log/wording.h"
 #include "core/sites/sites.h"
-#include "shim/report/site_lines.h"
 
 static const char *const kinds[] = {
 #define QS_FINDING(id, name) name,

@@ -10,7 +10,6 @@
 #include "core/plan/lower.h"
 #include "core/sites/loading.h"
 #include "core/sites/sites.h"
-#include "shim/exec/shape_errors.h"
 
 /* Up to these sizes a whole scan costs about as much as a sample. */
 enum { SMALL_WEIGHT_BYTES = 1 << 20, SMALL_WEIGHT_SCALE_BYTES = 4 << 20 };

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "shim/init.h"
+#include "base/runtime.h"
 
 enum { MAX_FRAMES = 24 };
 

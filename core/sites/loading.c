@@ -5,7 +5,7 @@
 
 #include <search.h>
 
-#include "shim/init.h"
+#include "base/runtime.h"
 
 enum { REMEMBERED_CALLS = 1 << 16, SHORTEST_RELOAD = 4, SHORTEST_CHAIN = 3 };
 

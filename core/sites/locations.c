@@ -4,7 +4,6 @@
 
 #include "core/sites/callers.h"
 #include "core/sites/regions.h"
-#include "shim/python/names.h"
 
 /* A position is the weight's ordinal times this, plus the ops since. */
 enum { POSITIONS_PER_WEIGHT = 100 };
@@ -22,6 +21,8 @@ struct entry {
     bool has_weight, quantizes, is_moe, may_be_named;
     atomic_bool ready, has_new_owner;
 };
+
+static const struct qs_namer *namer;
 
 static struct entry entries[QS_MAX_SITES];
 static _Atomic uint32_t ordinal;
@@ -68,7 +69,7 @@ static void add(uint32_t site, const struct qs_call *call, const struct qs_landm
         entry->stacked = marks->weight->view.shape[0];
     entry->quantizes = call->op->kind == QS_OP_QUANTIZE;
     entry->is_moe = call->op->kind == QS_OP_MOE;
-    entry->may_be_named = qs_names_available();
+    entry->may_be_named = namer && namer->is_available();
     entry->ready = true;
 
     uint32_t seen = highest;
@@ -76,7 +77,7 @@ static void add(uint32_t site, const struct qs_call *call, const struct qs_landm
     }
     note_change(site);
     if (entry->may_be_named)
-        qs_names_wake();
+        namer->wake();
 }
 
 void qs_location_visit(uint32_t site, bool is_new, const struct qs_call *call,
@@ -212,4 +213,9 @@ void qs_locations_forget(void)
     memset(&here, 0, sizeof here);
     ordinal = asked = highest = 0;
     lowest_changed = QS_MAX_SITES;
+}
+
+void qs_locations_named_by(const struct qs_namer *search)
+{
+    namer = search;
 }

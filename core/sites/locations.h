@@ -38,3 +38,10 @@ void qs_location_name(uint32_t site, const char *layer, int expert, bool is_new_
 void qs_locations_asked(uint32_t end);
 
 void qs_locations_forget(void);
+
+/* Whatever finds the layers' names. Without one, sites keep their numbers. */
+struct qs_namer {
+    bool (*is_available)(void);
+    void (*wake)(void); /* there are new sites to name */
+};
+void qs_locations_named_by(const struct qs_namer *search);

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "base/message.h"
-#include "shim/init.h"
+#include "base/runtime.h"
 
 /* Labels are never freed, and a program may well number its steps in them. */
 enum { MAX_DEPTH = 16, MAX_LABEL_BYTES = 256, MAX_LABELS = 1 << 14 };

@@ -5,9 +5,9 @@
 
 #include <search.h>
 
+#include "base/runtime.h"
 #include "core/sites/locations.h"
 #include "core/sites/regions.h"
-#include "shim/init.h"
 
 /* Ops with no anchor past this many in a row share their sites, or a loop of them would never end.
  */

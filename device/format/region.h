@@ -63,6 +63,11 @@ QS_INLINE uint64_t qs_divide_up(uint64_t value, uint64_t divisor)
     return (value + divisor - 1) / divisor;
 }
 
+QS_INLINE int64_t qs_round_up(int64_t value, uint64_t multiple)
+{
+    return (int64_t)(qs_divide_up(value, multiple) * multiple);
+}
+
 QS_INLINE uint32_t qs_least(uint32_t one, uint32_t other)
 {
     return one < other ? one : other;

@@ -3,7 +3,7 @@
 
 #include <search.h>
 
-#include "shim/init.h"
+#include "base/runtime.h"
 
 /* The driver queues about a thousand launches on a stream before it makes the host wait. */
 enum { EAGER_CALLS = 8192 };

@@ -2,6 +2,7 @@
  * eager call is kept until many more have been made, and a captured one as long as its graph. */
 #pragma once
 
+#include "base/runtime.h"
 #include "core/plan/plan.h"
 #include "device/protocol/dump_buffer.h"
 

@@ -5,8 +5,8 @@
 #include <errno.h>
 
 #include "base/message.h"
+#include "base/runtime.h"
 #include "shim/dump/dump.h"
-#include "shim/init.h"
 #include "shim/report/reporter.h"
 
 extern const unsigned char qs_kernels_fatbin[];

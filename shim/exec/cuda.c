@@ -1,9 +1,9 @@
 /* Runs the checks on the GPU, in the caller's stream or in the graph that it is capturing. */
+#include "base/runtime.h"
 #include "shim/dump/dump.h"
 #include "shim/dump/saved_calls.h"
 #include "shim/exec/launch.h"
 #include "shim/exec/nodes.h"
-#include "shim/init.h"
 
 /* An eager launch costs the host more than its checks cost the GPU, so one serves for both ends.
  * Not on a site's first run: an op may not survive a bad weight. */

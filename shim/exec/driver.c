@@ -3,8 +3,8 @@
 
 #include <dlfcn.h>
 
+#include "base/runtime.h"
 #include "base/symbols.h"
-#include "shim/init.h"
 
 struct qs_driver qs_driver;
 

@@ -1,12 +1,12 @@
 /* Runs the checks on host memory, block after block on the calling thread. */
 #include <errno.h>
 
+#include "base/runtime.h"
 #include "core/options.h"
 #include "device/run.h"
 #include "shim/dump/dump.h"
 #include "shim/dump/saved_calls.h"
 #include "shim/exec/executor.h"
-#include "shim/init.h"
 #include "shim/report/reporter.h"
 
 /* Does for the threads of a process what stream order does for kernels. */

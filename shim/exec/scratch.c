@@ -3,8 +3,8 @@
 
 #include <search.h>
 
+#include "base/runtime.h"
 #include "shim/dump/saved_calls.h"
-#include "shim/init.h"
 
 static int compare(const void *left, const void *right)
 {

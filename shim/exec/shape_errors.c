@@ -7,22 +7,6 @@
 _Static_assert(sizeof(struct qs_expectation) <= sizeof(((struct qs_record *)0)->values),
                "an expectation travels in a record's values");
 
-static enum qs_severity severity_of(const struct qs_misfit *misfit)
-{
-    if (misfit->cause == QS_FITS)
-        return QS_NOTE;
-    return qs_misfit_is_error(misfit->cause) ? QS_ERROR : QS_WARNING;
-}
-
-enum qs_severity qs_misfit_severity(const struct qs_call *call)
-{
-    enum qs_severity worst = QS_NOTE;
-    for (int i = 0; i < call->count; i++)
-        if (severity_of(&call->operands[i].misfit) < worst)
-            worst = severity_of(&call->operands[i].misfit);
-    return worst;
-}
-
 void qs_report_misfits(const struct qs_call *call, int first, const struct qs_plan *plan)
 {
     for (int i = first; plan->site_calls && i < call->count; i++) {
@@ -44,7 +28,7 @@ void qs_report_misfits(const struct qs_call *call, int first, const struct qs_pl
             .detail = misfit->cause,
             .check = QS_CHECK_SCALE_SHAPE,
             .kind = QS_FOUND_SCALE_SHAPE,
-            .severity = severity_of(misfit)};
+            .severity = qs_severity_of_misfit(misfit)};
         memcpy(record.values, &misfit->expected, sizeof misfit->expected);
         qs_host_publish(&record);
     }

@@ -6,9 +6,9 @@
 #include <semaphore.h>
 #include <unistd.h>
 
+#include "base/runtime.h"
 #include "core/arming.h"
 #include "core/options.h"
-#include "shim/init.h"
 #include "shim/python/api.h"
 
 enum { PATIENCE_S = 1 };

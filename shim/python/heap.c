@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "shim/init.h"
+#include "base/runtime.h"
 
 /* The collector's links, which precede every object that it tracks, and the object's first words.
  * This is PyGC_Head of Include/internal/pycore_gc.h, the same from 3.8 to NEWEST_KNOWN. */

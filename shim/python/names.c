@@ -5,9 +5,9 @@
 #include <semaphore.h>
 
 #include "base/message.h"
+#include "base/runtime.h"
 #include "core/log/rank.h"
 #include "core/sites/locations.h"
-#include "shim/init.h"
 #include "shim/python/heap.h"
 
 /* A search takes the GIL from the host, so it rests for longer than it ran. A host whose "weights"

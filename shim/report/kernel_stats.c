@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/runtime.h"
 #include "core/call/op_names.h"
-#include "shim/init.h"
 
 enum { MAX_KERNELS = sizeof qs_census.kernels / sizeof *qs_census.kernels };
 

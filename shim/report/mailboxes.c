@@ -1,8 +1,8 @@
 /* Takes records out of the mailboxes, in order, and watches what the checks show beside them. */
 #include "shim/report/mailboxes.h"
 
+#include "base/runtime.h"
 #include "core/sites/sites.h"
-#include "shim/init.h"
 #include "shim/report/faults.h"
 #include "shim/report/gap_lines.h"
 #include "shim/report/gaps.h"

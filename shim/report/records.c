@@ -4,11 +4,11 @@
 #include <inttypes.h>
 
 #include "base/message.h"
+#include "base/runtime.h"
 #include "core/log/finding.h"
 #include "core/log/measure.h"
 #include "core/options.h"
 #include "shim/dump/dump.h"
-#include "shim/init.h"
 #include "shim/python/names.h"
 #include "shim/report/faults.h"
 #include "shim/report/log_file.h"

@@ -1,9 +1,8 @@
-/* A site's location as text and as JSON, and what the log has been told of it. */
+/* Logs each site and name once, and keeps track of what the log has been told. */
 #include "shim/report/site_lines.h"
 
-#include <inttypes.h>
-
 #include "base/message.h"
+#include "core/log/location.h"
 #include "core/log/rank.h"
 #include "core/sites/sites.h"
 #include "shim/report/log_file.h"
@@ -22,39 +21,6 @@ static struct told *told_of(uint32_t site)
 {
     told_end = site < told_end ? told_end : site + 1;
     return &told[site];
-}
-
-void qs_put_location(struct qs_line *line, uint32_t site, const struct qs_location *location)
-{
-    if (location->placed)
-        qs_put(line, "%s ", location->placed);
-    if (location->layer || location->region)
-        qs_put_text(line, location->layer ? location->layer : location->region);
-    if (!location->layer)
-        qs_put(line, "%ssite %u", location->region ? ", " : "", site);
-    if (location->expert >= 0)
-        qs_put(line, ", expert %" PRId64, location->expert);
-}
-
-static void put_place_json(struct qs_line *line, const struct qs_location *location)
-{
-    qs_put(line, ", \"position\": %u", location->position);
-    qs_put_json_field(line, "region", location->region);
-    qs_put_json_field(line, "caller", location->caller);
-}
-
-static void put_name_json(struct qs_line *line, const struct qs_location *location)
-{
-    qs_put_json_field(line, "layer", location->layer);
-    qs_put_json_field(line, "placed", location->placed);
-    if (location->expert >= 0)
-        qs_put(line, ", \"expert\": %" PRId64, location->expert);
-}
-
-void qs_put_location_json(struct qs_line *line, const struct qs_location *location)
-{
-    put_name_json(line, location);
-    put_place_json(line, location);
 }
 
 static void print_name(uint32_t site, const struct qs_location *location)
@@ -77,7 +43,7 @@ static void put_news(struct qs_line *lines, uint32_t site, bool at_exit)
         before->position = location.position;
         qs_put(lines, "{\"type\": \"site\", \"site\": %u", site);
         qs_put_json_field(lines, "op", qs_site_op(site)->name);
-        put_place_json(lines, &location);
+        qs_put_place_json(lines, &location);
         qs_put(lines, "}\n");
     }
     if (!location.layer || (location.is_pending && !at_exit))
@@ -85,7 +51,7 @@ static void put_news(struct qs_line *lines, uint32_t site, bool at_exit)
     if (location.layer != before->layer) {
         before->layer = location.layer;
         qs_put(lines, "{\"type\": \"name\", \"site\": %u", site);
-        put_name_json(lines, &location);
+        qs_put_name_json(lines, &location);
         qs_put(lines, "}\n");
     }
     if (before->owed)

@@ -3,10 +3,10 @@
 
 #include <inttypes.h>
 
+#include "base/runtime.h"
 #include "core/arming.h"
 #include "core/call/ops.h"
 #include "core/log/rank.h"
-#include "shim/init.h"
 #include "shim/report/faults.h"
 #include "shim/report/kernel_stats.h"
 #include "shim/report/suppressed.h"

@@ -3,7 +3,7 @@
 
 #include <search.h>
 
-#include "shim/init.h"
+#include "base/runtime.h"
 
 static void *e5m2_caches;
 static atomic_bool has_e5m2;

@@ -5,6 +5,7 @@
 
 #include "base/line.h"
 #include "cli/merge/fields.h"
+#include "cli/merge/report.h"
 #include "cli/util/terminal.h"
 #include "core/call/call.h"
 

@@ -1,7 +1,7 @@
 /* The readers of each convention, and what they share. All return false after adding a problem. */
 #pragma once
 
-#include "cli/checkpoint/describe/description.h"
+#include "cli/checkpoint/describe/model.h"
 #include "cli/checkpoint/json_file.h"
 
 bool qs_describe_fp8(struct qs_description *description, json_t *config);

@@ -1,4 +1,6 @@
 /* Which file describes a checkpoint, and what it says of one module. */
+#include "cli/checkpoint/describe/description.h"
+
 #include "cli/checkpoint/describe/conventions.h"
 #include "cli/util/terminal.h"
 

@@ -1,7 +1,7 @@
 /* The JSON header of a safetensors file, and what the readers of a checkpoint's files share. */
 #pragma once
 
-#include "cli/checkpoint/safetensors/safetensors.h"
+#include "cli/checkpoint/safetensors/stored.h"
 
 #define QS_LFS_CAUSE "it is a Git LFS pointer, not the file itself. Run `git lfs pull`"
 

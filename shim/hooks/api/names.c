@@ -4,7 +4,7 @@
 #include <search.h>
 #include <stdio.h>
 
-#include "shim/init.h"
+#include "base/runtime.h"
 
 enum { MAX_NAMES = 512, MAX_NAME_BYTES = 100 };
 

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <string.h>
 
+#include "base/runtime.h"
 #include "shim/init.h"
 #include "shim/intercept.h"
 #include "shim/stack.h"

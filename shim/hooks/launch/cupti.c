@@ -9,6 +9,7 @@
 
 #include "base/handle_map.h"
 #include "base/message.h"
+#include "base/runtime.h"
 #include "base/symbols.h"
 #include "core/options.h"
 #include "shim/exec/driver.h"

@@ -60,26 +60,6 @@ static const void *find_bytes(const struct qs_launch *launch,
                                                                     : NULL;
 }
 
-static void set_dtype(struct qs_tensor *tensor, int dtype)
-{
-    tensor->dtype = dtype == QS_NO_DTYPE ? QS_DTYPE_UNKNOWN
-                    : dtype < QS_INT8    ? QS_DTYPE_FORMAT
-                                         : QS_DTYPE_INTEGER;
-    tensor->element_bytes = tensor->dtype == QS_DTYPE_INTEGER ? 1 << (dtype - QS_INT8) : 1;
-    if (tensor->dtype == QS_DTYPE_FORMAT) {
-        tensor->format = (enum qs_format)dtype;
-        tensor->element_bytes = (int)qs_element_bytes(tensor->format);
-    }
-}
-
-struct qs_value qs_launch_pointer(const void *data, int dtype)
-{
-    struct qs_value value = {data ? QS_VALUE_TENSOR : QS_VALUE_NONE,
-                             .tensor = {.data = data, .place = QS_ELSEWHERE}};
-    set_dtype(&value.tensor, dtype);
-    return value;
-}
-
 static const void *address(const void *bytes)
 {
     const void *data;
@@ -163,7 +143,7 @@ static enum qs_outcome make_tensors(const struct qs_binding *binding,
             !qs_binding_holds(binding, &line->clause))
             continue;
         if (value->tensor.dtype == QS_DTYPE_UNKNOWN)
-            set_dtype(&value->tensor, line->dtype);
+            qs_launch_set_dtype(&value->tensor, line->dtype);
         struct qs_geometry *geometry = &values->geometries[i];
         enum qs_outcome outcome = qs_geometry_of(binding, line, geometry)
                                       ? place(geometry, &value->tensor)

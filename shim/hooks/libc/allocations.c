@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "shim/init.h"
+#include "base/runtime.h"
 
 /* Each is also in the list of shim/CMakeLists.txt. */
 #define WRAP(type, name, has_failed, parameters, ...)                                              \

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "shim/init.h"
+#include "base/runtime.h"
 
 struct library {
     struct library *next;

@@ -5,9 +5,9 @@
 #include <search.h>
 #include <stdio.h>
 
+#include "base/runtime.h"
 #include "shim/hooks/tvm_ffi/runtime.h"
 #include "shim/hooks/tvm_ffi/values.h"
-#include "shim/init.h"
 
 struct named {
     struct qs_tvm_object *handle;

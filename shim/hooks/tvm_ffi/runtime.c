@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/message.h"
+#include "base/runtime.h"
 #include "shim/init.h"
 
 static struct qs_tvm_runtime runtime;

@@ -1,6 +1,7 @@
 /* The TVMFFIFunctionCall hook. Every call from Python into a TVM-FFI module passes through it. */
 #include <errno.h>
 
+#include "base/runtime.h"
 #include "shim/hooks/tvm_ffi/names.h"
 #include "shim/hooks/tvm_ffi/runtime.h"
 #include "shim/hooks/tvm_ffi/values.h"

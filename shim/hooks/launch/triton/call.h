@@ -1,7 +1,7 @@
 /* The arguments of the Python call that is launching a Triton kernel. */
 #pragma once
 
-#include "shim/hooks/launch/values.h"
+#include "shim/hooks/launch/arguments.h"
 #include "shim/python/api.h"
 
 struct qs_triton_call {

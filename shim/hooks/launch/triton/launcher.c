@@ -7,6 +7,7 @@
 #include <errno.h>
 
 #include "base/handle_map.h"
+#include "base/runtime.h"
 #include "shim/hooks/launch/triton/call.h"
 #include "shim/init.h"
 #include "shim/intercept.h"

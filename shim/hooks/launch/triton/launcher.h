@@ -1,8 +1,8 @@
 /* What Triton's launcher was called with, as it was noted just before the launch. */
 #pragma once
 
+#include "shim/hooks/launch/arguments.h"
 #include "shim/hooks/launch/driver_routes.h"
-#include "shim/hooks/launch/values.h"
 
 extern struct qs_routes qs_get_function_routes, qs_get_context_routes;
 

@@ -5,6 +5,7 @@
 #include <errno.h>
 
 #include "base/message.h"
+#include "base/runtime.h"
 #include "shim/hooks/torch/unwind.h"
 #include "shim/init.h"
 

@@ -1,13 +1,7 @@
 /* The call of a kernel that was registered through PyTorch's stable ABI. */
 #pragma once
 
-#include "shim/hooks/torch/ops.h"
-
-struct qs_torch_target {
-    qs_torch_kernel *real;
-    const struct qs_torch_op *op;
-    struct qs_entry_point entry_point;
-};
+#include "shim/hooks/torch/stable/target.h"
 
 /* Where a call is counted if it gets no further than its name. */
 struct qs_op *qs_torch_counted_as(const struct qs_torch_target *target);

@@ -1,0 +1,71 @@
+/* The lock, the threads and the clock. */
+#include "base/runtime.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/message.h"
+
+pthread_mutex_t qs_tables_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static atomic_bool stopped;
+static atomic_int own_threads;
+
+void qs_process_stop_checking(const char *what_failed, int code)
+{
+    if (!atomic_exchange(&stopped, true))
+        qs_say("%s failed (%d). Later calls are forwarded unchecked.", what_failed, code);
+}
+
+bool qs_process_stopped(void)
+{
+    return stopped;
+}
+
+int qs_start_thread(const char *name, void *(*run)(void *))
+{
+    sigset_t all, saved;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &saved);
+    pthread_t thread;
+    int error = pthread_create(&thread, NULL, run, NULL);
+    pthread_sigmask(SIG_SETMASK, &saved, NULL);
+    if (!error) {
+        pthread_setname_np(thread, name);
+        pthread_detach(thread);
+        own_threads++;
+    }
+    return error;
+}
+
+void qs_thread_ends(void)
+{
+    own_threads--;
+}
+
+/* proc(5): the link to the program is gone once the main thread has left. That thread stays in the
+ * list of tasks, whose folder has a link for each, and two more. No descriptor is needed. */
+bool qs_host_threads_have_ended(void)
+{
+    char program;
+    struct stat tasks;
+    return readlink("/proc/self/exe", &program, 1) < 0 && errno == ENOENT &&
+           stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink == (nlink_t)own_threads + 3;
+}
+
+uint64_t qs_now_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+void qs_runtime_forget(void)
+{
+    stopped = false;
+    own_threads = 0;
+}

@@ -1,0 +1,27 @@
+/* What every part needs of its process: a lock, threads, a clock, and a way to stop checking. */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Guards every lookup table. Held only briefly, and never across a call into a foreign library. */
+extern pthread_mutex_t qs_tables_lock;
+
+/* Turns checking off for the rest of the process, with one message. */
+void qs_process_stop_checking(const char *what_failed, int code);
+bool qs_process_stopped(void);
+
+/* A detached thread, on which the host's signals never land. Returns 0 or an error number. */
+int qs_start_thread(const char *name, void *(*run)(void *));
+
+/* For such a thread that does not run for the life of the process. */
+void qs_thread_ends(void);
+
+/* Whether only those threads are left, as after pthread_exit in `main`. */
+bool qs_host_threads_have_ended(void);
+
+/* On the monotonic clock. */
+uint64_t qs_now_ms(void);
+
+void qs_runtime_forget(void);

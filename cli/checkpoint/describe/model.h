@@ -1,0 +1,32 @@
+/* What a checkpoint's description says, in one form for all conventions. */
+#pragma once
+
+#include "cli/checkpoint/describe/patterns.h"
+#include "cli/checkpoint/method.h"
+
+/* What an entry of the ignore list does to a module of whose name it is only a part. */
+enum qs_partial_match {
+    QS_PART_IS_NO_MATCH,
+    QS_PART_MAY_MATCH, /* loaders differ, so either way of storing the module is right */
+    QS_PART_IS_A_MATCH,
+};
+
+struct qs_description {
+    const char *file, *convention; /* null if there is no description */
+    char *path;
+    json_t *root, *problems;
+
+    struct qs_method *methods; /* the numbers below are into this, or QS_NO_MATCH */
+    int method_count;
+    struct qs_patterns ignored, targets;
+    struct qs_patterns experts_of; /* a layer's `experts`, by the first of them that is listed */
+    int for_linears, for_experts;
+    int for_other_classes; /* which a checkpoint does not show */
+    enum qs_partial_match partial_match;
+    bool lists_every_tensor;
+    json_t *listed; /* as keys: tensors that it names */
+
+    bool has_quantized_kv;
+    long layers;                   /* those beyond are a draft model's; 0 if unknown */
+    struct qs_description *second; /* ModelOpt's other file, which some engines read instead */
+};
