@@ -53,20 +53,20 @@ static bool ask_if_reporter(pid_t thread, void *context)
     return true;
 }
 
-void qs_ask_for_farewell(pid_t process)
+void qs_request_final_flush(pid_t process)
 {
     char threads[32];
     snprintf(threads, sizeof threads, "/proc/%d/task", process);
     qs_find_pid(threads, ask_if_reporter, &process);
 }
 
-bool qs_farewell_is_wanted(void)
+bool qs_final_flush_is_wanted(void)
 {
     sigset_t pending;
     return sigpending(&pending) == 0 && sigismember(&pending, REQUEST) == 1;
 }
 
-void qs_farewell_is_done(void)
+void qs_final_flush_is_done(void)
 {
     sigset_t request;
     sigemptyset(&request);

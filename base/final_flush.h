@@ -14,8 +14,8 @@ bool qs_signal_is_fatal(pid_t process, int signal);
 
 /* Returns once the summary is written, at once if the process has no reporter, and in any case
  * within a second. Safe in a signal handler. */
-void qs_ask_for_farewell(pid_t process);
+void qs_request_final_flush(pid_t process);
 
 /* For the reporter's thread. */
-bool qs_farewell_is_wanted(void);
-void qs_farewell_is_done(void);
+bool qs_final_flush_is_wanted(void);
+void qs_final_flush_is_done(void);

@@ -12,9 +12,9 @@ struct __attribute__((aligned(QS_CHUNK_BYTES))) qs_aligned_chunk {
 
 QS_INLINE void qs_copy_bytes(uint8_t *to, const uint8_t *from, uint32_t bytes)
 {
-    QS_FOR_LANES (lane) {
+    QS_FOR_THREADS (thread) {
         QS_ROLLED
-        for (uint32_t i = lane; i < bytes; i += QS_LANES)
+        for (uint32_t i = thread; i < bytes; i += QS_THREADS)
             to[i] = QS_SHARED(from[i]);
     }
 }
@@ -23,17 +23,17 @@ QS_INLINE void qs_copy_chunks(uint8_t *to, const uint8_t *from, uint32_t chunks)
 {
     QS_ROLLED
     for (uint32_t tile = 0; tile < chunks; tile += QS_TILE_CHUNKS) {
-        QS_FOR_LANES (lane) {
-            struct qs_aligned_chunk loaded[QS_LOADS_PER_LANE] = {{{{0}}}};
+        QS_FOR_THREADS (thread) {
+            struct qs_aligned_chunk loaded[QS_LOADS_PER_THREAD] = {{{{0}}}};
             QS_UNROLL
-            for (uint32_t i = 0; i < QS_LOADS_PER_LANE; i++)
-                if (tile + i * QS_LANES + lane < chunks)
+            for (uint32_t i = 0; i < QS_LOADS_PER_THREAD; i++)
+                if (tile + i * QS_THREADS + thread < chunks)
                     loaded[i].chunk =
-                        qs_load_chunk(from + (tile + i * QS_LANES + lane) * QS_CHUNK_BYTES);
+                        qs_load_chunk(from + (tile + i * QS_THREADS + thread) * QS_CHUNK_BYTES);
             QS_UNROLL
-            for (uint32_t i = 0; i < QS_LOADS_PER_LANE; i++)
-                if (tile + i * QS_LANES + lane < chunks)
-                    ((struct qs_aligned_chunk *)to)[tile + i * QS_LANES + lane] = loaded[i];
+            for (uint32_t i = 0; i < QS_LOADS_PER_THREAD; i++)
+                if (tile + i * QS_THREADS + thread < chunks)
+                    ((struct qs_aligned_chunk *)to)[tile + i * QS_THREADS + thread] = loaded[i];
         }
     }
 }
@@ -50,17 +50,18 @@ QS_INLINE void qs_make_copy(uint8_t *to, const uint8_t *from, uint32_t bytes)
     qs_copy_bytes(to + tail, from + tail, bytes - tail);
 }
 
-QS_INLINE void qs_note_circumstances(const struct qs_job *job)
+QS_INLINE void qs_take_device_snapshot(const struct qs_job *job)
 {
     const struct qs_job_header *header = &job->header;
-    struct qs_circumstances *seen = &header->desk->seen;
+    struct qs_device_snapshot *seen = &header->dump_buffer->seen;
     uint32_t rows = qs_from_leader(qs_batch_is_current(job) ? header->memory->batch.rows : 0);
-    qs_copy_bytes((uint8_t *)header->desk->live, (const uint8_t *)header->memory->live, rows);
+    qs_copy_bytes((uint8_t *)header->dump_buffer->live, (const uint8_t *)header->memory->live,
+                  rows);
     if (!qs_leads_block())
         return;
     seen->batch_rows = rows;
     seen->has_kv_scales = header->kv.checked;
-    seen->after_op = header->follows_op || (header->closers && !header->judged_early);
+    seen->after_op = header->follows_op || (header->closers && !header->reported_early);
     QS_ROLLED
     for (int i = 0; header->kv.checked && i < (QS_SIDE_COUNT + 1) * QS_HEADS_COMPARED; i++) {
         int side = i / QS_HEADS_COMPARED, head = i % QS_HEADS_COMPARED;
@@ -79,18 +80,18 @@ QS_INLINE void qs_note_circumstances(const struct qs_job *job)
 QS_INLINE uint32_t qs_await_order(const struct qs_job *job)
 {
     const struct qs_job_header *header = &job->header;
-    struct qs_desk *desk = header->desk;
+    struct qs_dump_buffer *dump_buffer = header->dump_buffer;
     uint32_t published = QS_SHARED(header->memory->published);
     for (uint64_t start = qs_nanoseconds(); qs_nanoseconds() - start < QS_DUMP_PATIENCE_NS;
          qs_pause()) {
-        uint32_t state = QS_SHARED(desk->state);
+        uint32_t state = QS_SHARED(dump_buffer->state);
         qs_fence_to_host();
-        if (state == QS_DESK_OPEN
+        if (state == QS_DUMP_OPEN
                 ? (int32_t)(published - QS_SHARED(header->mailbox->taken)) <= 0
-                : state != QS_DESK_COPYING || QS_SHARED(desk->call) != header->call)
+                : state != QS_DUMP_COPYING || QS_SHARED(dump_buffer->call) != header->call)
             return 0;
-        uint32_t order = QS_SHARED(desk->ordered);
-        if (state == QS_DESK_COPYING && order != QS_SHARED(desk->filled)) {
+        uint32_t order = QS_SHARED(dump_buffer->ordered);
+        if (state == QS_DUMP_COPYING && order != QS_SHARED(dump_buffer->filled)) {
             qs_fence_to_host();
             return order;
         }
@@ -98,12 +99,12 @@ QS_INLINE uint32_t qs_await_order(const struct qs_job *job)
     return 0;
 }
 
-QS_INLINE void qs_await_file(struct qs_desk *desk)
+QS_INLINE void qs_await_file(struct qs_dump_buffer *dump_buffer)
 {
     for (uint64_t start = qs_nanoseconds(); qs_nanoseconds() - start < QS_DUMP_WRITING_NS;
          qs_pause()) {
-        uint32_t state = QS_SHARED(desk->state);
-        if (state == QS_DESK_OPEN || state == QS_DESK_CLOSED)
+        uint32_t state = QS_SHARED(dump_buffer->state);
+        if (state == QS_DUMP_OPEN || state == QS_DUMP_CLOSED)
             return;
     }
 }
@@ -111,24 +112,25 @@ QS_INLINE void qs_await_file(struct qs_desk *desk)
 /* Run by one whole block. */
 QS_COLD void qs_serve_dump(const struct qs_job *job)
 {
-    struct qs_desk *desk = job->header.desk;
+    struct qs_dump_buffer *dump_buffer = job->header.dump_buffer;
     for (;;) {
         uint32_t order = qs_from_leader(qs_leads_block() ? qs_await_order(job) : 0);
         if (!order)
             break;
         if (order == 1)
-            qs_note_circumstances(job);
+            qs_take_device_snapshot(job);
         QS_ROLLED
-        for (uint32_t i = 0, count = QS_SHARED(desk->copy_count); i < count; i++)
-            qs_make_copy(desk->bytes + QS_SHARED(desk->copies[i].to),
-                         QS_SHARED(desk->copies[i].from), QS_SHARED(desk->copies[i].bytes));
+        for (uint32_t i = 0, count = QS_SHARED(dump_buffer->copy_count); i < count; i++)
+            qs_make_copy(dump_buffer->bytes + QS_SHARED(dump_buffer->copies[i].to),
+                         QS_SHARED(dump_buffer->copies[i].from),
+                         QS_SHARED(dump_buffer->copies[i].bytes));
         qs_fence_to_host();
         qs_any_in_block(false);
         if (qs_leads_block()) {
             qs_fence_to_host();
-            QS_SHARED(desk->filled) = order;
+            QS_SHARED(dump_buffer->filled) = order;
         }
     }
     if (job->header.traps && qs_leads_block())
-        qs_await_file(desk);
+        qs_await_file(dump_buffer);
 }

@@ -12,7 +12,7 @@
 #include "device/checks/scales/scale_check.h"
 
 /* The operands that have dirt of grade QS_COUNTED, by what they are to the op. */
-struct qs_case {
+struct qs_bad_operands {
     uint32_t constants, inputs, outputs;
     uint32_t certain; /* those whose dirt is known to be live */
     uint32_t origin;  /* the site that it follows from */
@@ -29,13 +29,13 @@ QS_INLINE bool qs_weight_keeps_changing(const struct qs_job *job)
 }
 
 QS_INLINE void qs_publish_operand(const struct qs_job *job, uint32_t index, enum qs_verdict verdict,
-                                  uint32_t follows, struct qs_case *verdicts)
+                                  uint32_t follows, struct qs_bad_operands *verdicts)
 {
     struct qs_record record;
     for (int found = QS_NAN; found <= QS_INF; found++) {
         if (!job->header.scratch->of[index].tallies[QS_COUNTED].count[found])
             continue;
-        qs_draft(job, index, QS_COUNTED, (enum qs_class)found, &record);
+        qs_fill_record(job, index, QS_COUNTED, (enum qs_class)found, &record);
         record.verdict = (uint8_t)verdict;
         record.follows = follows;
         record.is_constant = verdicts->constants >> index & 1 && !qs_weight_keeps_changing(job);
@@ -45,103 +45,103 @@ QS_INLINE void qs_publish_operand(const struct qs_job *job, uint32_t index, enum
     }
 }
 
-QS_INLINE enum qs_verdict qs_verdict_of(const struct qs_job *job, const struct qs_case *dirty,
+QS_INLINE enum qs_verdict qs_verdict_of(const struct qs_job *job, const struct qs_bad_operands *bad,
                                         uint32_t inputs)
 {
     const struct qs_job_header *header = &job->header;
-    if (dirty->outputs & header->caches)
+    if (bad->outputs & header->caches)
         return QS_STORED;
     if (!inputs)
         return header->receives ? QS_ARRIVED : QS_CREATED;
     bool converts = header->quantizes || (header->written & header->caches);
-    return converts && dirty->outputs_clean ? QS_ERASED : QS_ARRIVED;
+    return converts && bad->outputs_clean ? QS_ERASED : QS_ARRIVED;
 }
 
 /* Whether bad activations here come from this site's own weight, on this run or the last. */
-QS_INLINE bool qs_is_from_own_weight(const struct qs_job *job, const struct qs_case *dirty)
+QS_INLINE bool qs_is_from_own_weight(const struct qs_job *job, const struct qs_bad_operands *bad)
 {
-    if (!(dirty->inputs & dirty->certain))
-        return dirty->constants != 0;
+    if (!(bad->inputs & bad->certain))
+        return bad->constants != 0;
     return qs_site(job)->weight_origin_run == qs_this_run(job) &&
-           (dirty->constants || job->header.memory->origin.fed_back);
+           (bad->constants || job->header.memory->origin.fed_back);
 }
 
 /* Activations that are live, in a run that is armed. */
-QS_COLD void qs_judge_live(const struct qs_job *job, struct qs_case *dirty)
+QS_COLD void qs_report_live(const struct qs_job *job, struct qs_bad_operands *bad)
 {
     const struct qs_job_header *header = &job->header;
     struct qs_site_memory *site = qs_site(job);
-    uint32_t inputs = dirty->inputs & dirty->certain;
-    uint32_t index = qs_leading_operand(job, inputs ? inputs : dirty->outputs & dirty->certain);
-    enum qs_verdict verdict = qs_verdict_of(job, dirty, inputs);
-    bool follows_itself = !dirty->origin && qs_is_from_own_weight(job, dirty);
-    qs_publish_operand(job, index, verdict, follows_itself ? header->site : dirty->origin, dirty);
+    uint32_t inputs = bad->inputs & bad->certain;
+    uint32_t index = qs_leading_operand(job, inputs ? inputs : bad->outputs & bad->certain);
+    enum qs_verdict verdict = qs_verdict_of(job, bad, inputs);
+    bool follows_itself = !bad->origin && qs_is_from_own_weight(job, bad);
+    qs_publish_operand(job, index, verdict, follows_itself ? header->site : bad->origin, bad);
 
     if (qs_writes_cache(&header->rows) && verdict != QS_ERASED) {
         index =
-            verdict == QS_STORED ? qs_leading_operand(job, dirty->outputs & header->caches) : index;
+            verdict == QS_STORED ? qs_leading_operand(job, bad->outputs & header->caches) : index;
         site->stored_slot = (uint32_t)qs_slot_at(
             job, index, qs_first_index(&header->scratch->of[index].tallies[QS_COUNTED]));
-        site->stored_by = dirty->origin ? dirty->origin : header->site;
+        site->stored_by = bad->origin ? bad->origin : header->site;
     }
 }
 
 /* Activations in a run that is not armed, or in rows that may be padding. */
-QS_COLD void qs_judge_doubtful(const struct qs_job *job, struct qs_case *dirty)
+QS_COLD void qs_report_unclassed(const struct qs_job *job, struct qs_bad_operands *bad)
 {
     const struct qs_job_header *header = &job->header;
     struct qs_record record;
-    uint32_t leading = dirty->inputs & header->weights ? dirty->inputs & header->weights
-                       : dirty->inputs                 ? dirty->inputs
-                                                       : dirty->outputs;
-    uint32_t index = qs_draft_first(job, leading, QS_COUNTED, &record);
-    record.verdict = (uint8_t)qs_verdict_of(job, dirty, dirty->inputs);
+    uint32_t leading = bad->inputs & header->weights ? bad->inputs & header->weights
+                       : bad->inputs                 ? bad->inputs
+                                                     : bad->outputs;
+    uint32_t index = qs_fill_first_record(job, leading, QS_COUNTED, &record);
+    record.verdict = (uint8_t)qs_verdict_of(job, bad, bad->inputs);
     record.is_constant = false;
-    if (header->loading && !header->in_graph && dirty->inputs) {
+    if (header->loading && !header->in_graph && bad->inputs) {
         record.loading = header->loading;
         qs_publish(job, &record);
         record.loading = 0;
     }
-    qs_count(job, dirty->armed ? QS_UNGRADED_RUNS : QS_UNARMED_RUNS);
-    header->memory->has_garbage |= !dirty->armed;
-    record.spot.zone = QS_IN_UNKNOWN_ROW;
+    qs_count(job, bad->armed ? QS_UNCLASSED_RUNS : QS_UNARMED_RUNS);
+    header->memory->has_garbage |= !bad->armed;
+    record.element.zone = QS_IN_UNKNOWN_ROW;
     /* The KV write that arms the run comes after the first ops of its pass. */
-    if (!dirty->origin && !dirty->constants && (!dirty->certain || !header->memory->batch.ever))
-        qs_hold_suspect(job, index, &record, dirty->armed);
+    if (!bad->origin && !bad->constants && (!bad->certain || !header->memory->batch.ever))
+        qs_hold_suspect(job, index, &record, bad->armed);
 }
 
-QS_INLINE struct qs_case qs_sort_dirt(const struct qs_job *job)
+QS_INLINE struct qs_bad_operands qs_classify_nonfinite(const struct qs_job *job)
 {
     const struct qs_job_header *header = &job->header;
     struct qs_site_memory *site = qs_site(job);
-    uint32_t counted = qs_dirty_operands(header->scratch, QS_COUNTED);
-    struct qs_case dirty = {
-        0, 0, 0, 0, QS_NO_SITE, false, header->written && !header->judged_early, false};
+    uint32_t counted = qs_nonfinite_operands(header->scratch, QS_COUNTED);
+    struct qs_bad_operands bad = {
+        0, 0, 0, 0, QS_NO_SITE, false, header->written && !header->reported_early, false};
     if (!counted)
-        return dirty;
-    dirty.armed = qs_is_armed(job);
+        return bad;
+    bad.armed = qs_is_armed(job);
     /* A "weight" that has just changed may be an activation in its place, with the garbage of a
      * dummy run or the NaN of an earlier op. */
     bool may_be_activation =
         site->changed_run == qs_this_run(job) &&
-        (!dirty.armed || (qs_batch_is_current(job) && !header->memory->batch.live_rows) ||
+        (!bad.armed || (qs_batch_is_current(job) && !header->memory->batch.live_rows) ||
          (site->weight_is_volatile && header->memory->origin.site));
-    dirty.constants = counted & header->constants & ~(may_be_activation ? header->weights : 0);
-    if (header->warms_up && !dirty.armed)
-        dirty.constants = 0;
-    dirty.outputs = counted & header->written;
-    dirty.inputs = counted & ~dirty.outputs & ~dirty.constants;
-    dirty.outputs_clean &= !dirty.outputs;
-    QS_FOR_OPERANDS (i, dirty.inputs | dirty.outputs)
-        dirty.certain |= (uint32_t)qs_is_certain(job, i) << i;
+    bad.constants = counted & header->constants & ~(may_be_activation ? header->weights : 0);
+    if (header->warms_up && !bad.armed)
+        bad.constants = 0;
+    bad.outputs = counted & header->written;
+    bad.inputs = counted & ~bad.outputs & ~bad.constants;
+    bad.outputs_clean &= !bad.outputs;
+    QS_FOR_OPERANDS (i, bad.inputs | bad.outputs)
+        bad.certain |= (uint32_t)qs_is_certain(job, i) << i;
     /* While such a weight is in doubt, the op is not blamed for its output. */
-    if (dirty.inputs & header->weights & ~dirty.certain)
-        dirty.certain &= ~dirty.outputs;
+    if (bad.inputs & header->weights & ~bad.certain)
+        bad.certain &= ~bad.outputs;
 
-    site->dirty_runs += site->last_dirty_run != qs_this_run(job);
-    site->last_dirty_run = qs_this_run(job);
+    site->nonfinite_runs += site->last_nonfinite_run != qs_this_run(job);
+    site->last_nonfinite_run = qs_this_run(job);
     site->scan_whole = counted & header->sampled;
-    return dirty;
+    return bad;
 }
 
 /* Whether earlier NaN can have reached the op, though all that was scanned going in is finite. A
@@ -156,129 +156,129 @@ QS_INLINE bool qs_may_have_unseen_nan(const struct qs_job *job, bool is_live)
 }
 
 /* Returns whether there is an error. */
-QS_COLD bool qs_judge_counted(const struct qs_job *job)
+QS_COLD bool qs_report_counted(const struct qs_job *job)
 {
     const struct qs_job_header *header = &job->header;
     struct qs_memory *memory = header->memory;
-    struct qs_case dirty = qs_sort_dirt(job);
-    bool is_live = dirty.armed && dirty.certain;
-    QS_FOR_OPERANDS (i, dirty.constants)
-        qs_publish_operand(job, i, QS_ARRIVED, QS_NO_SITE, &dirty);
+    struct qs_bad_operands bad = qs_classify_nonfinite(job);
+    bool is_live = bad.armed && bad.certain;
+    QS_FOR_OPERANDS (i, bad.constants)
+        qs_publish_operand(job, i, QS_ARRIVED, QS_NO_SITE, &bad);
     if (memory->suspect.site)
-        dirty.is_error |= qs_try_suspect(job, is_live && (dirty.inputs & dirty.certain));
+        bad.is_error |= qs_resolve_suspect(job, is_live && (bad.inputs & bad.certain));
     bool reads_nan =
-        (header->scratch->reads_stored_nan && (qs_reads_cache(&header->rows) || dirty.outputs)) ||
-        (dirty.inputs & header->caches);
-    if (!dirty.constants && !dirty.inputs && !dirty.outputs && !reads_nan)
-        return dirty.is_error;
+        (header->scratch->reads_stored_nan && (qs_reads_cache(&header->rows) || bad.outputs)) ||
+        (bad.inputs & header->caches);
+    if (!bad.constants && !bad.inputs && !bad.outputs && !reads_nan)
+        return bad.is_error;
 
-    if (dirty.inputs || dirty.constants || reads_nan || qs_may_have_unseen_nan(job, is_live))
-        dirty.origin = qs_origin_covering(job);
-    if (dirty.origin) {
+    if (bad.inputs || bad.constants || reads_nan || qs_may_have_unseen_nan(job, is_live))
+        bad.origin = qs_origin_covering(job);
+    if (bad.origin) {
         memory->origin.has_clean_op = false;
         memory->origin.clean_writes = 0;
     }
     uint32_t stored_by = reads_nan ? memory->sites[header->writer].stored_by : QS_NO_SITE;
-    if (!dirty.origin && stored_by) {
-        dirty.origin = stored_by;
+    if (!bad.origin && stored_by) {
+        bad.origin = stored_by;
         qs_set_origin(memory, header->site, stored_by, qs_place(job), false);
     }
     /* Layers that share a buffer for their weights share a site, so its last run is upstream. */
-    if (!dirty.origin && dirty.inputs && qs_weight_keeps_changing(job) &&
+    if (!bad.origin && bad.inputs && qs_weight_keeps_changing(job) &&
         qs_site(job)->weight_origin_run == qs_this_run(job)) {
-        dirty.origin = header->site;
+        bad.origin = header->site;
         qs_set_origin(memory, header->site, header->site, qs_place(job), true);
     }
     if (is_live)
-        qs_judge_live(job, &dirty);
-    else if (dirty.inputs || dirty.outputs)
-        qs_judge_doubtful(job, &dirty);
+        qs_report_live(job, &bad);
+    else if (bad.inputs || bad.outputs)
+        qs_report_unclassed(job, &bad);
     /* A bad weight that left the output clean, like an expert that got no token, explains nothing
      * downstream. */
-    if (!dirty.origin && (is_live || (dirty.constants && !dirty.outputs_clean)))
-        qs_set_origin(memory, header->site, header->site, qs_place(job), dirty.constants);
-    return dirty.is_error;
+    if (!bad.origin && (is_live || (bad.constants && !bad.outputs_clean)))
+        qs_set_origin(memory, header->site, header->site, qs_place(job), bad.constants);
+    return bad.is_error;
 }
 
-QS_COLD void qs_judge_padding(const struct qs_job *job, uint32_t dirty)
+QS_COLD void qs_report_padding(const struct qs_job *job, uint32_t bad)
 {
     struct qs_memory *memory = job->header.memory;
-    memory->batch.padding_is_dirty = memory->has_garbage = true;
+    memory->batch.padding_is_nonfinite = memory->has_garbage = true;
     if (memory->padding_noted || !qs_is_armed(job))
         return;
     struct qs_record record;
-    uint32_t inputs = dirty & job->header.read;
-    qs_draft_first(job, inputs ? inputs : dirty, QS_PADDING, &record);
+    uint32_t inputs = bad & job->header.read;
+    qs_fill_first_record(job, inputs ? inputs : bad, QS_PADDING, &record);
     record.verdict = inputs ? QS_ARRIVED : QS_CREATED;
     qs_note_padding(job, &record);
 }
 
 /* Attention kernels load block 0 in place of missing pages, so NaN there can reach any sequence. */
-QS_COLD void qs_judge_null_slot(const struct qs_job *job, uint32_t dirty)
+QS_COLD void qs_report_null_slot(const struct qs_job *job, uint32_t bad)
 {
     const struct qs_job_header *header = &job->header;
     struct qs_record record;
-    uint32_t inputs = dirty & header->read;
-    qs_draft_first(job, inputs ? inputs : dirty, QS_NULL_SLOT, &record);
+    uint32_t inputs = bad & header->read;
+    qs_fill_first_record(job, inputs ? inputs : bad, QS_NULL_SLOT, &record);
     record.severity = QS_WARNING;
-    record.verdict = dirty & header->caches ? QS_STORED : inputs ? QS_ARRIVED : QS_CREATED;
+    record.verdict = bad & header->caches ? QS_STORED : inputs ? QS_ARRIVED : QS_CREATED;
     qs_publish(job, &record);
 }
 
 /* The faults that leave finite numbers. Returns whether there is an error. */
-QS_INLINE bool qs_judge_finite(const struct qs_job *job)
+QS_INLINE bool qs_report_finite(const struct qs_job *job)
 {
     const struct qs_scratch *scratch = job->header.scratch;
-    bool is_error = scratch->reviewed && qs_judge_reviews(job);
-    is_error |= scratch->is_disputed && qs_judge_handover(job);
-    is_error |= scratch->round_trips && qs_judge_round_trips(job);
-    is_error |= scratch->lossy && qs_judge_losses(job);
-    is_error |= scratch->measured && qs_judge_ranges(job);
-    is_error |= scratch->wrong_product && qs_judge_product(job);
+    bool is_error = scratch->checked_scales && qs_report_scales(job);
+    is_error |= scratch->scale_mismatch && qs_report_producer(job);
+    is_error |= scratch->round_trips && qs_report_round_trips(job);
+    is_error |= scratch->lossy && qs_report_losses(job);
+    is_error |= scratch->measured && qs_report_ranges(job);
+    is_error |= scratch->wrong_product && qs_report_product(job);
     return is_error;
 }
 
 /* Returns whether there is an error. */
-QS_COLD bool qs_judge(const struct qs_job *job)
+QS_COLD bool qs_report_call(const struct qs_job *job)
 {
     const struct qs_job_header *header = &job->header;
     struct qs_scratch *scratch = header->scratch;
     qs_fence();
     uint32_t by_row = qs_reads_cache(&header->rows) ? ~(uint32_t)header->caches : ~0U;
-    uint32_t counted = qs_dirty_operands(scratch, QS_COUNTED);
-    uint32_t padding = qs_dirty_operands(scratch, QS_PADDING);
-    uint32_t null_slot = qs_dirty_operands(scratch, QS_NULL_SLOT);
+    uint32_t counted = qs_nonfinite_operands(scratch, QS_COUNTED);
+    uint32_t padding = qs_nonfinite_operands(scratch, QS_PADDING);
+    uint32_t null_slot = qs_nonfinite_operands(scratch, QS_NULL_SLOT);
     bool is_error = header->memory->awaits_weights.site == header->site &&
                     qs_blame_after_weights(job, counted & header->weights);
     is_error |= (counted || header->memory->suspect.site || scratch->reads_stored_nan) &&
-                qs_judge_counted(job);
+                qs_report_counted(job);
     if (header->kv.checked)
-        is_error |= qs_judge_kv_scales(job);
+        is_error |= qs_report_kv_scales(job);
     if (padding & by_row)
-        qs_judge_padding(job, padding & by_row);
+        qs_report_padding(job, padding & by_row);
     if (null_slot & by_row)
-        qs_judge_null_slot(job, null_slot & by_row);
-    is_error |= qs_judge_finite(job);
+        qs_report_null_slot(job, null_slot & by_row);
+    is_error |= qs_report_finite(job);
 
     QS_FOR_OPERANDS (i, counted | padding | null_slot)
         memset(scratch->of[i].tallies, 0, sizeof scratch->of[i].tallies);
     QS_FOR_OPERANDS (i, header->sampled)
         scratch->swept[i] = 0;
-    scratch->dirt = scratch->slack_inverted = 0;
+    scratch->nonfinite = scratch->slack_inverted = 0;
     scratch->reads_stored_nan = scratch->cache_is_replaced = false;
     scratch->kv_writer = QS_NO_SITE;
     return is_error;
 }
 
 /* After the last judgement of an eventful run. */
-QS_COLD void qs_end_eventful_run(const struct qs_job *job)
+QS_COLD void qs_end_slow_run(const struct qs_job *job)
 {
     struct qs_memory *memory = job->header.memory;
     const struct qs_batch *batch = &memory->batch;
-    if (memory->origin.site && qs_site(job)->last_dirty_run != qs_this_run(job) &&
+    if (memory->origin.site && qs_site(job)->last_nonfinite_run != qs_this_run(job) &&
         !(batch->rows && !batch->live_rows))
         qs_origin_note_clean_run(job);
-    qs_show_outlook(job);
+    qs_publish_default_outcome(job);
     if (job->header.scratch->was_due)
         qs_schedule_next_turn(job);
     job->header.scratch->was_due = false;

@@ -14,35 +14,35 @@
 
 /* A ticket counts arrivals in its low half and eventful arrivals in its high half, so that the
  * clean path needs one atomic and no fence. */
-enum { QS_EVENTFUL_ARRIVAL = 1 << 16, QS_MAX_BLOCKS = QS_EVENTFUL_ARRIVAL - 3 };
+enum { QS_SLOW_PATH_ARRIVAL = 1 << 16, QS_MAX_BLOCKS = QS_SLOW_PATH_ARRIVAL - 3 };
 
 /* For an opening launch that is over before the closing one is even planned. */
 enum { QS_NEVER_LAST = QS_MAX_BLOCKS + 2 };
 
-/* True for the last of `expected` arrivals, whose `eventful` then speaks for all. */
-QS_INLINE bool qs_arrive_last(uint32_t *ticket, uint32_t expected, bool *eventful)
+/* True for the last of `expected` arrivals, whose `needs_slow_path` then speaks for all. */
+QS_INLINE bool qs_arrive_last(uint32_t *pending, uint32_t expected, bool *needs_slow_path)
 {
     if (expected == 1)
         return true;
-    uint32_t earlier = qs_add32(ticket, *eventful ? QS_EVENTFUL_ARRIVAL + 1 : 1);
-    if (earlier % QS_EVENTFUL_ARRIVAL + 1 != expected)
+    uint32_t earlier = qs_add32(pending, *needs_slow_path ? QS_SLOW_PATH_ARRIVAL + 1 : 1);
+    if (earlier % QS_SLOW_PATH_ARRIVAL + 1 != expected)
         return false;
-    *ticket = 0;
-    *eventful |= earlier >= QS_EVENTFUL_ARRIVAL;
+    *pending = 0;
+    *needs_slow_path |= earlier >= QS_SLOW_PATH_ARRIVAL;
     return true;
 }
 
 /* What the calls before this one have left. */
-struct qs_glance {
+struct qs_snapshot {
     uint32_t origin, suspect, batch_position, position, last_clean;
 };
 
-QS_INLINE struct qs_glance qs_glance_back(const struct qs_job *job)
+QS_INLINE struct qs_snapshot qs_take_snapshot(const struct qs_job *job)
 {
     struct qs_memory *memory = job->header.memory;
-    struct qs_glance before = {QS_SHARED(memory->origin.site), QS_SHARED(memory->suspect.site),
-                               QS_SHARED(memory->batch.position), QS_SHARED(memory->position),
-                               QS_SHARED(memory->last_clean)};
+    struct qs_snapshot before = {QS_SHARED(memory->origin.site), QS_SHARED(memory->suspect.site),
+                                 QS_SHARED(memory->batch.position), QS_SHARED(memory->position),
+                                 QS_SHARED(memory->last_clean)};
     return before;
 }
 
@@ -50,9 +50,9 @@ QS_INLINE struct qs_glance qs_glance_back(const struct qs_job *job)
 QS_INLINE void qs_prefetch_state(const struct qs_job *job)
 {
     const struct qs_job_header *header = &job->header;
-    QS_FOR_LANES (lane) {
-        if (lane < QS_WEIGHT_SAMPLES && header->samples[0])
-            qs_prefetch(header->samples[lane]);
+    QS_FOR_THREADS (thread) {
+        if (thread < QS_WEIGHT_SAMPLES && header->samples[0])
+            qs_prefetch(header->samples[thread]);
     }
     if (!qs_leads_block())
         return;
@@ -63,20 +63,20 @@ QS_INLINE void qs_prefetch_state(const struct qs_job *job)
 }
 
 /* What is left for a block to do once its leader has arrived. */
-enum qs_duty { QS_NO_DUTY, QS_MUST_OPEN, QS_MUST_JUDGE };
+enum qs_task_kind { QS_NO_TASK, QS_MUST_OPEN, QS_MUST_REPORT };
 
-QS_INLINE enum qs_duty qs_close(const struct qs_job *job, bool eventful)
+QS_INLINE enum qs_task_kind qs_close(const struct qs_job *job, bool needs_slow_path)
 {
     const struct qs_job_header *header = &job->header;
     if (header->closers &&
-        !qs_arrive_last(&header->scratch->closing_ticket, header->closers, &eventful))
-        return QS_NO_DUTY;
-    if (!eventful)
+        !qs_arrive_last(&header->scratch->post_op_arrivals, header->closers, &needs_slow_path))
+        return QS_NO_TASK;
+    if (!needs_slow_path)
         qs_add64(&qs_site(job)->runs, 1);
-    return eventful ? QS_MUST_JUDGE : QS_NO_DUTY;
+    return needs_slow_path ? QS_MUST_REPORT : QS_NO_TASK;
 }
 
-QS_INLINE void qs_advance_position(const struct qs_job *job, struct qs_glance before)
+QS_INLINE void qs_advance_position(const struct qs_job *job, struct qs_snapshot before)
 {
     const struct qs_job_header *header = &job->header;
     bool begins_step =
@@ -95,24 +95,24 @@ QS_INLINE void qs_advance_position(const struct qs_job *job, struct qs_glance be
         qs_expect_write(job);
 }
 
-QS_INLINE enum qs_duty qs_arrive(const struct qs_job *job, bool eventful)
+QS_INLINE enum qs_task_kind qs_arrive(const struct qs_job *job, bool needs_slow_path)
 {
     const struct qs_job_header *header = &job->header;
     if (header->opens) {
         /* Only the last to arrive needs it, but this way it comes with the ticket. */
-        struct qs_glance before = qs_glance_back(job);
-        if (!qs_arrive_last(&header->scratch->opening_ticket, header->blocks, &eventful))
-            return QS_NO_DUTY;
-        if (eventful || before.origin || before.suspect || header->rejoined_count)
+        struct qs_snapshot before = qs_take_snapshot(job);
+        if (!qs_arrive_last(&header->scratch->pre_op_arrivals, header->blocks, &needs_slow_path))
+            return QS_NO_TASK;
+        if (needs_slow_path || before.origin || before.suspect || header->rejoined_count)
             return QS_MUST_OPEN;
         header->memory->last_clean = header->site;
         qs_advance_position(job, before);
     }
-    return qs_close(job, eventful);
+    return qs_close(job, needs_slow_path);
 }
 
 /* Returns whether an error has been found early. */
-QS_INLINE bool qs_open_eventful_run(const struct qs_job *job)
+QS_INLINE bool qs_open_slow_run(const struct qs_job *job)
 {
     const struct qs_job_header *header = &job->header;
     struct qs_memory *memory = header->memory;
@@ -125,15 +125,15 @@ QS_INLINE bool qs_open_eventful_run(const struct qs_job *job)
     if (memory->origin.site)
         qs_origin_note_run(job);
     bool is_error = memory->suspect.site && qs_age_suspect(job);
-    qs_advance_position(job, qs_glance_back(job));
+    qs_advance_position(job, qs_take_snapshot(job));
 
-    bool inputs_dirty = qs_dirty_operands(header->scratch, QS_COUNTED) & header->read;
-    if (!inputs_dirty)
+    bool inputs_nonfinite = qs_nonfinite_operands(header->scratch, QS_COUNTED) & header->read;
+    if (!inputs_nonfinite)
         memory->last_clean = header->site;
-    is_error |= header->judged_early &&
-                (inputs_dirty || memory->suspect.site || qs_kv_scales_are_new(job) ||
-                 header->scratch->reviewed || header->scratch->is_disputed) &&
-                qs_judge(job);
+    is_error |= header->reported_early &&
+                (inputs_nonfinite || memory->suspect.site || qs_kv_scales_are_new(job) ||
+                 header->scratch->checked_scales || header->scratch->scale_mismatch) &&
+                qs_report_call(job);
     qs_fence();
     return is_error;
 }
@@ -141,84 +141,85 @@ QS_INLINE bool qs_open_eventful_run(const struct qs_job *job)
 /* A barrier. Only the leader's `is_error` is set. */
 QS_INLINE void qs_follow_error(const struct qs_job *job, bool is_error)
 {
-    if (job->header.desk && qs_any_in_block(is_error))
+    if (job->header.dump_buffer && qs_any_in_block(is_error))
         qs_serve_dump(job);
     if (is_error && job->header.traps)
         qs_trap_after_report(job);
 }
 
-/* Only the leader's `duty` is set. */
-QS_COLD void qs_do_duty(const struct qs_job *job, enum qs_duty duty)
+/* Only the leader's `task_kind` is set. */
+QS_COLD void qs_run_task(const struct qs_job *job, enum qs_task_kind task_kind)
 {
-    qs_follow_error(job, duty == QS_MUST_OPEN && qs_open_eventful_run(job));
-    if (duty == QS_MUST_OPEN)
-        duty = qs_close(job, true);
-    if (!qs_any_in_block(duty == QS_MUST_JUDGE))
+    qs_follow_error(job, task_kind == QS_MUST_OPEN && qs_open_slow_run(job));
+    if (task_kind == QS_MUST_OPEN)
+        task_kind = qs_close(job, true);
+    if (!qs_any_in_block(task_kind == QS_MUST_REPORT))
         return;
     if (job->header.written)
         qs_search_for_cause(job);
-    qs_follow_error(job, qs_leads_block() && qs_judge(job));
+    qs_follow_error(job, qs_leads_block() && qs_report_call(job));
     if (qs_leads_block())
-        qs_end_eventful_run(job);
+        qs_end_slow_run(job);
 }
 
-QS_INLINE void qs_finish_block(const struct qs_job *job, bool eventful)
+QS_INLINE void qs_finish_block(const struct qs_job *job, bool needs_slow_path)
 {
-    enum qs_duty duty = qs_leads_block() ? qs_arrive(job, eventful) : QS_NO_DUTY;
-    if (qs_any_in_block(duty != QS_NO_DUTY))
-        qs_do_duty(job, duty);
+    enum qs_task_kind task_kind = qs_leads_block() ? qs_arrive(job, needs_slow_path) : QS_NO_TASK;
+    if (qs_any_in_block(task_kind != QS_NO_TASK))
+        qs_run_task(job, task_kind);
 }
 
 /* Returns, to every lane, whether the judge is needed. */
 QS_INLINE bool qs_count_and_sweep(const struct qs_job *job, struct qs_task task,
-                                  struct qs_share share, bool doubt)
+                                  struct qs_share share, bool reason)
 {
     bool is_window = task.work == QS_SCAN_WINDOW;
-    bool dirty =
-        qs_any_in_block(qs_count_share(job, task.operand, share, is_window ? 0 : QS_ALL_GRADES));
-    doubt |= dirty && is_window;
+    bool bad = qs_any_in_block(
+        qs_count_share(job, task.operand, share, is_window ? 0 : QS_ALL_ROW_CLASSES));
+    reason |= bad && is_window;
     /* Before an op is blamed for a bad output, the weights behind it are ruled out. */
-    if (dirty && job->header.written >> task.operand & 1 && job->header.sampled)
-        doubt = qs_any_in_block(qs_leads_block() && qs_output_is_unexplained(job));
-    if (doubt)
+    if (bad && job->header.written >> task.operand & 1 && job->header.sampled)
+        reason = qs_any_in_block(qs_leads_block() && qs_output_is_unexplained(job));
+    if (reason)
         qs_sweep_weights(job);
-    return dirty || doubt;
+    return bad || reason;
 }
 
 /* Why a lane wants more than a count of its share. */
-enum qs_doubt { QS_DOUBTS_WEIGHT = 1, QS_WANTS_REVIEW = 2, QS_MET_ODD_SCALE = 4 };
+enum qs_slow_path_reason { QS_RESCAN_WEIGHT = 1, QS_WANTS_SCALE_CHECK = 2, QS_MET_ODD_SCALE = 4 };
 
 /* These return, to every lane, whether the judge is needed. */
 QS_INLINE bool qs_follow_scan(const struct qs_job *job, struct qs_task task, struct qs_share share,
-                              uint32_t doubts)
+                              uint32_t reasons)
 {
-    bool weight_is_new = qs_any_in_block(doubts & QS_DOUBTS_WEIGHT);
-    bool reviews =
-        qs_any_in_block(doubts & QS_WANTS_REVIEW) || (weight_is_new && job->header.paired);
-    if (reviews && doubts & QS_MET_ODD_SCALE)
+    bool weight_is_new = qs_any_in_block(reasons & QS_RESCAN_WEIGHT);
+    bool scale_tallies = qs_any_in_block(reasons & QS_WANTS_SCALE_CHECK) ||
+                         (weight_is_new && job->header.scaled_tensors);
+    if (scale_tallies && reasons & QS_MET_ODD_SCALE)
         job->header.scratch->met_odd_scale = true;
-    if (reviews && qs_leads_block() && qs_is_due(job, (uint32_t)QS_SHARED(qs_site(job)->runs)))
+    if (scale_tallies && qs_leads_block() &&
+        qs_is_due(job, (uint32_t)QS_SHARED(qs_site(job)->runs)))
         job->header.scratch->was_due = true;
-    if (reviews)
-        qs_review(job, weight_is_new);
-    return qs_count_and_sweep(job, task, share, weight_is_new) || reviews;
+    if (scale_tallies)
+        qs_scale_tally(job, weight_is_new);
+    return qs_count_and_sweep(job, task, share, weight_is_new) || scale_tallies;
 }
 
 QS_INLINE bool qs_follow_quantizer(const struct qs_job *job, uint32_t index, struct qs_share share)
 {
-    const struct qs_comparison *comparison = &job->operands[index].comparison;
+    const struct qs_quantizer_input *quantizer_input = &job->operands[index].quantizer_input;
     bool is_due = qs_any_in_block(qs_is_due(job, (uint32_t)QS_SHARED(qs_site(job)->runs)));
     if (is_due && qs_leads_block()) {
         job->header.scratch->was_due = true;
         qs_fence();
     }
-    if (comparison->testifies && share.first == 0 && (is_due || job->header.is_deep))
-        qs_testify(job, index);
-    bool eventful = job->header.is_deep && comparison->has_codes;
-    if (eventful)
+    if (quantizer_input->records_samples && share.first == 0 && (is_due || job->header.is_deep))
+        qs_record_producer_samples(job, index);
+    bool needs_slow_path = job->header.is_deep && quantizer_input->has_codes;
+    if (needs_slow_path)
         qs_round_trip(job, index, share);
     if (!qs_has_static_scale(job, index))
-        return qs_tally_losses(job, index, share) || eventful || is_due;
+        return qs_tally_losses(job, index, share) || needs_slow_path || is_due;
     qs_measure_range(job, index, share);
     return true;
 }
@@ -241,27 +242,27 @@ QS_INLINE void qs_follow_cache(const struct qs_job *job, uint32_t news)
 
 /* For a block whose task has met something. */
 QS_COLD void qs_follow_up(const struct qs_job *job, struct qs_task task, struct qs_share share,
-                          uint32_t doubts)
+                          uint32_t reasons)
 {
-    bool eventful = true;
+    bool needs_slow_path = true;
     if (task.work == QS_SCAN_ENTRIES)
-        eventful = qs_any_in_block(qs_scan_written_entries(job, task.operand, share, true));
+        needs_slow_path = qs_any_in_block(qs_scan_written_entries(job, task.operand, share, true));
     else if (task.work == QS_WATCH_CACHE)
-        qs_follow_cache(job, doubts);
+        qs_follow_cache(job, reasons);
     else if (task.work == QS_COMPARE_BLOCKS)
-        eventful = qs_follow_quantizer(job, task.operand, share);
+        needs_slow_path = qs_follow_quantizer(job, task.operand, share);
     else if (task.work == QS_RECOMPUTE)
-        eventful = qs_recompute_product(job, task.operand, share);
-    else if (task.work == QS_HEAR_PRODUCER)
-        eventful = qs_hear_witnesses(job);
+        needs_slow_path = qs_recompute_product(job, task.operand, share);
+    else if (task.work == QS_COMPARE_PRODUCER)
+        needs_slow_path = qs_compare_producer_samples(job);
     else
-        eventful = qs_follow_scan(job, task, share, doubts);
-    qs_finish_block(job, eventful);
+        needs_slow_path = qs_follow_scan(job, task, share, reasons);
+    qs_finish_block(job, needs_slow_path);
 }
 
 /* These return, to every lane, whether the task has met something. */
-QS_INLINE bool qs_tend_cache(const struct qs_job *job, struct qs_task task, struct qs_share share,
-                             uint32_t *news)
+QS_INLINE bool qs_precheck_cache(const struct qs_job *job, struct qs_task task,
+                                 struct qs_share share, uint32_t *news)
 {
     const struct qs_job_header *header = &job->header;
     if (task.work == QS_SCAN_ENTRIES)
@@ -280,48 +281,48 @@ QS_INLINE bool qs_tend_cache(const struct qs_job *job, struct qs_task task, stru
     return qs_any_in_block(*news);
 }
 
-QS_INLINE bool qs_tend_quantizer(const struct qs_job *job, struct qs_task task,
-                                 struct qs_share share)
+QS_INLINE bool qs_precheck_quantizer(const struct qs_job *job, struct qs_task task,
+                                     struct qs_share share)
 {
     uint32_t runs = (uint32_t)QS_SHARED(qs_site(job)->runs);
     bool met = qs_has_static_scale(job, task.operand)
-                   ? qs_global_of(&job->operands[task.operand].comparison, 0) <= 0
+                   ? qs_global_of(&job->operands[task.operand].quantizer_input, 0) <= 0
                    : qs_meets_zero_block(job, task.operand, share);
     return qs_any_in_block(met || job->header.is_deep || qs_is_due(job, runs));
 }
 
-QS_INLINE bool qs_tend(const struct qs_job *job, struct qs_task task, struct qs_share share,
-                       uint32_t *news)
+QS_INLINE bool qs_precheck(const struct qs_job *job, struct qs_task task, struct qs_share share,
+                           uint32_t *news)
 {
     if (task.work == QS_COMPARE_BLOCKS)
-        return qs_tend_quantizer(job, task, share);
-    if (task.work == QS_HEAR_PRODUCER)
-        return qs_any_in_block(qs_has_testimony(job));
-    return task.work == QS_RECOMPUTE || qs_tend_cache(job, task, share, news);
+        return qs_precheck_quantizer(job, task, share);
+    if (task.work == QS_COMPARE_PRODUCER)
+        return qs_any_in_block(qs_has_producer_samples(job));
+    return task.work == QS_RECOMPUTE || qs_precheck_cache(job, task, share, news);
 }
 
 /* The lane's doubts about a share that has just been scanned. A window has had its trust tested. */
-QS_INLINE uint32_t qs_doubt_share(const struct qs_job *job, struct qs_task task,
-                                  struct qs_share share)
+QS_INLINE uint32_t qs_reasons_of_share(const struct qs_job *job, struct qs_task task,
+                                       struct qs_share share)
 {
     const struct qs_job_header *header = &job->header;
     bool is_whole_weight = !header->sampled && header->weights >> task.operand & 1;
-    bool is_reviewed = header->reviewed >> task.operand & 1;
-    if (!is_whole_weight && !is_reviewed)
+    bool checks_scales = header->checked_scales >> task.operand & 1;
+    if (!is_whole_weight && !checks_scales)
         return 0;
     uint32_t runs = (uint32_t)QS_SHARED(qs_site(job)->runs);
     bool tolerates = QS_SHARED(qs_site(job)->tolerates_odd_scales);
-    uint32_t doubts = is_whole_weight && qs_distrusts(job, runs) ? QS_DOUBTS_WEIGHT : 0;
-    bool is_odd =
-        header->watched >> task.operand & 1 && qs_meets_odd_scale(job, task.operand, share);
-    if (is_reviewed && (qs_is_due(job, runs) || (is_odd && !tolerates)))
-        doubts |= QS_WANTS_REVIEW;
-    return doubts | (is_odd ? QS_MET_ODD_SCALE : 0);
+    uint32_t reasons = is_whole_weight && qs_distrusts(job, runs) ? QS_RESCAN_WEIGHT : 0;
+    bool is_odd = header->every_run_scales >> task.operand & 1 &&
+                  qs_meets_odd_scale(job, task.operand, share);
+    if (checks_scales && (qs_is_due(job, runs) || (is_odd && !tolerates)))
+        reasons |= QS_WANTS_SCALE_CHECK;
+    return reasons | (is_odd ? QS_MET_ODD_SCALE : 0);
 }
 
 /* The scan has no register to spare, so what is needed after it is only fetched into L2. */
 QS_INLINE bool qs_scan_operand(const struct qs_job *job, bool plain, struct qs_task task,
-                               struct qs_share *share, uint32_t *doubts)
+                               struct qs_share *share, uint32_t *reasons)
 {
     const struct qs_job_header *header = &job->header;
     const struct qs_operand *operand = &job->operands[task.operand];
@@ -333,21 +334,22 @@ QS_INLINE bool qs_scan_operand(const struct qs_job *job, bool plain, struct qs_t
         uint32_t runs = (uint32_t)QS_SHARED(qs_site(job)->runs);
         distrusts = qs_distrusts(job, runs);
         *share = qs_window_share(&operand->region, runs, *share);
-        share->end = header->is_scouted ? 0 : share->end;
+        share->end = header->is_probed ? 0 : share->end;
     }
 
     struct qs_reach reach = qs_whole(&operand->region);
     bool met, is_second_look = false;
     QS_ROLLED
     for (;; is_second_look = true) {
-        met = qs_share_is_dirty(&operand->region, plain || operand->region.flat, reach, *share);
-        *doubts = qs_doubt_share(job, task, *share) | (distrusts ? QS_DOUBTS_WEIGHT : 0);
-        met = qs_any_in_block(met || *doubts & ~QS_MET_ODD_SCALE);
+        met =
+            qs_share_has_nonfinite(&operand->region, plain || operand->region.flat, reach, *share);
+        *reasons = qs_reasons_of_share(job, task, *share) | (distrusts ? QS_RESCAN_WEIGHT : 0);
+        met = qs_any_in_block(met || *reasons & ~QS_MET_ODD_SCALE);
         if (!(met && !is_second_look) || !qs_leave_out_padding(job, task.operand, &reach))
             break;
     }
     if (is_second_look && !met && qs_leads_block())
-        header->memory->batch.padding_is_dirty = true;
+        header->memory->batch.padding_is_nonfinite = true;
     return met;
 }
 
@@ -366,14 +368,14 @@ QS_INLINE void qs_run_block(const struct qs_job *job, uint32_t block, bool plain
     }
     struct qs_share share = {block - begin, 0, task.end - begin};
     qs_wait_for_op(job->operands[task.operand].region.base);
-    uint32_t doubts = 0;
+    uint32_t reasons = 0;
     if (!plain && task.work != QS_SCAN_WHOLE && task.work != QS_SCAN_WINDOW) {
-        if (qs_tend(job, task, share, &doubts))
-            qs_follow_up(job, task, share, doubts);
+        if (qs_precheck(job, task, share, &reasons))
+            qs_follow_up(job, task, share, reasons);
         else
             qs_finish_block(job, false);
-    } else if (qs_scan_operand(job, plain, task, &share, &doubts)) {
-        qs_follow_up(job, task, share, doubts);
+    } else if (qs_scan_operand(job, plain, task, &share, &reasons)) {
+        qs_follow_up(job, task, share, reasons);
     } else {
         qs_finish_block(job, false);
     }

@@ -40,7 +40,7 @@ static void start_child(void)
     qs_coverage_forget();
     qs_gaps_forget();
     qs_engine_forget();
-    qs_census_forget();
+    qs_kernel_stats_forget();
     qs_sites_forget();
     qs_names_forget();
     qs_arming_forget();

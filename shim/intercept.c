@@ -45,99 +45,100 @@ bool qs_launch_is_prepared(void)
     return is_prepared;
 }
 
-static void open_call(struct qs_ticket *ticket)
+static void open_call(struct qs_pending_call *pending)
 {
-    const struct qs_call *call = ticket->call;
-    ticket->executor = call->on_gpu ? &qs_cuda_executor : &qs_host_executor;
-    ticket->plan.site_calls = 0;
-    ticket->outcome = qs_process_stopped() ? QS_STOPPED : qs_plan_call(call, &ticket->plan);
+    const struct qs_call *call = pending->call;
+    pending->executor = call->on_gpu ? &qs_cuda_executor : &qs_host_executor;
+    pending->plan.site_calls = 0;
+    pending->outcome = qs_process_stopped() ? QS_STOPPED : qs_plan_call(call, &pending->plan);
     /* A trap may end the process before the op, and its summary must count this call. */
-    ticket->counted = qs_options.trap && ((ticket->outcome == QS_CHECKED && !call->on_gpu) ||
-                                          qs_misfit_severity(call) == QS_ERROR);
-    if (ticket->counted)
-        qs_coverage_count(call->op, ticket->outcome);
-    qs_report_misfits(call, 0, &ticket->plan);
-    if (ticket->outcome == QS_CHECKED)
-        ticket->outcome = ticket->executor->open(ticket);
+    pending->counted = qs_options.trap && ((pending->outcome == QS_CHECKED && !call->on_gpu) ||
+                                           qs_shape_severity(call) == QS_ERROR);
+    if (pending->counted)
+        qs_coverage_count(call->op, pending->outcome);
+    qs_report_shape_mismatches(call, 0, &pending->plan);
+    if (pending->outcome == QS_CHECKED)
+        pending->outcome = pending->executor->open(pending);
 }
 
-void qs_before(const struct qs_call *call, enum qs_outcome described, struct qs_ticket *ticket)
+void qs_before(const struct qs_call *call, enum qs_outcome described,
+               struct qs_pending_call *pending)
 {
-    ticket->call = call->op ? call : NULL;
+    pending->call = call->op ? call : NULL;
     if (!call->op)
         return;
     int host_errno = errno;
     qs_reporter_start();
     qs_look_for_engine();
-    ticket->outcome = described;
-    ticket->counted = false;
-    ticket->is_described = described == QS_CHECKED;
-    if (ticket->is_described)
-        open_call(ticket);
-    ticket->was_inside_gap = thread.inside_gap;
-    ticket->checked_before = thread.checked;
-    ticket->unchecked_before = thread.unchecked;
-    thread.inside_gap |= qs_leaves_gap(call, ticket->outcome);
-    thread.inside_checked_call = ticket->outcome == QS_CHECKED;
+    pending->outcome = described;
+    pending->counted = false;
+    pending->is_described = described == QS_CHECKED;
+    if (pending->is_described)
+        open_call(pending);
+    pending->was_inside_gap = thread.inside_gap;
+    pending->checked_before = thread.checked;
+    pending->unchecked_before = thread.unchecked;
+    thread.inside_gap |= qs_leaves_gap(call, pending->outcome);
+    thread.inside_checked_call = pending->outcome == QS_CHECKED;
     errno = host_errno;
 }
 
-static enum qs_outcome close_call(struct qs_ticket *ticket, bool succeeded)
+static enum qs_outcome close_call(struct qs_pending_call *pending, bool succeeded)
 {
-    const struct qs_call *call = ticket->call;
+    const struct qs_call *call = pending->call;
     enum qs_outcome results = call->results_outcome;
     bool has_outputs = succeeded && results != QS_RESIZED;
     if (call->expects_results && results == QS_CHECKED)
-        qs_report_misfits(call, ticket->plan.operands_seen, &ticket->plan);
+        qs_report_shape_mismatches(call, pending->plan.operands_seen, &pending->plan);
     if (!has_outputs)
-        qs_plan_drop_outputs(&ticket->plan);
+        qs_plan_drop_outputs(&pending->plan);
     else if (call->expects_results && results == QS_CHECKED)
-        results = qs_plan_new_operands(call, &ticket->plan);
+        results = qs_plan_new_operands(call, &pending->plan);
     if (has_outputs && results == QS_CHECKED)
-        results = qs_plan_comparisons(call, &ticket->plan);
-    enum qs_outcome outcome = ticket->executor->close(ticket, has_outputs);
+        results = qs_plan_quantizer_checks(call, &pending->plan);
+    enum qs_outcome outcome = pending->executor->close(pending, has_outputs);
     if (outcome != QS_CHECKED && outcome != QS_REJECTED)
         return outcome;
     return succeeded ? results : QS_REJECTED;
 }
 
 /* Where that cannot be told, the call is taken to be in a graph. */
-static bool may_replay(const struct qs_ticket *ticket)
+static bool may_replay(const struct qs_pending_call *pending)
 {
-    const struct qs_call *call = ticket->call;
-    if (!ticket->is_described && !call->is_placed)
+    const struct qs_call *call = pending->call;
+    if (!pending->is_described && !call->is_placed)
         return true;
     return call->on_gpu && qs_may_be_capturing(call->stream);
 }
 
-static void note_gap(const struct qs_ticket *ticket)
+static void note_gap(const struct qs_pending_call *pending)
 {
     bool is_covered =
-        thread.checked != ticket->checked_before && thread.unchecked == ticket->unchecked_before;
+        thread.checked != pending->checked_before && thread.unchecked == pending->unchecked_before;
     thread.unchecked += !is_covered;
-    if (!is_covered && !ticket->was_inside_gap &&
-        qs_gap_note_call(ticket->call->op, ticket->outcome, !qs_armed() && may_replay(ticket)))
+    if (!is_covered && !pending->was_inside_gap &&
+        qs_gap_note_call(pending->call->op, pending->outcome, !qs_armed() && may_replay(pending)))
         qs_reporter_flush();
 }
 
-void qs_after(struct qs_ticket *ticket, bool succeeded)
+void qs_after(struct qs_pending_call *pending, bool succeeded)
 {
-    const struct qs_call *call = ticket->call;
+    const struct qs_call *call = pending->call;
     if (!call)
         return;
     int host_errno = errno;
     thread.inside_checked_call = false;
-    thread.inside_gap = ticket->was_inside_gap;
-    if (ticket->outcome == QS_CHECKED)
-        ticket->outcome = close_call(ticket, succeeded);
-    if (call->op && !ticket->counted)
-        qs_coverage_count(call->op, ticket->outcome);
-    thread.is_prepared = ticket->is_described && call->traits.prepares;
-    if (call->op && ticket->outcome == QS_CHECKED) {
+    thread.inside_gap = pending->was_inside_gap;
+    if (pending->outcome == QS_CHECKED)
+        pending->outcome = close_call(pending, succeeded);
+    if (call->op && !pending->counted)
+        qs_coverage_count(call->op, pending->outcome);
+    thread.is_prepared = pending->is_described && call->traits.prepares;
+    if (call->op && pending->outcome == QS_CHECKED) {
         thread.checked += call->op->work == QS_WORK_MAIN;
         qs_reporter_note_checked_call();
-    } else if (call->op && succeeded && qs_leaves_gap(call, ticket->outcome)) {
-        note_gap(ticket);
+    } else if (call->op && succeeded && qs_leaves_gap(call, pending->outcome)) {
+        note_gap(pending);
     }
     errno = host_errno;
 }

@@ -8,8 +8,9 @@ bool qs_should_check(void);
 
 /* Always as a pair, on one thread. `described` is QS_CHECKED, or why the call is only counted. A
  * call with no op is not even that. */
-void qs_before(const struct qs_call *call, enum qs_outcome described, struct qs_ticket *ticket);
-void qs_after(struct qs_ticket *ticket, bool succeeded);
+void qs_before(const struct qs_call *call, enum qs_outcome described,
+               struct qs_pending_call *pending);
+void qs_after(struct qs_pending_call *pending, bool succeeded);
 
 /* Whether the thread's last call had a rule that speaks for this launch too. Says so once. */
 bool qs_launch_is_prepared(void);

@@ -17,7 +17,7 @@ char *qs_basis_text(const struct qs_checkpoint *checkpoint)
 }
 
 /* Null if it was checked. */
-static const char *reason_to_doubt(const struct qs_tensor *tensor)
+static const char *rescan_reason(const struct qs_tensor *tensor)
 {
     const struct qs_stored *stored = tensor->stored;
     bool is_integer =
@@ -60,7 +60,7 @@ static json_t *summary_of(const struct qs_audit *audit)
     for (size_t i = 0; i < checkpoint->tensor_count; i++) {
         const struct qs_tensor *tensor = &checkpoint->tensors[i];
         const struct qs_method *method = &tensor->module->method;
-        const char *reason = reason_to_doubt(tensor);
+        const char *reason = rescan_reason(tensor);
         unchecked += reason != NULL;
         if (reason && strstr(reason, "dtype"))
             count_in(groups, "dtype", tensor->stored->dtype, reason);
@@ -86,11 +86,11 @@ void qs_audit(struct qs_checkpoint *checkpoint, struct qs_report *report)
     qs_source_add(audit.source,
                   json_pack("{ss si ss}", "type", "start", "schema", 1, "unit", "tensors"));
     for (size_t i = 0; i < checkpoint->tensor_count; i++)
-        qs_judge_values(&audit, &checkpoint->tensors[i]);
-    qs_judge_modules(&audit);
-    qs_judge_attention(&audit);
-    qs_judge_fusions(&audit);
-    qs_judge_experts(&audit);
+        qs_audit_values(&audit, &checkpoint->tensors[i]);
+    qs_audit_modules(&audit);
+    qs_audit_attention(&audit);
+    qs_audit_fusions(&audit);
+    qs_audit_experts(&audit);
     qs_add_layer_rows(checkpoint, audit.source);
     qs_source_add(audit.source, summary_of(&audit));
     qs_source_close(audit.source);

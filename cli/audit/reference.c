@@ -28,7 +28,7 @@ struct qs_reference {
     json_t *measures; /* by rank, place and operand, and then by value */
 };
 
-struct ruling {
+struct result {
     enum outcome outcome;
     json_t *measure;
     const struct qs_tensor *scale; /* the checkpoint's, or an example */
@@ -100,24 +100,24 @@ static bool accounts_for(const struct qs_tensor *scale, float used)
     return false;
 }
 
-static void compare(struct ruling *ruling, const struct sort *sort, struct qs_members members)
+static void compare(struct result *result, const struct sort *sort, struct qs_members members)
 {
-    float ends[] = {(float)qs_number_of(ruling->measure, "min"),
-                    (float)qs_number_of(ruling->measure, "max")};
-    for (int end = 0; end < 2 && ruling->outcome <= AGREES; end++) {
+    float ends[] = {(float)qs_number_of(result->measure, "min"),
+                    (float)qs_number_of(result->measure, "max")};
+    for (int end = 0; end < 2 && result->outcome <= AGREES; end++) {
         bool agrees = false;
         for (size_t i = 0; i < members.count && !agrees; i++) {
             for (int slot = 0; slot < QS_SLOT_NONE; slot++) {
                 const struct qs_tensor *scale = members.at[i]->tensors[slot];
                 if (!(sort->slots & 1U << slot) || !scale || !scale->least_inverted)
                     continue;
-                ruling->scale = ruling->scale ?: scale;
+                result->scale = result->scale ?: scale;
                 agrees |= accounts_for(scale, ends[end]);
             }
         }
-        ruling->used = ends[end];
-        if (ruling->scale)
-            ruling->outcome = agrees ? AGREES : qs_is_default(ends[end]) ? LOST : OTHER;
+        result->used = ends[end];
+        if (result->scale)
+            result->outcome = agrees ? AGREES : qs_is_default(ends[end]) ? LOST : OTHER;
     }
 }
 
@@ -135,61 +135,61 @@ static struct qs_members members_for(const struct qs_checkpoint *checkpoint, con
     return qs_look_up(checkpoint, qs_name_prefix(name, length ?: strlen(name)).text);
 }
 
-static struct ruling rule_on(const struct qs_checkpoint *checkpoint, const struct sort *sort,
+static struct result rule_on(const struct qs_checkpoint *checkpoint, const struct sort *sort,
                              json_t *measure)
 {
     struct qs_members named = members_for(checkpoint, measure, sort->slots != QS_HAS(INPUT));
     struct qs_members all = {checkpoint->modules, checkpoint->module_count, false};
-    struct ruling ruling = {.measure = measure, .is_named = named.count};
-    compare(&ruling, sort, named.count ? named : all);
+    struct result result = {.measure = measure, .is_named = named.count};
+    compare(&result, sort, named.count ? named : all);
     free(named.at);
-    return ruling;
+    return result;
 }
 
 /* A warm-up may pass made-up scales, so one measure that agrees clears its place. */
-static struct ruling rule_on_place(const struct qs_checkpoint *checkpoint, const struct sort *sort,
+static struct result rule_on_place(const struct qs_checkpoint *checkpoint, const struct sort *sort,
                                    json_t *measures)
 {
-    struct ruling ruling = {0};
+    struct result result = {0};
     const char *range;
     json_t *measure;
     json_object_foreach (measures, range, measure)
-        if (ruling.outcome != AGREES && qs_field_is(measure, "role", sort->role))
-            ruling = rule_on(checkpoint, sort, measure);
-    return ruling;
+        if (result.outcome != AGREES && qs_field_is(measure, "role", sort->role))
+            result = rule_on(checkpoint, sort, measure);
+    return result;
 }
 
-static json_t *finding_of(const struct ruling *ruling, const struct sort *sort, json_int_t sites,
+static json_t *finding_of(const struct result *result, const struct sort *sort, json_int_t sites,
                           bool any_agrees)
 {
     static const char *const fields[] = {"op",     "role",     "operand", "layer",
                                          "placed", "position", "caller",  NULL};
     /* With no name, a site may be a draft model's, which has scales of its own or none. */
-    bool is_error = ruling->is_named || (ruling->outcome == LOST && !any_agrees);
+    bool is_error = result->is_named || (result->outcome == LOST && !any_agrees);
     float least, most;
-    qs_dequantizing_range(ruling->scale, &least, &most);
-    char *tensor = qs_escaped(ruling->scale->stored->name);
+    qs_dequantizing_range(result->scale, &least, &most);
+    char *tensor = qs_escaped(result->scale->stored->name);
     char *others = qs_sprintf("\n%lld more sites differ likewise.", sites - 1);
     json_t *text = json_sprintf(
-        "%s: the run used %.4g, %s %s is %.4g.%s\nNext: %s", sort->role, ruling->used,
-        ruling->is_named ? "and the checkpoint's" : "which no layer of the checkpoint has. Its",
+        "%s: the run used %.4g, %s %s is %.4g.%s\nNext: %s", sort->role, result->used,
+        result->is_named ? "and the checkpoint's" : "which no layer of the checkpoint has. Its",
         tensor, most, sites > 1 ? others : "",
-        ruling->outcome == LOST
+        result->outcome == LOST
             ? "see that the loader knows this tensor's name, and copies its value."
             : "see that this is the checkpoint that was served, and what rescales it.");
     json_t *line = json_pack(
         "{ss ss ss ss ss sI s[] so}", "type", "finding", "severity", is_error ? "error" : "warning",
-        "kind", ruling->outcome == LOST ? sort->lost : sort->other, "format", "fp32", "tensor",
-        ruling->scale->stored->name, "count", sites, "first", "text", text);
-    json_object_set_new(line, "used", json_real(ruling->used));
+        "kind", result->outcome == LOST ? sort->lost : sort->other, "format", "fp32", "tensor",
+        result->scale->stored->name, "count", sites, "first", "text", text);
+    json_object_set_new(line, "used", json_real(result->used));
     json_object_set_new(line, "calibrated", json_real(most));
-    qs_copy_fields(line, ruling->measure, fields);
+    qs_copy_fields(line, result->measure, fields);
     free(tensor);
     free(others);
     return line;
 }
 
-static bool outranks(const struct ruling *left, const struct ruling *right)
+static bool outranks(const struct result *left, const struct result *right)
 {
     if (left->is_named != right->is_named)
         return left->is_named;
@@ -197,19 +197,19 @@ static bool outranks(const struct ruling *left, const struct ruling *right)
 }
 
 /* Returns the summary's entry. The first site to show a fault reports it for all. */
-static json_t *judge_sort(struct qs_reference *reference, const struct sort *sort,
+static json_t *check_sort(struct qs_reference *reference, const struct sort *sort,
                           struct qs_source *source)
 {
-    struct ruling firsts[OUTCOMES] = {0};
+    struct result firsts[OUTCOMES] = {0};
     json_int_t counts[OUTCOMES] = {0};
     const char *key;
     json_t *measures;
     json_object_foreach (reference->measures, key, measures) {
-        struct ruling ruling = rule_on_place(&reference->checkpoint, sort, measures);
-        if (!ruling.measure)
+        struct result result = rule_on_place(&reference->checkpoint, sort, measures);
+        if (!result.measure)
             continue;
-        if (!counts[ruling.outcome]++ || outranks(&ruling, &firsts[ruling.outcome]))
-            firsts[ruling.outcome] = ruling;
+        if (!counts[result.outcome]++ || outranks(&result, &firsts[result.outcome]))
+            firsts[result.outcome] = result;
     }
     for (enum outcome outcome = LOST; outcome <= OTHER; outcome++)
         if (firsts[outcome].scale)
@@ -232,7 +232,7 @@ bool qs_compare_scales(struct qs_reference *reference, struct qs_report *report)
     json_int_t compared = 0;
     unsigned held = 0, wanted = 0;
     for (const struct sort *sort = sorts; sort < sorts + SORTS; sort++) {
-        json_t *entry = judge_sort(reference, sort, source);
+        json_t *entry = check_sort(reference, sort, source);
         compared += qs_count_of(entry, "checked");
         wanted |= sort->slots;
         json_array_append_new(ops, entry);

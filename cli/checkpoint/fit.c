@@ -1,7 +1,7 @@
 /* Exporters differ in axes of one element, and in how they fold a row's blocks. */
 #include "cli/checkpoint/fit.h"
 
-enum { MAX_GRAINS = 48 };
+enum { MAX_GRANULARITIES = 48 };
 
 static uint32_t value_bits(const struct qs_module *module)
 {
@@ -49,37 +49,38 @@ static bool has_shape(const struct qs_stored *scale, struct qs_shape expected, b
            memcmp(left, right, rank * sizeof *left) == 0;
 }
 
-static int candidates(struct qs_grain stated, bool is_stack, struct qs_grain *grains)
+static int candidates(struct qs_granularity stated, bool is_stack,
+                      struct qs_granularity *granularities)
 {
     int count = 0;
     if (stated.kind && stated.kind != QS_PER_TENSOR) {
-        grains[count++] = stated;
+        granularities[count++] = stated;
         return count;
     }
-    grains[count++] = (struct qs_grain)QS_BY(TENSOR);
+    granularities[count++] = (struct qs_granularity)QS_BY(TENSOR);
     if (is_stack) {
-        grains[count++] = (struct qs_grain)QS_BY(EXPERT);
-        grains[count++] = (struct qs_grain)QS_BY(SHARD);
+        granularities[count++] = (struct qs_granularity)QS_BY(EXPERT);
+        granularities[count++] = (struct qs_granularity)QS_BY(SHARD);
     }
     if (stated.kind)
         return count;
-    grains[count++] = (struct qs_grain)QS_BY(ROW);
+    granularities[count++] = (struct qs_granularity)QS_BY(ROW);
     static const uint16_t rows[] = {128, 1, 64, 32, 16, 256},
                           columns[] = {128, 32, 64, 16, 256, 512};
     for (size_t i = 0; i < sizeof rows / sizeof *rows; i++)
         for (size_t j = 0; j < sizeof columns / sizeof *columns; j++)
-            grains[count++] = (struct qs_grain)QS_BLOCKS(rows[i], columns[j]);
+            granularities[count++] = (struct qs_granularity)QS_BLOCKS(rows[i], columns[j]);
     return count;
 }
 
 /* Llama 4 and gpt-oss stack their experts as [experts, inputs, outputs], and scales likewise. */
-static struct qs_shape transposed_shape(struct qs_grain grain, const struct qs_stored *weight,
-                                        uint64_t packing)
+static struct qs_shape transposed_shape(struct qs_granularity granularity,
+                                        const struct qs_stored *weight, uint64_t packing)
 {
     struct qs_shape basis = {
         .extent = {weight->shape[0], weight->shape[2], weight->shape[1] * packing}, .rank = 3};
-    struct qs_shape shape = qs_grain_shape(grain, &basis);
-    if (grain.kind != QS_PER_BLOCK)
+    struct qs_shape shape = qs_granularity_shape(granularity, &basis);
+    if (granularity.kind != QS_PER_BLOCK)
         return shape;
     return (struct qs_shape){.extent = {shape.extent[0], shape.extent[2], shape.extent[1]},
                              .rank = 3};
@@ -99,19 +100,21 @@ struct qs_scale_fit qs_fit_scale(const struct qs_tensor *scale)
     uint64_t packing = weight->bits / fit.value_bits;
     fit.basis = basis_of(weight, weight->elements, packing);
     bool is_one = scale->slot == QS_SLOT_GLOBAL || scale->slot == QS_SLOT_INPUT;
-    struct qs_grain grains[MAX_GRAINS];
-    int count = candidates(is_one ? (struct qs_grain)QS_BY(TENSOR) : module->method.grain,
-                           fit.basis.rank == 3, grains);
+    struct qs_granularity granularities[MAX_GRANULARITIES];
+    int count =
+        candidates(is_one ? (struct qs_granularity)QS_BY(TENSOR) : module->method.granularity,
+                   fit.basis.rank == 3, granularities);
     for (int i = 0; i < count && fit.outcome == QS_FIT_NONE; i++) {
-        fit.grain = grains[i];
-        bool of_blocks = fit.grain.kind == QS_PER_BLOCK;
-        if (has_shape(scale->stored, qs_grain_shape(fit.grain, &fit.basis), of_blocks))
+        fit.granularity = granularities[i];
+        bool of_blocks = fit.granularity.kind == QS_PER_BLOCK;
+        if (has_shape(scale->stored, qs_granularity_shape(fit.granularity, &fit.basis), of_blocks))
             fit.outcome = QS_FIT_PLAIN;
         else if (weight->rank == 3 &&
-                 has_shape(scale->stored, transposed_shape(fit.grain, weight, packing), of_blocks))
+                 has_shape(scale->stored, transposed_shape(fit.granularity, weight, packing),
+                           of_blocks))
             fit.outcome = QS_FIT_TRANSPOSED;
     }
     if (fit.outcome == QS_FIT_NONE)
-        fit.grain = grains[0];
+        fit.granularity = granularities[0];
     return fit;
 }

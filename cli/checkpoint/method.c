@@ -10,7 +10,7 @@ const struct qs_method qs_plain = {.name = "unquantized", .coding = QS_CODING_PL
                                  .coding = (codes),                                                \
                                  .scale_format = (format),                                         \
                                  .needs = (scales),                                                \
-                                 .grain = __VA_ARGS__}
+                                 .granularity = __VA_ARGS__}
 
 METHOD(qs_fp8, "FP8", QS_CODING_FP8, QS_FP32, QS_HAS(SCALE), {0});
 METHOD(qs_int8, "INT8", QS_CODING_INT8, QS_FP32, QS_HAS(SCALE), {0});
@@ -24,8 +24,9 @@ bool qs_methods_agree(const struct qs_method *left, const struct qs_method *righ
     if (left->is_inferred || right->is_inferred)
         return left->coding == right->coding && left->scale_format == right->scale_format;
     return strcmp(left->name, right->name) == 0 && left->needs == right->needs &&
-           left->grain.kind == right->grain.kind && left->grain.rows == right->grain.rows &&
-           left->grain.columns == right->grain.columns;
+           left->granularity.kind == right->granularity.kind &&
+           left->granularity.rows == right->granularity.rows &&
+           left->granularity.columns == right->granularity.columns;
 }
 
 static bool is_dtype(const struct qs_stored *tensor, const char *dtype)
@@ -76,27 +77,28 @@ struct qs_method qs_infer_method(const struct qs_stored *weight, const struct qs
     return method;
 }
 
-struct qs_name qs_grain_text(struct qs_grain grain)
+struct qs_name qs_granularity_text(struct qs_granularity granularity)
 {
-    static const char *const words[] = {[QS_NO_GRAIN] = "",
+    static const char *const words[] = {[QS_NO_GRANULARITY] = "",
                                         [QS_PER_TENSOR] = "per tensor",
                                         [QS_PER_ROW] = "per channel",
                                         [QS_PER_EXPERT] = "per expert",
                                         [QS_PER_SHARD] = "per half of an expert"};
     struct qs_name words_for;
-    if (grain.kind == QS_PER_BLOCK)
-        snprintf(words_for.text, sizeof words_for.text, "per %u x %u block", grain.rows,
-                 grain.columns);
+    if (granularity.kind == QS_PER_BLOCK)
+        snprintf(words_for.text, sizeof words_for.text, "per %u x %u block", granularity.rows,
+                 granularity.columns);
     else
-        snprintf(words_for.text, sizeof words_for.text, "%s", words[grain.kind]);
+        snprintf(words_for.text, sizeof words_for.text, "%s", words[granularity.kind]);
     return words_for;
 }
 
 struct qs_name qs_method_text(const struct qs_method *method)
 {
     struct qs_name words;
-    bool shows_grain = method->grain.kind && method->scale_format == QS_FP32;
-    snprintf(words.text, sizeof words.text, "%.100s%s%.100s", method->name, shows_grain ? " " : "",
-             shows_grain ? qs_grain_text(method->grain).text : "");
+    bool shows_granularity = method->granularity.kind && method->scale_format == QS_FP32;
+    snprintf(words.text, sizeof words.text, "%.100s%s%.100s", method->name,
+             shows_granularity ? " " : "",
+             shows_granularity ? qs_granularity_text(method->granularity).text : "");
     return words;
 }

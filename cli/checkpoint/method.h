@@ -18,17 +18,17 @@ enum qs_coding {
 struct qs_method {
     const char *name;
     enum qs_coding coding;
-    struct qs_grain grain;       /* QS_NO_GRAIN leaves it to the scale's shape */
-    enum qs_format scale_format; /* QS_FP32 stands for any float */
-    unsigned needs;              /* QS_HAS bits */
+    struct qs_granularity granularity; /* QS_NO_GRANULARITY leaves it to the scale's shape */
+    enum qs_format scale_format;       /* QS_FP32 stands for any float */
+    unsigned needs;                    /* QS_HAS bits */
     uint8_t packed_bits;
     bool needs_powers_of_two;
     bool is_inferred; /* from dtypes and shapes */
 };
 
-#define QS_BY(grain_kind)                                                                          \
+#define QS_BY(granularity_kind)                                                                    \
     {                                                                                              \
-        .kind = QS_PER_##grain_kind                                                                \
+        .kind = QS_PER_##granularity_kind                                                          \
     }
 #define QS_BLOCKS(block_rows, block_columns)                                                       \
     {                                                                                              \
@@ -56,4 +56,4 @@ struct qs_method qs_infer_method(const struct qs_stored *weight, const struct qs
 
 /* Such as "FP8 per 128 x 128 block". */
 struct qs_name qs_method_text(const struct qs_method *method);
-struct qs_name qs_grain_text(struct qs_grain grain);
+struct qs_name qs_granularity_text(struct qs_granularity granularity);

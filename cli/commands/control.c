@@ -108,10 +108,10 @@ static int send_word(int argc, char **argv, const char *word, const char *about)
     char **paths = argv + qs_parse_arguments(argc, argv, &usage);
     uint64_t deadline_ms = qs_now_ms() + PATIENCE_MS;
     json_t *waiting = listeners(paths);
-    bool is_heard = json_object_size(waiting);
+    bool is_compared = json_object_size(waiting);
     /* A server that is still starting has no log yet, and obeys once it has. */
     write_control(paths[0], word);
-    if (!is_heard)
+    if (!is_compared)
         qs_complain("no running process logs to %s yet. One that has started and logs there later "
                     "will obey.",
                     paths[0]);

@@ -65,7 +65,7 @@ static void print_json(json_t *line)
 }
 
 /* Returns whether it passed. */
-static bool judge(const json_t *log, const struct qs_fault *fault, bool json)
+static bool check(const json_t *log, const struct qs_fault *fault, bool json)
 {
     json_t *found = finding_of(log, fault, true);
     const char *twin = finding_of(log, fault, false)                ? "reported"
@@ -121,7 +121,7 @@ static int report(const struct qs_trial *trial, bool json, bool verbose)
     print_start(place, json);
     int count = 0, passed = 0;
     for (; qs_faults[count].kind; count++)
-        passed += judge(trial->log, &qs_faults[count], json);
+        passed += check(trial->log, &qs_faults[count], json);
     bool is_sound = passed == count && trial->status == 0;
     if (json)
         print_json(json_pack("{ss sI si si sb}", "type", "summary", "checked", checked, "passed",

@@ -30,7 +30,7 @@ static void print_status(const struct qs_report *report)
     json_t *table = qs_process_table(report), *summary = qs_word_summary(report);
     qs_print_table(stdout, table);
     for (int i = 0; i < report->listed.count; i++) {
-        if (report->faults.at[report->listed.at[i]].grade > QS_GRADE_WARNING)
+        if (report->faults.at[report->listed.at[i]].severity > QS_SEVERITY_WARNING)
             break;
         json_t *lines = qs_word_fault(report, report->listed.at[i]);
         printf("[quantsan] %s\n", json_string_value(json_array_get(lines, 0)));

@@ -78,7 +78,7 @@ static void add_pair(const struct qs_saved *saved, const struct qs_partners *pai
 {
     int64_t index[QS_MAX_RANK];
     if (pair->scale != QS_NO_OPERAND) {
-        width = pair->pairing.block_columns;
+        width = pair->scaled.block_columns;
         qs_scale_of_cell(&saved->call, pair, cell, index);
         json_object_set_new(block, "scale", scale_at(saved, pair->scale, index));
     }

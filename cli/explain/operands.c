@@ -82,10 +82,10 @@ static void fill_pages(const struct qs_saved *saved, const struct qs_call_operan
 
 static void read_use(const struct qs_saved *saved, const json_t *from, struct qs_scale_use *use)
 {
-    uint8_t kind = qs_word_field(from, "grain", qs_grain_words, QS_UNTIL_NULL);
-    use->grain =
-        (struct qs_grain){qs_integer_field(from, "columns", kind >= QS_PER_BLOCK, UINT32_MAX),
-                          qs_integer_field(from, "rows", kind >= QS_PER_BLOCK, UINT16_MAX), kind};
+    uint8_t kind = qs_word_field(from, "grain", qs_granularity_words, QS_UNTIL_NULL);
+    use->granularity = (struct qs_granularity){
+        qs_integer_field(from, "columns", kind >= QS_PER_BLOCK, UINT32_MAX),
+        qs_integer_field(from, "rows", kind >= QS_PER_BLOCK, UINT16_MAX), kind};
     if (json_object_get(from, "of"))
         use->of = qs_integer_field(from, "of", 0, saved->call.count - 1) + 1;
     if (json_object_get(from, "power_of_two"))

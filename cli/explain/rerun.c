@@ -47,32 +47,32 @@ static void keep_to_windows(const struct qs_saved *saved, struct qs_job *job)
                       saved->path, part.name);
     }
     /* The zeros around a scale's window would be taken for scales that erase their data. */
-    QS_FOR_OPERANDS (i, job->header.paired) {
-        struct qs_pairing *pairing = &job->operands[i].pairing;
-        const char *scale = job->operands[pairing->scale_operand].label.name;
+    QS_FOR_OPERANDS (i, job->header.scaled_tensors) {
+        struct qs_scaled_tensor *scaled = &job->operands[i].scaled;
+        const char *scale = job->operands[scaled->scale_operand].label.name;
         if (saved->operands[operand_named(saved, scale)].is_cut) {
-            pairing->data.base = NULL;
-            pairing->flags &= ~(QS_MAY_BE_SHARDED | QS_COUNTS_CODES);
+            scaled->data.base = NULL;
+            scaled->flags &= ~(QS_MAY_BE_SHARDED | QS_COUNTS_CODES);
         }
     }
 }
 
-static void widen(const struct qs_saved *saved, struct qs_spot *spot)
+static void widen(const struct qs_saved *saved, struct qs_element_location *element)
 {
-    int index = operand_named(saved, spot->label.name);
+    int index = operand_named(saved, element->label.name);
     if (index == QS_NO_OPERAND || !stands_alone(saved, index))
         return;
     const struct qs_view *view = &saved->call.operands[index].view;
     const int64_t *start = saved->operands[index].window.start;
-    struct qs_shape part = spot->shape;
+    struct qs_shape part = element->shape;
     uint64_t first = 0;
     for (int axis = 0; axis < part.rank; axis++) {
-        spot->shape.extent[axis] = view->shape[axis];
+        element->shape.extent[axis] = view->shape[axis];
         first = first * view->shape[axis] + start[axis] +
-                spot->first / qs_elements_from(&part, axis + 1) % part.extent[axis];
+                element->first / qs_elements_from(&part, axis + 1) % part.extent[axis];
     }
-    bool is_offset = spot->zone == QS_IN_K_PADDING || spot->zone == QS_IN_SCALE_PADDING;
-    spot->first = is_offset ? spot->first + qs_element_offset(view, start) : first;
+    bool is_offset = element->zone == QS_IN_K_PADDING || element->zone == QS_IN_SCALE_PADDING;
+    element->first = is_offset ? element->first + qs_element_offset(view, start) : first;
 }
 
 /* A KV write had already replaced the scale that it remembered, but its finding has the old one. */
@@ -161,13 +161,13 @@ void qs_rerun(const struct qs_saved *saved, struct qs_rerun *rerun)
     if (plan->product)
         restore_run(saved, &plan->job);
     run(qs_launch_in_front(plan, 1));
-    rerun->outcome = qs_plan_comparisons(&saved->call, plan);
+    rerun->outcome = qs_plan_quantizer_checks(&saved->call, plan);
     if (plan->closes)
         run(qs_launch_behind(plan, 1));
 
     for (uint32_t i = 0; i < plan->job.header.memory->published; i++) {
         struct qs_record *record = &plan->job.header.mailbox->records[i];
-        widen(saved, &record->spot);
+        widen(saved, &record->element);
         widen(saved, &record->suspect);
         if (!record->follows && record->severity != QS_NOTE)
             json_array_append_new(rerun->findings, finding_of(saved, record));
@@ -181,8 +181,8 @@ bool qs_was_counted(const struct qs_rerun *rerun, const char *name, uint64_t ind
         return true;
     for (int i = 0; i < rerun->plan.operand_count; i++) {
         if (job->operands[i].label.name == name) {
-            struct qs_grader grader = qs_grader_for(job, i);
-            return qs_grade_index(job, &grader, index) == QS_COUNTED;
+            struct qs_row_classifier classifier = qs_classifier_for(job, i);
+            return qs_classify_index(job, &classifier, index) == QS_COUNTED;
         }
     }
     return true;

@@ -21,7 +21,7 @@ struct qs_saved {
     uint32_t generation;
     struct qs_call call;
     struct qs_saved_operand operands[QS_MAX_OPERANDS];
-    struct qs_circumstances seen;
+    struct qs_device_snapshot seen;
     const bool *live;
     const int64_t *pages;
     int64_t page_count;

@@ -70,9 +70,9 @@ struct qs_partners qs_pair(const struct qs_call *call, int operand)
         int64_t count = qs_view_elements(&call->operands[scale].view);
         struct qs_operand lowered;
         if (count < most || !may_be_scale_of(&call->operands[scale], call, data) ||
-            !qs_lower_pairing(&call->operands[data], &call->operands[scale], &lowered))
+            !qs_lower_scaled_tensor(&call->operands[data], &call->operands[scale], &lowered))
             continue;
-        best = count == most ? alone : (struct qs_partners){data, scale, lowered.pairing};
+        best = count == most ? alone : (struct qs_partners){data, scale, lowered.scaled};
         most = count;
     }
     return best;
@@ -80,24 +80,24 @@ struct qs_partners qs_pair(const struct qs_call *call, int operand)
 
 struct qs_matrix qs_data_of(const struct qs_call *call, const struct qs_partners *pair)
 {
-    return qs_matrix_of(&call->operands[pair->data].view, pair->pairing.flags & QS_DATA_IS_SWAPPED);
+    return qs_matrix_of(&call->operands[pair->data].view, pair->scaled.flags & QS_DATA_IS_SWAPPED);
 }
 
 bool qs_cell_of_scale(const struct qs_call *call, const struct qs_partners *pair,
                       const int64_t *index, struct qs_cell *cell)
 {
     const struct qs_view *view = &call->operands[pair->scale].view;
-    const struct qs_pairing *pairing = &pair->pairing;
-    int64_t across = qs_blocks_across(pairing), down = qs_blocks_down(pairing);
+    const struct qs_scaled_tensor *scaled = &pair->scaled;
+    int64_t across = qs_blocks_across(scaled), down = qs_blocks_down(scaled);
     int64_t number = qs_flatten(view, index), inside = number % (across * down);
-    if (pairing->order == QS_AS_STORED)
+    if (scaled->order == QS_AS_STORED)
         number = qs_element_offset(view, index) / qs_element_bytes(view->format);
-    else if (pairing->order == QS_AXES_SWAPPED)
+    else if (scaled->order == QS_AXES_SWAPPED)
         number += inside % down * across + inside / down - inside;
     int64_t row = number / across;
-    *cell = (struct qs_cell){row / down * pairing->matrix_rows + row % down * pairing->block_rows,
-                             number % across * pairing->block_columns};
-    return number >= 0 && number < qs_scale_count(pairing);
+    *cell = (struct qs_cell){row / down * scaled->matrix_rows + row % down * scaled->block_rows,
+                             number % across * scaled->block_columns};
+    return number >= 0 && number < qs_scale_count(scaled);
 }
 
 void qs_scale_of_cell(const struct qs_call *call, const struct qs_partners *pair,
@@ -105,8 +105,8 @@ void qs_scale_of_cell(const struct qs_call *call, const struct qs_partners *pair
 {
     const struct qs_call_operand *scale = &call->operands[pair->scale];
     struct qs_job job = {0};
-    qs_lower(scale, 0, &job.operands[pair->pairing.scale_operand]);
-    uint32_t number = qs_scale_number(&pair->pairing, (uint32_t)cell.row, (uint32_t)cell.column);
-    qs_unflatten(&scale->view, (int64_t)(qs_scale_index(&job, &pair->pairing, number) & INT64_MAX),
+    qs_lower(scale, 0, &job.operands[pair->scaled.scale_operand]);
+    uint32_t number = qs_scale_number(&pair->scaled, (uint32_t)cell.row, (uint32_t)cell.column);
+    qs_unflatten(&scale->view, (int64_t)(qs_scale_index(&job, &pair->scaled, number) & INT64_MAX),
                  index);
 }

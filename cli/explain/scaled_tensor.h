@@ -25,7 +25,7 @@ void qs_unflatten(const struct qs_view *view, int64_t place, int64_t *index);
 
 struct qs_partners {
     int data, scale; /* one is QS_NO_OPERAND if the other has no single partner */
-    struct qs_pairing pairing;
+    struct qs_scaled_tensor scaled;
 };
 
 struct qs_partners qs_pair(const struct qs_call *call, int operand);

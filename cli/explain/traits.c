@@ -135,7 +135,7 @@ static void read_heads(const json_t *side, const char *name, float *heads)
 static void read_kv_scales(struct qs_saved *saved, const json_t *from)
 {
     struct qs_kv_factors *kv = &saved->call.traits.kv;
-    struct qs_circumstances *seen = &saved->seen;
+    struct qs_device_snapshot *seen = &saved->seen;
     kv->checked = true;
     for (int side = 0; side <= QS_SIDE_COUNT; side++) {
         const json_t *one = qs_field(from, qs_side_words[side], JSON_OBJECT);
@@ -157,7 +157,7 @@ void qs_read_traits(struct qs_saved *saved)
     saved->call.traits.receives = qs_flag_field(call, "receives");
     read_rows(saved, qs_field(call, "rows", JSON_OBJECT));
     const json_t *quantizations = qs_field(call, "quantizations", JSON_ARRAY);
-    if (json_array_size(quantizations) > QS_MAX_COMPARISONS)
+    if (json_array_size(quantizations) > QS_MAX_QUANTIZATIONS)
         qs_bad_field("quantizations");
     for (size_t i = 0; i < json_array_size(quantizations); i++)
         read_quantization(saved, json_array_get(quantizations, i));

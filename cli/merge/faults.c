@@ -55,13 +55,13 @@ int qs_place_number(struct qs_source *source, const json_t *line)
     return number;
 }
 
-static enum qs_grade grade_of(const json_t *line)
+static enum qs_fault_severity severity_of(const json_t *line)
 {
     if (qs_field_is(line, "type", "suppressed"))
-        return QS_GRADE_SUPPRESSED;
+        return QS_SEVERITY_SUPPRESSED;
     if (qs_field_is(line, "severity", "note"))
-        return QS_GRADE_NOTE;
-    return qs_field_is(line, "severity", "warning") ? QS_GRADE_WARNING : QS_GRADE_ERROR;
+        return QS_SEVERITY_NOTE;
+    return qs_field_is(line, "severity", "warning") ? QS_SEVERITY_WARNING : QS_SEVERITY_ERROR;
 }
 
 static struct qs_fault new_fault(const struct qs_source *source, const json_t *line)
@@ -69,7 +69,7 @@ static struct qs_fault new_fault(const struct qs_source *source, const json_t *l
     const char *role = qs_text_of(line, "role");
     struct qs_fault fault = {.first = QS_NONE,
                              .order = order_of(source, line),
-                             .grade = grade_of(line),
+                             .severity = severity_of(line),
                              .is_weight = strncmp(role, "weight", strlen("weight")) == 0,
                              .follows = QS_NONE,
                              .first_spread = QS_NONE,
@@ -80,7 +80,7 @@ static struct qs_fault new_fault(const struct qs_source *source, const json_t *l
                           !qs_field_is(line, "severity", "note");
     fault.is_received =
         strncmp(role, "output", strlen("output")) == 0 && qs_field_is(line, "verdict", "arrived");
-    fault.may_have_spread = fault.is_non_finite && fault.grade == QS_GRADE_ERROR &&
+    fault.may_have_spread = fault.is_non_finite && fault.severity == QS_SEVERITY_ERROR &&
                             (fault.is_received || strncmp(role, "input", strlen("input")) == 0);
     return fault;
 }
@@ -213,7 +213,7 @@ void qs_fold_findings(struct qs_source *source)
             add_alike(report, sighting);
         } else {
             int fault = fold_finding(source, line, sighting, seen);
-            if (report->faults.at[fault].grade != QS_GRADE_NOTE)
+            if (report->faults.at[fault].severity != QS_SEVERITY_NOTE)
                 qs_set_number(origins, origin_key(line, "site", key), fault);
         }
     }

@@ -123,7 +123,7 @@ static void find_idle_ranks(struct qs_report *report)
     }
 }
 
-void qs_review_ranks(struct qs_report *report)
+void qs_list_rank_problems(struct qs_report *report)
 {
     report->ranked = qs_sorted_by_rank(report->processes);
     if (!json_array_size(report->ranked) && !json_array_size(report->problems))

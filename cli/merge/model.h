@@ -21,7 +21,13 @@ void *qs_grown(void *items, int count, size_t size);
 
 enum { QS_NONE = -1, QS_MAX_RANKS = 1 << 20 };
 
-enum qs_grade { QS_GRADE_ERROR, QS_GRADE_WARNING, QS_GRADE_NOTE, QS_GRADE_SUPPRESSED, QS_GRADES };
+enum qs_fault_severity {
+    QS_SEVERITY_ERROR,
+    QS_SEVERITY_WARNING,
+    QS_SEVERITY_NOTE,
+    QS_SEVERITY_SUPPRESSED,
+    QS_SEVERITIES
+};
 
 /* Each stage of a pipeline counts its positions anew, so a stage is known by its first layer. */
 struct qs_order {
@@ -51,7 +57,7 @@ struct qs_fault {
     char *line;          /* of the earliest sighting, as JSON */
     int earliest, first; /* sightings: the earliest by run, and the head of their list */
     struct qs_order order;
-    enum qs_grade grade;
+    enum qs_fault_severity severity;
     bool is_non_finite, is_weight;
     bool is_received;     /* it is in the output of an all-reduce whose own inputs were finite */
     bool may_have_spread; /* it came in with an activation, which another rank may have sent */
@@ -122,11 +128,11 @@ void qs_order_faults(struct qs_report *report);
 /* unchecked.c: gathers the `gap` lines, and turns them into problems. */
 void qs_add_gap(struct qs_source *source, const json_t *line);
 void qs_infer_gaps(struct qs_source *source);
-void qs_review_gaps(struct qs_report *report);
+void qs_list_gaps(struct qs_report *report);
 const char *qs_meaning_of_reason(const char *reason);
 
 /* gaps.c: sets `ranked`, and adds what is wrong with the processes to the problems. */
-void qs_review_ranks(struct qs_report *report);
+void qs_list_rank_problems(struct qs_report *report);
 
 /* Call it once, when all sources are closed. */
 void qs_report_conclude(struct qs_report *report);

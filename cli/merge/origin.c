@@ -186,7 +186,7 @@ static void mark_ties(struct qs_report *report)
     for (int i = 1; i < report->listed.count; i++) {
         int left = report->listed.at[i - 1], right = report->listed.at[i];
         struct qs_fault *a = &report->faults.at[left], *b = &report->faults.at[right];
-        if (b->grade == QS_GRADE_ERROR && qs_compare_order(a->order, b->order) == 0 &&
+        if (b->severity == QS_SEVERITY_ERROR && qs_compare_order(a->order, b->order) == 0 &&
             earliest(report, left)->run == earliest(report, right)->run &&
             earliest(report, left)->process != earliest(report, right)->process)
             a->tied = b->tied = true;
@@ -202,9 +202,9 @@ void qs_order_faults(struct qs_report *report)
     qsort_r(sorted, count, sizeof *sorted, by_position, report);
     trace_spread(report, sorted);
     gather_followers(report, sorted);
-    for (enum qs_grade grade = 0; grade < QS_GRADES; grade++)
+    for (enum qs_fault_severity severity = 0; severity < QS_SEVERITIES; severity++)
         for (int i = 0; i < count; i++)
-            if (report->faults.at[sorted[i]].grade == grade &&
+            if (report->faults.at[sorted[i]].severity == severity &&
                 report->faults.at[sorted[i]].follows == QS_NONE)
                 QS_APPEND(report->listed, sorted[i]);
     mark_ties(report);

@@ -79,17 +79,18 @@ void qs_report_conclude(struct qs_report *report)
 {
     report->summary = qs_total_summary(report);
     qs_order_faults(report);
-    qs_review_ranks(report);
-    qs_review_gaps(report);
+    qs_list_rank_problems(report);
+    qs_list_gaps(report);
     if (json_array_size(report->other_runs))
         json_object_set(report->summary, "other_runs", report->other_runs);
 
-    int counts[QS_GRADES] = {0};
+    int counts[QS_SEVERITIES] = {0};
     for (int i = 0; i < report->listed.count; i++)
-        counts[report->faults.at[report->listed.at[i]].grade]++;
-    report->status = verdict(report, counts[QS_GRADE_ERROR]);
-    json_object_update_new(
-        report->summary, json_pack("{si si si sO si}", "errors", counts[QS_GRADE_ERROR], "warnings",
-                                   counts[QS_GRADE_WARNING], "notes", counts[QS_GRADE_NOTE],
-                                   "problems", report->problems, "status", report->status));
+        counts[report->faults.at[report->listed.at[i]].severity]++;
+    report->status = verdict(report, counts[QS_SEVERITY_ERROR]);
+    json_object_update_new(report->summary,
+                           json_pack("{si si si sO si}", "errors", counts[QS_SEVERITY_ERROR],
+                                     "warnings", counts[QS_SEVERITY_WARNING], "notes",
+                                     counts[QS_SEVERITY_NOTE], "problems", report->problems,
+                                     "status", report->status));
 }

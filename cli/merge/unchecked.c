@@ -52,7 +52,7 @@ void qs_infer_gaps(struct qs_source *source)
     }
 }
 
-void qs_review_gaps(struct qs_report *report)
+void qs_list_gaps(struct qs_report *report)
 {
     json_t *listed = json_array(), *gap;
     const char *key;

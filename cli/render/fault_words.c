@@ -32,12 +32,13 @@ static void print_place(FILE *stream, const json_t *line)
         fprintf(stream, ", called from %s", qs_text_of(line, "caller"));
 }
 
-static void add_heading(json_t *lines, const json_t *line, enum qs_grade grade, const char *who)
+static void add_heading(json_t *lines, const json_t *line, enum qs_fault_severity severity,
+                        const char *who)
 {
-    static const char *const grades[QS_GRADES] = {"ERROR", "WARNING", "NOTE", "SUPPRESSED"};
+    static const char *const severities[QS_SEVERITIES] = {"ERROR", "WARNING", "NOTE", "SUPPRESSED"};
     struct qs_string heading;
     FILE *stream = qs_string_open(&heading);
-    fprintf(stream, "%s %s in ", grades[grade], qs_text_of(line, "kind"));
+    fprintf(stream, "%s %s in ", severities[severity], qs_text_of(line, "kind"));
     print_place(stream, line);
     if (*who) {
         fprintf(stream, " (%s", who);
@@ -97,15 +98,15 @@ static void add_other_places(json_t *lines, const json_t *places)
     free(names.text);
 }
 
-static void add_witnesses(json_t *lines, const struct qs_report *report, int number, size_t count)
+static void add_processes(json_t *lines, const struct qs_report *report, int number, size_t count)
 {
     const struct qs_fault *fault = &report->faults.at[number];
-    json_t *first = qs_witnesses(report, number, true);
+    json_t *first = qs_processes_with(report, number, true);
     char *names = qs_group_name(first);
     char *speaker = qs_process_name(qs_process_of(report, fault->earliest));
     if (count > 1 && json_array_size(first) == 1)
         qs_add_words(lines, "It was seen first by %s, whose numbers these are.", speaker);
-    else if (count > 1 && fault->grade == QS_GRADE_ERROR)
+    else if (count > 1 && fault->severity == QS_SEVERITY_ERROR)
         qs_add_words(lines, "A tie: %s saw it in the same run. The numbers are from %s.", names,
                      speaker);
     else if (count > 1)
@@ -123,9 +124,9 @@ static void add_spread(json_t *lines, const struct qs_report *report, const stru
 {
     json_t *reached = json_array();
     for (int i = fault->first_spread; i != QS_NONE; i = report->faults.at[i].next_spread) {
-        json_t *witnesses = qs_witnesses(report, i, false);
-        json_array_extend(reached, witnesses);
-        json_decref(witnesses);
+        json_t *processes = qs_processes_with(report, i, false);
+        json_array_extend(reached, processes);
+        json_decref(processes);
     }
     if (fault->first_spread != QS_NONE) {
         int sighting = report->faults.at[fault->first_spread].earliest;
@@ -144,20 +145,20 @@ json_t *qs_word_fault(const struct qs_report *report, int number)
 {
     const struct qs_fault *fault = &report->faults.at[number];
     json_t *lines = json_array(), *line = qs_merged_finding(report, number);
-    json_t *witnesses = qs_witnesses(report, number, false);
-    char *who = qs_group_name(witnesses);
-    add_heading(lines, line, fault->grade, who);
+    json_t *processes = qs_processes_with(report, number, false);
+    char *who = qs_group_name(processes);
+    add_heading(lines, line, fault->severity, who);
     add_text(lines, qs_text_of(line, "text"));
     if (*qs_text_of(line, "dump"))
         qs_add_words(lines, "Its operands are in %s, for `quantsan explain`.",
                      qs_text_of(line, "dump"));
     if (*who)
-        add_witnesses(lines, report, number, json_array_size(witnesses));
+        add_processes(lines, report, number, json_array_size(processes));
     add_spread(lines, report, fault);
     add_other_places(lines, json_object_get(line, "also_in"));
     add_times(lines, fault);
     free(who);
-    json_decref(witnesses);
+    json_decref(processes);
     json_decref(line);
     return lines;
 }

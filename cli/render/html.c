@@ -10,12 +10,12 @@ static const unsigned char style[] = {
 
 static void print_faults(FILE *stream, const struct qs_report *report, int first, int end)
 {
-    static const char *const tones[QS_GRADES] = {"origin", "warning", "note", "suppressed"};
+    static const char *const tones[QS_SEVERITIES] = {"origin", "warning", "note", "suppressed"};
     for (int i = first; i < end && i < report->listed.count; i++) {
         int fault = report->listed.at[i];
         json_t *lines = qs_word_fault(report, fault);
         fprintf(stream, "<section id=\"fault-%d\" class=\"%s\"><h3>", fault,
-                tones[report->faults.at[fault].grade]);
+                tones[report->faults.at[fault].severity]);
         qs_print_markup(stream, json_string_value(json_array_get(lines, 0)));
         fputs("</h3>", stream);
         qs_print_markup_lines(stream, lines, 1, "<br>");

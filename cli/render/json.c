@@ -9,7 +9,7 @@ void qs_print_json(FILE *stream, const json_t *line)
     fputc('\n', stream);
 }
 
-json_t *qs_witnesses(const struct qs_report *report, int fault, bool first)
+json_t *qs_processes_with(const struct qs_report *report, int fault, bool first)
 {
     const struct qs_sighting *sightings = report->sightings.at;
     json_int_t run = sightings[report->faults.at[fault].earliest].run;
@@ -40,11 +40,11 @@ json_t *qs_merged_finding(const struct qs_report *report, int number)
 {
     const struct qs_fault *fault = &report->faults.at[number];
     json_t *line = qs_need(json_loads(fault->line, JSON_ALLOW_NUL, NULL));
-    json_t *witnesses = qs_witnesses(report, number, false);
-    json_object_update_new(line, json_pack("{so so sb sI}", "ranks", qs_group_ranks(witnesses),
+    json_t *processes = qs_processes_with(report, number, false);
+    json_object_update_new(line, json_pack("{so so sb sI}", "ranks", qs_group_ranks(processes),
                                            "seen", list_sightings(report, fault), "tied",
                                            fault->tied, "consequences", fault->consequences));
-    json_decref(witnesses);
+    json_decref(processes);
     json_object_del(line, "number");
     if (fault->time > 0)
         json_object_update_new(

@@ -20,12 +20,12 @@ static void print_case(FILE *stream, const char *group, const json_t *lines, con
 
 void qs_render_junit(FILE *stream, const struct qs_report *report)
 {
-    static const char *const elements[QS_GRADES] = {"failure", "system-out", "system-out",
-                                                    "skipped"};
+    static const char *const elements[QS_SEVERITIES] = {"failure", "system-out", "system-out",
+                                                        "skipped"};
     size_t problems = json_array_size(report->problems), i;
     int skipped = 0;
     for (int n = 0; n < report->listed.count; n++)
-        skipped += report->faults.at[report->listed.at[n]].grade == QS_GRADE_SUPPRESSED;
+        skipped += report->faults.at[report->listed.at[n]].severity == QS_SEVERITY_SUPPRESSED;
     fprintf(
         stream,
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n<testsuite name=\"quantsan\" "
@@ -35,7 +35,7 @@ void qs_render_junit(FILE *stream, const struct qs_report *report)
     for (int n = 0; n < report->listed.count; n++) {
         int fault = report->listed.at[n];
         json_t *lines = qs_word_fault(report, fault);
-        print_case(stream, "findings", lines, elements[report->faults.at[fault].grade]);
+        print_case(stream, "findings", lines, elements[report->faults.at[fault].severity]);
         json_decref(lines);
     }
     json_t *problem;

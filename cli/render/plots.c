@@ -149,7 +149,7 @@ void qs_draw_plots(FILE *stream, const struct qs_report *report)
     bool *is_faulty = qs_need(calloc(report->places.count, sizeof *is_faulty));
     for (int i = 0; i < report->listed.count; i++) {
         const struct qs_fault *fault = &report->faults.at[report->listed.at[i]];
-        if (fault->grade <= QS_GRADE_WARNING)
+        if (fault->severity <= QS_SEVERITY_WARNING)
             mark_faulty(report, report->sightings.at[fault->earliest].place, is_faulty);
     }
     fputs("<h2>Scales and clipping by layer</h2>\n<p class=\"faint\">Each bar spans all of one "

@@ -8,7 +8,7 @@
 json_t *qs_merged_finding(const struct qs_report *report, int fault);
 
 /* The processes that saw a fault; with `first`, only those that saw it in its earliest run. */
-json_t *qs_witnesses(const struct qs_report *report, int fault, bool first);
+json_t *qs_processes_with(const struct qs_report *report, int fault, bool first);
 
 /* A heading and the lines below it, as a list of strings. */
 json_t *qs_word_fault(const struct qs_report *report, int fault);

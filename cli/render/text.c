@@ -33,8 +33,8 @@ void qs_print_table(FILE *stream, const json_t *table)
 /* A healthy server has a note at each site that padding reaches, so one stands for its zone. */
 static bool is_routine(const struct qs_fault *fault, json_t *zones)
 {
-    if (fault->grade != QS_GRADE_NOTE)
-        return fault->grade == QS_GRADE_SUPPRESSED;
+    if (fault->severity != QS_SEVERITY_NOTE)
+        return fault->severity == QS_SEVERITY_SUPPRESSED;
     json_t *line = json_loads(fault->line, JSON_ALLOW_NUL, NULL);
     const char *zone = qs_text_of(line, "zone");
     bool routine = *zone && strcmp(zone, "live") != 0 && json_object_get(zones, zone);

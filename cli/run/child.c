@@ -46,7 +46,7 @@ static pid_t start(char **argv, const sigset_t *mask)
 
 /* A signal to the group reaches the child by itself, and a server takes a second Ctrl-C as an order
  * to die at once. Returns whether there was a signal to take. */
-static bool take_signal(int signals, pid_t child, struct qs_witness_process witness,
+static bool take_signal(int signals, pid_t child, struct qs_signal_probe_process probe,
                         struct qs_endings *endings)
 {
     struct signalfd_siginfo sent;
@@ -57,11 +57,11 @@ static bool take_signal(int signals, pid_t child, struct qs_witness_process witn
         return true;
     if (qs_is_stop_signal(signal))
         qs_endings_note_stop(endings, signal);
-    bool has_it = qs_witness_got(witness, signal) && getpgid(child) == getpgrp();
+    bool has_it = qs_signal_probe_got(probe, signal) && getpgid(child) == getpgrp();
     if (!child || has_it || (pid_t)sent.ssi_pid == child)
         return true;
     if (qs_is_stop_signal(signal) && qs_signal_is_fatal(child, signal))
-        qs_ask_for_farewell(child);
+        qs_request_final_flush(child);
     kill(child, signal);
     return true;
 }
@@ -82,19 +82,19 @@ int qs_run_child(char **argv, struct qs_endings *endings)
         qs_refuse("cannot watch for signals: %m");
     /* Workers whose parents leave stay in sight. */
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    struct qs_witness_process witness = qs_witness_start(argv);
+    struct qs_signal_probe_process probe = qs_signal_probe_start(argv);
     pid_t child = start(argv, &saved);
     int status = 0;
     do {
         poll(news, 2, -1);
         qs_endings_note(endings);
-        while (take_signal(news[0].fd, child, witness, endings)) {
+        while (take_signal(news[0].fd, child, probe, endings)) {
         }
     } while (!qs_endings_collect(endings, child, &status));
     /* What came with the child's end was meant for it, and must not cut the report off. */
-    while (take_signal(news[0].fd, 0, witness, endings)) {
+    while (take_signal(news[0].fd, 0, probe, endings)) {
     }
-    qs_witness_stop(witness);
+    qs_signal_probe_stop(probe);
     close(news[0].fd);
     sigprocmask(SIG_SETMASK, &saved, NULL);
     int shell_status = WIFSIGNALED(status) ? SIGNALLED + WTERMSIG(status) : WEXITSTATUS(status);

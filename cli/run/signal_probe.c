@@ -38,7 +38,7 @@ __attribute__((noreturn)) static void answer_questions(int channel)
     _exit(0);
 }
 
-struct qs_witness_process qs_witness_start(char **argv)
+struct qs_signal_probe_process qs_signal_probe_start(char **argv)
 {
     int ends[2];
     pid_t pid = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0 ? fork() : -1;
@@ -49,18 +49,18 @@ struct qs_witness_process qs_witness_start(char **argv)
         take_another_name(argv);
         answer_questions(ends[1]);
     }
-    return (struct qs_witness_process){pid, ends[0]};
+    return (struct qs_signal_probe_process){pid, ends[0]};
 }
 
-bool qs_witness_got(struct qs_witness_process witness, int signal)
+bool qs_signal_probe_got(struct qs_signal_probe_process probe, int signal)
 {
     bool got = false;
-    return send(witness.channel, &signal, sizeof signal, MSG_NOSIGNAL) == sizeof signal &&
-           read(witness.channel, &got, sizeof got) == sizeof got && got;
+    return send(probe.channel, &signal, sizeof signal, MSG_NOSIGNAL) == sizeof signal &&
+           read(probe.channel, &got, sizeof got) == sizeof got && got;
 }
 
-void qs_witness_stop(struct qs_witness_process witness)
+void qs_signal_probe_stop(struct qs_signal_probe_process probe)
 {
-    close(witness.channel);
-    waitpid(witness.pid, NULL, 0);
+    close(probe.channel);
+    waitpid(probe.pid, NULL, 0);
 }

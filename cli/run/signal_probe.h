@@ -5,15 +5,15 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-struct qs_witness_process {
+struct qs_signal_probe_process {
     pid_t pid;
     int channel;
 };
 
 /* Call it with the signals blocked. `argv` is the tail of this process's own arguments. */
-struct qs_witness_process qs_witness_start(char **argv);
+struct qs_signal_probe_process qs_signal_probe_start(char **argv);
 
 /* Ask once for each signal that this process takes. */
-bool qs_witness_got(struct qs_witness_process witness, int signal);
+bool qs_signal_probe_got(struct qs_signal_probe_process probe, int signal);
 
-void qs_witness_stop(struct qs_witness_process witness);
+void qs_signal_probe_stop(struct qs_signal_probe_process probe);

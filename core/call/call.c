@@ -72,18 +72,18 @@ uint32_t qs_view_reach(const struct qs_view *view)
     return end < 0 ? 0 : end > INT32_MAX ? INT32_MAX : (uint32_t)end;
 }
 
-enum qs_severity qs_severity_of_misfit(const struct qs_misfit *misfit)
+enum qs_severity qs_severity_of_mismatch(const struct qs_shape_mismatch *shape_mismatch)
 {
-    if (misfit->cause == QS_FITS)
+    if (shape_mismatch->cause == QS_FITS)
         return QS_NOTE;
-    return qs_misfit_is_error(misfit->cause) ? QS_ERROR : QS_WARNING;
+    return qs_mismatch_is_error(shape_mismatch->cause) ? QS_ERROR : QS_WARNING;
 }
 
-enum qs_severity qs_misfit_severity(const struct qs_call *call)
+enum qs_severity qs_shape_severity(const struct qs_call *call)
 {
     enum qs_severity worst = QS_NOTE;
     for (int i = 0; i < call->count; i++)
-        if (qs_severity_of_misfit(&call->operands[i].misfit) < worst)
-            worst = qs_severity_of_misfit(&call->operands[i].misfit);
+        if (qs_severity_of_mismatch(&call->operands[i].shape_mismatch) < worst)
+            worst = qs_severity_of_mismatch(&call->operands[i].shape_mismatch);
     return worst;
 }

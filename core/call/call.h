@@ -20,17 +20,17 @@ struct qs_view {
 
 /* How a kernel applies a scale. All zeros leaves that to the shapes. */
 struct qs_scale_use {
-    struct qs_grain grain;
+    struct qs_granularity granularity;
     uint32_t reach;            /* bytes from its address to the end of what was passed */
     uint8_t of;                /* its data among the call's operands, plus one */
-    uint8_t power_of_two_from; /* as in qs_pairing */
+    uint8_t power_of_two_from; /* as in qs_scaled_tensor */
     bool is_bare;   /* it is dense in the grain's order. Otherwise the view is [rows, blocks] */
     bool is_factor; /* no quantizer made it, and it may be any number */
 };
 
 struct qs_call_operand {
     struct qs_view view;
-    struct qs_misfit misfit;
+    struct qs_shape_mismatch shape_mismatch;
     struct qs_scale_use use;
     const char *name; /* valid for the life of the process */
     enum qs_role role;
@@ -56,7 +56,7 @@ struct qs_call_traits {
     int32_t tactic;
     int quantization_count;
     enum qs_outcome quantizations_outcome; /* of finding them */
-    struct qs_quantization quantizations[QS_MAX_COMPARISONS];
+    struct qs_quantization quantizations[QS_MAX_QUANTIZATIONS];
     struct qs_multiplication multiplication;
 };
 
@@ -76,7 +76,7 @@ struct qs_call {
 };
 
 /* The first operand of each sort, or null. */
-struct qs_landmarks {
+struct qs_primary_operands {
     const struct qs_call_operand *input, *weight, *output, *cache;
 };
 
@@ -104,7 +104,7 @@ struct qs_extent qs_view_extent(const struct qs_view *view);
 uint32_t qs_view_reach(const struct qs_view *view);
 
 /* QS_NOTE if the scale fits its data. */
-enum qs_severity qs_severity_of_misfit(const struct qs_misfit *misfit);
+enum qs_severity qs_severity_of_mismatch(const struct qs_shape_mismatch *shape_mismatch);
 
 /* The worst severity among a call's scales. */
-enum qs_severity qs_misfit_severity(const struct qs_call *call);
+enum qs_severity qs_shape_severity(const struct qs_call *call);

@@ -7,8 +7,9 @@ const char *const qs_layout_words[] = {"strided", "128x4", "8x4", NULL};
 const char *const qs_factor_words[] = {"unseen", "explicit", "unless-1", "softmax", NULL};
 const char *const qs_global_form_words[] = {"global", "inverse-global", "global-amax", NULL};
 const char *const qs_side_words[] = {"k", "v", "q", "queries", NULL};
-const char *const qs_grain_words[] = {"unknown", "tensor",     "row",   "expert", "shard", "block",
-                                      "linear",  "transposed", "128x4", "8x4",    NULL};
+const char *const qs_granularity_words[] = {"unknown", "tensor", "row",    "expert",
+                                            "shard",   "block",  "linear", "transposed",
+                                            "128x4",   "8x4",    NULL};
 const char *const qs_term_words[] = {"input",        "weight", "output", "input_scale",
                                      "weight_scale", "alpha",  "bias",   NULL};
 const char *const qs_row_source_words[] = {"batch",

@@ -14,7 +14,7 @@ extern const char *const qs_omission_words[],
     *const qs_layout_words[], *const qs_factor_words[], *const qs_global_form_words[],
                                                             *const qs_row_source_words[],
                                                                 *const qs_side_words[],
-                                                                    *const qs_grain_words[],
+                                                                    *const qs_granularity_words[],
                                                                         *const qs_term_words[];
 
 /* A multiplication's operands, in the order of qs_term_words. Those from the scales on may be

@@ -5,16 +5,16 @@
 
 enum { SHARDS = 2 };
 
-static struct qs_shape blocks_of(struct qs_grain grain, struct qs_shape shape)
+static struct qs_shape blocks_of(struct qs_granularity granularity, struct qs_shape shape)
 {
     uint64_t *last = &shape.extent[shape.rank - 1];
-    *last = qs_divide_up(*last, grain.columns);
+    *last = qs_divide_up(*last, granularity.columns);
     if (shape.rank > 1)
-        last[-1] = qs_divide_up(last[-1], grain.rows);
+        last[-1] = qs_divide_up(last[-1], granularity.rows);
     return shape;
 }
 
-static struct qs_shape padded(enum qs_grain_kind kind, struct qs_shape shape)
+static struct qs_shape padded(enum qs_granularity_kind kind, struct qs_shape shape)
 {
     uint64_t *matrix = &shape.extent[shape.rank - 2];
     int64_t rows = (int64_t)matrix[0], blocks = (int64_t)matrix[1];
@@ -28,10 +28,11 @@ static struct qs_shape padded(enum qs_grain_kind kind, struct qs_shape shape)
     return shape;
 }
 
-struct qs_shape qs_grain_shape(struct qs_grain grain, const struct qs_shape *basis)
+struct qs_shape qs_granularity_shape(struct qs_granularity granularity,
+                                     const struct qs_shape *basis)
 {
     struct qs_shape shape = {.extent = {1}, .rank = 1};
-    switch (grain.kind) {
+    switch (granularity.kind) {
     case QS_PER_TENSOR:
         return shape;
     case QS_PER_ROW:
@@ -45,8 +46,8 @@ struct qs_shape qs_grain_shape(struct qs_grain grain, const struct qs_shape *bas
     case QS_PER_SHARD:
         return (struct qs_shape){.extent = {basis->extent[0], SHARDS}, .rank = 2};
     case QS_PER_BLOCK:
-        return blocks_of(grain, *basis);
+        return blocks_of(granularity, *basis);
     default:
-        return padded((enum qs_grain_kind)grain.kind, *basis);
+        return padded((enum qs_granularity_kind)granularity.kind, *basis);
     }
 }

@@ -3,10 +3,10 @@
 
 #include "device/format/region.h"
 
-enum { QS_MAX_GRAINS = 3 };
+enum { QS_MAX_GRANULARITIES = 3 };
 
-enum qs_grain_kind {
-    QS_NO_GRAIN,
+enum qs_granularity_kind {
+    QS_NO_GRANULARITY,
     QS_PER_TENSOR,
     QS_PER_ROW,
     QS_PER_EXPERT,
@@ -19,19 +19,19 @@ enum qs_grain_kind {
     QS_LAID_8X4,
 };
 
-struct qs_grain {
+struct qs_granularity {
     uint32_t columns; /* of a block */
     uint16_t rows;
-    uint8_t kind; /* enum qs_grain_kind */
+    uint8_t kind; /* enum qs_granularity_kind */
 };
 
 /* What a kernel reads. It travels in the values of a record. */
 struct qs_expectation {
-    struct qs_grain grains[QS_MAX_GRAINS]; /* any one of them */
-    uint8_t format;                        /* enum qs_format */
+    struct qs_granularity granularities[QS_MAX_GRANULARITIES]; /* any one of them */
+    uint8_t format;                                            /* enum qs_format */
 };
 
-enum qs_misfit_cause {
+enum qs_mismatch_cause {
     QS_FITS,
     QS_TOO_SHORT,
     QS_WRONG_AXES,
@@ -41,18 +41,19 @@ enum qs_misfit_cause {
     QS_ONLY_FIRST_READ, /* which is right if the rest are copies, so it is no error */
 };
 
-static inline bool qs_misfit_is_error(enum qs_misfit_cause cause)
+static inline bool qs_mismatch_is_error(enum qs_mismatch_cause cause)
 {
     return cause != QS_FITS && cause != QS_ONLY_FIRST_READ;
 }
 
 /* How a scale fails to fit its data. The rest means nothing if it fits. */
-struct qs_misfit {
-    enum qs_misfit_cause cause;
+struct qs_shape_mismatch {
+    enum qs_mismatch_cause cause;
     struct qs_expectation expected;
     struct qs_shape passed, basis;
 };
 
 /* The scales in the order of memory, padding included. `basis` is the data's shape in values, with
  * its contiguous axis last or, for a grain with a layout, the rows and blocks to be laid out. */
-struct qs_shape qs_grain_shape(struct qs_grain grain, const struct qs_shape *basis);
+struct qs_shape qs_granularity_shape(struct qs_granularity granularity,
+                                     const struct qs_shape *basis);

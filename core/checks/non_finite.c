@@ -8,21 +8,21 @@
 static bool names_last_clean(const struct qs_record *record)
 {
     return record->verdict != QS_CREATED && !record->is_constant && !record->is_cache &&
-           !qs_is_weight(record->spot.label.role) && record->last_clean != QS_NO_SITE;
+           !qs_is_weight(record->element.label.role) && record->last_clean != QS_NO_SITE;
 }
 
 static void put_values(const struct qs_record *record, struct qs_line *line)
 {
     bool is_nan = record->kind == QS_FOUND_NAN || record->kind == QS_FOUND_SCALE_NAN;
     qs_put(line, "  ");
-    qs_put_operand(line, &record->spot);
+    qs_put_operand(line, &record->element);
     qs_put(line, ": %" PRIu64 " %s%s %s, first at ", record->count,
-           qs_is_scale(record->spot.label.role) ? "scale" : "value",
+           qs_is_scale(record->element.label.role) ? "scale" : "value",
            record->count == 1 ? " is" : "s are",
-           record->spot.label.format == QS_E8M0 ? "0xFF (NaN)"
-           : is_nan                             ? "NaN"
-                                                : "infinite");
-    qs_put_index(line, &record->spot);
+           record->element.label.format == QS_E8M0 ? "0xFF (NaN)"
+           : is_nan                                ? "NaN"
+                                                   : "infinite");
+    qs_put_index(line, &record->element);
     if (record->slot >= 0)
         qs_put(line, ", KV slot %" PRId64, record->slot);
     qs_put(line, "\n");
@@ -43,7 +43,7 @@ static void put_weight_advice(const struct qs_record *record, struct qs_line *li
 
 static void put_creation_advice(const struct qs_record *record, struct qs_line *line)
 {
-    const struct qs_spot *suspect = &record->suspect;
+    const struct qs_element_location *suspect = &record->suspect;
     qs_put(line, "  All live data that was checked going in is finite, so it arose in this op.%s\n",
            record->verdict == QS_STORED ? " It is now in the KV cache." : "");
     if (!suspect->label.name) {
@@ -85,13 +85,13 @@ static void put_arrival_advice(const struct qs_record *record, struct qs_line *l
 
 static bool is_output(const struct qs_record *record)
 {
-    return record->spot.label.role == QS_OUTPUT || record->spot.label.role == QS_OUTPUT_SCALE;
+    return record->element.label.role == QS_OUTPUT || record->element.label.role == QS_OUTPUT_SCALE;
 }
 
 static void put_advice(const struct qs_record *record, struct qs_line *line)
 {
-    enum qs_role role = record->spot.label.role;
-    if (record->spot.zone == QS_IN_UNKNOWN_ROW)
+    enum qs_role role = record->element.label.role;
+    if (record->element.zone == QS_IN_UNKNOWN_ROW)
         qs_put(line,
                "  The op could not tell live rows from padding, so the count may include both.\n");
     if (record->is_constant || qs_is_weight(role))
@@ -112,8 +112,8 @@ void qs_non_finite_text(const struct qs_record *record, struct qs_line *line)
     if (record->severity == QS_NOTE && !record->is_provisional)
         qs_put(line,
                "  This is in %s, and has reached no live row. No more such notes are printed.\n",
-               qs_zone_phrase(&record->spot));
-    else if (record->spot.zone == QS_IN_NULL_SLOT)
+               qs_zone_phrase(&record->element));
+    else if (record->element.zone == QS_IN_NULL_SLOT)
         qs_put(line, "  It goes to slot 0, which belongs to no sequence but which attention "
                      "kernels may load.\n"
                      "  Next: give dummy runs finite inputs, or a slot of -1.\n");

@@ -29,15 +29,16 @@ static struct qs_expectation expectation_of(const struct qs_record *record)
     return expected;
 }
 
-static void put_shape(const struct qs_record *record, struct qs_grain grain, struct qs_line *line)
+static void put_shape(const struct qs_record *record, struct qs_granularity granularity,
+                      struct qs_line *line)
 {
-    struct qs_shape shape = qs_grain_shape(grain, &record->suspect.shape);
+    struct qs_shape shape = qs_granularity_shape(granularity, &record->suspect.shape);
     qs_put(line, "[");
     qs_put_numbers(line, shape.extent, shape.rank, ", ");
     qs_put(line, "]");
 }
 
-static void put_grain(struct qs_grain grain, struct qs_line *line)
+static void put_granularity(struct qs_granularity granularity, struct qs_line *line)
 {
     static const char *const phrases[] = {[QS_PER_TENSOR] = "tensor",
                                           [QS_PER_ROW] = "row",
@@ -49,30 +50,30 @@ static void put_grain(struct qs_grain grain, struct qs_line *line)
                                           [QS_LAID_128X4] = ", swizzled in tiles of 128 x 4",
                                           [QS_LAID_8X4] = ", swizzled in tiles of 8 x 4"};
     qs_put(line, " (one per ");
-    if (grain.kind >= QS_PER_BLOCK)
-        qs_put(line, "%u x %u block", grain.rows, grain.columns);
-    qs_put(line, "%s)", phrases[grain.kind]);
+    if (granularity.kind >= QS_PER_BLOCK)
+        qs_put(line, "%u x %u block", granularity.rows, granularity.columns);
+    qs_put(line, "%s)", phrases[granularity.kind]);
 }
 
 void qs_scale_shape_text(const struct qs_record *record, struct qs_line *line)
 {
     struct qs_expectation expected = expectation_of(record);
-    struct qs_spot spot = record->spot;
+    struct qs_element_location element = record->element;
     qs_put(line, "  ");
-    if (record->detail == QS_WRONG_DTYPE && spot.label.format == expected.format) {
+    if (record->detail == QS_WRONG_DTYPE && element.label.format == expected.format) {
         /* The real dtype is none of the formats, and has no name here. */
-        qs_put(line, "%s `", qs_role_names[spot.label.role]);
-        qs_put_text(line, spot.label.name);
+        qs_put(line, "%s `", qs_role_names[element.label.role]);
+        qs_put_text(line, element.label.name);
         qs_put(line, "`");
     } else {
-        qs_put_operand(line, &spot);
+        qs_put_operand(line, &element);
     }
     qs_put(line, " %s.\n  Expected: %s", causes[record->detail].what,
            qs_formats[expected.format].name);
-    for (int i = 0; i < QS_MAX_GRAINS && expected.grains[i].kind; i++) {
+    for (int i = 0; i < QS_MAX_GRANULARITIES && expected.granularities[i].kind; i++) {
         qs_put(line, i ? " or " : " ");
-        put_shape(record, expected.grains[i], line);
-        put_grain(expected.grains[i], line);
+        put_shape(record, expected.granularities[i], line);
+        put_granularity(expected.granularities[i], line);
     }
     qs_put(line, ".\n  Next: %s.\n", causes[record->detail].next);
 }
@@ -82,9 +83,9 @@ void qs_scale_shape_json(const struct qs_record *record, struct qs_line *line)
     struct qs_expectation expected = expectation_of(record);
     qs_put(line, ", \"misfit\": \"%s\", \"expected_format\": \"%s\", \"expected_shapes\": [",
            causes[record->detail].name, qs_formats[expected.format].name);
-    for (int i = 0; i < QS_MAX_GRAINS && expected.grains[i].kind; i++) {
+    for (int i = 0; i < QS_MAX_GRANULARITIES && expected.granularities[i].kind; i++) {
         qs_put(line, "%s", i ? ", " : "");
-        put_shape(record, expected.grains[i], line);
+        put_shape(record, expected.granularities[i], line);
     }
     qs_put(line, "]");
 }

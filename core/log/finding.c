@@ -80,7 +80,7 @@ void qs_finding_fields(const struct qs_record *record, const struct qs_location 
     qs_put(line, ", \"kind\": \"%s\", \"op\": ", kinds[record->kind]);
     qs_put_json_string(line, qs_site_op(record->site)->name);
     qs_put(line, ", ");
-    qs_put_operand_json(line, &record->spot);
+    qs_put_operand_json(line, &record->element);
     qs_put(line, ", \"count\": %" PRIu64 ", \"site\": %u, \"run\": %" PRIu64 ", \"in_graph\": %s",
            record->count, record->site, record->run, record->in_graph ? "true" : "false");
     if (record->slot >= 0)

@@ -15,8 +15,8 @@ void qs_measure_json(const struct qs_record *record, struct qs_line *line)
     bool is_range = record->detail == QS_LEAST_AND_LARGEST;
     qs_put(line, "{\"type\": \"measure\", \"site\": %u, \"op\": ", record->site);
     qs_put_json_string(line, qs_site_op(record->site)->name);
-    qs_put(line, ", \"role\": \"%s\", \"operand\": ", qs_role_names[record->spot.label.role]);
-    qs_put_json_string(line, record->spot.label.name);
+    qs_put(line, ", \"role\": \"%s\", \"operand\": ", qs_role_names[record->element.label.role]);
+    qs_put_json_string(line, record->element.label.name);
     qs_put(line, ", \"static\": %s", record->is_constant ? "true" : "false");
     qs_put_json_number(line, is_range ? "min" : "clipped", record->values[0]);
     qs_put_json_number(line, is_range ? "max" : "flushed", record->values[1]);

@@ -14,10 +14,10 @@
 #undef QS_CHECK
 
 /* Such as: weight_scale `w_scale` (e8m0, 512 x 16) */
-void qs_put_operand(struct qs_line *line, const struct qs_spot *spot);
-void qs_put_operand_json(struct qs_line *line, const struct qs_spot *spot);
+void qs_put_operand(struct qs_line *line, const struct qs_element_location *element);
+void qs_put_operand_json(struct qs_line *line, const struct qs_element_location *element);
 
 /* Such as [96, 12] or, for a spot outside its operand's shape, "byte 35". */
-void qs_put_index(struct qs_line *line, const struct qs_spot *spot);
+void qs_put_index(struct qs_line *line, const struct qs_element_location *element);
 
-const char *qs_zone_phrase(const struct qs_spot *spot);
+const char *qs_zone_phrase(const struct qs_element_location *element);

@@ -4,7 +4,7 @@
 #include "device/run.h"
 
 /* They test whether a scouted weight can still be trusted, and sweep it if not. */
-enum { SCOUTED_WEIGHT_BLOCKS = 4 };
+enum { PROBED_WEIGHT_BLOCKS = 4 };
 
 struct tasks {
     struct qs_job_header *header;
@@ -39,8 +39,8 @@ static void deal(struct tasks *tasks, uint32_t budget)
 /* Beside an op, only a few blocks run at a time, and each load may take microseconds. */
 static uint64_t blocks_for(const struct qs_plan *plan, uint32_t operand, uint32_t tiles)
 {
-    bool takes_more =
-        plan->job.operands[operand].region.flat && !(plan->job.header.watched >> operand & 1);
+    bool takes_more = plan->job.operands[operand].region.flat &&
+                      !(plan->job.header.every_run_scales >> operand & 1);
     return qs_divide_up(tiles, takes_more ? QS_TILES_IN_FLIGHT : 1);
 }
 
@@ -51,7 +51,7 @@ static void add_windows(struct tasks *tasks, const struct qs_plan *plan, bool wh
         const struct qs_region *region = &plan->job.operands[i].region;
         uint32_t tiles = whole_weights ? region->tiles : qs_window_tiles(region);
         add(tasks, QS_SCAN_WINDOW, i,
-            header->is_scouted ? SCOUTED_WEIGHT_BLOCKS : blocks_for(plan, i, tiles));
+            header->is_probed ? PROBED_WEIGHT_BLOCKS : blocks_for(plan, i, tiles));
     }
 }
 
@@ -71,13 +71,13 @@ static void add_inputs(struct tasks *tasks, const struct qs_plan *plan, bool who
         add(tasks, QS_WATCH_CACHE, 0, 1);
     if (header->kv.makes_queries && header->kv.sides[QS_Q_SIDE].tensors[0])
         add(tasks, QS_KEEP_QUERY_SCALE, 0, 1);
-    if (header->handover.producer)
-        add(tasks, QS_HEAR_PRODUCER, 0, 1);
-    if (header->is_scouted)
+    if (header->producer_check.producer)
+        add(tasks, QS_COMPARE_PRODUCER, 0, 1);
+    if (header->is_probed)
         add_windows(tasks, plan, false);
     add_whole(tasks, plan, header->constants & ~header->sampled);
     add_whole(tasks, plan, header->read & ~header->constants);
-    if (!header->is_scouted)
+    if (!header->is_probed)
         add_windows(tasks, plan, whole_weights);
 }
 
@@ -90,22 +90,23 @@ static void add_outputs(struct tasks *tasks, const struct qs_plan *plan)
         const struct qs_operand *operand = &plan->job.operands[i];
         if (header->caches >> i & 1)
             add(tasks, QS_SCAN_ENTRIES, i,
-                qs_divide_up(header->row_count * operand->cache.units, QS_LANES));
+                qs_divide_up(header->row_count * operand->cache.units, QS_THREADS));
         else
             add(tasks, QS_SCAN_WHOLE, i, operand->region.tiles);
     }
     QS_FOR_OPERANDS (i, plan->compared) {
-        const struct qs_comparison *blocks = &plan->job.operands[i].comparison;
+        const struct qs_quantizer_input *blocks = &plan->job.operands[i].quantizer_input;
         uint32_t items =
             header->is_deep ? qs_piece_count(blocks) : blocks->rows * blocks->row_blocks;
         /* On most runs, the blocks of a static scale find that nothing is due. */
         bool is_mostly_idle = qs_has_static_scale(&plan->job, i) && !header->is_deep;
-        add(tasks, QS_COMPARE_BLOCKS, i, qs_divide_up(items, QS_LANES << (is_mostly_idle ? 3 : 0)));
+        add(tasks, QS_COMPARE_BLOCKS, i,
+            qs_divide_up(items, QS_THREADS << (is_mostly_idle ? 3 : 0)));
     }
 }
 
-static const struct qs_job *opening(struct qs_plan *plan, uint32_t budget, uint32_t closers,
-                                    bool whole_weights)
+static const struct qs_job *pre_op(struct qs_plan *plan, uint32_t budget, uint32_t closers,
+                                   bool whole_weights)
 {
     struct qs_job_header *header = &plan->job.header;
     struct tasks tasks = {.header = header};
@@ -114,13 +115,13 @@ static const struct qs_job *opening(struct qs_plan *plan, uint32_t budget, uint3
     header->opens = true;
     header->closers = plan->closes ? closers : 0;
     /* Otherwise a call is judged once, at its end, when it is known what became of a bad input. */
-    header->judged_early = header->traps && plan->closes;
+    header->reported_early = header->traps && plan->closes;
     return &plan->job;
 }
 
 const struct qs_job *qs_launch_in_front(struct qs_plan *plan, uint32_t budget)
 {
-    return opening(plan, budget, QS_NEVER_LAST, plan->first_run);
+    return pre_op(plan, budget, QS_NEVER_LAST, plan->first_run);
 }
 
 static const struct qs_region *first_sampled(const struct qs_plan *plan)
@@ -132,15 +133,15 @@ const struct qs_job *qs_launch_beside(struct qs_plan *plan, uint32_t budget)
 {
     struct qs_job_header *header = &plan->job.header;
     /* A closing launch hides the end of the opening one, so a scout would only add a node. */
-    header->is_scouted =
+    header->is_probed =
         !plan->closes && qs_bits_set(header->sampled) == 1 && first_sampled(plan)->flat;
     /* It gets only what the op leaves free. */
-    return opening(plan, budget / 2, qs_launch_behind(plan, budget)->header.closers, false);
+    return pre_op(plan, budget / 2, qs_launch_behind(plan, budget)->header.closers, false);
 }
 
-struct qs_scout qs_scout_of(const struct qs_plan *plan)
+struct qs_weight_probe qs_weight_probe_of(const struct qs_plan *plan)
 {
-    return (struct qs_scout){*first_sampled(plan), qs_site(&plan->job)};
+    return (struct qs_weight_probe){*first_sampled(plan), qs_site(&plan->job)};
 }
 
 const struct qs_job *qs_launch_behind(struct qs_plan *plan, uint32_t budget)
@@ -149,7 +150,7 @@ const struct qs_job *qs_launch_behind(struct qs_plan *plan, uint32_t budget)
     struct tasks tasks = {.header = header};
     add_outputs(&tasks, plan);
     deal(&tasks, budget);
-    header->opens = header->judged_early = false;
+    header->opens = header->reported_early = false;
     header->closers = header->blocks + 1;
     return &plan->job;
 }

@@ -9,9 +9,9 @@
 const struct qs_job *qs_launch_in_front(struct qs_plan *plan, uint32_t budget);
 
 /* At the same time as the op, so it may even outlast the closing launch. It leaves a sampled weight
- * to a scout where it can, and then says `is_scouted`. */
+ * to a scout where it can, and then says `is_probed`. */
 const struct qs_job *qs_launch_beside(struct qs_plan *plan, uint32_t budget);
-struct qs_scout qs_scout_of(const struct qs_plan *plan);
+struct qs_weight_probe qs_weight_probe_of(const struct qs_plan *plan);
 
 const struct qs_job *qs_launch_behind(struct qs_plan *plan, uint32_t budget);
 

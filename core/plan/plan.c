@@ -103,23 +103,23 @@ static void pick_samples(const struct qs_view *weight, const uint8_t **samples)
     }
 }
 
-static struct qs_landmarks landmarks_of(const struct qs_call *call)
+static struct qs_primary_operands primary_operands_of(const struct qs_call *call)
 {
-    struct qs_landmarks marks = {0};
+    struct qs_primary_operands primary = {0};
     for (int i = call->count - 1; i >= 0; i--) {
         const struct qs_call_operand *operand = &call->operands[i];
         if (!is_present(&operand->view) || operand->view.layout != QS_STRIDED)
             continue;
         if (operand->is_cache)
-            marks.cache = operand;
+            primary.cache = operand;
         else if (operand->role == QS_WEIGHT)
-            marks.weight = operand;
+            primary.weight = operand;
         else if (operand->role == QS_INPUT && !operand->is_static)
-            marks.input = operand;
+            primary.input = operand;
         else if (operand->role == QS_OUTPUT)
-            marks.output = operand;
+            primary.output = operand;
     }
-    return marks;
+    return primary;
 }
 
 /* The last axis is the hidden one, or the last two where there are heads. */
@@ -136,11 +136,11 @@ static uint64_t row_count(const struct qs_call *call, const struct qs_call_opera
     return count;
 }
 
-static void place_in_model(const struct qs_call *call, struct qs_landmarks marks,
+static void place_in_model(const struct qs_call *call, struct qs_primary_operands primary,
                            struct qs_plan *plan)
 {
     struct qs_job_header *header = &plan->job.header;
-    struct qs_site site = qs_site_of(call, &marks);
+    struct qs_site site = qs_site_of(call, &primary);
     plan->first_run = site.is_new;
     plan->site_calls = site.calls;
     header->site = site.id;
@@ -154,11 +154,11 @@ static void place_in_model(const struct qs_call *call, struct qs_landmarks marks
         header->write_number = qs_number_write();
     if (site.is_permuted && header->rows.source == QS_ROWS_OF_BATCH)
         header->rows.source = QS_ROWS_PERMUTED;
-    header->kv = qs_plan_kv_scales(call, &marks);
-    header->page_size = marks.cache ? (uint32_t)qs_page_size(marks.cache) : 1;
-    header->loading = qs_loading_note_call(call, &marks, site);
-    if (marks.weight)
-        pick_samples(&marks.weight->view, header->samples);
+    header->kv = qs_plan_kv_scales(call, &primary);
+    header->page_size = primary.cache ? (uint32_t)qs_page_size(primary.cache) : 1;
+    header->loading = qs_loading_note_call(call, &primary, site);
+    if (primary.weight)
+        pick_samples(&primary.weight->view, header->samples);
 }
 
 enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
@@ -173,8 +173,8 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
                                      .has_tactic = call->traits.has_tactic,
                                      .tactic = call->traits.tactic,
                                      .rows = call->traits.rows};
-    struct qs_landmarks marks = landmarks_of(call);
-    const struct qs_call_operand *rows = marks.input ? marks.input : marks.output;
+    struct qs_primary_operands primary = primary_operands_of(call);
+    const struct qs_call_operand *rows = primary.input ? primary.input : primary.output;
     header->row_count = rows ? row_count(call, rows) : 0;
     plan->operand_count = plan->operands_seen = plan->compared = plan->product = 0;
     plan->in_front = qs_options.trap;
@@ -183,13 +183,13 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
         return outcome;
     plan->closes = header->written || (call->expects_results && qs_options.level >= QS_LEVEL_FULL);
     bool scans = plan->operand_count || plan->closes;
-    if (scans || qs_misfit_severity(call) != QS_NOTE)
-        place_in_model(call, marks, plan);
+    if (scans || qs_shape_severity(call) != QS_NOTE)
+        place_in_model(call, primary, plan);
     if (!scans)
         return QS_NOTHING_TO_SCAN;
     qs_age_producers();
     qs_plan_product(call, plan);
-    qs_plan_reviews(call, plan);
+    qs_plan_scale_checks(call, plan);
     return header->site == QS_NO_SITE ? QS_OVER_LIMIT : QS_CHECKED;
 }
 

@@ -21,21 +21,23 @@ static bool is_column_major(const struct qs_view *view)
     return last && view->stride[last] != 1 && view->stride[last - 1] == 1 && view->shape[last] > 1;
 }
 
-static void cover(struct qs_grain grain, int64_t experts, struct qs_pairing *pairing)
+static void cover(struct qs_granularity granularity, int64_t experts,
+                  struct qs_scaled_tensor *scaled)
 {
-    bool by_expert = grain.kind == QS_PER_EXPERT || grain.kind == QS_PER_SHARD;
-    if (grain.kind == QS_PER_TENSOR || by_expert) {
-        pairing->matrix_rows = by_expert ? pairing->rows / experts : pairing->rows;
-        pairing->flags |= QS_PER_MATRIX;
+    bool by_expert = granularity.kind == QS_PER_EXPERT || granularity.kind == QS_PER_SHARD;
+    if (granularity.kind == QS_PER_TENSOR || by_expert) {
+        scaled->matrix_rows = by_expert ? scaled->rows / experts : scaled->rows;
+        scaled->flags |= QS_PER_MATRIX;
     }
-    pairing->block_columns = grain.kind >= QS_PER_BLOCK && grain.columns < pairing->columns
-                                 ? grain.columns
-                                 : pairing->columns;
-    if (grain.kind >= QS_PER_BLOCK || grain.kind == QS_PER_ROW)
-        pairing->block_rows = grain.kind == QS_PER_ROW ? 1 : grain.rows;
+    scaled->block_columns =
+        granularity.kind >= QS_PER_BLOCK && granularity.columns < scaled->columns
+            ? granularity.columns
+            : scaled->columns;
+    if (granularity.kind >= QS_PER_BLOCK || granularity.kind == QS_PER_ROW)
+        scaled->block_rows = granularity.kind == QS_PER_ROW ? 1 : granularity.rows;
     else
-        pairing->block_rows =
-            qs_divide_up(pairing->matrix_rows, grain.kind == QS_PER_SHARD ? 2 : 1);
+        scaled->block_rows =
+            qs_divide_up(scaled->matrix_rows, granularity.kind == QS_PER_SHARD ? 2 : 1);
 }
 
 /* The usual size of block that cuts an axis into so many, or 0. */
@@ -52,7 +54,7 @@ static uint32_t block_for(int64_t extent, int64_t blocks, bool is_row)
 
 /* The scale has the data's axes, both with the contiguous one last. */
 static bool cover_by_shapes(const struct qs_view *data, const struct qs_view *scale,
-                            struct qs_pairing *pairing)
+                            struct qs_scaled_tensor *scaled)
 {
     int last = data->rank - 1;
     for (int axis = 0; axis < last - 1; axis++)
@@ -63,17 +65,17 @@ static bool cover_by_shapes(const struct qs_view *data, const struct qs_view *sc
     if (scale->format == QS_E8M0 && across == 4)
         return false;
     if (last == 2 && across == 1 && down <= 2 && down < data->shape[1]) {
-        cover((struct qs_grain){.kind = down == 1 ? QS_PER_EXPERT : QS_PER_SHARD}, data->shape[0],
-              pairing);
+        cover((struct qs_granularity){.kind = down == 1 ? QS_PER_EXPERT : QS_PER_SHARD},
+              data->shape[0], scaled);
         return true;
     }
-    pairing->block_rows = block_for(pairing->matrix_rows, down, false);
-    pairing->block_columns = block_for(pairing->columns, across, true);
-    return pairing->block_rows && pairing->block_columns;
+    scaled->block_rows = block_for(scaled->matrix_rows, down, false);
+    scaled->block_columns = block_for(scaled->columns, across, true);
+    return scaled->block_rows && scaled->block_columns;
 }
 
 static bool infer(const struct qs_view *data, bool data_was_swapped, struct qs_view *scale,
-                  struct qs_pairing *pairing)
+                  struct qs_scaled_tensor *scaled)
 {
     if (data->rank < 2 || scale->rank > data->rank)
         return false;
@@ -85,45 +87,45 @@ static bool infer(const struct qs_view *data, bool data_was_swapped, struct qs_v
         struct qs_view tried = *scale;
         if (swaps)
             swap_last_axes(&tried);
-        if (cover_by_shapes(data, &tried, pairing)) {
+        if (cover_by_shapes(data, &tried, scaled)) {
             *scale = tried;
-            pairing->order = swaps ? QS_AXES_SWAPPED : QS_IN_ROWS;
+            scaled->order = swaps ? QS_AXES_SWAPPED : QS_IN_ROWS;
             return true;
         }
     }
     return false;
 }
 
-static bool lower_scales(struct qs_call_operand scale, struct qs_pairing *pairing)
+static bool lower_scales(struct qs_call_operand scale, struct qs_scaled_tensor *scaled)
 {
-    int64_t rows = (int64_t)(pairing->rows / pairing->matrix_rows *
-                             qs_divide_up(pairing->matrix_rows, pairing->block_rows));
-    int64_t columns = (int64_t)qs_divide_up(pairing->columns, pairing->block_columns);
+    int64_t rows = (int64_t)(scaled->rows / scaled->matrix_rows *
+                             qs_divide_up(scaled->matrix_rows, scaled->block_rows));
+    int64_t columns = (int64_t)qs_divide_up(scaled->columns, scaled->block_columns);
     if (scale.use.is_bare) {
         struct qs_extent extent = qs_view_extent(&scale.view);
         if (extent.end < rows * columns * qs_element_bytes(scale.view.format))
             return false;
         scale.view = (struct qs_view){
             scale.view.data, scale.view.format, QS_STRIDED, 1, {rows * columns}, {1}};
-        pairing->order = QS_AS_STORED;
+        scaled->order = QS_AS_STORED;
     }
     /* With room for a claim past the end. */
-    return rows * columns < 1 << 30 && qs_lower_grid(&scale, rows, columns, NULL, &pairing->scales);
+    return rows * columns < 1 << 30 && qs_lower_grid(&scale, rows, columns, NULL, &scaled->scales);
 }
 
-bool qs_lower_pairing(const struct qs_call_operand *data, const struct qs_call_operand *scale,
-                      struct qs_operand *to)
+bool qs_lower_scaled_tensor(const struct qs_call_operand *data, const struct qs_call_operand *scale,
+                            struct qs_operand *to)
 {
     if (data->is_cache || !data->view.data || data->view.layout != QS_STRIDED ||
         qs_view_elements(&data->view) == 0)
         return false;
     struct qs_call_operand values = *data, scales = scale ? *scale : (struct qs_call_operand){0};
-    struct qs_grain grain = scales.use.grain;
+    struct qs_granularity granularity = scales.use.granularity;
     if (!scale || qs_view_elements(&scale->view) == 1)
-        grain.kind = QS_PER_TENSOR;
+        granularity.kind = QS_PER_TENSOR;
     /* Blocks that the view itself lays out run along the data's last axis. */
     bool swaps =
-        (scales.use.is_bare || grain.kind <= QS_PER_TENSOR) && is_column_major(&data->view);
+        (scales.use.is_bare || granularity.kind <= QS_PER_TENSOR) && is_column_major(&data->view);
     if (swaps)
         swap_last_axes(&values.view);
     const struct qs_view *view = &values.view;
@@ -134,18 +136,18 @@ bool qs_lower_pairing(const struct qs_call_operand *data, const struct qs_call_o
         return false;
 
     qs_lower_label(data, to);
-    struct qs_pairing *pairing = &to->pairing;
-    *pairing = (struct qs_pairing){.rows = rows,
-                                   .columns = columns,
-                                   .matrix_rows = last ? view->shape[last - 1] : 1,
-                                   .flags = swaps ? QS_DATA_IS_SWAPPED : 0};
-    if (grain.kind)
-        cover(grain, view->shape[0], pairing);
+    struct qs_scaled_tensor *scaled = &to->scaled;
+    *scaled = (struct qs_scaled_tensor){.rows = rows,
+                                        .columns = columns,
+                                        .matrix_rows = last ? view->shape[last - 1] : 1,
+                                        .flags = swaps ? QS_DATA_IS_SWAPPED : 0};
+    if (granularity.kind)
+        cover(granularity, view->shape[0], scaled);
     else if ((scales.has_token_axis && scales.token_axis) ||
-             !infer(view, swaps, &scales.view, pairing))
+             !infer(view, swaps, &scales.view, scaled))
         return false;
-    return pairing->matrix_rows && qs_lower_grid(&values, rows, columns, NULL, &pairing->data) &&
-           (!scale || lower_scales(scales, pairing));
+    return scaled->matrix_rows && qs_lower_grid(&values, rows, columns, NULL, &scaled->data) &&
+           (!scale || lower_scales(scales, scaled));
 }
 
 bool qs_lower_lone_scale(const struct qs_call_operand *scale, struct qs_operand *to)
@@ -155,9 +157,9 @@ bool qs_lower_lone_scale(const struct qs_call_operand *scale, struct qs_operand 
     if (rows * columns > INT32_MAX)
         return false;
     qs_lower_label(scale, to);
-    to->pairing = (struct qs_pairing){
+    to->scaled = (struct qs_scaled_tensor){
         .rows = rows, .columns = columns, .matrix_rows = rows, .block_rows = 1, .block_columns = 1};
     struct qs_call_operand as_passed = *scale;
     as_passed.use.is_bare = false;
-    return lower_scales(as_passed, &to->pairing);
+    return lower_scales(as_passed, &to->scaled);
 }

@@ -5,8 +5,8 @@
 
 /* Fills in a job's operand, which is labelled as the data. With no scale, that is 1. False if the
  * call does not say which scale belongs to which value. */
-bool qs_lower_pairing(const struct qs_call_operand *data, const struct qs_call_operand *scale,
-                      struct qs_operand *to);
+bool qs_lower_scaled_tensor(const struct qs_call_operand *data, const struct qs_call_operand *scale,
+                            struct qs_operand *to);
 
 /* For a scale whose data is unknown. */
 bool qs_lower_lone_scale(const struct qs_call_operand *scale, struct qs_operand *to);

@@ -60,12 +60,12 @@ static void let_off(uint32_t first)
         state.is_activation[number % REMEMBERED_CALLS] = true;
 }
 
-static uint32_t note_quantizer(const struct qs_landmarks *marks)
+static uint32_t note_quantizer(const struct qs_primary_operands *primary)
 {
-    struct matrix shape = unordered_shape(&marks->input->view);
+    struct matrix shape = unordered_shape(&primary->input->view);
     if (state.model_has_run && !tfind(&shape, &state.weight_shapes, compare))
         return 0;
-    struct matrix input = as_matrix(&marks->input->view);
+    struct matrix input = as_matrix(&primary->input->view);
     uint32_t number = state.latest + 1;
     if (input.rows != state.input.rows || state.latest == state.decided) {
         state.chain_start = number;
@@ -74,7 +74,7 @@ static uint32_t note_quantizer(const struct qs_landmarks *marks)
         state.chain_changes_width |= input.columns != state.input.columns;
     }
     state.input = input;
-    state.output = marks->output ? marks->output->view.data : NULL;
+    state.output = primary->output ? primary->output->view.data : NULL;
     state.is_activation[number % REMEMBERED_CALLS] = false;
     state.latest = number;
     if (state.chain_changes_width && number - state.chain_start + 1 >= SHORTEST_CHAIN) {
@@ -89,17 +89,17 @@ static bool is_too_short(void)
     return state.model_has_run && state.latest - state.decided < SHORTEST_RELOAD;
 }
 
-static void note_consumer(const struct qs_landmarks *marks)
+static void note_consumer(const struct qs_primary_operands *primary)
 {
-    const struct qs_view *input = marks->input ? &marks->input->view : NULL;
+    const struct qs_view *input = primary->input ? &primary->input->view : NULL;
     if (is_too_short()) {
         let_off(state.decided + 1);
     } else if (input && state.latest != state.decided) {
         /* With a cache, the GEMMs in between were out of sight. */
-        if (marks->cache && input->shape[0] == state.input.rows)
+        if (primary->cache && input->shape[0] == state.input.rows)
             let_off(state.chain_start);
         else if (input->data == state.output ||
-                 (marks->weight && marks->weight->view.data != state.output &&
+                 (primary->weight && primary->weight->view.data != state.output &&
                   as_matrix(input).rows == state.input.rows &&
                   unordered_shape(input).rows * unordered_shape(input).columns ==
                       state.input.rows * state.input.columns))
@@ -109,20 +109,20 @@ static void note_consumer(const struct qs_landmarks *marks)
     state.decided = state.latest;
 }
 
-uint32_t qs_loading_note_call(const struct qs_call *call, const struct qs_landmarks *marks,
+uint32_t qs_loading_note_call(const struct qs_call *call, const struct qs_primary_operands *primary,
                               struct qs_site site)
 {
     bool quantizes =
-        call->op->kind == QS_OP_QUANTIZE && marks->input && !marks->weight && !marks->cache;
-    bool consumes = marks->cache || (marks->weight && call->op->kind != QS_OP_QUANTIZE);
+        call->op->kind == QS_OP_QUANTIZE && primary->input && !primary->weight && !primary->cache;
+    bool consumes = primary->cache || (primary->weight && call->op->kind != QS_OP_QUANTIZE);
     if (!quantizes && !(consumes && (site.is_new || state.latest != state.decided)))
         return 0;
     pthread_mutex_lock(&qs_tables_lock);
-    uint32_t number = quantizes ? note_quantizer(marks) : 0;
+    uint32_t number = quantizes ? note_quantizer(primary) : 0;
     if (consumes)
-        note_consumer(marks);
-    if (consumes && site.is_new && marks->weight)
-        learn_shape(&marks->weight->view);
+        note_consumer(primary);
+    if (consumes && site.is_new && primary->weight)
+        learn_shape(&primary->weight->view);
     pthread_mutex_unlock(&qs_tables_lock);
     return number;
 }

@@ -7,7 +7,7 @@
 enum qs_quantized { QS_NOT_KNOWN_YET, QS_A_WEIGHT, QS_AN_ACTIVATION };
 
 /* Sees every call. Returns a number for a quantizer call whose input may be a weight, else 0. */
-uint32_t qs_loading_note_call(const struct qs_call *call, const struct qs_landmarks *marks,
+uint32_t qs_loading_note_call(const struct qs_call *call, const struct qs_primary_operands *primary,
                               struct qs_site site);
 
 /* Takes no lock. At exit, no more calls will come to tell. */

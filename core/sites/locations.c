@@ -53,8 +53,8 @@ static enum qs_clue clue_in(const struct qs_call_operand *operand)
     return qs_is_scale(role) && is_kept ? QS_SCALE_CLUE : QS_CLUES;
 }
 
-static void add(uint32_t site, const struct qs_call *call, const struct qs_landmarks *marks,
-                bool has_ordinal)
+static void add(uint32_t site, const struct qs_call *call,
+                const struct qs_primary_operands *primary, bool has_ordinal)
 {
     struct entry *entry = &entries[site];
     for (int i = call->count - 1; i >= 0; i--)
@@ -64,9 +64,9 @@ static void add(uint32_t site, const struct qs_call *call, const struct qs_landm
     entry->caller = qs_native_caller();
     entry->position = has_ordinal ? ++ordinal * POSITIONS_PER_WEIGHT : here.base + here.steps;
     entry->previous = here.weight;
-    entry->has_weight = marks->weight && !marks->cache;
-    if (entry->has_weight && marks->weight->view.rank > 2)
-        entry->stacked = marks->weight->view.shape[0];
+    entry->has_weight = primary->weight && !primary->cache;
+    if (entry->has_weight && primary->weight->view.rank > 2)
+        entry->stacked = primary->weight->view.shape[0];
     entry->quantizes = call->op->kind == QS_OP_QUANTIZE;
     entry->is_moe = call->op->kind == QS_OP_MOE;
     entry->may_be_named = namer && namer->is_available();
@@ -81,19 +81,19 @@ static void add(uint32_t site, const struct qs_call *call, const struct qs_landm
 }
 
 void qs_location_visit(uint32_t site, bool is_new, const struct qs_call *call,
-                       const struct qs_landmarks *marks)
+                       const struct qs_primary_operands *primary)
 {
     /* A model whose weights are not quantized has only its caches to be counted by. */
-    bool has_ordinal = marks->cache ? !here.weight : marks->weight != NULL;
+    bool has_ordinal = primary->cache ? !here.weight : primary->weight != NULL;
     here.steps += here.steps < POSITIONS_PER_WEIGHT - 1;
     if (is_new)
-        add(site, call, marks, has_ordinal);
+        add(site, call, primary, has_ordinal);
     if (has_ordinal) {
-        here.weight = marks->cache ? QS_NO_SITE : site;
+        here.weight = primary->cache ? QS_NO_SITE : site;
         here.base = entries[site].position;
         here.steps = 0;
     }
-    if (marks->cache || marks->weight) {
+    if (primary->cache || primary->weight) {
         while (here.waiting_count) {
             uint32_t earlier = here.waiting[--here.waiting_count];
             entries[earlier].next = site;
@@ -154,13 +154,13 @@ struct qs_location qs_locate_finding(const struct qs_record *record)
         return (struct qs_location){location.position, .region = location.region,
                                     .caller = location.caller, .expert = -1};
     const struct entry *entry = &entries[record->site];
-    const struct qs_spot *spot = &record->spot;
+    const struct qs_element_location *element = &record->element;
     bool holds_experts = entry->stacked && (entry->is_moe || (entry->layer && entry->expert >= 0));
-    bool is_experts_own =
-        qs_is_weight(spot->label.role) || (record->is_constant && qs_is_scale(spot->label.role));
-    if (holds_experts && is_experts_own && spot->zone == QS_IN_LIVE &&
-        record->check != QS_CHECK_SCALE_SHAPE && spot->shape.extent[0] == entry->stacked)
-        location.expert = (int64_t)(spot->first / qs_elements_from(&spot->shape, 1));
+    bool is_experts_own = qs_is_weight(element->label.role) ||
+                          (record->is_constant && qs_is_scale(element->label.role));
+    if (holds_experts && is_experts_own && element->zone == QS_IN_LIVE &&
+        record->check != QS_CHECK_SCALE_SHAPE && element->shape.extent[0] == entry->stacked)
+        location.expert = (int64_t)(element->first / qs_elements_from(&element->shape, 1));
     return location;
 }
 

@@ -19,7 +19,7 @@ struct qs_location qs_locate_finding(const struct qs_record *record);
 
 /* Sees every call that has a site. */
 void qs_location_visit(uint32_t site, bool is_new, const struct qs_call *call,
-                       const struct qs_landmarks *marks);
+                       const struct qs_primary_operands *primary);
 
 /* For a site that has turned out to be another. */
 void qs_location_copy(uint32_t site, uint32_t original);

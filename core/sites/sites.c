@@ -178,14 +178,14 @@ static void follow_experts(const struct qs_call *call, struct known_site *entry,
     place.after_experts_count = is_permuted;
 }
 
-struct qs_site qs_site_of(const struct qs_call *call, const struct qs_landmarks *marks)
+struct qs_site qs_site_of(const struct qs_call *call, const struct qs_primary_operands *primary)
 {
-    const struct qs_call_operand *anchor = marks->cache ? marks->cache : marks->weight;
+    const struct qs_call_operand *anchor = primary->cache ? primary->cache : primary->weight;
     struct key key = key_of(call, anchor ? &anchor->view : NULL);
     struct qs_site site = {0};
-    bool writes = marks->cache && marks->cache->written;
+    bool writes = primary->cache && primary->cache->written;
     pthread_mutex_lock(&qs_tables_lock);
-    struct writer *writer = marks->cache ? writers_of(call, writes) : NULL;
+    struct writer *writer = primary->cache ? writers_of(call, writes) : NULL;
     /* The layers of a hybrid model share buffers, but each has a scale tensor of its own. */
     if (writes)
         key.step = (uintptr_t)call->traits.kv.sides[QS_K_SIDE].tensors[0];
@@ -211,10 +211,10 @@ struct qs_site qs_site_of(const struct qs_call *call, const struct qs_landmarks 
     follow_experts(call, entry, anchor);
     pthread_mutex_unlock(&qs_tables_lock);
     if (entry)
-        qs_location_visit(site.id, site.is_new, call, marks);
+        qs_location_visit(site.id, site.is_new, call, primary);
 
     /* An engine's first pass writes no cache, so only the order of weights is the model's. */
-    site.position = marks->weight && !marks->cache ? site.id : 0;
+    site.position = primary->weight && !primary->cache ? site.id : 0;
     place.weight_site = site.position ? site.position : place.weight_site;
     place.last = entry;
     place.new_in_a_row = entry && !known && !anchor ? place.new_in_a_row + 1 : 0;

@@ -12,7 +12,7 @@ struct qs_site {
     bool is_permuted; /* its rows are an MoE's, though its rule does not say so */
 };
 
-struct qs_site qs_site_of(const struct qs_call *call, const struct qs_landmarks *marks);
+struct qs_site qs_site_of(const struct qs_call *call, const struct qs_primary_operands *primary);
 
 const struct qs_op *qs_site_op(uint32_t id);
 

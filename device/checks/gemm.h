@@ -42,16 +42,16 @@ QS_INLINE void qs_add_term(struct qs_sums *sums, float term)
     sums->squares += term * term;
 }
 
-QS_INLINE float qs_scale_at(const struct qs_pairing *pairing, uint32_t row, uint32_t column)
+QS_INLINE float qs_scale_at(const struct qs_scaled_tensor *scaled, uint32_t row, uint32_t column)
 {
-    return pairing->scales.base ? qs_scale_numbered(pairing, qs_scale_number(pairing, row, column))
-                                : 1;
+    return scaled->scales.base ? qs_scale_numbered(scaled, qs_scale_number(scaled, row, column))
+                               : 1;
 }
 
 /* Up to a chunk's worth of terms from `column` on, which share their scales. */
-QS_INLINE void qs_add_terms(const struct qs_pairing *input, const struct qs_pairing *weight,
-                            uint32_t row, uint32_t weight_row, uint32_t column, float alpha,
-                            struct qs_sums *sums)
+QS_INLINE void qs_add_terms(const struct qs_scaled_tensor *input,
+                            const struct qs_scaled_tensor *weight, uint32_t row,
+                            uint32_t weight_row, uint32_t column, float alpha, struct qs_sums *sums)
 {
     const uint8_t *x = qs_row_at(&input->data, row), *w = qs_row_at(&weight->data, weight_row);
     uint32_t count = qs_least(QS_CHUNK_BYTES, input->columns - column);
@@ -91,8 +91,8 @@ QS_INLINE float qs_product_error(const struct qs_gemm *product, struct qs_sums s
 QS_INLINE bool qs_recompute_sample(const struct qs_job *job, uint32_t index, uint32_t sample)
 {
     const struct qs_gemm *product = &job->operands[index].product;
-    const struct qs_pairing *input = &job->operands[index - 2].pairing;
-    const struct qs_pairing *weight = &job->operands[index - 1].pairing;
+    const struct qs_scaled_tensor *input = &job->operands[index - 2].scaled;
+    const struct qs_scaled_tensor *weight = &job->operands[index - 1].scaled;
     struct qs_place_in_output at =
         qs_sample_place(input->rows, weight->matrix_rows, qs_this_run(job), sample);
     uint32_t weight_row =
@@ -102,10 +102,10 @@ QS_INLINE bool qs_recompute_sample(const struct qs_job *job, uint32_t index, uin
     float bias =
         product->bias.base ? qs_value_in_row(&product->bias, product->bias.base, at.column) : 0;
     struct qs_sums sums = {0, 0, 0};
-    QS_FOR_LANES (lane) {
+    QS_FOR_THREADS (thread) {
         QS_ROLLED
-        for (uint32_t column = lane * QS_CHUNK_BYTES; column < input->columns;
-             column += QS_LANES * QS_CHUNK_BYTES)
+        for (uint32_t column = thread * QS_CHUNK_BYTES; column < input->columns;
+             column += QS_THREADS * QS_CHUNK_BYTES)
             qs_add_terms(input, weight, at.row, weight_row, column, alpha, &sums);
     }
     sums.terms = qs_sum_in_block(sums.terms);
@@ -139,7 +139,7 @@ QS_COLD bool qs_recompute_product(const struct qs_job *job, uint32_t index, stru
 }
 
 /* Returns whether there is an error, and leaves the product's errors empty. One lane runs this. */
-QS_COLD bool qs_judge_product(const struct qs_job *job)
+QS_COLD bool qs_report_product(const struct qs_job *job)
 {
     struct qs_scratch *scratch = job->header.scratch;
     uint32_t index = scratch->wrong_product;
@@ -152,7 +152,7 @@ QS_COLD bool qs_judge_product(const struct qs_job *job)
         return false;
 
     uint32_t first = ~(uint32_t)(errors.first >> 32);
-    uint32_t columns = job->operands[index - 1].pairing.matrix_rows;
+    uint32_t columns = job->operands[index - 1].scaled.matrix_rows;
     float worst = qs_float_of_bits((uint32_t)errors.worst);
     struct qs_record record;
     qs_begin_record(job, index, first, &record);

@@ -55,7 +55,7 @@ QS_INLINE enum qs_severity qs_kv_severity(enum qs_kv_status status)
     return QS_NOTE;
 }
 
-struct qs_kv_ruling {
+struct qs_kv_result {
     enum qs_kv_status status;
     enum qs_side side;
     float written, used;
@@ -79,87 +79,87 @@ QS_INLINE enum qs_kv_status qs_compare_folded(float written, float query, float 
     return qs_is_default(written) ? QS_KV_UNCALIBRATED : QS_KV_AGREES;
 }
 
-QS_INLINE struct qs_kv_ruling qs_rule_on_read(const struct qs_job *job, uint32_t writer,
-                                              enum qs_side side, int head)
+QS_INLINE struct qs_kv_result qs_compare_kv_read(const struct qs_job *job, uint32_t writer,
+                                                 enum qs_side side, int head)
 {
     const struct qs_kv_factors *kv = &job->header.kv;
     const struct qs_factor *factor = &kv->sides[side];
     float query = kv->query.kind ? qs_factor_value(&kv->query, head) : 1;
-    struct qs_kv_ruling ruling = {QS_KV_AGREES, side, query,
+    struct qs_kv_result result = {QS_KV_AGREES, side, query,
                                   factor->kind ? qs_factor_value(factor, head) : 0, writer};
     if (side == QS_Q_SIDE) {
-        if (factor->kind && kv->query.kind && !qs_scales_agree(query, ruling.used))
-            ruling.status = QS_KV_QUERY;
-        return ruling;
+        if (factor->kind && kv->query.kind && !qs_scales_agree(query, result.used))
+            result.status = QS_KV_QUERY;
+        return result;
     }
     if (kv->is_unscaled) {
-        ruling.written = 1;
-        if (factor->kind == QS_EXPLICIT && !qs_is_default(ruling.used))
-            ruling.status = QS_KV_UNSCALED;
-        return ruling;
+        result.written = 1;
+        if (factor->kind == QS_EXPLICIT && !qs_is_default(result.used))
+            result.status = QS_KV_UNSCALED;
+        return result;
     }
 
-    ruling.written = job->header.memory->sites[writer].kv_scales[side][head];
-    if (factor->kind == QS_EXPLICIT_UNLESS_1 && qs_is_default(ruling.used))
-        ruling.used = 0;
-    if (!ruling.written || !ruling.used)
-        ruling.status = qs_is_default(ruling.written) ? QS_KV_AGREES : QS_KV_UNVERIFIED;
+    result.written = job->header.memory->sites[writer].kv_scales[side][head];
+    if (factor->kind == QS_EXPLICIT_UNLESS_1 && qs_is_default(result.used))
+        result.used = 0;
+    if (!result.written || !result.used)
+        result.status = qs_is_default(result.written) ? QS_KV_AGREES : QS_KV_UNVERIFIED;
     else if (factor->kind == QS_WITH_SOFTMAX)
-        ruling.status = qs_compare_folded(ruling.written, query, ruling.used);
+        result.status = qs_compare_folded(result.written, query, result.used);
     else
-        ruling.status = qs_compare_explicit(ruling.written, ruling.used);
-    if (ruling.status == QS_KV_QUERY)
-        ruling.written = query;
-    return ruling;
+        result.status = qs_compare_explicit(result.written, result.used);
+    if (result.status == QS_KV_QUERY)
+        result.written = query;
+    return result;
 }
 
 /* Also remembers the scale. */
-QS_INLINE struct qs_kv_ruling qs_rule_on_write(const struct qs_job *job, enum qs_side side,
-                                               int head)
+QS_INLINE struct qs_kv_result qs_compare_kv_write(const struct qs_job *job, enum qs_side side,
+                                                  int head)
 {
-    struct qs_kv_ruling ruling = {QS_KV_AGREES, side, 0, 0, QS_NO_SITE};
+    struct qs_kv_result result = {QS_KV_AGREES, side, 0, 0, QS_NO_SITE};
     if (side == QS_Q_SIDE)
-        return ruling;
+        return result;
     const struct qs_factor *factor = &job->header.kv.sides[side];
     float *remembered = &qs_site(job)->kv_scales[side][head];
-    ruling.written = *remembered;
-    *remembered = ruling.used = factor->kind ? qs_factor_value(factor, head) : 0;
-    if (ruling.written && ruling.used && !qs_scales_agree(ruling.written, ruling.used) &&
+    result.written = *remembered;
+    *remembered = result.used = factor->kind ? qs_factor_value(factor, head) : 0;
+    if (result.written && result.used && !qs_scales_agree(result.written, result.used) &&
         qs_is_armed(job))
-        ruling.status = qs_is_default(ruling.used) ? QS_KV_RESET : QS_KV_CHANGED;
-    return ruling;
+        result.status = qs_is_default(result.used) ? QS_KV_RESET : QS_KV_CHANGED;
+    return result;
 }
 
 /* Returns whether it is an error. */
-QS_COLD bool qs_publish_kv(const struct qs_job *job, struct qs_kv_ruling ruling)
+QS_COLD bool qs_publish_kv(const struct qs_job *job, struct qs_kv_result result)
 {
     const struct qs_job_header *header = &job->header;
     struct qs_record record;
     qs_begin_record(job, 0, 0, &record);
-    record.severity = qs_kv_severity(ruling.status);
-    bool is_default = ruling.status == QS_KV_DEFAULT || ruling.status == QS_KV_RESET ||
-                      ruling.status == QS_KV_UNCALIBRATED;
-    enum qs_side side = ruling.status == QS_KV_QUERY ? QS_Q_SIDE : ruling.side;
-    const char *name = header->kv.sides[ruling.side].name;
-    struct qs_spot spot = {{name,
-                            (uint8_t)(side == QS_K_SIDE   ? QS_K_SCALE
-                                      : side == QS_V_SIDE ? QS_V_SCALE
-                                                          : QS_Q_SCALE),
-                            QS_FP32},
-                           {{1}, 1, QS_NO_AXIS},
-                           0,
-                           QS_IN_LIVE};
-    record.spot = spot;
+    record.severity = qs_kv_severity(result.status);
+    bool is_default = result.status == QS_KV_DEFAULT || result.status == QS_KV_RESET ||
+                      result.status == QS_KV_UNCALIBRATED;
+    enum qs_side side = result.status == QS_KV_QUERY ? QS_Q_SIDE : result.side;
+    const char *name = header->kv.sides[result.side].name;
+    struct qs_element_location element = {{name,
+                                           (uint8_t)(side == QS_K_SIDE   ? QS_K_SCALE
+                                                     : side == QS_V_SIDE ? QS_V_SCALE
+                                                                         : QS_Q_SCALE),
+                                           QS_FP32},
+                                          {{1}, 1, QS_NO_AXIS},
+                                          0,
+                                          QS_IN_LIVE};
+    record.element = element;
     record.check = QS_CHECK_KV_SCALES;
     record.kind = is_default ? QS_FOUND_KV_SCALE_DEFAULT : QS_FOUND_KV_SCALE_MISMATCH;
-    record.detail = (uint8_t)ruling.status;
+    record.detail = (uint8_t)result.status;
     record.count = 1;
     record.slot = -1;
     record.is_constant = false;
-    record.values[0] = ruling.written;
-    record.values[1] = ruling.used;
-    record.values[2] = header->kv.sides[ruling.side].kind == QS_WITH_SOFTMAX;
-    record.values[3] = ruling.writer;
+    record.values[0] = result.written;
+    record.values[1] = result.used;
+    record.values[2] = header->kv.sides[result.side].kind == QS_WITH_SOFTMAX;
+    record.values[3] = result.writer;
     return qs_publish(job, &record);
 }
 
@@ -180,34 +180,34 @@ QS_INLINE void qs_measure_kv_scales(const struct qs_job *job)
 }
 
 /* The gravest ruling over the sides and heads. For a read, against the scales of `writer`. */
-QS_COLD void qs_rule_on_kv_scales(const struct qs_job *job, uint32_t writer,
-                                  struct qs_kv_ruling *worst)
+QS_COLD void qs_compare_kv_scales(const struct qs_job *job, uint32_t writer,
+                                  struct qs_kv_result *worst)
 {
     memset(worst, 0, sizeof *worst);
     for (int i = 0; i < QS_SIDE_COUNT * QS_HEADS_COMPARED; i++) {
         enum qs_side side = (enum qs_side)(i / QS_HEADS_COMPARED);
         int head = i % QS_HEADS_COMPARED;
-        struct qs_kv_ruling ruling = job->header.kv.writes
-                                         ? qs_rule_on_write(job, side, head)
-                                         : qs_rule_on_read(job, writer, side, head);
+        struct qs_kv_result result = job->header.kv.writes
+                                         ? qs_compare_kv_write(job, side, head)
+                                         : qs_compare_kv_read(job, writer, side, head);
         /* Non-finite scales are the scan's to report. */
-        bool is_finite = ruling.used - ruling.used == 0 && ruling.written - ruling.written == 0;
-        if (is_finite && ruling.status > worst->status)
-            *worst = ruling;
+        bool is_finite = result.used - result.used == 0 && result.written - result.written == 0;
+        if (is_finite && result.status > worst->status)
+            *worst = result;
     }
 }
 
 /* Where the page table does not show whose entries are read, any writer of the buffer will do.
  * Returns false if the entries may be none of theirs. */
-QS_INLINE bool qs_rule_on_reader(const struct qs_job *job, struct qs_kv_ruling *best)
+QS_INLINE bool qs_compare_kv_writers(const struct qs_job *job, struct qs_kv_result *best)
 {
     const struct qs_job_header *header = &job->header;
     uint32_t found = header->scratch->kv_writer, writers = 0;
-    qs_rule_on_kv_scales(job, found ? found : header->writer, best);
+    qs_compare_kv_scales(job, found ? found : header->writer, best);
     for (uint32_t writer = found ? QS_NO_SITE : header->any_writer; writer;
          writer = header->memory->sites[writer].earlier_writer, writers++) {
-        struct qs_kv_ruling other;
-        qs_rule_on_kv_scales(job, writer, &other);
+        struct qs_kv_result other;
+        qs_compare_kv_scales(job, writer, &other);
         if (other.status < best->status)
             *best = other;
     }
@@ -216,32 +216,32 @@ QS_INLINE bool qs_rule_on_reader(const struct qs_job *job, struct qs_kv_ruling *
 }
 
 /* Returns whether there is an error. */
-QS_COLD bool qs_judge_kv_scales(const struct qs_job *job)
+QS_COLD bool qs_report_kv_scales(const struct qs_job *job)
 {
     const struct qs_job_header *header = &job->header;
     struct qs_memory *memory = header->memory;
     /* A dummy run writes nothing, and may be given any scale. */
     if (!qs_kv_scales_are_new(job) || (memory->batch.rows && !memory->batch.live_rows))
         return false;
-    struct qs_kv_ruling ruling;
+    struct qs_kv_result result;
     bool knows_writer = true;
     if (header->kv.writes) {
-        qs_rule_on_kv_scales(job, QS_NO_SITE, &ruling);
+        qs_compare_kv_scales(job, QS_NO_SITE, &result);
         memory->kv_epoch++;
     } else {
-        knows_writer = qs_rule_on_reader(job, &ruling);
+        knows_writer = qs_compare_kv_writers(job, &result);
     }
     if (header->kv.writes && !header->kv.is_unscaled)
         qs_measure_kv_scales(job);
 
     /* A bad read is judged again on every run, for the count of repeats. */
-    if (header->kv.writes || qs_kv_severity(ruling.status) == QS_NOTE)
+    if (header->kv.writes || qs_kv_severity(result.status) == QS_NOTE)
         qs_site(job)->kv_fingerprint = qs_kv_fingerprint(job);
-    if (!knows_writer && qs_kv_severity(ruling.status) == QS_ERROR) {
-        ruling.status = QS_KV_UNVERIFIED;
-        ruling.written = 0;
+    if (!knows_writer && qs_kv_severity(result.status) == QS_ERROR) {
+        result.status = QS_KV_UNVERIFIED;
+        result.written = 0;
     }
-    return ruling.status != QS_KV_AGREES && qs_publish_kv(job, ruling);
+    return result.status != QS_KV_AGREES && qs_publish_kv(job, result);
 }
 
 /* The quantizer's own tensor may be freed before attention runs, so its value is kept. */

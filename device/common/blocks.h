@@ -15,11 +15,13 @@ struct qs_block {
 QS_INLINE struct qs_block qs_block_numbered(const struct qs_job *job, uint32_t index,
                                             uint32_t number)
 {
-    const struct qs_comparison *comparison = &job->operands[index].comparison;
-    const struct qs_grid *result = &job->operands[index + 1].encoding.result;
-    uint32_t row = number / comparison->row_blocks, column = number - row * comparison->row_blocks;
-    uint32_t left = comparison->columns - column * comparison->block;
-    struct qs_block block = {row, column, left < comparison->block ? left : comparison->block,
+    const struct qs_quantizer_input *quantizer_input = &job->operands[index].quantizer_input;
+    const struct qs_grid *result = &job->operands[index + 1].quantizer_output.result;
+    uint32_t row = number / quantizer_input->row_blocks,
+             column = number - row * quantizer_input->row_blocks;
+    uint32_t left = quantizer_input->columns - column * quantizer_input->block;
+    struct qs_block block = {row, column,
+                             left < quantizer_input->block ? left : quantizer_input->block,
                              result->pages ? qs_slot_of_row(job, row / result->group_rows) : -1};
     return block;
 }
@@ -47,16 +49,17 @@ QS_INLINE const uint8_t *qs_grid_row(const struct qs_grid *grid, struct qs_block
 }
 
 /* The logical index of its first value in the source. */
-QS_INLINE uint64_t qs_block_index(const struct qs_comparison *comparison, struct qs_block block)
+QS_INLINE uint64_t qs_block_index(const struct qs_quantizer_input *quantizer_input,
+                                  struct qs_block block)
 {
-    return (uint64_t)block.row * comparison->columns + block.column * comparison->block;
+    return (uint64_t)block.row * quantizer_input->columns + block.column * quantizer_input->block;
 }
 
 QS_INLINE const uint8_t *qs_block_in(const struct qs_job *job, uint32_t index,
                                      const struct qs_grid *grid, struct qs_block block)
 {
     const uint8_t *row = qs_grid_row(grid, block);
-    uint64_t column = block.column * job->operands[index].comparison.block;
+    uint64_t column = block.column * job->operands[index].quantizer_input.block;
     return row ? row + column * grid->bits / 8 : NULL;
 }
 
@@ -135,10 +138,10 @@ QS_INLINE uint64_t qs_share_in_play(const struct qs_job *job, uint32_t index, ui
                : total;
 }
 
-QS_INLINE float qs_global_of(const struct qs_comparison *comparison, uint32_t row)
+QS_INLINE float qs_global_of(const struct qs_quantizer_input *quantizer_input, uint32_t row)
 {
-    return comparison->global ? comparison->global[row * comparison->global_stride]
-                              : comparison->global_number;
+    return quantizer_input->global ? quantizer_input->global[row * quantizer_input->global_stride]
+                                   : quantizer_input->global_number;
 }
 
 QS_INLINE bool qs_is_usable_global(float global)
@@ -147,9 +150,9 @@ QS_INLINE bool qs_is_usable_global(float global)
 }
 
 /* What the source's values are divided by, besides any block scale. */
-QS_INLINE double qs_global_factor(const struct qs_comparison *comparison, float global)
+QS_INLINE double qs_global_factor(const struct qs_quantizer_input *quantizer_input, float global)
 {
-    if (comparison->global_form == QS_GLOBAL_AMAX)
-        return (double)global / comparison->full_range;
-    return comparison->global_form == QS_GLOBAL_DIVIDES ? 1.0 / global : global;
+    if (quantizer_input->global_form == QS_GLOBAL_AMAX)
+        return (double)global / quantizer_input->full_range;
+    return quantizer_input->global_form == QS_GLOBAL_DIVIDES ? 1.0 / global : global;
 }

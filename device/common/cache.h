@@ -43,27 +43,27 @@ QS_INLINE struct qs_unit qs_find_unit(const struct qs_operand *operand, int64_t 
     return unit;
 }
 
-QS_INLINE bool qs_unit_is_dirty(const struct qs_cache *cache, struct qs_unit unit)
+QS_INLINE bool qs_unit_has_nonfinite(const struct qs_cache *cache, struct qs_unit unit)
 {
     if (!unit.at)
         return false;
     return cache->unit_elements > 1
-               ? qs_chunk_is_dirty(&cache->codes, qs_load_chunk(unit.at))
+               ? qs_chunk_has_nonfinite(&cache->codes, qs_load_chunk(unit.at))
                : qs_classify(&cache->codes, qs_load_code(&cache->codes, unit.at)) != QS_FINITE;
 }
 
 QS_COLD void qs_tally_unit(const struct qs_job *job, uint32_t operand, int64_t slot,
-                           uint32_t number, enum qs_grade grade)
+                           uint32_t number, enum qs_row_class row_class)
 {
     const struct qs_cache *cache = &job->operands[operand].cache;
     struct qs_unit unit = qs_find_unit(&job->operands[operand], slot, number);
-    if (!qs_unit_is_dirty(cache, unit))
+    if (!qs_unit_has_nonfinite(cache, unit))
         return;
     for (uint32_t i = 0; i < cache->unit_elements; i++) {
         enum qs_class found = qs_classify(
             &cache->codes, qs_load_code(&cache->codes, unit.at + i * cache->codes.bytes));
         if (found != QS_FINITE)
-            qs_add_dirt(job->header.scratch, operand, grade, found, 1, unit.index + i);
+            qs_add_nonfinite(job->header.scratch, operand, row_class, found, 1, unit.index + i);
     }
     qs_fence();
 }
@@ -77,31 +77,32 @@ QS_INLINE uint32_t qs_unit_hash(const struct qs_cache *cache, struct qs_unit uni
 }
 
 /* Returns whether the lane met dirt in what a KV write has written, and with `tallies` counts it.
- * The share's items are groups of QS_LANES units. */
+ * The share's items are groups of QS_THREADS units. */
 QS_INLINE bool qs_scan_written_entries(const struct qs_job *job, uint32_t index,
                                        struct qs_share share, bool tallies)
 {
     const struct qs_operand *operand = &job->operands[index];
     uint32_t units = operand->cache.units, total = (uint32_t)job->header.row_count * units;
-    bool dirty = false, is_first_cache = !(job->header.caches & ((1U << index) - 1));
-    QS_FOR_LANES (lane) {
+    bool bad = false, is_first_cache = !(job->header.caches & ((1U << index) - 1));
+    QS_FOR_THREADS (thread) {
         QS_ROLLED
-        for (uint32_t i = share.first * QS_LANES + lane; i < total; i += share.step * QS_LANES) {
+        for (uint32_t i = share.first * QS_THREADS + thread; i < total;
+             i += share.step * QS_THREADS) {
             int64_t slot = qs_slot_of_row(job, i / units);
-            enum qs_grade grade = qs_grade_slot(&job->header.rows, slot);
-            if (grade == QS_PADDING)
+            enum qs_row_class row_class = qs_classify_slot(&job->header.rows, slot);
+            if (row_class == QS_PADDING)
                 continue;
             struct qs_unit unit = qs_find_unit(operand, slot, i % units);
-            if (i == 0 && is_first_cache && grade == QS_COUNTED)
+            if (i == 0 && is_first_cache && row_class == QS_COUNTED)
                 qs_site(job)->last_entry = unit.at ? qs_unit_hash(&operand->cache, unit) : 0;
-            if (!qs_unit_is_dirty(&operand->cache, unit))
+            if (!qs_unit_has_nonfinite(&operand->cache, unit))
                 continue;
-            dirty = true;
+            bad = true;
             if (tallies)
-                qs_tally_unit(job, index, slot, i % units, grade);
+                qs_tally_unit(job, index, slot, i % units, row_class);
         }
     }
-    return dirty;
+    return bad;
 }
 
 /* A sequence's pages, as far as its table really reaches. */
@@ -124,14 +125,14 @@ QS_INLINE int64_t qs_page_of(const struct qs_job *job, int64_t sequence, int64_t
 }
 
 QS_INLINE void qs_search_page(const struct qs_job *job, int64_t page, int64_t used,
-                              enum qs_grade rest)
+                              enum qs_row_class rest)
 {
     uint32_t size = job->header.page_size;
     QS_FOR_OPERANDS (i, job->header.caches) {
         uint32_t units = job->operands[i].cache.units;
-        QS_FOR_LANES (lane) {
-            for (uint64_t item = lane; page >= 0 && item < (uint64_t)size * units;
-                 item += QS_LANES) {
+        QS_FOR_THREADS (thread) {
+            for (uint64_t item = thread; page >= 0 && item < (uint64_t)size * units;
+                 item += QS_THREADS) {
                 int64_t token = (int64_t)(item / units);
                 qs_tally_unit(job, i, page * size + token, (uint32_t)(item % units),
                               token < used ? QS_COUNTED : rest);
@@ -153,14 +154,14 @@ QS_COLD void qs_search_pages(const struct qs_job *job, int64_t row)
     qs_search_page(job, 0, 0, QS_NULL_SLOT);
 }
 
-QS_INLINE bool qs_lane_reads_slot(const struct qs_job *job, int64_t slot)
+QS_INLINE bool qs_thread_reads_slot(const struct qs_job *job, int64_t slot)
 {
     int64_t size = job->header.page_size;
     bool reads = false;
     for (int64_t sequence = 0; sequence < qs_sequence_count(&job->header.rows); sequence++) {
         int64_t length = qs_sequence_length(job, sequence);
-        QS_FOR_LANES (lane) {
-            for (int64_t number = lane; number < qs_page_count(job, length); number += QS_LANES)
+        QS_FOR_THREADS (thread) {
+            for (int64_t number = thread; number < qs_page_count(job, length); number += QS_THREADS)
                 reads |= qs_page_of(job, sequence, number) == slot / size &&
                          number * size + slot % size < length;
         }
@@ -177,21 +178,21 @@ QS_COLD void qs_watch_stored_nan(const struct qs_job *job)
     if (!qs_any_in_block(writer->stored_by != QS_NO_SITE))
         return;
     int64_t slot = writer->stored_slot;
-    bool has_table = qs_reads_cache(&job->header.rows), dirty = !has_table;
-    if (has_table && !qs_any_in_block(qs_lane_reads_slot(job, slot)))
+    bool has_table = qs_reads_cache(&job->header.rows), bad = !has_table;
+    if (has_table && !qs_any_in_block(qs_thread_reads_slot(job, slot)))
         return;
     QS_FOR_OPERANDS (i, has_table ? job->header.caches : 0) {
-        QS_FOR_LANES (lane) {
-            for (uint32_t unit = lane; unit < job->operands[i].cache.units; unit += QS_LANES)
-                dirty |= qs_unit_is_dirty(&job->operands[i].cache,
-                                          qs_find_unit(&job->operands[i], slot, unit));
+        QS_FOR_THREADS (thread) {
+            for (uint32_t unit = thread; unit < job->operands[i].cache.units; unit += QS_THREADS)
+                bad |= qs_unit_has_nonfinite(&job->operands[i].cache,
+                                             qs_find_unit(&job->operands[i], slot, unit));
         }
     }
-    dirty = qs_any_in_block(dirty);
+    bad = qs_any_in_block(bad);
     if (qs_leads_block()) {
-        if (!dirty)
+        if (!bad)
             writer->stored_by = QS_NO_SITE;
-        job->header.scratch->reads_stored_nan = dirty;
+        job->header.scratch->reads_stored_nan = bad;
         qs_fence();
     }
 }
@@ -216,7 +217,7 @@ QS_COLD void qs_find_kv_writer(const struct qs_job *job)
     while (writer && qs_reads_cache(&header->rows)) {
         const struct qs_site_memory *site = &header->memory->sites[writer];
         int64_t slot = (int64_t)qs_from_leader(site->last_slot) - 1;
-        if (qs_any_in_block(slot >= 0 && qs_lane_reads_slot(job, slot)) && qs_leads_block()) {
+        if (qs_any_in_block(slot >= 0 && qs_thread_reads_slot(job, slot)) && qs_leads_block()) {
             if (site->last_entry && !qs_holds_entry(job, slot, site->last_entry))
                 header->scratch->cache_is_replaced = true;
             else if (!header->scratch->kv_writer || writer == header->writer)

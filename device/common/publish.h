@@ -86,7 +86,7 @@ QS_INLINE uint32_t qs_key_of_fault(const struct qs_record *record)
     uint64_t sort = record->check | record->detail << 8 | record->kind << 16 |
                     record->severity << 24 | (record->follows != QS_NO_SITE) << 28 |
                     (record->loading != 0) << 29;
-    return qs_as_key(qs_mix(qs_mix((uintptr_t)record->spot.label.name, 0), sort), record);
+    return qs_as_key(qs_mix(qs_mix((uintptr_t)record->element.label.name, 0), sort), record);
 }
 
 /* The site of a record, with what it has published since the last reset. */
@@ -106,7 +106,7 @@ QS_INLINE struct qs_site_memory *qs_site_of_record(const struct qs_job *job,
 QS_INLINE bool qs_may_be_dummy(const struct qs_record *record)
 {
     return record->is_constant && !record->follows &&
-           (record->check == QS_CHECK_SCALES || record->spot.label.format == QS_E8M0);
+           (record->check == QS_CHECK_SCALES || record->element.label.format == QS_E8M0);
 }
 
 QS_INLINE void qs_count_repeat(const struct qs_job *job, struct qs_site_memory *site,
@@ -132,7 +132,7 @@ QS_COLD bool qs_publish(const struct qs_job *job, struct qs_record *record)
     /* In a weight, another count or place is another fault. */
     bool by_extent = !record->follows && (record->is_constant || record->loading);
     uint32_t extent = qs_as_key(
-        qs_mix(qs_mix(qs_mix(record->key, record->count), record->spot.first), record->loading),
+        qs_mix(qs_mix(qs_mix(record->key, record->count), record->element.first), record->loading),
         record);
     bool is_new =
         !qs_site_knows(site, record->key) ||
@@ -146,7 +146,7 @@ QS_COLD bool qs_publish(const struct qs_job *job, struct qs_record *record)
     } else if (site->fault_count < QS_SITE_FAULTS && qs_post(job, record)) {
         qs_site_learn(site, record->key);
         /* A weight that has just changed may not have been taken for a constant yet. */
-        if (by_extent || (stands_alone && qs_is_weight((enum qs_role)record->spot.label.role)))
+        if (by_extent || (stands_alone && qs_is_weight((enum qs_role)record->element.label.role)))
             qs_site_learn(site, extent);
         /* Other layers may have the same fault, and their turns may be a thousand steps away. */
         if (stands_alone && record->check != QS_CHECK_NON_FINITE &&
@@ -197,6 +197,6 @@ QS_INLINE void qs_trap_after_report(const struct qs_job *job)
         qs_pause();
     }
     qs_fence_to_host();
-    if (!QS_SHARED(mailbox->spares))
+    if (!QS_SHARED(mailbox->skips_trap))
         qs_stop();
 }

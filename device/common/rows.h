@@ -18,7 +18,7 @@ QS_INLINE int64_t qs_slot_of_row(const struct qs_job *job, int64_t row)
     return page < 0 || page > INT32_MAX ? -1 : page * page_size + (uint32_t)position % page_size;
 }
 
-QS_INLINE enum qs_grade qs_grade_slot(const struct qs_rows *rows, int64_t slot)
+QS_INLINE enum qs_row_class qs_classify_slot(const struct qs_rows *rows, int64_t slot)
 {
     if (slot < 0 || (rows->has_padding_slot && slot == rows->padding_slot))
         return QS_PADDING;
@@ -71,12 +71,12 @@ QS_INLINE bool qs_is_in_a_range(const struct qs_indices *lists, int64_t row)
 }
 
 /* By what the op itself says. */
-QS_COLD enum qs_grade qs_grade_row(const struct qs_job *job, int64_t row)
+QS_COLD enum qs_row_class qs_classify_row(const struct qs_job *job, int64_t row)
 {
     const struct qs_rows *rows = &job->header.rows;
     const struct qs_indices *lists = rows->lists;
     if (qs_writes_cache(rows))
-        return qs_grade_slot(rows, qs_slot_of_row(job, row));
+        return qs_classify_slot(rows, qs_slot_of_row(job, row));
 
     bool live = true;
     if (qs_reads_cache(rows)) {
@@ -142,7 +142,7 @@ QS_INLINE bool qs_rows_are_gathered(const struct qs_job *job)
         !header->row_count || header->row_count > batch->live_count)
         return false;
     uint32_t rows = (uint32_t)header->row_count;
-    return !(batch->padding_is_dirty && batch->rows % rows == 0 &&
+    return !(batch->padding_is_nonfinite && batch->rows % rows == 0 &&
              rows >= (header->position ? (uint32_t)SMALLEST_GEMM_SLICE : 2));
 }
 
@@ -158,7 +158,7 @@ QS_COLD bool qs_is_certain(const struct qs_job *job, uint32_t index)
         return false;
     /* A GEMM writes every row, so garbage in its output needs garbage in its input. */
     if (job->header.position && job->header.written >> index & 1 && qs_rows_are_gathered(job) &&
-        !(qs_dirty_operands(job->header.scratch, QS_COUNTED) & job->header.read))
+        !(qs_nonfinite_operands(job->header.scratch, QS_COUNTED) & job->header.read))
         return true;
     /* Attention is also called on the batch without its padding, or on its decode part alone. */
     return qs_row_width(operand, batch->rows) ||
@@ -166,61 +166,61 @@ QS_COLD bool qs_is_certain(const struct qs_job *job, uint32_t index)
 }
 
 /* Grades the elements of one operand, and remembers the stretch that the last answer holds for. */
-struct qs_grader {
+struct qs_row_classifier {
     uint64_t own_width, batch_width; /* 0 where that source has nothing to say */
     uint64_t begin, end;
-    enum qs_grade grade;
+    enum qs_row_class row_class;
 };
 
-QS_INLINE struct qs_grader qs_grader_for(const struct qs_job *job, uint32_t index)
+QS_INLINE struct qs_row_classifier qs_classifier_for(const struct qs_job *job, uint32_t index)
 {
     const struct qs_batch *batch = &job->header.memory->batch;
-    struct qs_grader grader = {0, 0, 0, UINT64_MAX, QS_COUNTED};
+    struct qs_row_classifier classifier = {0, 0, 0, UINT64_MAX, QS_COUNTED};
     if (job->header.constants >> index & 1)
-        return grader;
+        return classifier;
     if (qs_batch_is_current(job)) {
         if (!batch->live_rows) {
-            grader.grade = QS_PADDING;
-            return grader;
+            classifier.row_class = QS_PADDING;
+            return classifier;
         }
         if (qs_keeps_batch_order(job))
-            grader.batch_width = qs_row_width(&job->operands[index], batch->rows);
+            classifier.batch_width = qs_row_width(&job->operands[index], batch->rows);
     }
     if (job->header.rows.source != QS_ROWS_OF_BATCH)
-        grader.own_width = qs_row_width(&job->operands[index], job->header.row_count);
-    if (grader.own_width || grader.batch_width)
-        grader.end = 0;
-    return grader;
+        classifier.own_width = qs_row_width(&job->operands[index], job->header.row_count);
+    if (classifier.own_width || classifier.batch_width)
+        classifier.end = 0;
+    return classifier;
 }
 
-QS_INLINE uint64_t qs_narrow_to_row(struct qs_grader *grader, uint64_t index, uint64_t width,
-                                    uint64_t rows)
+QS_INLINE uint64_t qs_narrow_to_row(struct qs_row_classifier *classifier, uint64_t index,
+                                    uint64_t width, uint64_t rows)
 {
     uint64_t row = index / width;
-    if (grader->begin < row * width)
-        grader->begin = row * width;
-    if (grader->end > (row + 1) * width)
-        grader->end = (row + 1) * width;
+    if (classifier->begin < row * width)
+        classifier->begin = row * width;
+    if (classifier->end > (row + 1) * width)
+        classifier->end = (row + 1) * width;
     return row < rows ? row : row % rows;
 }
 
-QS_INLINE enum qs_grade qs_grade_index(const struct qs_job *job, struct qs_grader *grader,
-                                       uint64_t index)
+QS_INLINE enum qs_row_class qs_classify_index(const struct qs_job *job,
+                                              struct qs_row_classifier *classifier, uint64_t index)
 {
-    if (index >= grader->begin && index < grader->end)
-        return grader->grade;
+    if (index >= classifier->begin && index < classifier->end)
+        return classifier->row_class;
     const struct qs_memory *memory = job->header.memory;
-    grader->begin = 0;
-    grader->end = UINT64_MAX;
-    grader->grade = QS_COUNTED;
-    if (grader->own_width)
-        grader->grade =
-            qs_grade_row(job, (int64_t)qs_narrow_to_row(grader, index, grader->own_width,
-                                                        job->header.row_count));
+    classifier->begin = 0;
+    classifier->end = UINT64_MAX;
+    classifier->row_class = QS_COUNTED;
+    if (classifier->own_width)
+        classifier->row_class =
+            qs_classify_row(job, (int64_t)qs_narrow_to_row(classifier, index, classifier->own_width,
+                                                           job->header.row_count));
     /* Another stream may have ended the pass since the grader was made. */
     uint32_t rows = memory->batch.rows;
-    if (grader->batch_width && rows &&
-        !memory->live[qs_narrow_to_row(grader, index, grader->batch_width, rows)])
-        grader->grade = QS_PADDING;
-    return grader->grade;
+    if (classifier->batch_width && rows &&
+        !memory->live[qs_narrow_to_row(classifier, index, classifier->batch_width, rows)])
+        classifier->row_class = QS_PADDING;
+    return classifier->row_class;
 }

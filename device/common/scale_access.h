@@ -4,32 +4,32 @@
 #include "device/common/blocks.h"
 #include "device/format/thresholds.h"
 
-QS_INLINE uint32_t qs_blocks_across(const struct qs_pairing *pairing)
+QS_INLINE uint32_t qs_blocks_across(const struct qs_scaled_tensor *scaled)
 {
-    return (pairing->columns - 1) / pairing->block_columns + 1;
+    return (scaled->columns - 1) / scaled->block_columns + 1;
 }
 
 /* In one matrix. */
-QS_INLINE uint32_t qs_blocks_down(const struct qs_pairing *pairing)
+QS_INLINE uint32_t qs_blocks_down(const struct qs_scaled_tensor *scaled)
 {
-    return (pairing->matrix_rows - 1) / pairing->block_rows + 1;
+    return (scaled->matrix_rows - 1) / scaled->block_rows + 1;
 }
 
-QS_INLINE uint32_t qs_matrices(const struct qs_pairing *pairing)
+QS_INLINE uint32_t qs_matrices(const struct qs_scaled_tensor *scaled)
 {
-    return pairing->rows / pairing->matrix_rows;
+    return scaled->rows / scaled->matrix_rows;
 }
 
-QS_INLINE uint32_t qs_scale_count(const struct qs_pairing *pairing)
+QS_INLINE uint32_t qs_scale_count(const struct qs_scaled_tensor *scaled)
 {
-    return qs_matrices(pairing) * qs_blocks_down(pairing) * qs_blocks_across(pairing);
+    return qs_matrices(scaled) * qs_blocks_down(scaled) * qs_blocks_across(scaled);
 }
 
 /* The row of scales for a row of data. */
-QS_INLINE uint32_t qs_scale_row(const struct qs_pairing *pairing, uint32_t row)
+QS_INLINE uint32_t qs_scale_row(const struct qs_scaled_tensor *scaled, uint32_t row)
 {
-    return row / pairing->matrix_rows * qs_blocks_down(pairing) +
-           row % pairing->matrix_rows / pairing->block_rows;
+    return row / scaled->matrix_rows * qs_blocks_down(scaled) +
+           row % scaled->matrix_rows / scaled->block_rows;
 }
 
 QS_INLINE const uint8_t *qs_row_at(const struct qs_grid *grid, uint32_t row)
@@ -39,40 +39,41 @@ QS_INLINE const uint8_t *qs_row_at(const struct qs_grid *grid, uint32_t row)
 }
 
 /* Scales are numbered row by row. */
-QS_INLINE uint32_t qs_scale_code(const struct qs_pairing *pairing, uint32_t number)
+QS_INLINE uint32_t qs_scale_code(const struct qs_scaled_tensor *scaled, uint32_t number)
 {
-    uint32_t across = qs_blocks_across(pairing);
+    uint32_t across = qs_blocks_across(scaled);
     struct qs_block block = {number / across, number % across, 0, -1};
-    return qs_block_scale_code(&pairing->scales, block);
+    return qs_block_scale_code(&scaled->scales, block);
 }
 
-QS_INLINE float qs_scale_numbered(const struct qs_pairing *pairing, uint32_t number)
+QS_INLINE float qs_scale_numbered(const struct qs_scaled_tensor *scaled, uint32_t number)
 {
-    return qs_decode((enum qs_format)pairing->scales.format, qs_scale_code(pairing, number));
+    return qs_decode((enum qs_format)scaled->scales.format, qs_scale_code(scaled, number));
 }
 
-QS_INLINE uint32_t qs_scale_number(const struct qs_pairing *pairing, uint32_t row, uint32_t column)
+QS_INLINE uint32_t qs_scale_number(const struct qs_scaled_tensor *scaled, uint32_t row,
+                                   uint32_t column)
 {
-    return qs_scale_row(pairing, row) * qs_blocks_across(pairing) + column / pairing->block_columns;
+    return qs_scale_row(scaled, row) * qs_blocks_across(scaled) + column / scaled->block_columns;
 }
 
 /* The logical index of a scale in its own operand. */
-QS_INLINE uint64_t qs_scale_index(const struct qs_job *job, const struct qs_pairing *pairing,
+QS_INLINE uint64_t qs_scale_index(const struct qs_job *job, const struct qs_scaled_tensor *scaled,
                                   uint32_t number)
 {
-    const struct qs_operand *scale = &job->operands[pairing->scale_operand];
-    if (pairing->order == QS_AS_STORED)
+    const struct qs_operand *scale = &job->operands[scaled->scale_operand];
+    if (scaled->order == QS_AS_STORED)
         return qs_logical_index(&scale->region, &scale->shape, number);
-    if (pairing->order == QS_IN_ROWS)
+    if (scaled->order == QS_IN_ROWS)
         return number;
-    uint32_t across = qs_blocks_across(pairing), down = qs_blocks_down(pairing);
+    uint32_t across = qs_blocks_across(scaled), down = qs_blocks_down(scaled);
     uint32_t inside = number % (across * down);
     return number - inside + inside % across * down + inside / across;
 }
 
-QS_INLINE bool qs_is_constant_scale(const struct qs_job *job, const struct qs_pairing *pairing)
+QS_INLINE bool qs_is_constant_scale(const struct qs_job *job, const struct qs_scaled_tensor *scaled)
 {
-    return job->header.constants >> pairing->scale_operand & 1;
+    return job->header.constants >> scaled->scale_operand & 1;
 }
 
 /* A barrier. Hands out work to whichever blocks ask, so that none waits and none is needed. */
@@ -82,11 +83,11 @@ QS_INLINE uint32_t qs_claim(uint32_t *claimed, uint32_t amount)
 }
 
 /* Run by whole warps. */
-QS_INLINE void qs_add_flaw(struct qs_review *review, enum qs_flaw flaw, uint64_t count,
+QS_INLINE void qs_add_flaw(struct qs_scale_tally *tally, enum qs_flaw flaw, uint64_t count,
                            uint64_t first_inverted)
 {
     if (!qs_reduce_warp(&count, &first_inverted) || !count)
         return;
-    qs_add32(&review->count[flaw], (uint32_t)count);
-    qs_raise32(&review->first_inverted[flaw], (uint32_t)first_inverted);
+    qs_add32(&tally->count[flaw], (uint32_t)count);
+    qs_raise32(&tally->first_inverted[flaw], (uint32_t)first_inverted);
 }

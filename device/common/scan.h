@@ -75,31 +75,31 @@ QS_INLINE struct qs_chunk qs_load_part(const uint8_t *begin, int bytes)
     return chunk;
 }
 
-QS_INLINE bool qs_chunks_are_dirty(const struct qs_codes *codes, const struct qs_chunk *chunks)
+QS_INLINE bool qs_chunks_have_nonfinite(const struct qs_codes *codes, const struct qs_chunk *chunks)
 {
-    bool dirty = false;
+    bool bad = false;
     QS_UNROLL
-    for (int i = 0; i < QS_LOADS_PER_LANE; i++)
-        dirty |= qs_chunk_is_dirty(codes, chunks[i]);
-    return dirty;
+    for (int i = 0; i < QS_LOADS_PER_THREAD; i++)
+        bad |= qs_chunk_has_nonfinite(codes, chunks[i]);
+    return bad;
 }
 
 struct qs_tile {
-    struct qs_chunk chunks[QS_LOADS_PER_LANE];
+    struct qs_chunk chunks[QS_LOADS_PER_THREAD];
 };
 
 /* A lane's part of a tile, with `filler` in each word past the last whole chunk of `bytes`. The
- * elements after that chunk are left to qs_tail_is_dirty. */
+ * elements after that chunk are left to qs_tail_has_nonfinite. */
 QS_INLINE struct qs_tile qs_load_flat_tile(const struct qs_region *region, uint64_t bytes,
-                                           uint32_t tile, uint32_t lane, uint32_t filler)
+                                           uint32_t tile, uint32_t thread, uint32_t filler)
 {
     struct qs_tile loaded;
     struct qs_chunk missing = {{filler, filler, filler, filler}};
-    uint64_t offset = (uint64_t)tile * QS_TILE_BYTES + lane * QS_CHUNK_BYTES;
+    uint64_t offset = (uint64_t)tile * QS_TILE_BYTES + thread * QS_CHUNK_BYTES;
     int64_t left = (int64_t)(bytes - offset);
     QS_UNROLL
-    for (int i = 0; i < QS_LOADS_PER_LANE; i++) {
-        int ahead = i * QS_LANES * QS_CHUNK_BYTES;
+    for (int i = 0; i < QS_LOADS_PER_THREAD; i++) {
+        int ahead = i * QS_THREADS * QS_CHUNK_BYTES;
         loaded.chunks[i] = missing;
         if (left >= ahead + QS_CHUNK_BYTES)
             loaded.chunks[i] = qs_load_chunk(region->base + offset + ahead);
@@ -108,11 +108,11 @@ QS_INLINE struct qs_tile qs_load_flat_tile(const struct qs_region *region, uint6
 }
 
 /* One element for each lane. This is all of a scalar. */
-QS_INLINE bool qs_tail_is_dirty(const struct qs_region *region, struct qs_reach reach,
-                                uint32_t tile, uint32_t lane)
+QS_INLINE bool qs_tail_has_nonfinite(const struct qs_region *region, struct qs_reach reach,
+                                     uint32_t tile, uint32_t thread)
 {
     uint64_t offset =
-        reach.run_bytes / QS_CHUNK_BYTES * QS_CHUNK_BYTES + lane * region->codes.bytes;
+        reach.run_bytes / QS_CHUNK_BYTES * QS_CHUNK_BYTES + thread * region->codes.bytes;
     return offset < reach.run_bytes && offset / QS_TILE_BYTES == tile &&
            qs_classify(&region->codes, qs_load_code(&region->codes, region->base + offset)) !=
                QS_FINITE;
@@ -120,42 +120,42 @@ QS_INLINE bool qs_tail_is_dirty(const struct qs_region *region, struct qs_reach 
 
 /* A slice of a wider matrix, as keys and values are. It needs a tenth of the general case's
  * instructions, each of which may have to come from memory. */
-QS_INLINE bool qs_even_tile_is_dirty(const struct qs_region *region, struct qs_reach reach,
-                                     uint32_t tile, uint32_t lane)
+QS_INLINE bool qs_even_tile_has_nonfinite(const struct qs_region *region, struct qs_reach reach,
+                                          uint32_t tile, uint32_t thread)
 {
-    struct qs_chunk chunks[QS_LOADS_PER_LANE] = {{{0}}};
+    struct qs_chunk chunks[QS_LOADS_PER_THREAD] = {{{0}}};
     QS_UNROLL
-    for (uint32_t i = 0; i < QS_LOADS_PER_LANE; i++) {
-        struct qs_chunk_place place = qs_place_in_tile(region, tile, i * QS_LANES + lane);
+    for (uint32_t i = 0; i < QS_LOADS_PER_THREAD; i++) {
+        struct qs_chunk_place place = qs_place_in_tile(region, tile, i * QS_THREADS + thread);
         uint64_t offset = place.chunk * QS_CHUNK_BYTES;
         if (place.run < reach.runs && offset < reach.run_bytes)
             chunks[i] = qs_load_chunk(region->base + place.run * region->outer_stride[0] + offset);
     }
-    return qs_chunks_are_dirty(&region->codes, chunks);
+    return qs_chunks_have_nonfinite(&region->codes, chunks);
 }
 
-QS_INLINE bool qs_strided_tile_is_dirty(const struct qs_region *region, struct qs_reach reach,
-                                        uint32_t tile, uint32_t lane)
+QS_INLINE bool qs_strided_tile_has_nonfinite(const struct qs_region *region, struct qs_reach reach,
+                                             uint32_t tile, uint32_t thread)
 {
-    struct qs_chunk chunks[QS_LOADS_PER_LANE] = {{{0}}};
+    struct qs_chunk chunks[QS_LOADS_PER_THREAD] = {{{0}}};
     uint32_t partial = 0; /* a bit per load that is less than a chunk */
     QS_UNROLL
-    for (uint32_t i = 0; i < QS_LOADS_PER_LANE; i++) {
-        struct qs_span span = qs_tile_span(region, reach, tile, i * QS_LANES + lane);
+    for (uint32_t i = 0; i < QS_LOADS_PER_THREAD; i++) {
+        struct qs_span span = qs_tile_span(region, reach, tile, i * QS_THREADS + thread);
         if (span.end - span.begin == QS_CHUNK_BYTES)
             chunks[i] = qs_load_chunk(span.begin);
         else if (span.begin < span.end)
             partial |= 1U << i;
     }
-    bool dirty = false;
+    bool bad = false;
     QS_ROLLED
     for (; partial; partial &= partial - 1) {
         uint32_t load = qs_bits_set(~partial & (partial - 1));
-        struct qs_span span = qs_tile_span(region, reach, tile, load * QS_LANES + lane);
-        dirty |= qs_chunk_is_dirty(&region->codes,
-                                   qs_load_part(span.begin, (int)(span.end - span.begin)));
+        struct qs_span span = qs_tile_span(region, reach, tile, load * QS_THREADS + thread);
+        bad |= qs_chunk_has_nonfinite(&region->codes,
+                                      qs_load_part(span.begin, (int)(span.end - span.begin)));
     }
-    return dirty || qs_chunks_are_dirty(&region->codes, chunks);
+    return bad || qs_chunks_have_nonfinite(&region->codes, chunks);
 }
 
 /* Shares count tiles from the tensor's end, which its producer wrote last and is the likeliest to
@@ -165,65 +165,66 @@ QS_INLINE uint32_t qs_tile_of(const struct qs_region *region, uint32_t item)
     return region->tiles - 1 - item;
 }
 
-QS_INLINE bool qs_flat_tile_is_dirty(const struct qs_region *region, struct qs_reach reach,
-                                     uint32_t tile, uint32_t lane)
+QS_INLINE bool qs_flat_tile_has_nonfinite(const struct qs_region *region, struct qs_reach reach,
+                                          uint32_t tile, uint32_t thread)
 {
-    struct qs_tile loaded = qs_load_flat_tile(region, reach.run_bytes, tile, lane, 0);
-    bool dirty = qs_tail_is_dirty(region, reach, tile, lane);
-    return qs_chunks_are_dirty(&region->codes, loaded.chunks) || dirty;
+    struct qs_tile loaded = qs_load_flat_tile(region, reach.run_bytes, tile, thread, 0);
+    bool bad = qs_tail_has_nonfinite(region, reach, tile, thread);
+    return qs_chunks_have_nonfinite(&region->codes, loaded.chunks) || bad;
 }
 
 /* The first tiles of a share, which must be whole, with all their loads in flight at once. */
-QS_INLINE bool qs_whole_tiles_are_dirty(const struct qs_region *region, struct qs_share share,
-                                        uint32_t lane)
+QS_INLINE bool qs_whole_tiles_have_nonfinite(const struct qs_region *region, struct qs_share share,
+                                             uint32_t thread)
 {
-    struct qs_chunk chunks[QS_TILES_IN_FLIGHT][QS_LOADS_PER_LANE];
+    struct qs_chunk chunks[QS_TILES_IN_FLIGHT][QS_LOADS_PER_THREAD];
     QS_UNROLL
     for (uint32_t i = 0; i < QS_TILES_IN_FLIGHT; i++) {
         uint64_t first =
             (uint64_t)qs_tile_of(region, share.first + i * share.step) * QS_TILE_CHUNKS;
         QS_UNROLL
-        for (uint64_t load = 0; load < QS_LOADS_PER_LANE; load++)
+        for (uint64_t load = 0; load < QS_LOADS_PER_THREAD; load++)
             chunks[i][load] =
-                qs_load_chunk(region->base + (first + load * QS_LANES + lane) * QS_CHUNK_BYTES);
+                qs_load_chunk(region->base + (first + load * QS_THREADS + thread) * QS_CHUNK_BYTES);
     }
-    bool dirty = false;
+    bool bad = false;
     QS_UNROLL
     for (int i = 0; i < QS_TILES_IN_FLIGHT; i++)
-        dirty |= qs_chunks_are_dirty(&region->codes, chunks[i]);
-    return dirty;
+        bad |= qs_chunks_have_nonfinite(&region->codes, chunks[i]);
+    return bad;
 }
 
 /* The lane's answer, which need not be about the elements that it would count. */
-QS_INLINE bool qs_share_is_dirty(const struct qs_region *region, bool flat, struct qs_reach reach,
-                                 struct qs_share share)
+QS_INLINE bool qs_share_has_nonfinite(const struct qs_region *region, bool flat,
+                                      struct qs_reach reach, struct qs_share share)
 {
-    bool dirty = false;
+    bool bad = false;
     if (!flat && region->even_rows) {
         QS_ROLLED
         for (uint32_t item = share.first; item < share.end; item += share.step) {
-            QS_FOR_LANES (lane)
-                dirty |= qs_even_tile_is_dirty(region, reach, qs_tile_of(region, item), lane);
+            QS_FOR_THREADS (thread)
+                bad |= qs_even_tile_has_nonfinite(region, reach, qs_tile_of(region, item), thread);
         }
-        return dirty;
+        return bad;
     }
     if (!flat) {
         QS_ROLLED
         for (uint32_t item = share.first; item < share.end; item += share.step) {
-            QS_FOR_LANES (lane)
-                dirty |= qs_strided_tile_is_dirty(region, reach, qs_tile_of(region, item), lane);
+            QS_FOR_THREADS (thread)
+                bad |=
+                    qs_strided_tile_has_nonfinite(region, reach, qs_tile_of(region, item), thread);
         }
-        return dirty;
+        return bad;
     }
     QS_ROLLED
     while (share.first < share.end) {
         uint32_t tile = qs_tile_of(region, share.first);
         bool takes_several = share.first + (QS_TILES_IN_FLIGHT - 1) * share.step < share.end &&
                              tile < reach.run_bytes / QS_TILE_BYTES;
-        QS_FOR_LANES (lane)
-            dirty |= takes_several ? qs_whole_tiles_are_dirty(region, share, lane)
-                                   : qs_flat_tile_is_dirty(region, reach, tile, lane);
+        QS_FOR_THREADS (thread)
+            bad |= takes_several ? qs_whole_tiles_have_nonfinite(region, share, thread)
+                                 : qs_flat_tile_has_nonfinite(region, reach, tile, thread);
         share.first += (takes_several ? QS_TILES_IN_FLIGHT : 1) * share.step;
     }
-    return dirty;
+    return bad;
 }

@@ -17,7 +17,7 @@ QS_COLD bool qs_post_measure(const struct qs_job *job, struct qs_label label, bo
         return false;
     struct qs_record record;
     qs_begin_record(job, 0, 0, &record);
-    record.spot.label = label;
+    record.element.label = label;
     record.check = QS_A_MEASURE;
     record.severity = QS_NOTE;
     record.detail = (uint8_t)measure;

@@ -37,7 +37,7 @@ QS_INLINE enum qs_class qs_classify(const struct qs_codes *codes, uint32_t code)
 
 /* True exactly when some element is non-finite. Such an element has no special bit missing, so
  * subtracting one from what is missing borrows into its top bit. */
-QS_INLINE bool qs_chunk_is_dirty(const struct qs_codes *codes, struct qs_chunk chunk)
+QS_INLINE bool qs_chunk_has_nonfinite(const struct qs_codes *codes, struct qs_chunk chunk)
 {
     uint32_t borrows = 0;
     QS_UNROLL

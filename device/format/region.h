@@ -7,9 +7,9 @@
 enum {
     QS_MAX_RANK = 5,
     QS_CHUNK_BYTES = sizeof(struct qs_chunk),
-    QS_LOADS_PER_LANE = 4,  /* in flight at once: enough to saturate HBM */
-    QS_TILES_IN_FLIGHT = 2, /* of a flat region, for when a block has more than one */
-    QS_TILE_CHUNKS = QS_LANES * QS_LOADS_PER_LANE,
+    QS_LOADS_PER_THREAD = 4, /* in flight at once: enough to saturate HBM */
+    QS_TILES_IN_FLIGHT = 2,  /* of a flat region, for when a block has more than one */
+    QS_TILE_CHUNKS = QS_THREADS * QS_LOADS_PER_THREAD,
     QS_TILE_BYTES = QS_TILE_CHUNKS * QS_CHUNK_BYTES,
 };
 

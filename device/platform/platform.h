@@ -1,11 +1,11 @@
-/* What differs between nvcc and the C compiler. The checks are written for a block of QS_LANES
+/* What differs between nvcc and the C compiler. The checks are written for a block of QS_THREADS
  * lanes: on the GPU each lane is a thread, on the host one thread plays them all in turn. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { QS_LANES = 256 };
+enum { QS_THREADS = 256 };
 
 /* Sixteen bytes: the unit in which memory is loaded. */
 struct qs_chunk {

@@ -6,7 +6,7 @@
 #define QS_COLD static __device__ __noinline__
 #define QS_UNROLL _Pragma("unroll")
 #define QS_ROLLED _Pragma("unroll 1")
-#define QS_FOR_LANES(lane) for (uint32_t lane = threadIdx.x, once = 1; once; once = 0)
+#define QS_FOR_THREADS(thread) for (uint32_t thread = threadIdx.x, once = 1; once; once = 0)
 
 QS_INLINE bool qs_leads_block(void)
 {
@@ -46,7 +46,7 @@ QS_INLINE uint32_t qs_max_in_block(uint32_t value)
 /* A barrier. The order of the sum is fixed. */
 template <typename Number> QS_INLINE Number qs_add_up(Number value)
 {
-    __shared__ Number warps[QS_LANES / 32];
+    __shared__ Number warps[QS_THREADS / 32];
     for (int distance = 16; distance > 0; distance /= 2)
         value += __shfl_xor_sync(~0U, value, distance);
     __syncthreads();

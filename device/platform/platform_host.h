@@ -9,7 +9,7 @@
 #define QS_COLD static __attribute__((noinline, unused))
 #define QS_UNROLL
 #define QS_ROLLED
-#define QS_FOR_LANES(lane) for (uint32_t lane = 0; (lane) < QS_LANES; (lane)++)
+#define QS_FOR_THREADS(thread) for (uint32_t thread = 0; (thread) < QS_THREADS; (thread)++)
 
 QS_INLINE bool qs_leads_block(void)
 {

@@ -19,10 +19,10 @@ struct qs_copy {
     uint32_t to, bytes; /* in the desk's `bytes` */
 };
 
-enum qs_desk_state { QS_DESK_OPEN, QS_DESK_COPYING, QS_DESK_WRITING, QS_DESK_CLOSED };
+enum qs_dump_state { QS_DUMP_OPEN, QS_DUMP_COPYING, QS_DUMP_WRITING, QS_DUMP_CLOSED };
 
 /* What the checks knew of a call that is in none of its arguments. */
-struct qs_circumstances {
+struct qs_device_snapshot {
     float kv_used[QS_SIDE_COUNT + 1][QS_HEADS_COMPARED]; /* the sides, then the queries' */
     float kv_written[QS_Q_SIDE][QS_HEADS_COMPARED];
     uint8_t kv_kinds[QS_SIDE_COUNT + 1];
@@ -30,17 +30,17 @@ struct qs_circumstances {
     uint32_t batch_rows; /* that `live` labels; 0 if no KV write has */
 };
 
-struct qs_desk {
+struct qs_dump_buffer {
     uint8_t bytes[QS_DUMP_BYTES];
 
     /* Written by the reporter. */
     uint64_t call;  /* whose check is to fill the orders */
-    uint32_t state; /* enum qs_desk_state */
+    uint32_t state; /* enum qs_dump_state */
     uint32_t ordered, copy_count;
     struct qs_copy copies[QS_MAX_COPIES];
 
     /* Written by that check. */
     uint32_t filled;
-    struct qs_circumstances seen;
+    struct qs_device_snapshot seen;
     bool live[QS_MAX_BATCH_ROWS];
 };

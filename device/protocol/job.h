@@ -16,9 +16,9 @@ struct qs_operand {
     union {
         struct qs_region region;
         struct qs_cache cache;
-        struct qs_comparison comparison;
-        struct qs_encoding encoding;
-        struct qs_pairing pairing;
+        struct qs_quantizer_input quantizer_input;
+        struct qs_quantizer_output quantizer_output;
+        struct qs_scaled_tensor scaled;
         struct qs_gemm product;
     };
     struct qs_shape shape;
@@ -28,11 +28,11 @@ struct qs_operand {
 enum qs_work {
     QS_IDLE,
     QS_SCAN_WHOLE,
-    QS_SCAN_WINDOW,    /* of a sampled weight */
-    QS_SCAN_ENTRIES,   /* that a KV write has written */
-    QS_COMPARE_BLOCKS, /* of a quantizer's result with its source */
-    QS_RECOMPUTE,      /* samples of a GEMM's output */
-    QS_HEAR_PRODUCER,  /* of the codes that a GEMM reads */
+    QS_SCAN_WINDOW,      /* of a sampled weight */
+    QS_SCAN_ENTRIES,     /* that a KV write has written */
+    QS_COMPARE_BLOCKS,   /* of a quantizer's result with its source */
+    QS_RECOMPUTE,        /* samples of a GEMM's output */
+    QS_COMPARE_PRODUCER, /* of the codes that a GEMM reads */
     QS_LABEL_BATCH,
     QS_WATCH_CACHE, /* for new scales, a missing write, and a NaN that is known to be stored */
     QS_KEEP_QUERY_SCALE,
@@ -65,24 +65,24 @@ struct qs_job_header {
     uint16_t weights;   /* weights and their scales */
     uint16_t constants; /* those, and static scales */
     uint16_t caches;
-    uint16_t paired;    /* pairings that are reviewed */
-    uint16_t reviewed;  /* their scales */
-    uint16_t watched;   /* of those, flat FP32 ones that are looked at on every run */
-    uint16_t exponents; /* of those, the ones that must be powers of two */
+    uint16_t scaled_tensors;   /* pairings that are reviewed */
+    uint16_t checked_scales;   /* their scales */
+    uint16_t every_run_scales; /* of those, flat FP32 ones that are looked at on every run */
+    uint16_t exponents;        /* of those, the ones that must be powers of two */
     bool opens;
     bool follows_op; /* this opening launch scans the outputs too */
-    bool is_scouted; /* the sampled weight's share is left to scout.h */
+    bool is_probed;  /* the sampled weight's share is left to scout.h */
     bool in_graph, traps, quantizes, receives, warms_up, has_tactic, is_deep;
-    bool judged_early; /* this opening launch must trap before the op runs */
-    bool opens_pass;   /* it runs in front of the model's first weight */
+    bool reported_early; /* this opening launch must trap before the op runs */
+    bool opens_pass;     /* it runs in front of the model's first weight */
     /* Sites that have turned out to be in front of the first weight, which is this op's. */
     uint32_t rejoined_count, rejoined_site;
     struct qs_task tasks[QS_MAX_TASKS];
     const uint8_t *samples[QS_WEIGHT_SAMPLES]; /* null where the op has no weight */
 
     struct qs_mailbox *mailbox;
-    struct qs_desk *desk; /* null unless a dump is still wanted */
-    uint64_t call;        /* its number among those that are kept for a dump */
+    struct qs_dump_buffer *dump_buffer; /* null unless a dump is still wanted */
+    uint64_t call;                      /* its number among those that are kept for a dump */
     /* The site of the latest KV write to the op's cache. For a write: the one that came before it
      * in the buffer's list of writers. */
     uint32_t writer;
@@ -93,7 +93,7 @@ struct qs_job_header {
     int32_t tactic;
     uint32_t page_size;
     uint32_t generation; /* of the GPU, such as 9; 0 on the host */
-    struct qs_handover handover;
+    struct qs_producer_check producer_check;
     uint64_t row_count; /* of the op's first activation */
     struct qs_rows rows;
     struct qs_kv_factors kv;
@@ -147,7 +147,8 @@ QS_INLINE uint32_t qs_place(const struct qs_job *job)
 QS_INLINE bool qs_is_plain(const struct qs_job *job)
 {
     const struct qs_job_header *header = &job->header;
-    if ((header->read | header->written | header->caches | header->paired) >> QS_PLAIN_JOB_OPERANDS)
+    if ((header->read | header->written | header->caches | header->scaled_tensors) >>
+        QS_PLAIN_JOB_OPERANDS)
         return false;
     for (uint32_t i = 0, end = 0; end < header->blocks; end = header->tasks[i++].end) {
         struct qs_task task = header->tasks[i];

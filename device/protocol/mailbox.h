@@ -72,7 +72,7 @@ struct qs_label {
 };
 
 /* Where a bad value is. */
-struct qs_spot {
+struct qs_element_location {
     struct qs_label label; /* with no name: nowhere */
     struct qs_shape shape;
     uint64_t first; /* a logical index or, outside the operand's shape, an offset in bytes */
@@ -86,7 +86,7 @@ struct qs_record {
     uint32_t last_clean; /* the site last checked clean */
     uint64_t run, count;
     uint64_t call; /* as in the job that published it */
-    struct qs_spot spot, suspect;
+    struct qs_element_location element, suspect;
     int64_t slot;     /* in the KV cache, or negative */
     uint32_t loading; /* as in the job: the reporter must learn whether this was a weight */
     uint32_t key;     /* tells the fault from its site's others */
@@ -108,7 +108,7 @@ enum qs_counter {
     QS_STEPS, /* passes through the model */
     /* Runs of an op that held non-finite values which raise no error: */
     QS_UNARMED_RUNS,
-    QS_UNGRADED_RUNS,
+    QS_UNCLASSED_RUNS,
     QS_COUNTER_COUNT
 };
 
@@ -120,7 +120,7 @@ enum qs_arming {
 };
 
 /* What the suspect comes to if no further op runs. */
-enum qs_outlook { QS_HARMLESS, QS_UNDECIDABLE, QS_GUILTY };
+enum qs_suspect_outcome { QS_WOULD_BE_NOTE, QS_WOULD_BE_GAP, QS_WOULD_BE_ERROR };
 
 /* In place of an eager call's number. */
 #define QS_SERVED_IN_GRAPH UINT32_MAX
@@ -130,13 +130,13 @@ struct qs_mailbox {
     uint32_t taken;  /* records that the reporter has written out */
     uint32_t arming; /* enum qs_arming */
     uint32_t resets;
-    uint32_t commands; /* counts those that restart the schedule of sampled checks */
-    uint32_t spares;   /* in trap mode: every error so far has been suppressed */
+    uint32_t commands;   /* counts those that restart the schedule of sampled checks */
+    uint32_t skips_trap; /* in trap mode: every error so far has been suppressed */
 
-    uint32_t served;         /* the `write_number` of the first write to a slot above 0, or 0 */
-    uint32_t served_after;   /* the site of the weight that ran just before that write */
-    uint32_t unclassed_site; /* the first to find an armed pass whose live rows are not known */
-    uint32_t outlook;        /* enum qs_outlook, of `suspect` */
+    uint32_t served;          /* the `write_number` of the first write to a slot above 0, or 0 */
+    uint32_t served_after;    /* the site of the weight that ran just before that write */
+    uint32_t unclassed_site;  /* the first to find an armed pass whose live rows are not known */
+    uint32_t default_outcome; /* enum qs_suspect_outcome, of `suspect` */
     struct qs_record suspect;
     uint64_t counters[QS_COUNTER_COUNT];
     struct qs_record records[QS_MAILBOX_RECORDS];

@@ -1,12 +1,12 @@
 /* A quantizer's source and result, as flooring.h and clipping.h see them.
  * core/checks/quantizer/plan.c builds this, in two neighbouring operands of the job: the first is
- * labelled as the source and holds the qs_comparison, the second is labelled as the global scale
- * and holds the qs_encoding. */
+ * labelled as the source and holds the qs_quantizer_input, the second is labelled as the global
+ * scale and holds the qs_quantizer_output. */
 #pragma once
 
 #include "device/format/region.h"
 
-enum { QS_MAX_COMPARISONS = 2 };
+enum { QS_MAX_QUANTIZATIONS = 2 };
 
 /* A matrix whose rows come in groups: the heads of a token, or the rows of one of a batch. Strides
  * are in bytes. In a cache a group is an entry, which its slot finds. */
@@ -26,7 +26,7 @@ struct qs_grid {
 /* How the number that a call gives becomes the factor by which its blocks are dequantized. */
 enum qs_global_form { QS_GLOBAL_MULTIPLIES, QS_GLOBAL_DIVIDES, QS_GLOBAL_AMAX };
 
-struct qs_comparison {
+struct qs_quantizer_input {
     struct qs_grid source;
     uint32_t rows, columns, block, row_blocks;
     const float *global;    /* if null, it is `global_number` */
@@ -37,13 +37,13 @@ struct qs_comparison {
     float result_limit; /* the result's own format holds nothing under this */
     float epsilon;      /* the library's documented floor under a block's largest value */
     float clip_limit; /* what is over this is clipped; 0 unless the only scale is the global one */
-    uint8_t global_form; /* enum qs_global_form */
-    uint8_t number;      /* among the call's comparisons */
-    bool has_codes;      /* it is no fake quantizer */
-    bool testifies;      /* a GEMM may read its codes as they are */
+    uint8_t global_form;  /* enum qs_global_form */
+    uint8_t number;       /* among the call's comparisons */
+    bool has_codes;       /* it is no fake quantizer */
+    bool records_samples; /* a GEMM may read its codes as they are */
 };
 
-struct qs_encoding {
+struct qs_quantizer_output {
     struct qs_grid result;
     struct qs_grid scales; /* with no base if the result is dequantized */
     uint32_t scale_reach;  /* bytes of them, if they are one matrix that another layout may fit */

@@ -7,7 +7,7 @@
 /* How a scale's row and column become an index into its operand's shape. */
 enum qs_scale_order { QS_IN_ROWS, QS_AXES_SWAPPED, QS_AS_STORED };
 
-enum qs_pairing_flag {
+enum qs_scaled_tensor_flag {
     QS_PER_MATRIX = 1,       /* a scale covers a whole tensor, expert or shard */
     QS_MAY_BE_SHARDED = 2,   /* each matrix may be a gate and an up projection, with a scale each */
     QS_COUNTS_CODES = 4,     /* no quantizer was seen, so only the codes can show clipping */
@@ -17,13 +17,13 @@ enum qs_pairing_flag {
 
 /* Its operand is labelled as the data. Either grid may have no base: data that is unknown, or a
  * scale of 1. */
-struct qs_pairing {
+struct qs_scaled_tensor {
     struct qs_grid data, scales;
     uint32_t rows, columns; /* of the data, in values; rows run on from one matrix to the next */
     uint32_t matrix_rows, block_rows, block_columns;
     uint8_t scale_operand;
     uint8_t order;             /* enum qs_scale_order */
-    uint8_t flags;             /* enum qs_pairing_flag */
+    uint8_t flags;             /* enum qs_scaled_tensor_flag */
     uint8_t power_of_two_from; /* the first generation of GPU that needs that, plus one; or 0 */
 };
 
@@ -37,23 +37,23 @@ struct qs_gemm {
 };
 
 /* A consumer of codes that a checked quantizer may have written. */
-struct qs_handover {
+struct qs_producer_check {
     uint32_t producer;    /* its site; QS_NO_SITE if there is none */
     uint32_t scale_reach; /* bytes that may be read from the consumer's scales */
-    uint8_t pairing;      /* the consumer's operand */
+    uint8_t scaled;       /* the consumer's operand */
 };
 
 /* Some of what a quantizer wrote on one run. The codes are the fingerprint: if they are still there
  * at a consumer, they must be decoded with the same scales. */
-enum { QS_WITNESSES = 64, QS_TESTIMONIES = 256 };
-struct qs_witness {
+enum { QS_PRODUCER_SAMPLES = 64, QS_PRODUCER_SLOTS = 256 };
+struct qs_producer_sample {
     uint32_t row, column, code;
     float scale; /* 0 if it has nothing to tell */
 };
-struct qs_testimony {
+struct qs_producer_samples {
     uint32_t site;
     uint64_t run;
-    struct qs_witness witnesses[QS_WITNESSES];
+    struct qs_producer_sample samples[QS_PRODUCER_SAMPLES];
 };
 
 enum qs_flaw {
@@ -68,7 +68,7 @@ enum qs_flaw {
 };
 
 /* What the blocks of one call have found in a pairing. All zeros is empty. */
-struct qs_review {
+struct qs_scale_tally {
     uint32_t count[QS_FLAW_COUNT], first_inverted[QS_FLAW_COUNT];
     uint32_t largest, least_inverted; /* of the scales' keys */
     uint32_t scales_claimed, matrices_claimed;

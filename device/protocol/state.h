@@ -37,7 +37,7 @@ struct qs_site_memory {
     uint32_t last_entry;     /* a hash of what it left there; 0 if unknown */
     uint32_t earlier_writer; /* another site that writes to the same buffer */
 
-    uint64_t dirty_runs, last_dirty_run, repeats;
+    uint64_t nonfinite_runs, last_nonfinite_run, repeats;
     uint64_t changed_run;       /* the last that saw another weight than the run before */
     uint64_t weight_origin_run; /* the last that began with the site's own weight as the origin */
     uint32_t origin_serial;     /* the origin under which the site last ran */
@@ -62,17 +62,17 @@ struct qs_origin {
 
 /* The rows of the pass that is running, as its last KV write saw them. */
 struct qs_batch {
-    uint32_t rows;         /* 0 once the pass is over */
-    uint32_t live_rows;    /* up to the last live one */
-    uint32_t live_count;   /* less than that if there is padding in between */
-    uint32_t position;     /* of the last weight before the write */
-    uint32_t writer;       /* the site of the write */
-    uint32_t writes_due;   /* times that the model has come back to the write, and gone past it */
-    bool ever;             /* until there has been a write, every row is live */
-    bool served;           /* as in the mailbox */
-    bool padding_is_dirty; /* in some op since the write */
-    bool began_pass;       /* no weight had ended the pass before */
-    bool serves_unwritten; /* attention has served a sequence since a write was due */
+    uint32_t rows;       /* 0 once the pass is over */
+    uint32_t live_rows;  /* up to the last live one */
+    uint32_t live_count; /* less than that if there is padding in between */
+    uint32_t position;   /* of the last weight before the write */
+    uint32_t writer;     /* the site of the write */
+    uint32_t writes_due; /* times that the model has come back to the write, and gone past it */
+    bool ever;           /* until there has been a write, every row is live */
+    bool served;         /* as in the mailbox */
+    bool padding_is_nonfinite; /* in some op since the write */
+    bool began_pass;           /* no weight had ended the pass before */
+    bool serves_unwritten;     /* attention has served a sequence since a write was due */
 };
 
 /* Non-finite values in rows that may or may not be live, kept until a later op tells. */
@@ -103,7 +103,7 @@ struct qs_memory {
     /* A convicted suspect whose op is blamed only once its next run has scanned its weights. */
     struct qs_record awaits_weights;
     uint32_t published;
-    uint8_t outlook; /* as in the mailbox */
+    uint8_t default_outcome; /* as in the mailbox */
     bool padding_noted, unclassed_noted;
     bool has_garbage; /* padding or a warm-up has held a non-finite value */
     /* A suspect that exceeded the padding has proved harmless, so ops leave rows unwritten here.
@@ -112,11 +112,11 @@ struct qs_memory {
     uint64_t counters[QS_COUNTER_COUNT];
     bool live[QS_MAX_BATCH_ROWS];
     struct qs_site_memory sites[QS_MAX_SITES];
-    struct qs_testimony testimonies[QS_TESTIMONIES];
+    struct qs_producer_samples producer_samples[QS_PRODUCER_SLOTS];
 };
 
 /* What a row is to the op. In a cache that is read, the last two are page tails and block 0. */
-enum qs_grade { QS_COUNTED, QS_PADDING, QS_NULL_SLOT, QS_GRADE_COUNT };
+enum qs_row_class { QS_COUNTED, QS_PADDING, QS_NULL_SLOT, QS_ROW_CLASS_COUNT };
 
 /* Indexed by QS_NAN and QS_INF. All zeros is an empty tally. */
 struct qs_tally {
@@ -127,43 +127,45 @@ struct qs_tally {
 /* Where the blocks of one call's checks meet. The last of them leaves it zeroed, so calls that are
  * ordered among themselves can share one. */
 struct qs_scratch {
-    uint32_t opening_ticket, closing_ticket;
-    uint64_t dirt;           /* for each grade, a bit per operand whose tally is not empty */
+    uint32_t pre_op_arrivals, post_op_arrivals;
+    uint64_t nonfinite;      /* for each grade, a bit per operand whose tally is not empty */
     uint64_t slack_inverted; /* ~(offset * QS_MAX_OPERANDS + operand) of dirt beside an operand */
-    bool reads_stored_nan, reviewed, met_odd_scale;
+    bool reads_stored_nan, checked_scales, met_odd_scale;
     bool was_due;                    /* a sampled check has run because its turn had come */
     bool cache_is_replaced;          /* a writer's last entry is no longer what it wrote */
     uint32_t kv_writer;              /* the site whose last entry attention reads, if any */
-    bool is_disputed;                /* the handover is */
+    bool scale_mismatch;             /* the handover is */
     uint8_t wrong_product;           /* its operand, or 0 */
     uint32_t swept[QS_MAX_OPERANDS]; /* tiles of a sampled weight that some block has claimed */
     /* An operand is of one sort, so they can share its room. */
     union {
-        struct qs_tally tallies[QS_GRADE_COUNT];
-        struct qs_review review;
+        struct qs_tally tallies[QS_ROW_CLASS_COUNT];
+        struct qs_scale_tally tally;
         struct qs_errors errors;
     } of[QS_MAX_OPERANDS];
     uint64_t lossy;       /* a bit per operand that is a comparison with losses */
     uint64_t measured;    /* the same, with a range */
     uint64_t round_trips; /* the same, with a round trip */
     union {
-        struct qs_losses losses[QS_MAX_COMPARISONS];
-        struct qs_range ranges[QS_MAX_COMPARISONS];
+        struct qs_losses losses[QS_MAX_QUANTIZATIONS];
+        struct qs_range ranges[QS_MAX_QUANTIZATIONS];
     };
 };
 
-QS_INLINE uint32_t qs_dirty_operands(const struct qs_scratch *scratch, enum qs_grade grade)
+QS_INLINE uint32_t qs_nonfinite_operands(const struct qs_scratch *scratch,
+                                         enum qs_row_class row_class)
 {
-    return (uint16_t)(QS_SHARED(scratch->dirt) >> grade * QS_MAX_OPERANDS);
+    return (uint16_t)(QS_SHARED(scratch->nonfinite) >> row_class * QS_MAX_OPERANDS);
 }
 
-QS_INLINE void qs_add_dirt(struct qs_scratch *scratch, uint32_t operand, enum qs_grade grade,
-                           enum qs_class found, uint64_t count, uint64_t first)
+QS_INLINE void qs_add_nonfinite(struct qs_scratch *scratch, uint32_t operand,
+                                enum qs_row_class row_class, enum qs_class found, uint64_t count,
+                                uint64_t first)
 {
-    struct qs_tally *tally = &scratch->of[operand].tallies[grade];
+    struct qs_tally *tally = &scratch->of[operand].tallies[row_class];
     qs_add64(&tally->count[found], count);
     qs_raise64(&tally->first_inverted[found], ~first);
-    qs_or64(&scratch->dirt, (uint64_t)1 << (grade * QS_MAX_OPERANDS + operand));
+    qs_or64(&scratch->nonfinite, (uint64_t)1 << (row_class * QS_MAX_OPERANDS + operand));
 }
 
 /* The class of the tally's lowest index. */

@@ -26,7 +26,7 @@ struct qs_dumped_operand {
 enum {
     QS_DUMPED_LISTS = QS_MAX_OPERANDS,
     QS_DUMPED_GLOBALS = QS_DUMPED_LISTS + QS_MAX_ROW_LISTS,
-    QS_DUMPED_PAGES = QS_DUMPED_GLOBALS + QS_MAX_COMPARISONS,
+    QS_DUMPED_PAGES = QS_DUMPED_GLOBALS + QS_MAX_QUANTIZATIONS,
     QS_DUMPED_LIVE,
     QS_DUMPED_COUNT
 };
@@ -50,8 +50,8 @@ void qs_order_operands(struct qs_dump *dump);
 int64_t qs_choose_pages(struct qs_dump *dump, int64_t pages_in_cache, int64_t most);
 
 /* The part of an operand around the error that fits. False if none does. */
-bool qs_choose_window(const struct qs_view *view, const struct qs_spot *error, int64_t bytes,
-                      struct qs_window *window);
+bool qs_choose_window(const struct qs_view *view, const struct qs_element_location *error,
+                      int64_t bytes, struct qs_window *window);
 
 /* The call, as JSON. */
 void qs_describe_call(const struct qs_dump *dump, struct qs_line *line);

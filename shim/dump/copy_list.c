@@ -17,11 +17,12 @@ static int64_t room(const struct qs_dump *dump)
 
 static const uint8_t *order(struct qs_dump *dump, const void *from, int64_t bytes)
 {
-    struct qs_desk *desk = dump->kept.desk;
+    struct qs_dump_buffer *dump_buffer = dump->kept.dump_buffer;
     int64_t to = dump->used + (int64_t)(((uintptr_t)from - dump->used) % QS_CHUNK_BYTES);
-    desk->copies[desk->copy_count++] = (struct qs_copy){from, (uint32_t)to, (uint32_t)bytes};
+    dump_buffer->copies[dump_buffer->copy_count++] =
+        (struct qs_copy){from, (uint32_t)to, (uint32_t)bytes};
     dump->used = to + bytes;
-    return desk->bytes + to;
+    return dump_buffer->bytes + to;
 }
 
 static struct qs_dumped vector(const char *dtype, int64_t element_bytes, int64_t count,
@@ -46,7 +47,7 @@ static void order_vector(struct qs_dump *dump, struct qs_dumped *tensor, struct 
 void qs_order_indices(struct qs_dump *dump)
 {
     const struct qs_call *call = &dump->kept.call;
-    dump->kept.desk->copy_count = 0;
+    dump->kept.dump_buffer->copy_count = 0;
     for (int i = 0; i < call->count; i++)
         if (call->operands[i].gate)
             dump->gates[i] = order(dump, call->operands[i].gate, sizeof(float));
@@ -70,7 +71,7 @@ void qs_order_indices(struct qs_dump *dump)
 static enum qs_omission omission_of(const struct qs_dump *dump, int index)
 {
     const struct qs_call_operand *operand = &dump->kept.call.operands[index];
-    bool after_op = dump->kept.desk->seen.after_op;
+    bool after_op = dump->kept.dump_buffer->seen.after_op;
     float gate = 1;
     if (dump->gates[index])
         memcpy(&gate, dump->gates[index], sizeof gate);
@@ -135,7 +136,7 @@ static void order_windows(struct qs_dump *dump, uint32_t operands, int64_t held_
         struct qs_dumped_operand *operand = &dump->operands[next];
         operand->is_cut = whole_bytes(dump, next) > share;
         dump->is_partial |= operand->is_cut;
-        if (!qs_choose_window(&dump->kept.call.operands[next].view, &dump->error.spot, share,
+        if (!qs_choose_window(&dump->kept.call.operands[next].view, &dump->error.element, share,
                               &operand->window)) {
             operand->omission = QS_TOO_LARGE;
             continue;
@@ -164,16 +165,16 @@ static void order_pages(struct qs_dump *dump, uint32_t caches, int64_t bytes)
     dump->tensors[QS_DUMPED_PAGES] = vector("I64", 8, count, dump->pages);
     strcpy(dump->tensors[QS_DUMPED_PAGES].key, "pages");
 
-    struct qs_desk *desk = dump->kept.desk;
+    struct qs_dump_buffer *dump_buffer = dump->kept.dump_buffer;
     QS_FOR_OPERANDS (i, caches) {
         struct qs_dumped *tensor = &dump->tensors[i];
         int64_t stride = dump->kept.call.operands[i].view.stride[0] * tensor->element_bytes;
         int64_t to = qs_round_up(dump->used, QS_CHUNK_BYTES);
         for (int64_t page = 0; page < count; page++)
-            desk->copies[desk->copy_count++] = (struct qs_copy){
+            dump_buffer->copies[dump_buffer->copy_count++] = (struct qs_copy){
                 tensor->at + dump->pages[page] * stride, (uint32_t)(to + page * tensor->step),
                 (uint32_t)tensor->part_bytes};
-        tensor->at = desk->bytes + to;
+        tensor->at = dump_buffer->bytes + to;
         tensor->shape[0] = tensor->parts = count;
         dump->used = to + count * tensor->step;
     }
@@ -182,10 +183,11 @@ static void order_pages(struct qs_dump *dump, uint32_t caches, int64_t bytes)
 void qs_order_operands(struct qs_dump *dump)
 {
     const struct qs_call *call = &dump->kept.call;
-    struct qs_desk *desk = dump->kept.desk;
-    desk->copy_count = 0;
-    if (desk->seen.batch_rows) {
-        dump->tensors[QS_DUMPED_LIVE] = vector("BOOL", 1, desk->seen.batch_rows, desk->live);
+    struct qs_dump_buffer *dump_buffer = dump->kept.dump_buffer;
+    dump_buffer->copy_count = 0;
+    if (dump_buffer->seen.batch_rows) {
+        dump->tensors[QS_DUMPED_LIVE] =
+            vector("BOOL", 1, dump_buffer->seen.batch_rows, dump_buffer->live);
         strcpy(dump->tensors[QS_DUMPED_LIVE].key, "live");
     }
     uint32_t scales = 0, caches = 0, data = 0;

@@ -39,7 +39,8 @@ static void put_real(struct qs_line *line, const char *before, double value)
 static void put_use(const struct qs_scale_use *use, struct qs_line *line)
 {
     qs_put(line, ", \"use\": {\"grain\": \"%s\", \"rows\": %u, \"columns\": %u",
-           qs_grain_words[use->grain.kind], use->grain.rows, use->grain.columns);
+           qs_granularity_words[use->granularity.kind], use->granularity.rows,
+           use->granularity.columns);
     if (use->of)
         put_integer(line, "of", use->of - 1);
     if (use->power_of_two_from)
@@ -144,7 +145,7 @@ static void put_heads(struct qs_line *line, const char *before, const float *hea
 
 static void put_kv_scales(const struct qs_dump *dump, struct qs_line *line)
 {
-    const struct qs_circumstances *seen = &dump->kept.desk->seen;
+    const struct qs_device_snapshot *seen = &dump->kept.dump_buffer->seen;
     qs_put(line, ", \"kv_scales\": {");
     for (int side = 0; side <= QS_SIDE_COUNT; side++) {
         qs_put(line, "%s\"%s\": {\"kind\": \"%s\"", side ? ", " : "", qs_side_words[side],
@@ -162,7 +163,7 @@ static void put_kv_scales(const struct qs_dump *dump, struct qs_line *line)
 void qs_describe_call(const struct qs_dump *dump, struct qs_line *line)
 {
     const struct qs_call *call = &dump->kept.call;
-    const struct qs_circumstances *seen = &dump->kept.desk->seen;
+    const struct qs_device_snapshot *seen = &dump->kept.dump_buffer->seen;
     locale_t plain = newlocale(LC_NUMERIC_MASK, "C", NULL);
     locale_t hosts = uselocale(plain);
     qs_put(line, "{\"kind\": \"%s\"", qs_op_kind_names[call->op->kind]);
@@ -171,7 +172,7 @@ void qs_describe_call(const struct qs_dump *dump, struct qs_line *line)
     put_word(line, "level", qs_level_names[qs_options.level]);
     put_flag(line, "on_gpu", call->on_gpu);
     put_integer(line, "generation", dump->kept.generation);
-    put_flag(line, "needs_producer", dump->error.check == QS_CHECK_HANDOVER);
+    put_flag(line, "needs_producer", dump->error.check == QS_CHECK_PRODUCER);
     put_flag(line, "receives", call->traits.receives);
     put_flag(line, "after_op", seen->after_op);
     put_flag(line, "partial", dump->is_partial);

@@ -10,7 +10,7 @@
 #include "core/options.h"
 #include "shim/dump/contents.h"
 
-static _Atomic enum qs_desk_state state;
+static _Atomic enum qs_dump_state state;
 static _Atomic pid_t writer; /* the thread */
 
 /* The reporter's lock guards these. */
@@ -32,45 +32,45 @@ static void make_folder(void)
 
 bool qs_dump_is_pending(void)
 {
-    return qs_options.dump && state == QS_DESK_OPEN;
+    return qs_options.dump && state == QS_DUMP_OPEN;
 }
 
-struct qs_desk *qs_desk_new(void)
+struct qs_dump_buffer *qs_dump_buffer_new(void)
 {
     if (!qs_dump_is_pending())
         return NULL;
     pthread_once(&folder_once, make_folder);
     if (!*folder)
         return NULL;
-    struct qs_desk *desk = mmap(NULL, sizeof *desk, PROT_READ | PROT_WRITE,
-                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-    if (desk == MAP_FAILED) {
+    struct qs_dump_buffer *dump_buffer = mmap(NULL, sizeof *dump_buffer, PROT_READ | PROT_WRITE,
+                                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    if (dump_buffer == MAP_FAILED) {
         qs_say("QUANTSAN_DUMP: no memory could be set aside (%m). Nothing will be saved.");
         return NULL;
     }
     /* Copy-on-write after a fork could part these pages from the ones that the GPU writes. */
-    madvise(desk, sizeof *desk, MADV_DONTFORK);
-    return desk;
+    madvise(dump_buffer, sizeof *dump_buffer, MADV_DONTFORK);
+    return dump_buffer;
 }
 
-void qs_desk_free(struct qs_desk *desk)
+void qs_dump_buffer_free(struct qs_dump_buffer *dump_buffer)
 {
-    munmap(desk, sizeof *desk);
+    munmap(dump_buffer, sizeof *dump_buffer);
 }
 
-static void enter(enum qs_desk_state next)
+static void enter(enum qs_dump_state next)
 {
-    __atomic_store_n(&dump.kept.desk->state, next, __ATOMIC_SEQ_CST);
+    __atomic_store_n(&dump.kept.dump_buffer->state, next, __ATOMIC_SEQ_CST);
     state = next;
 }
 
 static bool have_filled(void (*make_order)(struct qs_dump *))
 {
-    struct qs_desk *desk = dump.kept.desk;
+    struct qs_dump_buffer *dump_buffer = dump.kept.dump_buffer;
     make_order(&dump);
-    uint32_t order = __atomic_add_fetch(&desk->ordered, 1, __ATOMIC_SEQ_CST);
+    uint32_t order = __atomic_add_fetch(&dump_buffer->ordered, 1, __ATOMIC_SEQ_CST);
     for (uint64_t start = qs_nanoseconds();
-         __atomic_load_n(&desk->filled, __ATOMIC_ACQUIRE) != order; qs_pause())
+         __atomic_load_n(&dump_buffer->filled, __ATOMIC_ACQUIRE) != order; qs_pause())
         if (qs_nanoseconds() - start > QS_DUMP_FILLING_NS)
             return false;
     return true;
@@ -102,20 +102,20 @@ const char *qs_dump_take(const struct qs_record *record)
         has_passed_over = true;
         return NULL;
     }
-    if (!qs_ledger_copy(record->call, &dump.kept)) {
+    if (!qs_saved_calls_copy(record->call, &dump.kept)) {
         qs_say("the next error's operands are no longer known, so they are not saved.");
         return NULL;
     }
     writer = gettid();
     dump.error = *record;
-    dump.kept.desk->call = record->call;
-    enter(QS_DESK_COPYING);
+    dump.kept.dump_buffer->call = record->call;
+    enter(QS_DUMP_COPYING);
     if (!have_filled(qs_order_indices) || !have_filled(qs_order_operands)) {
-        enter(QS_DESK_CLOSED);
+        enter(QS_DUMP_CLOSED);
         qs_say("the next error's operands were not copied in time, so they are not saved.");
         return NULL;
     }
-    enter(QS_DESK_WRITING);
+    enter(QS_DUMP_WRITING);
     choose_path();
     return path;
 }
@@ -130,21 +130,21 @@ void qs_dump_write(const char *finding)
                QS_DUMP_BYTES >> 20, path);
     else
         qs_say("the operands are saved: quantsan explain %s", path);
-    enter(QS_DESK_CLOSED);
+    enter(QS_DUMP_CLOSED);
 }
 
 void qs_dump_await(void)
 {
     for (uint64_t start = qs_nanoseconds();
-         (state == QS_DESK_COPYING || state == QS_DESK_WRITING) && writer != gettid() &&
+         (state == QS_DUMP_COPYING || state == QS_DUMP_WRITING) && writer != gettid() &&
          qs_nanoseconds() - start < QS_DUMP_WRITING_NS;)
         qs_pause();
 }
 
 void qs_dump_forget(void)
 {
-    if (state != QS_DESK_OPEN)
+    if (state != QS_DUMP_OPEN)
         memset(&dump, 0, sizeof dump);
-    state = QS_DESK_OPEN;
+    state = QS_DUMP_OPEN;
     has_passed_over = false;
 }

@@ -5,8 +5,8 @@
 #include "device/protocol/dump_buffer.h"
 
 /* Memory for one executor's dump, set aside now. Null if no dump is wanted, or after a message. */
-struct qs_desk *qs_desk_new(void);
-void qs_desk_free(struct qs_desk *desk);
+struct qs_dump_buffer *qs_dump_buffer_new(void);
+void qs_dump_buffer_free(struct qs_dump_buffer *dump_buffer);
 
 /* Whether calls must still be kept for it. */
 bool qs_dump_is_pending(void);

@@ -50,11 +50,11 @@ static void take_named(struct choice *choice)
     if (!qs_reads_cache(rows))
         return;
 
-    const struct qs_spot *spot = &dump->error.spot;
-    uint64_t width = qs_row_width(&(struct qs_operand){.shape = spot->shape}, count);
+    const struct qs_element_location *element = &dump->error.element;
+    uint64_t width = qs_row_width(&(struct qs_operand){.shape = element->shape}, count);
     if (width && !dump->error.is_cache)
         take_sequence(choice, &job,
-                      qs_sequence_of_row(&job, (int64_t)(spot->first / width) % count));
+                      qs_sequence_of_row(&job, (int64_t)(element->first / width) % count));
     take(choice, 0);
     for (int64_t sequence = 0; sequence < qs_sequence_count(rows); sequence++)
         take_sequence(choice, &job, sequence);

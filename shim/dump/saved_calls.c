@@ -31,7 +31,7 @@ static size_t kept_bytes(int operands)
     return offsetof(struct qs_kept_call, call) + call_bytes(operands);
 }
 
-void qs_ledger_drop(struct qs_kept_call **capture)
+void qs_saved_calls_drop(struct qs_kept_call **capture)
 {
     while (*capture) {
         struct qs_kept_call *kept = *capture;
@@ -41,14 +41,14 @@ void qs_ledger_drop(struct qs_kept_call **capture)
     }
 }
 
-void qs_ledger_add(const struct qs_call *call, struct qs_job_header *job, struct qs_desk *desk,
-                   struct qs_kept_call **capture)
+void qs_saved_calls_add(const struct qs_call *call, struct qs_job_header *job,
+                        struct qs_dump_buffer *dump_buffer, struct qs_kept_call **capture)
 {
     struct qs_kept_call *kept =
         malloc(kept_bytes(call->expects_results ? QS_MAX_OPERANDS : call->count));
     if (!kept)
         return;
-    kept->desk = desk;
+    kept->dump_buffer = dump_buffer;
     kept->row_count = job->row_count;
     kept->page_size = job->page_size;
     kept->site = job->site;
@@ -58,7 +58,7 @@ void qs_ledger_add(const struct qs_call *call, struct qs_job_header *job, struct
     pthread_mutex_lock(&qs_tables_lock);
     if (!capture) {
         capture = &eager[eager_count++ % EAGER_CALLS];
-        qs_ledger_drop(capture);
+        qs_saved_calls_drop(capture);
     }
     job->call = kept->number = ++call_count;
     kept->older = *capture;
@@ -67,7 +67,7 @@ void qs_ledger_add(const struct qs_call *call, struct qs_job_header *job, struct
     pthread_mutex_unlock(&qs_tables_lock);
 }
 
-void qs_ledger_update(const struct qs_call *call, const struct qs_job_header *job)
+void qs_saved_calls_update(const struct qs_call *call, const struct qs_job_header *job)
 {
     if (!job->call || !call->expects_results)
         return;
@@ -78,7 +78,7 @@ void qs_ledger_update(const struct qs_call *call, const struct qs_job_header *jo
     pthread_mutex_unlock(&qs_tables_lock);
 }
 
-bool qs_ledger_copy(uint64_t number, struct qs_kept_call *copy)
+bool qs_saved_calls_copy(uint64_t number, struct qs_kept_call *copy)
 {
     /* A signal handler may be ending the process on the very thread that holds the lock. */
     if (pthread_mutex_timedlock(&qs_tables_lock, &(struct timespec){time(NULL) + 2, 0}) != 0)

@@ -8,22 +8,22 @@
 
 struct qs_kept_call {
     uint64_t number;
-    struct qs_kept_call *older; /* in the same capture */
-    struct qs_desk *desk;       /* as the host sees it */
-    uint64_t row_count;         /* these four are as in the job */
+    struct qs_kept_call *older;         /* in the same capture */
+    struct qs_dump_buffer *dump_buffer; /* as the host sees it */
+    uint64_t row_count;                 /* these four are as in the job */
     uint32_t page_size, site, generation;
     struct qs_call call;
 };
 
 /* Gives the job the call's number, or 0 if there is no memory. `capture` heads the list of one
  * capture's calls, and is null for an eager call. */
-void qs_ledger_add(const struct qs_call *call, struct qs_job_header *job, struct qs_desk *desk,
-                   struct qs_kept_call **capture);
+void qs_saved_calls_add(const struct qs_call *call, struct qs_job_header *job,
+                        struct qs_dump_buffer *dump_buffer, struct qs_kept_call **capture);
 
 /* For the outputs that the op has returned. */
-void qs_ledger_update(const struct qs_call *call, const struct qs_job_header *job);
+void qs_saved_calls_update(const struct qs_call *call, const struct qs_job_header *job);
 
 /* The caller holds qs_tables_lock. */
-void qs_ledger_drop(struct qs_kept_call **capture);
+void qs_saved_calls_drop(struct qs_kept_call **capture);
 
-bool qs_ledger_copy(uint64_t number, struct qs_kept_call *copy);
+bool qs_saved_calls_copy(uint64_t number, struct qs_kept_call *copy);

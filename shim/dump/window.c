@@ -3,7 +3,7 @@
 
 /* An error in an output of [M, N] points at row M of the input and row N of the weight. Where no
  * extent is shared, as between a weight and its block scales, the same axis is scaled. */
-static int64_t focus(const struct qs_view *view, int axis, const struct qs_spot *error)
+static int64_t focus(const struct qs_view *view, int axis, const struct qs_element_location *error)
 {
     const struct qs_shape *shape = &error->shape;
     uint64_t extent = view->shape[axis];
@@ -32,8 +32,8 @@ static int64_t bytes_of(const struct qs_view *view, const struct qs_window *wind
     return extent.end - extent.begin;
 }
 
-bool qs_choose_window(const struct qs_view *view, const struct qs_spot *error, int64_t bytes,
-                      struct qs_window *window)
+bool qs_choose_window(const struct qs_view *view, const struct qs_element_location *error,
+                      int64_t bytes, struct qs_window *window)
 {
     *window = qs_window_of_all(view);
     for (uint32_t cut = 0; bytes_of(view, window) > bytes;) {

@@ -96,20 +96,20 @@ static bool map_mailbox(struct qs_context *context)
 }
 
 /* Checking goes on without it. */
-static void map_desk(struct qs_context *context)
+static void map_dump_buffer(struct qs_context *context)
 {
-    struct qs_desk *desk = qs_desk_new();
-    if (!desk)
+    struct qs_dump_buffer *dump_buffer = qs_dump_buffer_new();
+    if (!dump_buffer)
         return;
     CUdeviceptr address;
-    CUresult result =
-        qs_driver.cuMemHostRegister_v2(desk, sizeof *desk, CU_MEMHOSTREGISTER_DEVICEMAP);
+    CUresult result = qs_driver.cuMemHostRegister_v2(dump_buffer, sizeof *dump_buffer,
+                                                     CU_MEMHOSTREGISTER_DEVICEMAP);
     if (result != CUDA_SUCCESS) {
         qs_say("QUANTSAN_DUMP: cuMemHostRegister failed (%d). Nothing will be saved.", result);
-        qs_desk_free(desk);
-    } else if (QS_MUST(cuMemHostGetDevicePointer_v2, &address, desk, 0)) {
-        context->desk = (struct qs_desk *)address;
-        context->desk_on_host = desk;
+        qs_dump_buffer_free(dump_buffer);
+    } else if (QS_MUST(cuMemHostGetDevicePointer_v2, &address, dump_buffer, 0)) {
+        context->dump_buffer = (struct qs_dump_buffer *)address;
+        context->dump_buffer_on_host = dump_buffer;
     }
 }
 
@@ -123,10 +123,10 @@ static bool set_up(struct qs_context *context)
     bool ready = !qs_process_stopped() &&
                  load_kernel("quantsan_check_plain", &context->plain_kernel) &&
                  load_kernel("quantsan_check", &context->general_kernel) &&
-                 load_kernel("quantsan_scout", &context->scout_kernel) && describe(context) &&
-                 allocate(context) && map_mailbox(context);
+                 load_kernel("quantsan_weight_probe", &context->weight_probe_kernel) &&
+                 describe(context) && allocate(context) && map_mailbox(context);
     if (ready)
-        map_desk(context);
+        map_dump_buffer(context);
     qs_context_leave(pushed);
     return QS_MUST(cuThreadExchangeStreamCaptureMode, &mode) && ready;
 }

@@ -10,10 +10,10 @@ struct qs_context {
     unsigned long long id; /* unlike the handle, never reused */
     int multiprocessors, generation;
     bool kernels_wait; /* for a programmatic dependency: they were compiled for sm_90 or later */
-    CUfunction plain_kernel, general_kernel, scout_kernel;
-    struct qs_memory *memory;            /* a device address */
-    struct qs_mailbox *mailbox;          /* as the device sees it */
-    struct qs_desk *desk, *desk_on_host; /* null unless a dump is wanted */
+    CUfunction plain_kernel, general_kernel, weight_probe_kernel;
+    struct qs_memory *memory;                                 /* a device address */
+    struct qs_mailbox *mailbox;                               /* as the device sees it */
+    struct qs_dump_buffer *dump_buffer, *dump_buffer_on_host; /* null unless a dump is wanted */
     struct qs_scratch_pool scratch;
 };
 

@@ -16,25 +16,25 @@ static enum qs_placement place(const struct qs_plan *plan, const struct qs_captu
     return plan->closes && !plan->first_run ? QS_BEHIND : QS_IN_FRONT;
 }
 
-static enum qs_outcome open_in_context(struct qs_ticket *ticket)
+static enum qs_outcome open_in_context(struct qs_pending_call *pending)
 {
-    struct qs_cuda_call *cuda = &ticket->cuda;
-    struct qs_plan *plan = &ticket->plan;
+    struct qs_cuda_call *cuda = &pending->cuda;
+    struct qs_plan *plan = &pending->plan;
     struct qs_job_header *header = &plan->job.header;
     struct qs_capture capture;
-    if (!qs_query_capture(ticket->call->stream, &capture))
+    if (!qs_query_capture(pending->call->stream, &capture))
         return QS_BAD_STREAM;
     struct qs_lease *lease =
-        qs_scratch_for(&cuda->context->scratch, ticket->call->stream, capture.graph, capture.id);
+        qs_scratch_for(&cuda->context->scratch, pending->call->stream, capture.graph, capture.id);
     if (!lease)
         return QS_OVER_LIMIT;
     if (qs_process_stopped())
         return QS_STOPPED;
     header->generation = cuda->context->generation;
-    if (cuda->context->desk && qs_dump_is_pending()) {
-        header->desk = cuda->context->desk;
-        qs_ledger_add(ticket->call, header, cuda->context->desk_on_host,
-                      capture.graph ? &lease->calls : NULL);
+    if (cuda->context->dump_buffer && qs_dump_is_pending()) {
+        header->dump_buffer = cuda->context->dump_buffer;
+        qs_saved_calls_add(pending->call, header, cuda->context->dump_buffer_on_host,
+                           capture.graph ? &lease->calls : NULL);
     }
     header->scratch = lease->slot;
     qs_plan_attach(plan, cuda->context->memory, cuda->context->mailbox);
@@ -43,7 +43,7 @@ static enum qs_outcome open_in_context(struct qs_ticket *ticket)
     cuda->lease = lease;
     cuda->placement = place(plan, &capture);
     if (cuda->placement == QS_IN_FRONT)
-        return qs_launch_job(ticket, qs_launch_in_front(plan, qs_full_grid(cuda->context)), false);
+        return qs_launch_job(pending, qs_launch_in_front(plan, qs_full_grid(cuda->context)), false);
     if (cuda->placement == QS_BEHIND)
         return QS_CHECKED;
     cuda->dependency_count = capture.dependency_count;
@@ -52,51 +52,51 @@ static enum qs_outcome open_in_context(struct qs_ticket *ticket)
     return QS_CHECKED;
 }
 
-static enum qs_outcome follow_op(struct qs_ticket *ticket)
+static enum qs_outcome follow_op(struct qs_pending_call *pending)
 {
-    struct qs_plan *plan = &ticket->plan;
-    uint32_t grid = qs_full_grid(ticket->cuda.context);
-    if (ticket->cuda.placement == QS_BESIDE)
-        return qs_add_nodes(ticket);
-    if (ticket->cuda.placement == QS_BEHIND)
-        return qs_launch_job(ticket, qs_launch_once(plan, grid), true);
-    return plan->closes ? qs_launch_job(ticket, qs_launch_behind(plan, grid), false) : QS_CHECKED;
+    struct qs_plan *plan = &pending->plan;
+    uint32_t grid = qs_full_grid(pending->cuda.context);
+    if (pending->cuda.placement == QS_BESIDE)
+        return qs_add_nodes(pending);
+    if (pending->cuda.placement == QS_BEHIND)
+        return qs_launch_job(pending, qs_launch_once(plan, grid), true);
+    return plan->closes ? qs_launch_job(pending, qs_launch_behind(plan, grid), false) : QS_CHECKED;
 }
 
 /* A call that was opened is closed even if checking has stopped since. If that fails, half of its
  * checks may be in a graph, and would leave their tickets to the next replay's first call. */
-static enum qs_outcome close_in_context(struct qs_ticket *ticket)
+static enum qs_outcome close_in_context(struct qs_pending_call *pending)
 {
-    const struct qs_job_header *header = &ticket->plan.job.header;
-    enum qs_outcome outcome = follow_op(ticket);
+    const struct qs_job_header *header = &pending->plan.job.header;
+    enum qs_outcome outcome = follow_op(pending);
     if (outcome == QS_STOPPED && header->in_graph)
         qs_driver.cuMemsetD8Async((CUdeviceptr)header->scratch, 0, sizeof *header->scratch,
-                                  ticket->call->stream);
+                                  pending->call->stream);
     return outcome;
 }
 
-static enum qs_outcome in_context(struct qs_ticket *ticket,
-                                  enum qs_outcome (*step)(struct qs_ticket *))
+static enum qs_outcome in_context(struct qs_pending_call *pending,
+                                  enum qs_outcome (*step)(struct qs_pending_call *))
 {
-    bool pushed = qs_context_enter(ticket->cuda.context->handle);
-    enum qs_outcome outcome = step(ticket);
+    bool pushed = qs_context_enter(pending->cuda.context->handle);
+    enum qs_outcome outcome = step(pending);
     qs_context_leave(pushed);
     return outcome;
 }
 
-static enum qs_outcome open_call(struct qs_ticket *ticket)
+static enum qs_outcome open_call(struct qs_pending_call *pending)
 {
-    enum qs_outcome outcome = qs_context_of(ticket->call, &ticket->cuda.context);
-    return outcome == QS_CHECKED ? in_context(ticket, open_in_context) : outcome;
+    enum qs_outcome outcome = qs_context_of(pending->call, &pending->cuda.context);
+    return outcome == QS_CHECKED ? in_context(pending, open_in_context) : outcome;
 }
 
-static enum qs_outcome close_call(struct qs_ticket *ticket, bool op_succeeded)
+static enum qs_outcome close_call(struct qs_pending_call *pending, bool op_succeeded)
 {
     /* Arguments that the library refused are not read, unless that has been done. */
-    if (ticket->cuda.placement != QS_IN_FRONT && !op_succeeded)
+    if (pending->cuda.placement != QS_IN_FRONT && !op_succeeded)
         return QS_REJECTED;
-    qs_ledger_update(ticket->call, &ticket->plan.job.header);
-    return in_context(ticket, close_in_context);
+    qs_saved_calls_update(pending->call, &pending->plan.job.header);
+    return in_context(pending, close_in_context);
 }
 
 const struct qs_executor qs_cuda_executor = {open_call, close_call, qs_contexts_forget};

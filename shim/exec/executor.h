@@ -19,7 +19,7 @@ struct qs_cuda_call {
 };
 
 /* One call, from before the op to after it. */
-struct qs_ticket {
+struct qs_pending_call {
     const struct qs_call *call; /* null if it is neither checked nor counted */
     const struct qs_executor *executor;
     enum qs_outcome outcome;
@@ -35,9 +35,9 @@ struct qs_ticket {
 };
 
 struct qs_executor {
-    enum qs_outcome (*open)(struct qs_ticket *ticket);
+    enum qs_outcome (*open)(struct qs_pending_call *pending);
     /* Only after an `open` that returned QS_CHECKED. */
-    enum qs_outcome (*close)(struct qs_ticket *ticket, bool op_succeeded);
+    enum qs_outcome (*close)(struct qs_pending_call *pending, bool op_succeeded);
     /* In the child of a fork. */
     void (*forget)(void);
 };

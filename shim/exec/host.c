@@ -13,8 +13,8 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct qs_memory *memory;
 static struct qs_mailbox *mailbox;
-static struct qs_desk *desk;
-static bool asked_for_desk;
+static struct qs_dump_buffer *dump_buffer;
+static bool asked_for_dump_buffer;
 
 static bool set_up(void)
 {
@@ -27,14 +27,14 @@ static bool set_up(void)
     return mailbox != NULL;
 }
 
-static enum qs_outcome run(struct qs_ticket *ticket, const struct qs_job *job)
+static enum qs_outcome run(struct qs_pending_call *pending, const struct qs_job *job)
 {
     pthread_mutex_lock(&lock);
     bool ready = set_up();
     bool published = false;
     if (ready) {
         uint32_t before = memory->published;
-        qs_plan_attach(&ticket->plan, memory, mailbox);
+        qs_plan_attach(&pending->plan, memory, mailbox);
         for (uint32_t block = 0; block < job->header.blocks; block++)
             qs_run_block(job, block, false);
         published = memory->published != before;
@@ -65,32 +65,32 @@ void qs_host_publish(struct qs_record *record)
         qs_trap_after_report(&job);
 }
 
-static void keep_for_dump(struct qs_ticket *ticket)
+static void keep_for_dump(struct qs_pending_call *pending)
 {
     pthread_mutex_lock(&lock);
-    if (!asked_for_desk)
-        desk = qs_desk_new();
-    asked_for_desk = true;
+    if (!asked_for_dump_buffer)
+        dump_buffer = qs_dump_buffer_new();
+    asked_for_dump_buffer = true;
     pthread_mutex_unlock(&lock);
-    ticket->plan.job.header.desk = desk;
-    if (desk)
-        qs_ledger_add(ticket->call, &ticket->plan.job.header, desk, NULL);
+    pending->plan.job.header.dump_buffer = dump_buffer;
+    if (dump_buffer)
+        qs_saved_calls_add(pending->call, &pending->plan.job.header, dump_buffer, NULL);
 }
 
-static enum qs_outcome open_call(struct qs_ticket *ticket)
+static enum qs_outcome open_call(struct qs_pending_call *pending)
 {
     if (qs_dump_is_pending())
-        keep_for_dump(ticket);
-    memset(&ticket->host_scratch, 0, sizeof ticket->host_scratch);
-    ticket->plan.job.header.scratch = &ticket->host_scratch;
-    return run(ticket, qs_launch_in_front(&ticket->plan, 1));
+        keep_for_dump(pending);
+    memset(&pending->host_scratch, 0, sizeof pending->host_scratch);
+    pending->plan.job.header.scratch = &pending->host_scratch;
+    return run(pending, qs_launch_in_front(&pending->plan, 1));
 }
 
-static enum qs_outcome close_call(struct qs_ticket *ticket, bool op_succeeded)
+static enum qs_outcome close_call(struct qs_pending_call *pending, bool op_succeeded)
 {
     (void)op_succeeded;
-    qs_ledger_update(ticket->call, &ticket->plan.job.header);
-    return ticket->plan.closes ? run(ticket, qs_launch_behind(&ticket->plan, 1)) : QS_CHECKED;
+    qs_saved_calls_update(pending->call, &pending->plan.job.header);
+    return pending->plan.closes ? run(pending, qs_launch_behind(&pending->plan, 1)) : QS_CHECKED;
 }
 
 static void forget(void)
@@ -98,7 +98,7 @@ static void forget(void)
     pthread_mutex_init(&lock, NULL);
     memory = NULL;
     mailbox = NULL;
-    asked_for_desk = false;
+    asked_for_dump_buffer = false;
     qs_dump_forget();
 }
 

@@ -21,19 +21,19 @@ enum qs_outcome qs_outcome_of(CUresult result, const char *name)
     return qs_driver_succeeded(result, name) ? QS_CHECKED : QS_STOPPED;
 }
 
-enum qs_outcome qs_launch_job(const struct qs_ticket *ticket, const struct qs_job *job,
+enum qs_outcome qs_launch_job(const struct qs_pending_call *pending, const struct qs_job *job,
                               bool is_early)
 {
-    const struct qs_context *context = ticket->cuda.context;
+    const struct qs_context *context = pending->cuda.context;
     CUlaunchAttribute early = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                .value.programmaticStreamSerializationAllowed = 1};
     CUlaunchConfig config = {job->header.blocks,
                              1,
                              1,
-                             QS_LANES,
+                             QS_THREADS,
                              1,
                              1,
-                             .hStream = ticket->call->stream,
+                             .hStream = pending->call->stream,
                              &early,
                              is_early && context->kernels_wait};
     void *arguments[] = {(void *)job};

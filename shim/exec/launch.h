@@ -12,5 +12,5 @@ uint32_t qs_full_grid(const struct qs_context *context);
 enum qs_outcome qs_outcome_of(CUresult result, const char *name);
 
 /* With `is_early` it may be set up while the op still runs: its kernel waits for the op's end. */
-enum qs_outcome qs_launch_job(const struct qs_ticket *ticket, const struct qs_job *job,
+enum qs_outcome qs_launch_job(const struct qs_pending_call *pending, const struct qs_job *job,
                               bool is_early);

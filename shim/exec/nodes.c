@@ -46,86 +46,87 @@ static enum qs_outcome add(CUgraph graph, struct node node, CUgraphNode *added)
     memset(&parameters, 0, sizeof parameters);
     parameters.type = CU_GRAPH_NODE_TYPE_KERNEL;
     parameters.kernel = (CUDA_KERNEL_NODE_PARAMS_v3){
-        node.kernel, node.blocks, 1, 1, QS_LANES, 1, 1, .kernelParams = arguments};
+        node.kernel, node.blocks, 1, 1, QS_THREADS, 1, 1, .kernelParams = arguments};
     return qs_outcome_of(qs_driver.cuGraphAddNode_v2(added, graph, node.dependencies, node.edges,
                                                      node.dependency_count, &parameters),
                          "cuGraphAddNode");
 }
 
 /* Makes the stream's next op wait for the node: for it alone, or for it too. */
-static enum qs_outcome join(const struct qs_ticket *ticket, CUgraphNode node, unsigned how)
+static enum qs_outcome join(const struct qs_pending_call *pending, CUgraphNode node, unsigned how)
 {
     return qs_outcome_of(
-        qs_driver.cuStreamUpdateCaptureDependencies_v2(ticket->call->stream, &node, NULL, 1, how),
+        qs_driver.cuStreamUpdateCaptureDependencies_v2(pending->call->stream, &node, NULL, 1, how),
         "cuStreamUpdateCaptureDependencies");
 }
 
 /* Blocks that wait hold multiprocessors, which an op that communicates may need for another kernel.
  * A GEMM needs none once its own blocks have begun. */
-static bool may_wait_beside(const struct qs_ticket *ticket, const struct qs_capture *capture)
+static bool may_wait_beside(const struct qs_pending_call *pending, const struct qs_capture *capture)
 {
     CUgraphNodeType type;
-    return ticket->call->op->kind == QS_OP_GEMM && ticket->cuda.context->kernels_wait &&
+    return pending->call->op->kind == QS_OP_GEMM && pending->cuda.context->kernels_wait &&
            capture->dependency_count == 1 &&
            QS_ASK(cuGraphNodeGetType, capture->dependencies[0], &type) &&
            type == CU_GRAPH_NODE_TYPE_KERNEL;
 }
 
-static enum qs_outcome add_closing(struct qs_ticket *ticket, CUgraph graph, CUgraphNode op)
+static enum qs_outcome add_post_op(struct qs_pending_call *pending, CUgraph graph, CUgraphNode op)
 {
     static const CUgraphEdgeData once_begun = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER,
                                                .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
-    const struct qs_context *context = ticket->cuda.context;
-    const struct qs_job *job = qs_launch_behind(&ticket->plan, qs_full_grid(context));
+    const struct qs_context *context = pending->cuda.context;
+    const struct qs_job *job = qs_launch_behind(&pending->plan, qs_full_grid(context));
     if (!op)
-        return qs_launch_job(ticket, job, true);
+        return qs_launch_job(pending, job, true);
     CUgraphNode added;
     struct node node = {qs_kernel_for(context, job), job->header.blocks, job, &op, 1, &once_begun};
     enum qs_outcome outcome = add(graph, node, &added);
-    return outcome == QS_CHECKED ? join(ticket, added, CU_STREAM_SET_CAPTURE_DEPENDENCIES)
+    return outcome == QS_CHECKED ? join(pending, added, CU_STREAM_SET_CAPTURE_DEPENDENCIES)
                                  : outcome;
 }
 
-static enum qs_outcome add_scout(const struct qs_ticket *ticket, CUgraph graph, CUgraphNode opening)
+static enum qs_outcome add_weight_probe(const struct qs_pending_call *pending, CUgraph graph,
+                                        CUgraphNode pre_op)
 {
-    struct qs_scout scout = qs_scout_of(&ticket->plan);
-    struct node node = {ticket->cuda.context->scout_kernel,
-                        qs_window_tiles(&scout.weight),
-                        &scout,
-                        &opening,
+    struct qs_weight_probe weight_probe = qs_weight_probe_of(&pending->plan);
+    struct node node = {pending->cuda.context->weight_probe_kernel,
+                        qs_window_tiles(&weight_probe.weight),
+                        &weight_probe,
+                        &pre_op,
                         1,
                         NULL};
-    return add(graph, node, &ticket->cuda.lease->last_scout);
+    return add(graph, node, &pending->cuda.lease->last_weight_probe);
 }
 
 /* The opening launch gets the dependencies that the op had. It is added after the op, which would
  * otherwise wait for its multiprocessors, and joined only after the closing launch. */
-enum qs_outcome qs_add_nodes(struct qs_ticket *ticket)
+enum qs_outcome qs_add_nodes(struct qs_pending_call *pending)
 {
-    struct qs_cuda_call *cuda = &ticket->cuda;
+    struct qs_cuda_call *cuda = &pending->cuda;
     struct qs_capture capture;
-    if (!qs_query_capture(ticket->call->stream, &capture) || !capture.graph)
+    if (!qs_query_capture(pending->call->stream, &capture) || !capture.graph)
         return QS_BAD_STREAM;
     CUgraphNode op =
-        ticket->plan.closes && may_wait_beside(ticket, &capture) ? capture.dependencies[0] : NULL;
+        pending->plan.closes && may_wait_beside(pending, &capture) ? capture.dependencies[0] : NULL;
 
-    const struct qs_job *job = qs_launch_beside(&ticket->plan, qs_full_grid(cuda->context));
-    if (job->header.is_scouted && cuda->lease->last_scout)
-        cuda->dependencies[cuda->dependency_count++] = cuda->lease->last_scout;
+    const struct qs_job *job = qs_launch_beside(&pending->plan, qs_full_grid(cuda->context));
+    if (job->header.is_probed && cuda->lease->last_weight_probe)
+        cuda->dependencies[cuda->dependency_count++] = cuda->lease->last_weight_probe;
     struct node node = {qs_kernel_for(cuda->context, job),
                         job->header.blocks,
                         job,
                         cuda->dependencies,
                         cuda->dependency_count,
                         NULL};
-    CUgraphNode opening;
-    enum qs_outcome outcome = add(capture.graph, node, &opening);
+    CUgraphNode pre_op;
+    enum qs_outcome outcome = add(capture.graph, node, &pre_op);
     if (outcome != QS_CHECKED)
         return outcome;
-    if (ticket->plan.closes)
-        outcome = add_closing(ticket, capture.graph, op);
-    else if (job->header.is_scouted)
-        outcome = add_scout(ticket, capture.graph, opening);
-    enum qs_outcome joined = join(ticket, opening, CU_STREAM_ADD_CAPTURE_DEPENDENCIES);
+    if (pending->plan.closes)
+        outcome = add_post_op(pending, capture.graph, op);
+    else if (job->header.is_probed)
+        outcome = add_weight_probe(pending, capture.graph, pre_op);
+    enum qs_outcome joined = join(pending, pre_op, CU_STREAM_ADD_CAPTURE_DEPENDENCIES);
     return outcome == QS_CHECKED ? joined : outcome;
 }

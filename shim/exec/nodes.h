@@ -16,7 +16,7 @@ struct qs_capture {
 bool qs_query_capture(CUstream stream, struct qs_capture *capture);
 
 /* Once the op has been captured. */
-enum qs_outcome qs_add_nodes(struct qs_ticket *ticket);
+enum qs_outcome qs_add_nodes(struct qs_pending_call *pending);
 
 /* For a call that is not checked. True if the driver will not say. */
 bool qs_may_be_capturing(CUstream stream);

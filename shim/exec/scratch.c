@@ -23,7 +23,7 @@ static void CUDA_CB end_lease(void *user_data)
     struct qs_lease *lease = user_data;
     pthread_mutex_lock(&qs_tables_lock);
     tdelete(lease, &lease->pool->leases, compare);
-    qs_ledger_drop(&lease->calls);
+    qs_saved_calls_drop(&lease->calls);
     shelve(lease);
     pthread_mutex_unlock(&qs_tables_lock);
 }
@@ -41,7 +41,7 @@ static struct qs_lease *begin_lease(struct qs_scratch_pool *pool, const struct q
         lease->slot = &pool->slots[pool->slots_used++];
     }
     lease->holder = *holder;
-    lease->last_scout = NULL;
+    lease->last_weight_probe = NULL;
     if (tsearch(lease, &pool->leases, compare))
         return lease;
     shelve(lease);

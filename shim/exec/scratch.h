@@ -23,8 +23,8 @@ struct qs_lease {
     struct qs_holder holder;
     struct qs_scratch_pool *pool;
     struct qs_scratch *slot;
-    struct qs_kept_call *calls; /* of a capture, for a dump */
-    CUgraphNode last_scout;     /* of a capture */
+    struct qs_kept_call *calls;    /* of a capture, for a dump */
+    CUgraphNode last_weight_probe; /* of a capture */
     struct qs_lease *next_returned;
 };
 

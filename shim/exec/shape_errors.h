@@ -4,4 +4,4 @@
 #include "core/plan/plan.h"
 
 /* Those from operand `first` on. In trap mode an error does not return. */
-void qs_report_misfits(const struct qs_call *call, int first, const struct qs_plan *plan);
+void qs_report_shape_mismatches(const struct qs_call *call, int first, const struct qs_plan *plan);

@@ -31,7 +31,7 @@ static struct fault *end(void)
 static bool may_span_layers(const struct qs_record *record)
 {
     if (record->check == QS_CHECK_NON_FINITE)
-        return record->spot.zone == QS_IN_NULL_SLOT;
+        return record->element.zone == QS_IN_NULL_SLOT;
     if (record->check == QS_CHECK_SCALE_SHAPE)
         return false;
     bool is_recipe = record->check == QS_CHECK_SCALES && record->detail == QS_FRACTIONAL;
@@ -57,7 +57,7 @@ static bool is_in_other_layer(const struct fault *fault, const struct qs_record 
     const struct qs_record *first = &fault->record;
     bool is_same_operand = record->check == QS_CHECK_KV_SCALES
                                ? first->check == record->check
-                               : first->spot.label.name == record->spot.label.name;
+                               : first->element.label.name == record->element.label.name;
     return is_same_operand && record->run + LAG >= first->run &&
            record->run <= fault->last_run + LAG && record->run <= first->run + LONGEST_ONSET;
 }

@@ -6,20 +6,20 @@
 
 enum { MAX_HELD = 4096 };
 
-static struct qs_arrival held[MAX_HELD];
+static struct qs_received_record held[MAX_HELD];
 static int held_count;
 
 enum fate { STILL_OPEN, CLEARED, BORNE_OUT };
 
-bool qs_hold(const struct qs_arrival *arrival)
+bool qs_hold(const struct qs_received_record *received)
 {
     if (held_count == MAX_HELD)
         return false;
     struct qs_record *record = &held[held_count].record;
-    held[held_count++] = *arrival;
+    held[held_count++] = *received;
     if (record->loading) {
-        record->spot.label.role =
-            qs_is_scale(record->spot.label.role) ? QS_WEIGHT_SCALE : QS_WEIGHT;
+        record->element.label.role =
+            qs_is_scale(record->element.label.role) ? QS_WEIGHT_SCALE : QS_WEIGHT;
         record->is_constant = true;
         record->was_clean = false;
     }
@@ -46,7 +46,7 @@ static enum fate fate_of(const struct qs_record *record, bool at_exit)
     return at_exit ? BORNE_OUT : STILL_OPEN;
 }
 
-void qs_release_held(bool at_exit, void (*report)(const struct qs_arrival *))
+void qs_release_held(bool at_exit, void (*report)(const struct qs_received_record *))
 {
     int kept = 0;
     for (int i = 0; i < held_count; i++) {
@@ -59,7 +59,7 @@ void qs_release_held(bool at_exit, void (*report)(const struct qs_arrival *))
     held_count = kept;
 }
 
-void qs_preview_held(void (*see)(const struct qs_arrival *))
+void qs_preview_held(void (*see)(const struct qs_received_record *))
 {
     for (int i = 0; i < held_count; i++)
         if (fate_of(&held[i].record, true) == BORNE_OUT)

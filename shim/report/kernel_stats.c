@@ -8,9 +8,9 @@
 #include "base/runtime.h"
 #include "core/call/op_names.h"
 
-enum { MAX_KERNELS = sizeof qs_census.kernels / sizeof *qs_census.kernels };
+enum { MAX_KERNELS = sizeof qs_kernel_stats.kernels / sizeof *qs_kernel_stats.kernels };
 
-struct qs_census qs_census;
+struct qs_kernel_stats qs_kernel_stats;
 
 static void *tree;
 
@@ -21,21 +21,21 @@ static int compare(const void *left, const void *right)
 
 static struct qs_counted_kernel *add(const char *name)
 {
-    if (qs_census.count == MAX_KERNELS)
-        return &qs_census.kernels[MAX_KERNELS - 1];
-    struct qs_counted_kernel *kernel = &qs_census.kernels[qs_census.count];
-    bool overflows = qs_census.count == MAX_KERNELS - 1;
+    if (qs_kernel_stats.count == MAX_KERNELS)
+        return &qs_kernel_stats.kernels[MAX_KERNELS - 1];
+    struct qs_counted_kernel *kernel = &qs_kernel_stats.kernels[qs_kernel_stats.count];
+    bool overflows = qs_kernel_stats.count == MAX_KERNELS - 1;
     kernel->name = strdup(overflows ? "(other kernels)" : name);
     if (!kernel->name || !tsearch(kernel, &tree, compare))
         return NULL;
     kernel->is_low_precision = overflows || (qs_name_shows_low_precision(name) &&
                                              qs_work_by_name("", name) != QS_WORK_NONE);
     kernel->was_unchecked = overflows;
-    qs_census.count++;
+    qs_kernel_stats.count++;
     return kernel;
 }
 
-struct qs_counted_kernel *qs_census_kernel(const char *name)
+struct qs_counted_kernel *qs_kernel_stats_of(const char *name)
 {
     pthread_mutex_lock(&qs_tables_lock);
     struct qs_counted_kernel **known = tfind(&name, &tree, compare);
@@ -44,23 +44,23 @@ struct qs_counted_kernel *qs_census_kernel(const char *name)
     return kernel;
 }
 
-void qs_census_count_run(const char *name, uint64_t nanoseconds)
+void qs_kernel_stats_count_run(const char *name, uint64_t nanoseconds)
 {
     if (strncmp(name, "quantsan_", strlen("quantsan_")) == 0)
         return;
-    qs_census.runs++;
-    qs_census.nanoseconds += nanoseconds;
-    struct qs_counted_kernel *kernel = qs_census_kernel(name);
+    qs_kernel_stats.runs++;
+    qs_kernel_stats.nanoseconds += nanoseconds;
+    struct qs_counted_kernel *kernel = qs_kernel_stats_of(name);
     if (kernel) {
         kernel->runs++;
         kernel->nanoseconds += nanoseconds;
     }
 }
 
-void qs_census_forget(void)
+void qs_kernel_stats_forget(void)
 {
-    qs_census.state = QS_CENSUS_OFF;
-    qs_census.runs = qs_census.nanoseconds = 0;
-    for (int i = 0; i < qs_census.count; i++)
-        qs_census.kernels[i].runs = qs_census.kernels[i].nanoseconds = 0;
+    qs_kernel_stats.state = QS_KERNEL_STATS_OFF;
+    qs_kernel_stats.runs = qs_kernel_stats.nanoseconds = 0;
+    for (int i = 0; i < qs_kernel_stats.count; i++)
+        qs_kernel_stats.kernels[i].runs = qs_kernel_stats.kernels[i].nanoseconds = 0;
 }

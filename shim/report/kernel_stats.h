@@ -13,24 +13,24 @@ struct qs_counted_kernel {
     _Atomic uint64_t runs, nanoseconds;
 };
 
-enum qs_census_state {
-    QS_CENSUS_OFF,
-    QS_CENSUS_ON,
+enum qs_kernel_stats_state {
+    QS_KERNEL_STATS_OFF,
+    QS_KERNEL_STATS_ON,
     QS_CUPTI_MISSING,
     QS_CUPTI_TAKEN,
     QS_CUPTI_FAILED
 };
 
-extern struct qs_census {
-    _Atomic enum qs_census_state state;
+extern struct qs_kernel_stats {
+    _Atomic enum qs_kernel_stats_state state;
     _Atomic uint64_t runs, nanoseconds; /* of all the host's kernels */
     atomic_int count;
     struct qs_counted_kernel kernels[1 << 14];
-} qs_census;
+} qs_kernel_stats;
 
 /* Kernels past the limit share one entry, which is taken for unchecked. Null if memory is out. */
-struct qs_counted_kernel *qs_census_kernel(const char *name);
+struct qs_counted_kernel *qs_kernel_stats_of(const char *name);
 
-void qs_census_count_run(const char *name, uint64_t nanoseconds);
+void qs_kernel_stats_count_run(const char *name, uint64_t nanoseconds);
 
-void qs_census_forget(void);
+void qs_kernel_stats_forget(void);

@@ -18,7 +18,7 @@ enum { LASTING_SUSPECT_MS = 20 };
 static struct box {
     struct qs_mailbox *mailbox;
     uint64_t waiting_since_ms; /* for a name; 0 if the mailbox was emptied */
-    uint64_t guilty_since_ms;  /* 0 unless the suspect is an error if no further op runs */
+    uint64_t error_since_ms;   /* 0 unless the suspect is an error if no further op runs */
     bool suspect_is_reported;
 } boxes[QS_MAX_MAILBOXES];
 static int box_count;
@@ -43,16 +43,16 @@ static bool is_written(const struct box *box, uint32_t number)
     return __atomic_load_n(&record_numbered(box, number)->sequence, __ATOMIC_ACQUIRE) == number + 1;
 }
 
-static struct qs_arrival arrival_of(const struct box *box, const struct qs_record *record,
-                                    uint64_t since_ms)
+static struct qs_received_record receive(const struct box *box, const struct qs_record *record,
+                                         uint64_t since_ms)
 {
-    struct qs_arrival arrival = {.mailbox = box->mailbox,
-                                 .unix_ms = qs_unix_ms() - (qs_now_ms() - since_ms)};
-    QS_COPY_SHARED(&arrival.record, record);
-    return arrival;
+    struct qs_received_record received = {.mailbox = box->mailbox,
+                                          .unix_ms = qs_unix_ms() - (qs_now_ms() - since_ms)};
+    QS_COPY_SHARED(&received.record, record);
+    return received;
 }
 
-/* A check in trap mode goes by `spares` once its records are taken, so they are marked as taken
+/* A check in trap mode goes by `skips_trap` once its records are taken, so they are marked as taken
  * last. */
 static void drain(struct box *box, bool at_exit, void (*before_trap)(void))
 {
@@ -65,14 +65,14 @@ static void drain(struct box *box, bool at_exit, void (*before_trap)(void))
         if (waits)
             break;
         qs_log_sites(false);
-        struct qs_arrival arrival = arrival_of(box, record, since_ms);
-        traps |= qs_take_in(&arrival, current_summary) && record->traps;
+        struct qs_received_record received = receive(box, record, since_ms);
+        traps |= qs_handle_record(&received, current_summary) && record->traps;
     }
     box->waiting_since_ms = waits ? since_ms : 0;
     if (traps) {
         /* A kernel that traps does not get to withdraw the suspect that it has just reported. */
         box->suspect_is_reported = true;
-        QS_SHARED(box->mailbox->spares) = false;
+        QS_SHARED(box->mailbox->skips_trap) = false;
         before_trap();
     }
     if (number != box->mailbox->taken)
@@ -86,38 +86,39 @@ static void note_unclassed(uint32_t site)
 }
 
 /* False unless the suspect has this outlook, before and after it is copied. */
-static bool read_suspect(const struct box *box, enum qs_outlook outlook, struct qs_arrival *suspect)
+static bool read_suspect(const struct box *box, enum qs_suspect_outcome default_outcome,
+                         struct qs_received_record *suspect)
 {
-    if (QS_SHARED(box->mailbox->outlook) != outlook)
+    if (QS_SHARED(box->mailbox->default_outcome) != default_outcome)
         return false;
-    *suspect = arrival_of(box, &box->mailbox->suspect,
-                          box->guilty_since_ms ? box->guilty_since_ms : qs_now_ms());
+    *suspect = receive(box, &box->mailbox->suspect,
+                       box->error_since_ms ? box->error_since_ms : qs_now_ms());
     qs_fence();
-    return QS_SHARED(box->mailbox->outlook) == outlook;
+    return QS_SHARED(box->mailbox->default_outcome) == default_outcome;
 }
 
 static void watch_suspect(struct box *box, bool at_exit)
 {
-    struct qs_arrival suspect;
+    struct qs_received_record suspect;
     uint32_t unclassed = QS_SHARED(box->mailbox->unclassed_site);
-    if (!unclassed && at_exit && read_suspect(box, QS_UNDECIDABLE, &suspect))
+    if (!unclassed && at_exit && read_suspect(box, QS_WOULD_BE_GAP, &suspect))
         unclassed = suspect.record.site;
     note_unclassed(unclassed);
-    if (!read_suspect(box, QS_GUILTY, &suspect)) {
-        box->guilty_since_ms = 0;
+    if (!read_suspect(box, QS_WOULD_BE_ERROR, &suspect)) {
+        box->error_since_ms = 0;
         box->suspect_is_reported = false;
         return;
     }
-    box->guilty_since_ms = box->guilty_since_ms ? box->guilty_since_ms : qs_now_ms();
+    box->error_since_ms = box->error_since_ms ? box->error_since_ms : qs_now_ms();
     suspect.record.call = 0;
     if (at_exit && !box->suspect_is_reported)
         qs_report(&suspect, current_summary);
     box->suspect_is_reported |= at_exit;
 }
 
-static void report_held(const struct qs_arrival *arrival)
+static void report_held(const struct qs_received_record *received)
 {
-    qs_report(arrival, current_summary);
+    qs_report(received, current_summary);
 }
 
 void qs_mailboxes_drain(struct qs_summary *summary, bool at_exit, void (*before_trap)(void))
@@ -149,14 +150,14 @@ void qs_mailboxes_count(struct qs_summary *summary)
     }
 }
 
-static void put_one_held(const struct qs_arrival *arrival)
+static void put_one_held(const struct qs_received_record *received)
 {
     if (held_listed == MAX_HELD_LISTED)
         return;
     size_t before = held_line->length;
     qs_put(held_line, "%s", held_listed ? ", " : "");
     size_t start = held_line->length;
-    qs_put_held_finding(arrival, held_line);
+    qs_put_held_finding(received, held_line);
     if (held_line->length > start)
         held_listed++;
     else
@@ -168,17 +169,17 @@ uint64_t qs_put_held(struct qs_line *line)
     held_line = line;
     held_listed = 0;
     for (const struct box *box = boxes; box < boxes + box_count; box++) {
-        struct qs_arrival arrival;
+        struct qs_received_record received;
         for (uint32_t number = box->mailbox->taken;
              box->waiting_since_ms && is_written(box, number); number++) {
             const struct qs_record *record = record_numbered(box, number);
-            arrival = arrival_of(box, record, box->waiting_since_ms);
+            received = receive(box, record, box->waiting_since_ms);
             if (!record->loading && !record->is_provisional)
-                put_one_held(&arrival);
+                put_one_held(&received);
         }
-        if (box->guilty_since_ms && qs_now_ms() - box->guilty_since_ms >= LASTING_SUSPECT_MS &&
-            !box->suspect_is_reported && read_suspect(box, QS_GUILTY, &arrival))
-            put_one_held(&arrival);
+        if (box->error_since_ms && qs_now_ms() - box->error_since_ms >= LASTING_SUSPECT_MS &&
+            !box->suspect_is_reported && read_suspect(box, QS_WOULD_BE_ERROR, &received))
+            put_one_held(&received);
     }
     qs_preview_held(put_one_held);
     return held_listed;

@@ -25,7 +25,7 @@ static struct {
     uint32_t noted_kv_statuses; /* and the log one for each of these */
     bool noted_provisional;
     uint64_t findings;
-} intake;
+} told;
 
 static char json_buffer[LINE_BYTES], text_buffer[LINE_BYTES];
 
@@ -74,8 +74,8 @@ static bool is_first(uint32_t *noted, unsigned number)
 static void print(const struct qs_record *record, const struct qs_location *location,
                   const char *remark)
 {
-    if (record->severity == QS_NOTE && record->spot.zone != QS_IN_LIVE &&
-        !is_first(&intake.noted_zones, record->spot.zone))
+    if (record->severity == QS_NOTE && record->element.zone != QS_IN_LIVE &&
+        !is_first(&told.noted_zones, record->element.zone))
         return;
     struct qs_line text = QS_LINE(text_buffer);
     qs_finding_text(record, location, &text);
@@ -93,12 +93,12 @@ static bool is_worth_telling(const struct qs_record *record)
     bool has_changed = record->detail == QS_KV_RESET || record->detail == QS_KV_CHANGED;
     if (has_changed && qs_location_take_new_owner(record->site))
         return false;
-    return record->severity != QS_NOTE || is_first(&intake.noted_kv_statuses, record->detail);
+    return record->severity != QS_NOTE || is_first(&told.noted_kv_statuses, record->detail);
 }
 
-bool qs_report(const struct qs_arrival *arrival, struct qs_summary *summary)
+bool qs_report(const struct qs_received_record *received, struct qs_summary *summary)
 {
-    const struct qs_record *record = &arrival->record;
+    const struct qs_record *record = &received->record;
     if (!is_worth_telling(record))
         return false;
     struct qs_location location = qs_locate_finding(record);
@@ -107,12 +107,12 @@ bool qs_report(const struct qs_arrival *arrival, struct qs_summary *summary)
     struct qs_line json = QS_LINE(json_buffer);
     qs_put_finding_type(record, suppression, &json);
     qs_finding_fields(record, &location, &json);
-    qs_put_json_time(&json, "time", arrival->unix_ms);
+    qs_put_json_time(&json, "time", received->unix_ms);
     qs_put_json_field(&json, "dump", dump);
     uint32_t like = QS_NO_SITE;
     if (!suppression && !record->follows && record->severity != QS_NOTE) {
-        qs_put(&json, ", \"number\": %" PRIu64, ++intake.findings);
-        like = qs_faults_add(record, arrival->mailbox, intake.findings);
+        qs_put(&json, ", \"number\": %" PRIu64, ++told.findings);
+        like = qs_faults_add(record, received->mailbox, told.findings);
     }
     qs_put(&json, like ? ", \"like\": %u}\n" : "}\n", like);
     qs_log_append(&json);
@@ -127,9 +127,9 @@ bool qs_report(const struct qs_arrival *arrival, struct qs_summary *summary)
     return !suppression;
 }
 
-void qs_put_held_finding(const struct qs_arrival *arrival, struct qs_line *line)
+void qs_put_held_finding(const struct qs_received_record *received, struct qs_line *line)
 {
-    const struct qs_record *record = &arrival->record;
+    const struct qs_record *record = &received->record;
     if (!is_finding(record) || record->severity == QS_NOTE)
         return;
     struct qs_location location = qs_locate_finding(record);
@@ -138,7 +138,7 @@ void qs_put_held_finding(const struct qs_arrival *arrival, struct qs_line *line)
     /* It has no type, so that a search of the log for findings passes over it. */
     qs_put(line, "{");
     qs_finding_fields(record, &location, line);
-    qs_put_json_time(line, "time", arrival->unix_ms);
+    qs_put_json_time(line, "time", received->unix_ms);
     qs_put(line, "}");
 }
 
@@ -146,9 +146,9 @@ void qs_put_held_finding(const struct qs_arrival *arrival, struct qs_line *line)
 static void note_provisional(struct qs_record record)
 {
     struct qs_location location = qs_locate_finding(&record);
-    if (intake.noted_provisional || qs_would_suppress(&record, &location))
+    if (told.noted_provisional || qs_would_suppress(&record, &location))
         return;
-    intake.noted_provisional = true;
+    told.noted_provisional = true;
     location.is_pending = false;
     record.severity = QS_NOTE;
     print(&record, &location,
@@ -156,9 +156,9 @@ static void note_provisional(struct qs_record record)
           "replaced before they are served.\n");
 }
 
-bool qs_take_in(const struct qs_arrival *arrival, struct qs_summary *summary)
+bool qs_handle_record(const struct qs_received_record *received, struct qs_summary *summary)
 {
-    const struct qs_record *record = &arrival->record;
+    const struct qs_record *record = &received->record;
     if (qs_is_measure(record)) {
         struct qs_line json = QS_LINE(json_buffer);
         qs_measure_json(record, &json);
@@ -167,17 +167,17 @@ bool qs_take_in(const struct qs_arrival *arrival, struct qs_summary *summary)
         qs_withdraw(record->site);
     } else if (record->is_provisional) {
         /* One for which there is no room is found again if it is served. */
-        qs_hold(arrival);
+        qs_hold(received);
         note_provisional(*record);
     } else if (record->loading) {
-        summary->not_held += !qs_hold(arrival);
+        summary->not_held += !qs_hold(received);
     } else {
-        return qs_report(arrival, summary);
+        return qs_report(received, summary);
     }
     return false;
 }
 
-void qs_intake_forget(void)
+void qs_records_forget(void)
 {
-    memset(&intake, 0, sizeof intake);
+    memset(&told, 0, sizeof told);
 }

@@ -10,12 +10,12 @@
 bool qs_awaits_name(const struct qs_record *record, uint64_t since_ms);
 
 /* Returns false if it does not count. */
-bool qs_take_in(const struct qs_arrival *arrival, struct qs_summary *summary);
+bool qs_handle_record(const struct qs_received_record *received, struct qs_summary *summary);
 
 /* As a `finding` line with no line end, or nothing if it would be no error or warning. */
-void qs_put_held_finding(const struct qs_arrival *arrival, struct qs_line *line);
+void qs_put_held_finding(const struct qs_received_record *received, struct qs_line *line);
 
-/* As qs_take_in, for one that was held. */
-bool qs_report(const struct qs_arrival *arrival, struct qs_summary *summary);
+/* As qs_handle_record, for one that was held. */
+bool qs_report(const struct qs_received_record *received, struct qs_summary *summary);
 
-void qs_intake_forget(void);
+void qs_records_forget(void);

@@ -172,9 +172,9 @@ static void *poll_forever(void *unused)
             qs_log_catch_up();
         flush(is_round || !reporter.summary.held);
         pthread_mutex_unlock(&lock);
-        if (qs_farewell_is_wanted()) {
+        if (qs_final_flush_is_wanted()) {
             qs_reporter_expect_end();
-            qs_farewell_is_done();
+            qs_final_flush_is_done();
         }
         /* glibc would have exited in the last of the host's threads. */
         if (is_round && qs_host_threads_have_ended())
@@ -244,7 +244,7 @@ struct qs_mailbox *qs_reporter_new_mailbox(void)
         return NULL;
     /* Copy-on-write after a fork could part these pages from the ones that the GPU writes. */
     madvise(mailbox, sizeof *mailbox, MADV_DONTFORK);
-    mailbox->spares = qs_may_suppress();
+    mailbox->skips_trap = qs_may_suppress();
     pthread_mutex_lock(&lock);
     qs_mailboxes_add(mailbox);
     pthread_mutex_unlock(&lock);
@@ -288,7 +288,7 @@ void qs_reporter_forget(void)
     qs_log_forget();
     qs_control_forget();
     qs_mailboxes_forget();
-    qs_intake_forget();
+    qs_records_forget();
     qs_held_forget();
     qs_faults_forget();
     qs_site_lines_forget();

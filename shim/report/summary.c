@@ -52,7 +52,7 @@ void qs_summary_count_calls(struct qs_summary *summary)
     struct calls calls = calls_of_kind(ALL_KINDS);
     summary->checked = calls.checked;
     summary->unchecked = calls.unchecked;
-    summary->kernel_runs = qs_census.runs;
+    summary->kernel_runs = qs_kernel_stats.runs;
     summary->stopped = qs_process_stopped();
     summary->armed = qs_armed();
     summary->ever_armed = qs_ever_armed();
@@ -89,8 +89,9 @@ static void put_count(struct qs_line *line, const char *lead, uint64_t count, co
 
 static void put_runs_apart(const struct qs_summary *summary, struct qs_line *line)
 {
-    static const char *const where[QS_COUNTER_COUNT] = {
-        [QS_UNARMED_RUNS] = "while not armed", [QS_UNGRADED_RUNS] = "in rows not known to be live"};
+    static const char *const where[QS_COUNTER_COUNT] = {[QS_UNARMED_RUNS] = "while not armed",
+                                                        [QS_UNCLASSED_RUNS] =
+                                                            "in rows not known to be live"};
     for (int i = 0; i < QS_COUNTER_COUNT; i++) {
         if (where[i] && summary->counters[i]) {
             qs_put(line, "  Non-finite values %s, counted apart", where[i]);
@@ -183,7 +184,7 @@ void qs_summary_fields(const struct qs_summary *summary, bool final, struct qs_l
                   {"consequences", summary->counters[QS_FOLDED]},
                   {"dropped", summary->counters[QS_DROPPED]},
                   {"unarmed", summary->counters[QS_UNARMED_RUNS]},
-                  {"ungraded", summary->counters[QS_UNGRADED_RUNS]}},
+                  {"ungraded", summary->counters[QS_UNCLASSED_RUNS]}},
       flags[] = {{"armed", summary->armed},
                  {"never_armed", !summary->ever_armed},
                  {"stopped", summary->stopped},

@@ -32,7 +32,7 @@ bool qs_may_suppress(void)
 static struct qs_subject subject_of(const struct qs_record *record, const char *layer)
 {
     return (struct qs_subject){qs_finding_kind(record), qs_site_op(record->site)->name,
-                               qs_role_names[record->spot.label.role], layer};
+                               qs_role_names[record->element.label.role], layer};
 }
 
 static struct qs_suppression *match(const struct qs_record *record,

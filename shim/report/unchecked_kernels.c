@@ -27,8 +27,8 @@ static bool ran_unchecked(const struct qs_counted_kernel *kernel)
 static void list_kernels(struct listing *listing)
 {
     *listing = (struct listing){0};
-    for (int i = 0; i < qs_census.count; i++) {
-        struct row row = {&qs_census.kernels[i], qs_census.kernels[i].nanoseconds};
+    for (int i = 0; i < qs_kernel_stats.count; i++) {
+        struct row row = {&qs_kernel_stats.kernels[i], qs_kernel_stats.kernels[i].nanoseconds};
         if (!ran_unchecked(row.kernel))
             continue;
         int at = listing->listed;
@@ -43,7 +43,7 @@ static void list_kernels(struct listing *listing)
 
 static double share_of(uint64_t nanoseconds)
 {
-    return nanoseconds ? (double)nanoseconds / (double)qs_census.nanoseconds : 0;
+    return nanoseconds ? (double)nanoseconds / (double)qs_kernel_stats.nanoseconds : 0;
 }
 
 static void put_percent(struct qs_line *line, int width, uint64_t nanoseconds)
@@ -54,9 +54,9 @@ static void put_percent(struct qs_line *line, int width, uint64_t nanoseconds)
 
 void qs_unchecked_kernels_text(struct qs_line *line)
 {
-    if (qs_census.state == QS_CENSUS_OFF)
+    if (qs_kernel_stats.state == QS_KERNEL_STATS_OFF)
         return;
-    if (qs_census.state != QS_CENSUS_ON || !qs_census.runs) {
+    if (qs_kernel_stats.state != QS_KERNEL_STATS_ON || !qs_kernel_stats.runs) {
         qs_put(line, "  Coverage is not known: CUPTI gave no record of a kernel.\n");
         return;
     }
@@ -79,16 +79,16 @@ void qs_unchecked_kernels_text(struct qs_line *line)
 
 void qs_unchecked_kernels_json(struct qs_line *line)
 {
-    static const char *const states[] = {[QS_CENSUS_ON] = "on",
+    static const char *const states[] = {[QS_KERNEL_STATS_ON] = "on",
                                          [QS_CUPTI_MISSING] = "missing",
                                          [QS_CUPTI_TAKEN] = "taken",
                                          [QS_CUPTI_FAILED] = "failed"};
-    qs_put_json_field(line, "coverage", states[qs_census.state]);
-    if (qs_census.state != QS_CENSUS_ON)
+    qs_put_json_field(line, "coverage", states[qs_kernel_stats.state]);
+    if (qs_kernel_stats.state != QS_KERNEL_STATS_ON)
         return;
     struct listing listing;
     list_kernels(&listing);
-    qs_put(line, ", \"kernel_runs\": %" PRIu64, qs_census.runs);
+    qs_put(line, ", \"kernel_runs\": %" PRIu64, qs_kernel_stats.runs);
     qs_put_json_number(line, "unchecked_share", share_of(listing.nanoseconds));
     qs_put(line, ", \"kernels\": [");
     for (int i = 0; i < listing.listed; i++) {

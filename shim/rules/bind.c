@@ -97,7 +97,7 @@ static enum qs_outcome add_operand(const struct qs_binding *binding, const struc
         outcome = data_view(binding, clause->of, &data);
     if (outcome == QS_CHECKED)
         outcome = qs_fitted_view_of(tensor, clause, has_data ? &data : NULL, operand);
-    if (outcome == QS_CHECKED && !operand->misfit.cause && token_axis >= operand->view.rank)
+    if (outcome == QS_CHECKED && !operand->shape_mismatch.cause && token_axis >= operand->view.rank)
         outcome = QS_BAD_LAYOUT;
     call->count += outcome == QS_CHECKED;
     return outcome;
@@ -147,7 +147,7 @@ static enum qs_outcome add_operands(const struct qs_binding *binding, struct qs_
 static enum qs_outcome add_rows(const struct qs_binding *binding, struct qs_call *call)
 {
     const struct qs_clause *clause =
-        first_that_holds(binding, &(struct qs_clause){.action = QS_GRADE_ROWS});
+        first_that_holds(binding, &(struct qs_clause){.action = QS_CLASSIFY_ROWS});
     if (!clause || call->count == 0)
         return QS_CHECKED;
     struct qs_rows *rows = &call->traits.rows;

@@ -61,7 +61,7 @@ static bool parse_setting(const struct qs_parser *parser, char *word, struct qs_
     if (setting == TOKENS)
         return qs_parse_integer(parser, word, 0, &clause->token_axis);
     if (setting == SHAPE)
-        return qs_parse_grains(parser, word, clause);
+        return qs_parse_granularities(parser, word, clause);
     if (setting == STRIDED)
         return clause->strided = true;
     if (setting >= BATCHED)
@@ -187,8 +187,8 @@ static bool parse_words(const struct qs_parser *parser, struct qs_clause *clause
     } else if (clause->action == QS_APPLY_SCALE) {
         if (!qs_parse_applies(parser, phrase.word, phrase.end, clause))
             return false;
-    } else if (!(clause->action == QS_GRADE_ROWS ? parse_rows : parse_operand)(parser, phrase,
-                                                                               clause)) {
+    } else if (!(clause->action == QS_CLASSIFY_ROWS ? parse_rows : parse_operand)(parser, phrase,
+                                                                                  clause)) {
         return false;
     }
 
@@ -198,7 +198,7 @@ static bool parse_words(const struct qs_parser *parser, struct qs_clause *clause
     while (end - word > 1)
         if (!qs_parse_condition(parser, *++word, &clause->conditions[clause->condition_count++]))
             return false;
-    return is_complete(parser, clause) && qs_grains_are_complete(parser, clause);
+    return is_complete(parser, clause) && qs_granularities_are_complete(parser, clause);
 }
 
 bool qs_parse_clause(struct qs_parser *parser, struct qs_clause clause)

@@ -209,7 +209,7 @@ static bool parse_line(struct qs_parser *parser)
         break;
     case ROWS:
     case READS:
-        clause.action = QS_GRADE_ROWS;
+        clause.action = QS_CLASSIFY_ROWS;
         break;
     case QUANTIZES:
         clause.action = QS_COMPARE;

@@ -38,8 +38,8 @@ bool qs_parse_reference(const struct qs_parser *parser, const char *text,
 bool qs_parse_condition(const struct qs_parser *parser, char *word, struct qs_condition *condition);
 
 /* The value of shape=, and whether the rest of its line allows it. */
-bool qs_parse_grains(const struct qs_parser *parser, char *words, struct qs_clause *clause);
-bool qs_grains_are_complete(const struct qs_parser *parser, const struct qs_clause *clause);
+bool qs_parse_granularities(const struct qs_parser *parser, char *words, struct qs_clause *clause);
+bool qs_granularities_are_complete(const struct qs_parser *parser, const struct qs_clause *clause);
 
 /* Reads the rest of the current line. `clause` holds what its first word says. */
 bool qs_parse_clause(struct qs_parser *parser, struct qs_clause clause);

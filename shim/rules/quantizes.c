@@ -23,7 +23,7 @@ static const struct {
 } recipes[] = {{QS_E2M1, QS_E4M3, 16}, {QS_E2M1, QS_E8M0, 32}, {QS_E4M3, QS_E8M0, 32}};
 
 /* A static scale has no blocks, but its source is measured in pieces all the same. */
-enum { VALUES_PER_LANE = 16 };
+enum { VALUES_PER_THREAD = 16 };
 
 static bool is_static(const struct qs_quantizes *line)
 {
@@ -98,7 +98,7 @@ bool qs_parse_quantizes(const struct qs_parser *parser, char *const *word, char 
     }
     bool has_block = line->block.number || line->block.argument.name != QS_NO_ARGUMENT;
     if (is_static(line) && line->global_label && !has_block) {
-        line->block.number = VALUES_PER_LANE;
+        line->block.number = VALUES_PER_THREAD;
         return true;
     }
     if (line->scales.name == QS_NO_ARGUMENT ? line->recipe < 0 : line->recipe >= 0 || !has_block)
@@ -177,7 +177,7 @@ static enum qs_outcome add_quantization(const struct qs_binding *binding,
     for (int i = 0; i < traits->quantization_count; i++)
         if (traits->quantizations[i].result == found.result)
             return QS_CHECKED;
-    if (traits->quantization_count == QS_MAX_COMPARISONS)
+    if (traits->quantization_count == QS_MAX_QUANTIZATIONS)
         return QS_OVER_LIMIT;
 
     double block = value_of(binding, line->block);

@@ -61,7 +61,7 @@ enum qs_action {
     QS_SCAN,
     QS_IGNORE,
     QS_SKIP_CALL,
-    QS_GRADE_ROWS,
+    QS_CLASSIFY_ROWS,
     QS_NAME_TACTIC,
     QS_COMPARE,
     QS_APPLY_SCALE,
@@ -101,8 +101,9 @@ struct qs_clause {
     struct qs_reference of;
     enum qs_scale_layout layout;
     long block;
-    struct qs_grain grains[QS_MAX_GRAINS]; /* the shapes of scale that the kernel reads */
-    bool strided;                          /* the kernel follows the scale's strides */
+    struct qs_granularity
+        granularities[QS_MAX_GRANULARITIES]; /* the shapes of scale that the kernel reads */
+    bool strided;                            /* the kernel follows the scale's strides */
     bool batched, is_static, is_cache;
     long power_of_two_from; /* a generation of GPU; negative if any scale will do */
     long token_axis;        /* negative if not given */

@@ -95,20 +95,20 @@ static bool follows_an_axis(uint64_t count, const struct qs_shape *basis)
     return found;
 }
 
-static bool has_a_row_for_each(const struct qs_view *scale, struct qs_grain grain,
+static bool has_a_row_for_each(const struct qs_view *scale, struct qs_granularity granularity,
                                const struct qs_shape *basis, uint64_t count)
 {
-    if (grain.kind != QS_PER_BLOCK || scale->rank < 2)
+    if (granularity.kind != QS_PER_BLOCK || scale->rank < 2)
         return false;
-    grain.rows = 1;
-    struct qs_shape finer = qs_grain_shape(grain, basis);
+    granularity.rows = 1;
+    struct qs_shape finer = qs_granularity_shape(granularity, basis);
     return count == count_of(&finer);
 }
 
-static enum qs_misfit_cause judge(const struct qs_view *scale, bool strided, struct qs_grain grain,
-                                  const struct qs_shape *basis)
+static enum qs_mismatch_cause judge(const struct qs_view *scale, bool strided,
+                                    struct qs_granularity granularity, const struct qs_shape *basis)
 {
-    struct qs_shape read = qs_grain_shape(grain, basis);
+    struct qs_shape read = qs_granularity_shape(granularity, basis);
     uint64_t needed = count_of(&read);
     struct qs_shape run = strided && needed > 1 ? squeezed(shape_of(scale)) : first_run(scale);
     uint64_t count = count_of(&run);
@@ -116,27 +116,27 @@ static enum qs_misfit_cause judge(const struct qs_view *scale, bool strided, str
         return (uint64_t)qs_view_elements(scale) < needed ? QS_TOO_SHORT : QS_WRONG_STRIDES;
     if (count == needed)
         return is_transpose(&run, read) ? QS_WRONG_ORDER : QS_FITS;
-    if (grain.kind == QS_PER_TENSOR)
+    if (granularity.kind == QS_PER_TENSOR)
         return follows_an_axis(count, basis) ? QS_ONLY_FIRST_READ : QS_FITS;
-    return only_ends_later(&run, &read) && !has_a_row_for_each(scale, grain, basis, count)
+    return only_ends_later(&run, &read) && !has_a_row_for_each(scale, granularity, basis, count)
                ? QS_FITS
                : QS_WRONG_AXES;
 }
 
 /* A kernel that takes several tells them apart by their counts, and reads the finest if it is none
  * of the others. */
-static struct qs_grain pick(const struct qs_grain *grains, const struct qs_shape *basis,
-                            uint64_t count)
+static struct qs_granularity pick(const struct qs_granularity *granularities,
+                                  const struct qs_shape *basis, uint64_t count)
 {
-    struct qs_grain finest = grains[0];
+    struct qs_granularity finest = granularities[0];
     uint64_t most = 0;
-    for (int i = 0; i < QS_MAX_GRAINS && grains[i].kind; i++) {
-        struct qs_shape read = qs_grain_shape(grains[i], basis);
+    for (int i = 0; i < QS_MAX_GRANULARITIES && granularities[i].kind; i++) {
+        struct qs_shape read = qs_granularity_shape(granularities[i], basis);
         if (count_of(&read) == count)
-            return grains[i];
+            return granularities[i];
         if (count_of(&read) > most) {
             most = count_of(&read);
-            finest = grains[i];
+            finest = granularities[i];
         }
     }
     return finest;
@@ -153,34 +153,36 @@ static void drop_spare(struct qs_view *scale, const struct qs_shape *read)
     qs_view_make_dense(scale);
 }
 
-static void hold_to_grains(const struct qs_clause *clause, const struct qs_view *data,
-                           bool has_dtype, struct qs_call_operand *operand)
+static void hold_to_granularities(const struct qs_clause *clause, const struct qs_view *data,
+                                  bool has_dtype, struct qs_call_operand *operand)
 {
     struct qs_view *scale = &operand->view;
-    struct qs_misfit *misfit = &operand->misfit;
-    misfit->passed = shape_of(scale);
+    struct qs_shape_mismatch *shape_mismatch = &operand->shape_mismatch;
+    shape_mismatch->passed = shape_of(scale);
     if (data)
-        misfit->basis = basis_of(data);
-    memcpy(misfit->expected.grains, clause->grains, sizeof clause->grains);
-    misfit->expected.format = (uint8_t)(has_dtype ? (int)scale->format : clause->format);
+        shape_mismatch->basis = basis_of(data);
+    memcpy(shape_mismatch->expected.granularities, clause->granularities,
+           sizeof clause->granularities);
+    shape_mismatch->expected.format = (uint8_t)(has_dtype ? (int)scale->format : clause->format);
     if (!has_dtype) {
-        misfit->cause = QS_WRONG_DTYPE;
+        shape_mismatch->cause = QS_WRONG_DTYPE;
         return;
     }
-    struct qs_grain grain = pick(clause->grains, &misfit->basis, qs_view_elements(scale));
-    misfit->cause = judge(scale, clause->strided, grain, &misfit->basis);
+    struct qs_granularity granularity =
+        pick(clause->granularities, &shape_mismatch->basis, qs_view_elements(scale));
+    shape_mismatch->cause = judge(scale, clause->strided, granularity, &shape_mismatch->basis);
     if (!clause->strided) {
-        operand->use.grain = grain;
+        operand->use.granularity = granularity;
         operand->use.is_bare = true;
     }
-    struct qs_shape read = qs_grain_shape(grain, &misfit->basis);
-    if (!operand->has_token_axis && (!clause->strided || grain.kind == QS_PER_TENSOR))
+    struct qs_shape read = qs_granularity_shape(granularity, &shape_mismatch->basis);
+    if (!operand->has_token_axis && (!clause->strided || granularity.kind == QS_PER_TENSOR))
         drop_spare(scale, &read);
 }
 
 /* Only a matrix whose axes are plainly the rows and the blocks says how it was filled. */
-static enum qs_misfit_cause judge_transposed(const struct qs_view *passed,
-                                             const struct qs_view *read)
+static enum qs_mismatch_cause judge_transposed(const struct qs_view *passed,
+                                               const struct qs_view *read)
 {
     struct qs_view stored = in_memory_order(passed);
     int64_t rows = read->shape[0], blocks = read->shape[1];
@@ -209,19 +211,21 @@ static enum qs_outcome hold_to_layout(const struct qs_clause *clause, const stru
                                     [QS_TILED_8X4] = QS_LAID_8X4};
     struct qs_view passed = operand->view;
     enum qs_outcome outcome = qs_lay_out(clause, data, &operand->view);
-    operand->use.grain = (struct qs_grain){(uint32_t)clause->block, 1, kinds[clause->layout]};
+    operand->use.granularity =
+        (struct qs_granularity){(uint32_t)clause->block, 1, kinds[clause->layout]};
     if (only_confines(clause, data))
         return outcome;
-    enum qs_misfit_cause cause = clause->layout == QS_TRANSPOSED && !operand->written
-                                     ? judge_transposed(&passed, &operand->view)
-                                     : QS_FITS;
+    enum qs_mismatch_cause cause = clause->layout == QS_TRANSPOSED && !operand->written
+                                       ? judge_transposed(&passed, &operand->view)
+                                       : QS_FITS;
     if (cause == QS_FITS && outcome == QS_SHORT_SCALE)
         cause = QS_TOO_SHORT;
     if (cause != QS_FITS)
-        operand->misfit = (struct qs_misfit){cause,
-                                             {{operand->use.grain}, (uint8_t)passed.format},
-                                             shape_of(&passed),
-                                             shape_of(&operand->view)};
+        operand->shape_mismatch =
+            (struct qs_shape_mismatch){cause,
+                                       {{operand->use.granularity}, (uint8_t)passed.format},
+                                       shape_of(&passed),
+                                       shape_of(&operand->view)};
     return QS_CHECKED;
 }
 
@@ -238,18 +242,18 @@ enum qs_outcome qs_fitted_view_of(const struct qs_tensor *tensor, const struct q
     enum qs_outcome outcome = qs_view_as_passed(tensor, clause, data, view);
     if (outcome == QS_CHECKED)
         operand->use.reach = qs_view_reach(view);
-    bool has_grains = clause->grains[0].kind != QS_NO_GRAIN;
-    if (has_grains && outcome == QS_BAD_DTYPE && names_one_format(clause)) {
+    bool has_granularities = clause->granularities[0].kind != QS_NO_GRANULARITY;
+    if (has_granularities && outcome == QS_BAD_DTYPE && names_one_format(clause)) {
         view->format =
             tensor->dtype == QS_DTYPE_FORMAT ? tensor->format : (enum qs_format)clause->format;
-        hold_to_grains(clause, data, false, operand);
+        hold_to_granularities(clause, data, false, operand);
         outcome = QS_CHECKED;
-    } else if (has_grains && outcome == QS_CHECKED) {
-        hold_to_grains(clause, data, true, operand);
+    } else if (has_granularities && outcome == QS_CHECKED) {
+        hold_to_granularities(clause, data, true, operand);
     } else if (outcome == QS_CHECKED && clause->layout != QS_AS_PASSED && data) {
         outcome = hold_to_layout(clause, data, operand);
     }
-    if (qs_misfit_is_error(operand->misfit.cause))
+    if (qs_mismatch_is_error(operand->shape_mismatch.cause))
         view->data = NULL;
     return outcome;
 }

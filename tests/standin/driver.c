@@ -212,8 +212,8 @@ CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *nam
     MAY_FAIL();
     static struct CUfunc_st few = {.argument_bytes = sizeof(struct qs_plain_job)};
     static struct CUfunc_st many = {.argument_bytes = sizeof(struct qs_job)};
-    static struct CUfunc_st scout = {.argument_bytes = sizeof(struct qs_scout)};
-    *kernel = (CUkernel)(strstr(name, "plain") ? &few : strstr(name, "scout") ? &scout : &many);
+    static struct CUfunc_st probe = {.argument_bytes = sizeof(struct qs_weight_probe)};
+    *kernel = (CUkernel)(strstr(name, "plain") ? &few : strstr(name, "probe") ? &probe : &many);
     return CUDA_SUCCESS;
 }
 

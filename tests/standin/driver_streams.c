@@ -14,7 +14,7 @@ struct CUgraphNode_st {
             size_t argument_bytes;
             union {
                 struct qs_job job;
-                struct qs_scout scout;
+                struct qs_weight_probe probe;
             };
         } kernel;
         struct {
@@ -97,15 +97,15 @@ bool standin_may_wait(void)
     return may;
 }
 
-static bool is_scout(CUgraphNode node)
+static bool is_weight_probe(CUgraphNode node)
 {
-    return node->is_check && node->kernel.argument_bytes == sizeof(struct qs_scout);
+    return node->is_check && node->kernel.argument_bytes == sizeof(struct qs_weight_probe);
 }
 
 static void run_block(CUgraphNode node, uint32_t block)
 {
-    if (is_scout(node))
-        qs_scout_block(&node->kernel.scout, block);
+    if (is_weight_probe(node))
+        qs_weight_probe_block(&node->kernel.probe, block);
     else
         qs_run_block(&node->kernel.job, block,
                      node->kernel.argument_bytes == sizeof(struct qs_plain_job));
@@ -216,7 +216,7 @@ static CUresult submit(CUstream stream, CUgraphNode node)
 
 static CUgraphNode kernel_node(CUfunction function, uint32_t blocks, uint32_t lanes, void *argument)
 {
-    if (lanes != QS_LANES || blocks < 1 || blocks > QS_MAX_BLOCKS)
+    if (lanes != QS_THREADS || blocks < 1 || blocks > QS_MAX_BLOCKS)
         abort();
     CUgraphNode node = calloc(1, sizeof *node);
     node->type = CU_GRAPH_NODE_TYPE_KERNEL;
@@ -331,17 +331,18 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
 }
 
 /* The real driver lets a node that was added by hand dangle. Here that is an error, since the next
- * op could overwrite what the node is reading. A scout expects that. */
+ * op could overwrite what the node is reading. A weight probe expects that. */
 static bool is_joined(CUstream stream, CUgraphNode node)
 {
-    if (is_scout(node))
+    if (is_weight_probe(node))
         return true;
     for (size_t i = 0; i < stream->edge_count; i++)
         if (stream->edges[i] == node)
             return true;
     for (size_t n = 0; n < stream->graph->node_count; n++)
         for (size_t i = 0; i < stream->graph->nodes[n]->edge_count; i++)
-            if (stream->graph->nodes[n]->edges[i] == node && !is_scout(stream->graph->nodes[n]))
+            if (stream->graph->nodes[n]->edges[i] == node &&
+                !is_weight_probe(stream->graph->nodes[n]))
                 return true;
     return false;
 }

@@ -22,7 +22,8 @@ static void assert_agrees_in_every_place(const struct qs_codes *codes, uint32_t 
         struct qs_chunk chunk;
         memset(&chunk, background, sizeof chunk);
         memcpy((char *)&chunk + place, &code, codes->bytes);
-        assert_int_equal(qs_chunk_is_dirty(codes, chunk), qs_classify(codes, code) != QS_FINITE);
+        assert_int_equal(qs_chunk_has_nonfinite(codes, chunk),
+                         qs_classify(codes, code) != QS_FINITE);
     }
 }
 

@@ -34,7 +34,7 @@ static void report_absent(struct qs_audit *audit, struct qs_module *attention, u
     }
 }
 
-void qs_judge_attention(struct qs_audit *audit)
+void qs_audit_attention(struct qs_audit *audit)
 {
     struct qs_checkpoint *checkpoint = audit->checkpoint;
     const struct qs_description *description = checkpoint->description;

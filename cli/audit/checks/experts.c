@@ -14,7 +14,7 @@ struct sample {
     float value;
 };
 
-bool qs_judge_methods(struct qs_audit *audit, struct qs_module *const *modules, size_t count,
+bool qs_audit_methods(struct qs_audit *audit, struct qs_module *const *modules, size_t count,
                       const char *whole)
 {
     /* Boyer and Moore's vote. */
@@ -50,7 +50,7 @@ static int by_value(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static void judge_samples(struct qs_audit *audit, struct sample *samples, size_t count)
+static void check_samples(struct qs_audit *audit, struct sample *samples, size_t count)
 {
     if (count < FEWEST_PEERS)
         return;
@@ -73,7 +73,7 @@ static void judge_samples(struct qs_audit *audit, struct sample *samples, size_t
 }
 
 /* The down projection's input is on another scale than the others'. */
-static void judge_input_scales(struct qs_audit *audit, struct qs_module *const *modules,
+static void check_input_scales(struct qs_audit *audit, struct qs_module *const *modules,
                                size_t count, bool of_down)
 {
     struct sample *samples = NULL;
@@ -91,11 +91,11 @@ static void judge_input_scales(struct qs_audit *audit, struct qs_module *const *
             taken += samples[taken].value > 0;
         }
     }
-    judge_samples(audit, samples, taken);
+    check_samples(audit, samples, taken);
     free(samples);
 }
 
-void qs_judge_experts(struct qs_audit *audit)
+void qs_audit_experts(struct qs_audit *audit)
 {
     struct qs_module **modules = audit->checkpoint->modules;
     size_t total = audit->checkpoint->module_count;
@@ -111,9 +111,9 @@ void qs_judge_experts(struct qs_audit *audit)
             if (qs_has_method(modules[next]))
                 members[count++] = modules[next];
         }
-        qs_judge_methods(audit, members, count, qs_name_prefix(modules[first]->name, length).text);
-        judge_input_scales(audit, members, count, false);
-        judge_input_scales(audit, members, count, true);
+        qs_audit_methods(audit, members, count, qs_name_prefix(modules[first]->name, length).text);
+        check_input_scales(audit, members, count, false);
+        check_input_scales(audit, members, count, true);
     }
     free(members);
 }

@@ -69,7 +69,7 @@ static float peak_under(const struct pair *pair, int side)
                : 0;
 }
 
-static bool judge_staleness(struct qs_audit *audit, const struct pair *pair)
+static bool check_staleness(struct qs_audit *audit, const struct pair *pair)
 {
     float peak = peak_under(pair, 0);
     if (!qs_may_be_stale(pair->values[0], pair->values[1]) ||
@@ -84,13 +84,13 @@ static bool judge_staleness(struct qs_audit *audit, const struct pair *pair)
     return true;
 }
 
-static void judge_pair(struct fusing *fusing, const struct pair *pair)
+static void check_pair(struct fusing *fusing, const struct pair *pair)
 {
     if (!pair->tensors[0] || !pair->tensors[1] || qs_scales_agree(pair->values[0], pair->values[1]))
         return;
     if (pair->tensors[0]->slot != QS_SLOT_SCALE) {
         report_ratio(fusing->audit, pair, "");
-    } else if (!judge_staleness(fusing->audit, pair)) {
+    } else if (!check_staleness(fusing->audit, pair)) {
         fusing->differing++;
         if (ratio_of(pair) > ratio_of(&fusing->widest))
             fusing->widest = *pair;
@@ -103,10 +103,10 @@ static bool is_merged(const struct qs_module *module, enum qs_slot slot)
     if (!qs_is_known(method) || !module->tensors[slot])
         return false;
     return slot == QS_SLOT_GLOBAL || slot == QS_SLOT_INPUT ||
-           (slot == QS_SLOT_SCALE && method->grain.kind <= QS_PER_TENSOR);
+           (slot == QS_SLOT_SCALE && method->granularity.kind <= QS_PER_TENSOR);
 }
 
-static void judge_shards(struct fusing *fusing, const struct qs_fusion *fusion,
+static void check_shards(struct fusing *fusing, const struct qs_fusion *fusion,
                          const struct qs_module *first)
 {
     struct qs_module *shards[QS_MAX_SHARDS];
@@ -120,43 +120,43 @@ static void judge_shards(struct fusing *fusing, const struct qs_fusion *fusion,
     if (count < 2 || shards[0] != first)
         return;
     if (!qs_experts_length(first->name) &&
-        qs_judge_methods(fusing->audit, shards, count, qs_sibling(first->name, fusion->name).text))
+        qs_audit_methods(fusing->audit, shards, count, qs_sibling(first->name, fusion->name).text))
         return;
     for (enum qs_slot slot = QS_SLOT_SCALE; slot <= QS_SLOT_INPUT; slot++) {
         struct pair pair = {0};
         for (size_t i = 0; i < count; i++)
             if (is_merged(shards[i], slot))
                 include(&pair, shards[i]->tensors[slot], 0, qs_scalar(shards[i]->tensors[slot]));
-        judge_pair(fusing, &pair);
+        check_pair(fusing, &pair);
     }
 }
 
 /* Stacked experts may have a scale for each one's gate half and up half. */
-static void judge_halves(struct fusing *fusing, const struct qs_module *module)
+static void check_halves(struct fusing *fusing, const struct qs_module *module)
 {
     for (enum qs_slot slot = QS_SLOT_SCALE; slot <= QS_SLOT_INPUT; slot++) {
         const struct qs_tensor *scale = module->tensors[slot];
         if (!is_merged(module, slot) || scale->stored->elements > QS_MAX_SCALARS ||
-            qs_fit_scale(scale).grain.kind != QS_PER_SHARD)
+            qs_fit_scale(scale).granularity.kind != QS_PER_SHARD)
             continue;
         for (uint64_t first = 0; first < scale->stored->elements; first += 2) {
             struct pair pair = {0};
             for (uint64_t i = first; i < first + 2; i++)
                 include(&pair, scale, i, qs_scale_at(scale, i));
-            judge_pair(fusing, &pair);
+            check_pair(fusing, &pair);
         }
     }
 }
 
-void qs_judge_fusions(struct qs_audit *audit)
+void qs_audit_fusions(struct qs_audit *audit)
 {
     struct fusing fusing = {audit, .differing = 0};
     for (size_t i = 0; i < audit->checkpoint->module_count; i++) {
         const struct qs_module *module = audit->checkpoint->modules[i];
         const struct qs_fusion *fusion = qs_fusion_of(module->name);
         if (fusion)
-            judge_shards(&fusing, fusion, module);
-        judge_halves(&fusing, module);
+            check_shards(&fusing, fusion, module);
+        check_halves(&fusing, module);
     }
     char more[96];
     snprintf(more, sizeof more, ", and requantizes. This is the widest of %" PRIu64 " such gaps",

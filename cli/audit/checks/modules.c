@@ -25,7 +25,7 @@ static bool is_coded(const struct qs_module *module)
     return weight && !qs_can_hold(weight->stored, QS_CODING_PLAIN);
 }
 
-static void judge_storage(struct qs_audit *audit, struct qs_module *module, bool any_is_coded)
+static void check_storage(struct qs_audit *audit, struct qs_module *module, bool any_is_coded)
 {
     const struct qs_description *description = audit->checkpoint->description;
     const struct qs_method *described = &module->described.method;
@@ -54,7 +54,7 @@ static void judge_storage(struct qs_audit *audit, struct qs_module *module, bool
 }
 
 /* ModelOpt writes two files, and engines differ in which they read. */
-static bool judge_second_file(struct qs_audit *audit, struct qs_module *module)
+static bool check_second_file(struct qs_audit *audit, struct qs_module *module)
 {
     struct qs_description *description = audit->checkpoint->description;
     if (!description->second || !is_coded(module) || !module->described.method.coding)
@@ -73,7 +73,7 @@ static bool judge_second_file(struct qs_audit *audit, struct qs_module *module)
 }
 
 /* `spellings` are the names that the checkpoint's other modules give their scales. */
-static void judge_presence(struct qs_audit *audit, struct qs_module *module,
+static void check_presence(struct qs_audit *audit, struct qs_module *module,
                            const char *const *spellings, bool any_is_scaled)
 {
     unsigned needs = module->method.needs, kin = qs_slots_of_kin(audit, module->name);
@@ -113,7 +113,7 @@ static bool has_format(const struct qs_tensor *scale)
     return scale->format == QS_E8M0 || qs_can_hold(scale->stored, QS_CODING_PLAIN);
 }
 
-static void judge_shape(struct qs_audit *audit, const struct qs_tensor *scale)
+static void check_shape(struct qs_audit *audit, const struct qs_tensor *scale)
 {
     const struct qs_method *method = &scale->module->method;
     struct qs_defect defect = {
@@ -125,12 +125,13 @@ static void judge_shape(struct qs_audit *audit, const struct qs_tensor *scale)
         defect.fields = json_pack("{ss ss}", "misfit", "dtype", "expected_format", wanted);
         defect.next = "see that the scales were not cast along with the model.";
         qs_report_defect(audit, defect, "%s takes scales in %s", method->name, wanted);
-    } else if (fit.outcome == QS_FIT_NONE && !method->grain.kind && scale->slot == QS_SLOT_SCALE) {
+    } else if (fit.outcome == QS_FIT_NONE && !method->granularity.kind &&
+               scale->slot == QS_SLOT_SCALE) {
         defect.fields = json_pack("{ss s[]}", "misfit", "axes", "expected_shapes");
         qs_report_defect(audit, defect, "no granularity gives that shape for %s values",
                          qs_shape_text(fit.basis.extent, fit.basis.rank).text);
     } else if (fit.outcome == QS_FIT_NONE) {
-        struct qs_shape shape = qs_grain_shape(fit.grain, &fit.basis);
+        struct qs_shape shape = qs_granularity_shape(fit.granularity, &fit.basis);
         uint64_t count = qs_elements_from(&shape, 0), found = scale->stored->elements;
         defect.fields = json_pack("{ss s[o]}", "misfit",
                                   found < count   ? "short"
@@ -140,11 +141,11 @@ static void judge_shape(struct qs_audit *audit, const struct qs_tensor *scale)
         qs_report_defect(audit, defect, "a weight of %s values needs %s (one %s)",
                          qs_shape_text(fit.basis.extent, fit.basis.rank).text,
                          qs_shape_text(shape.extent, shape.rank).text,
-                         qs_grain_text(fit.grain).text);
+                         qs_granularity_text(fit.granularity).text);
     }
 }
 
-void qs_judge_modules(struct qs_audit *audit)
+void qs_audit_modules(struct qs_audit *audit)
 {
     struct qs_module **modules = audit->checkpoint->modules;
     size_t count = audit->checkpoint->module_count;
@@ -165,11 +166,11 @@ void qs_judge_modules(struct qs_audit *audit)
     }
     bool files_differ = false;
     for (size_t i = 0; i < count; i++) {
-        judge_storage(audit, modules[i], all);
-        files_differ = files_differ || judge_second_file(audit, modules[i]);
-        judge_presence(audit, modules[i], spellings, all & QS_HAS(SCALE));
+        check_storage(audit, modules[i], all);
+        files_differ = files_differ || check_second_file(audit, modules[i]);
+        check_presence(audit, modules[i], spellings, all & QS_HAS(SCALE));
         for (enum qs_slot slot = QS_SLOT_SCALE; slot <= QS_SLOT_INPUT; slot++)
             if (modules[i]->tensors[slot])
-                judge_shape(audit, modules[i]->tensors[slot]);
+                check_shape(audit, modules[i]->tensors[slot]);
     }
 }

@@ -21,7 +21,7 @@ static void report_count(struct qs_audit *audit, const struct qs_tensor *tensor,
                          qs_index_text(tensor, where).text);
 }
 
-static void judge_tiny(struct qs_audit *audit, const struct qs_tensor *scale)
+static void check_tiny(struct qs_audit *audit, const struct qs_tensor *scale)
 {
     struct qs_flawed where = scale->flaws[QS_BAD_LOSSY];
     uint64_t among = scale->stored->elements;
@@ -50,7 +50,7 @@ static void judge_tiny(struct qs_audit *audit, const struct qs_tensor *scale)
     }
 }
 
-void qs_judge_values(struct qs_audit *audit, const struct qs_tensor *tensor)
+void qs_audit_values(struct qs_audit *audit, const struct qs_tensor *tensor)
 {
     if (!qs_holds_scales(tensor)) {
         report_count(audit, tensor, QS_BAD_NAN, "nan", "NaN", EXPORT_AGAIN);
@@ -70,5 +70,5 @@ void qs_judge_values(struct qs_audit *audit, const struct qs_tensor *tensor)
     report_count(audit, tensor, QS_BAD_UNEVEN, "scale-invalid",
                  "not a power of two, as `scale_fmt` promises",
                  "quantize again with such scales. Rounding them now would spoil the data.");
-    judge_tiny(audit, tensor);
+    check_tiny(audit, tensor);
 }

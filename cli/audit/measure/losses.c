@@ -47,14 +47,14 @@ static bool lay_out(const struct qs_tensor *scale, struct cover *cover)
     struct qs_scale_fit fit = qs_fit_scale(scale);
     if (fit.outcome != QS_FIT_PLAIN)
         return false;
-    if (fit.grain.kind == QS_PER_BLOCK) {
+    if (fit.granularity.kind == QS_PER_BLOCK) {
         const uint64_t *matrix = &fit.basis.extent[fit.basis.rank - 2];
-        if (matrix[1] * fit.value_bits % 8 || fit.grain.columns * fit.value_bits % 8)
+        if (matrix[1] * fit.value_bits % 8 || fit.granularity.columns * fit.value_bits % 8)
             return false;
         *cover = (struct cover){matrix[0],
                                 matrix[1] * fit.value_bits / 8,
-                                fit.grain.rows,
-                                fit.grain.columns * fit.value_bits / 8,
+                                fit.granularity.rows,
+                                fit.granularity.columns * fit.value_bits / 8,
                                 {0}};
     } else {
         uint64_t span = weight->stored->bytes / scale->stored->elements;

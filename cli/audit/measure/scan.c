@@ -23,9 +23,9 @@ static uint32_t spans_of(const struct qs_tensor *tensor)
     struct qs_scale_fit fit = qs_fit_scale(scale);
     if (fit.outcome != QS_FIT_PLAIN)
         return 0;
-    if (fit.grain.kind == QS_PER_TENSOR)
+    if (fit.granularity.kind == QS_PER_TENSOR)
         return qs_fusion_of(tensor->module->name) != NULL;
-    bool has_halves = fit.grain.kind == QS_PER_SHARD && fit.basis.extent[1] % 2 == 0;
+    bool has_halves = fit.granularity.kind == QS_PER_SHARD && fit.basis.extent[1] % 2 == 0;
     return has_halves && scale->stored->elements <= QS_MAX_SCALARS ? scale->stored->elements : 0;
 }
 

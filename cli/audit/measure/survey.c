@@ -24,17 +24,17 @@ static void tally(struct qs_flawed *flawed, uint64_t count, uint64_t first)
 }
 
 /* A chunk's words are a quarter of the strip apart, so that its neighbours fill a vector. */
-VECTORISED static bool is_dirty(struct qs_codes codes, const uint32_t *words, size_t chunks)
+VECTORISED static bool is_nonfinite(struct qs_codes codes, const uint32_t *words, size_t chunks)
 {
-    uint32_t dirty = 0;
+    uint32_t bad = 0;
     for (const uint32_t *at = words; at < words + chunks; at++)
-        dirty |= qs_chunk_is_dirty(
+        bad |= qs_chunk_has_nonfinite(
             &codes, (struct qs_chunk){{at[0], at[chunks], at[2 * chunks], at[3 * chunks]}});
-    return dirty;
+    return bad;
 }
 
-static void count_dirt(struct qs_codes codes, const uint8_t *strip, size_t bytes, uint64_t first,
-                       struct qs_flawed *flaws)
+static void count_nonfinite(struct qs_codes codes, const uint8_t *strip, size_t bytes,
+                            uint64_t first, struct qs_flawed *flaws)
 {
     for (size_t at = 0; at < bytes; at += sizeof(uint32_t)) {
         for (enum qs_class wanted = QS_NAN; wanted <= QS_INF; wanted++) {
@@ -125,9 +125,9 @@ void qs_survey(struct qs_tensor *tensor, uint64_t first, uint8_t *buffer, size_t
         uint64_t index = first + at / codes.bytes;
         if (qs_holds_scales(tensor))
             survey_scales(tensor, codes, buffer + at, size / codes.bytes, index, flaws, &range);
-        else if (is_dirty(codes, (const uint32_t *)(buffer + at),
-                          qs_divide_up(size, QS_CHUNK_BYTES)))
-            count_dirt(codes, buffer + at, size, index, flaws);
+        else if (is_nonfinite(codes, (const uint32_t *)(buffer + at),
+                              qs_divide_up(size, QS_CHUNK_BYTES)))
+            count_nonfinite(codes, buffer + at, size, index, flaws);
     }
     for (int flaw = 0; flaw < QS_BAD_SORTS; flaw++) {
         if (flaws[flaw].count) {

@@ -21,7 +21,7 @@ static const struct qs_algorithm algorithms[] = {{"FLOAT", &qs_plain, {0}, 0},
 
 bool qs_describe_ascend(struct qs_description *description, json_t *config)
 {
-    struct qs_grain group = qs_mxfp8.grain;
+    struct qs_granularity group = qs_mxfp8.granularity;
     if (!qs_read_group(description, config, &group))
         return false;
     description->lists_every_tensor = true;
@@ -42,7 +42,7 @@ bool qs_describe_ascend(struct qs_description *description, json_t *config)
             continue;
         struct qs_method method = qs_method_named(algorithms, json_string_value(type));
         if (method.scale_format == QS_E8M0)
-            method.grain = group;
+            method.granularity = group;
         if (!qs_add_module(description, module.text, method))
             return false;
     }

@@ -28,15 +28,16 @@ static struct qs_method coded_as(const json_t *weights, const char *format)
     return method;
 }
 
-static bool read_grain(struct qs_description *description, json_t *weights, struct qs_grain *grain)
+static bool read_granularity(struct qs_description *description, json_t *weights,
+                             struct qs_granularity *granularity)
 {
     if (qs_word_is(weights, "strategy", "block"))
-        return qs_read_block(description, weights, "block_structure", grain);
+        return qs_read_block(description, weights, "block_structure", granularity);
     if (qs_word_is(weights, "strategy", "channel") || qs_number_of(weights, "group_size") < 0)
-        grain->kind = QS_PER_ROW;
-    else if (!grain->kind)
-        grain->kind = QS_PER_TENSOR;
-    return qs_read_group(description, weights, grain);
+        granularity->kind = QS_PER_ROW;
+    else if (!granularity->kind)
+        granularity->kind = QS_PER_TENSOR;
+    return qs_read_group(description, weights, granularity);
 }
 
 /* A target is a module's name or its class's. Only the model's code knows which has what class. */
@@ -60,7 +61,7 @@ static bool read_group(struct qs_description *description, json_t *group, const 
         return true;
     struct qs_method method =
         coded_as(weights, *qs_word_of(group, "format") ? qs_word_of(group, "format") : format);
-    if (qs_is_known(&method) && !read_grain(description, weights, &method.grain))
+    if (qs_is_known(&method) && !read_granularity(description, weights, &method.granularity))
         return false;
     /* "local" leaves only the global scale static. */
     const json_t *inputs = json_object_get(group, "input_activations");

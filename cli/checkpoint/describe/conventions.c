@@ -16,8 +16,8 @@ struct qs_method qs_method_named(const struct qs_algorithm *table, const char *n
     struct qs_method method = *table->like;
     if (qs_is_known(&method))
         method.name = table->name;
-    if (table->grain.kind)
-        method.grain = table->grain;
+    if (table->granularity.kind)
+        method.granularity = table->granularity;
     method.needs |= table->also_needs;
     return method;
 }
@@ -95,29 +95,30 @@ static uint16_t block_extent(const json_t *value)
 }
 
 bool qs_read_block(struct qs_description *description, json_t *config, const char *field,
-                   struct qs_grain *grain)
+                   struct qs_granularity *granularity)
 {
     const json_t *block = json_object_get(config, field);
     if (is_absent(block))
         return true;
-    *grain = (struct qs_grain)QS_BLOCKS(block_extent(json_array_get(block, 0)),
-                                        block_extent(json_array_get(block, 1)));
+    *granularity = (struct qs_granularity)QS_BLOCKS(block_extent(json_array_get(block, 0)),
+                                                    block_extent(json_array_get(block, 1)));
     const char *times = json_is_string(block) ? strchr(json_string_value(block), 'x') : NULL;
     if (times) {
         json_t *columns = json_string(times + 1);
-        *grain = (struct qs_grain)QS_BLOCKS(block_extent(block), block_extent(columns));
+        *granularity = (struct qs_granularity)QS_BLOCKS(block_extent(block), block_extent(columns));
         json_decref(columns);
     }
-    return (grain->rows && grain->columns && json_array_size(block) <= 2) ||
+    return (granularity->rows && granularity->columns && json_array_size(block) <= 2) ||
            QS_MISDESCRIBED(description, "`%s` is not two sizes from 1 to %d", field, QS_MAX_BLOCK);
 }
 
-bool qs_read_group(struct qs_description *description, json_t *config, struct qs_grain *grain)
+bool qs_read_group(struct qs_description *description, json_t *config,
+                   struct qs_granularity *granularity)
 {
     const json_t *group = json_object_get(config, "group_size");
     if (is_absent(group) || (json_is_number(group) && json_number_value(group) <= 0))
         return true;
-    *grain = (struct qs_grain)QS_BLOCKS(1, block_extent(group));
-    return grain->columns ||
+    *granularity = (struct qs_granularity)QS_BLOCKS(1, block_extent(group));
+    return granularity->columns ||
            QS_MISDESCRIBED(description, "`group_size` is not a size from 1 to %d", QS_MAX_BLOCK);
 }

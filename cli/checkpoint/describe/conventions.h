@@ -14,7 +14,8 @@ bool qs_describe_ascend(struct qs_description *description, json_t *config);
 struct qs_algorithm {
     const char *name;
     const struct qs_method *like;
-    struct qs_grain grain; /* in place of that method's, unless it is QS_NO_GRAIN */
+    struct qs_granularity
+        granularity; /* in place of that method's, unless it is QS_NO_GRANULARITY */
     unsigned also_needs;
 };
 
@@ -41,5 +42,6 @@ bool qs_word_is(const json_t *config, const char *field, const char *word);
 
 /* Make the grain one of blocks if the field is there, as [rows, columns] or as a row's columns. */
 bool qs_read_block(struct qs_description *description, json_t *config, const char *field,
-                   struct qs_grain *grain);
-bool qs_read_group(struct qs_description *description, json_t *config, struct qs_grain *grain);
+                   struct qs_granularity *granularity);
+bool qs_read_group(struct qs_description *description, json_t *config,
+                   struct qs_granularity *granularity);

@@ -24,12 +24,12 @@ static bool read_method(struct qs_description *description, json_t *entry, struc
     *method = qs_method_named(algorithms, qs_word_of(entry, "quant_algo"));
     if (!*method->name)
         return QS_MISDESCRIBED(description, "a `quant_algo` is missing");
-    if (method->grain.kind != QS_PER_BLOCK)
+    if (method->granularity.kind != QS_PER_BLOCK)
         return true;
-    bool is_square = method->grain.rows > 1;
-    if (!qs_read_group(description, entry, &method->grain))
+    bool is_square = method->granularity.rows > 1;
+    if (!qs_read_group(description, entry, &method->granularity))
         return false;
-    method->grain.rows = is_square ? (uint16_t)method->grain.columns : 1;
+    method->granularity.rows = is_square ? (uint16_t)method->granularity.columns : 1;
     return true;
 }
 

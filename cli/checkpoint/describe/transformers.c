@@ -20,8 +20,9 @@ static bool has_fp4_experts(const json_t *config)
 bool qs_describe_fp8(struct qs_description *description, json_t *config)
 {
     struct qs_method method = qs_fp8;
-    method.grain.kind = qs_word_is(config, "quant_method", "fp8") ? QS_PER_TENSOR : QS_PER_ROW;
-    if (!qs_read_block(description, config, "weight_block_size", &method.grain))
+    method.granularity.kind =
+        qs_word_is(config, "quant_method", "fp8") ? QS_PER_TENSOR : QS_PER_ROW;
+    if (!qs_read_block(description, config, "weight_block_size", &method.granularity))
         return false;
     if (qs_word_is(config, "activation_scheme", "static"))
         method.needs |= QS_HAS(INPUT);

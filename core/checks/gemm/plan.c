@@ -19,20 +19,19 @@ static const struct qs_call_operand *operand_at(const struct qs_call *call, int 
 static bool lower_factor(const struct qs_call *call, int data, int scale, struct qs_operand *to)
 {
     const struct qs_call_operand *values = &call->operands[data];
-    const struct qs_pairing *pairing = &to->pairing;
+    const struct qs_scaled_tensor *scaled = &to->scaled;
     if (values->view.format == QS_INT4 || qs_is_overwritten(call, &values->view) ||
         (scale != QS_NO_OPERAND && !call->operands[scale].view.data) ||
-        !qs_lower_pairing(values, operand_at(call, scale), to))
+        !qs_lower_scaled_tensor(values, operand_at(call, scale), to))
         return false;
     /* One scale for a whole batch has made it one matrix. */
-    if (pairing->flags & QS_PER_MATRIX && values->view.rank == 3 &&
-        pairing->matrix_rows == pairing->rows) {
-        to->pairing.matrix_rows = to->pairing.block_rows = pairing->rows / values->view.shape[0];
-        to->pairing.scales.group_rows = pairing->rows;
-        to->pairing.scales.row_stride = 0;
+    if (scaled->flags & QS_PER_MATRIX && values->view.rank == 3 &&
+        scaled->matrix_rows == scaled->rows) {
+        to->scaled.matrix_rows = to->scaled.block_rows = scaled->rows / values->view.shape[0];
+        to->scaled.scales.group_rows = scaled->rows;
+        to->scaled.scales.row_stride = 0;
     }
-    return pairing->block_columns == pairing->columns ||
-           pairing->block_columns % QS_CHUNK_BYTES == 0;
+    return scaled->block_columns == scaled->columns || scaled->block_columns % QS_CHUNK_BYTES == 0;
 }
 
 static bool lower_ends(const struct qs_call *call, int64_t rows, int64_t columns,
@@ -63,7 +62,7 @@ void qs_plan_product(const struct qs_call *call, struct qs_plan *plan)
         !lower_factor(call, from->input, from->input_scale, &to[0]) ||
         !lower_factor(call, from->weight, from->weight_scale, &to[1]))
         return;
-    const struct qs_pairing *input = &to[0].pairing, *weight = &to[1].pairing;
+    const struct qs_scaled_tensor *input = &to[0].scaled, *weight = &to[1].scaled;
     uint32_t weights = weight->rows / weight->matrix_rows;
     if (input->flags & QS_DATA_IS_SWAPPED || input->columns != weight->columns ||
         (weights > 1 && weights != input->rows / input->matrix_rows) ||

@@ -12,10 +12,10 @@ static const char *const layouts[QS_FIT_COUNT] = {NULL, "linear", "transposed", 
 static void put_count(const struct qs_record *record, const char *what, struct qs_line *line)
 {
     qs_put(line, "  ");
-    qs_put_operand(line, &record->spot);
+    qs_put_operand(line, &record->element);
     qs_put(line, ": %" PRIu64 " of %.0f %s, first at ", record->count,
            record->values[QS_ERROR_AMONG], what);
-    qs_put_index(line, &record->spot);
+    qs_put_index(line, &record->element);
     qs_put(line, ": %.4g in place of %.4g\n", record->values[QS_ERROR_FOUND],
            record->values[QS_ERROR_EXPECTED]);
 }
@@ -48,7 +48,7 @@ void qs_round_trip_json(const struct qs_record *record, struct qs_line *line)
     put_numbers(record, line);
 }
 
-void qs_handover_text(const struct qs_record *record, struct qs_line *line)
+void qs_producer_check_text(const struct qs_record *record, struct qs_line *line)
 {
     uint32_t producer = (uint32_t)record->values[QS_ERROR_PRODUCER];
     put_count(record, "sampled codes meet another scale than they were made with", line);
@@ -66,7 +66,7 @@ void qs_handover_text(const struct qs_record *record, struct qs_line *line)
                      "reorders them in between.\n");
 }
 
-void qs_handover_json(const struct qs_record *record, struct qs_line *line)
+void qs_producer_check_json(const struct qs_record *record, struct qs_line *line)
 {
     put_numbers(record, line);
     qs_put(line, ", \"producer\": %.0f", record->values[QS_ERROR_PRODUCER]);

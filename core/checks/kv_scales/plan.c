@@ -26,26 +26,27 @@ static struct qs_factor factor_of_queries(const struct qs_call_operand *input)
     return (struct qs_factor){.kind = QS_UNSEEN};
 }
 
-struct qs_kv_factors qs_plan_kv_scales(const struct qs_call *call, const struct qs_landmarks *marks)
+struct qs_kv_factors qs_plan_kv_scales(const struct qs_call *call,
+                                       const struct qs_primary_operands *primary)
 {
     static const char *const unnamed[QS_SIDE_COUNT] = {"k_scale", "v_scale", "q_scale"};
     struct qs_kv_factors kv = call->traits.kv;
     bool attends = call->op->kind == QS_OP_ATTENTION;
     if (attends)
-        kv.query = factor_of_queries(marks->input);
-    kv.makes_queries = !attends && !marks->weight && kv.sides[QS_Q_SIDE].kind;
-    if (attends || marks->weight)
+        kv.query = factor_of_queries(primary->input);
+    kv.makes_queries = !attends && !primary->weight && kv.sides[QS_Q_SIDE].kind;
+    if (attends || primary->weight)
         memset(queries.outputs, 0, sizeof queries.outputs);
     else if (kv.makes_queries)
         remember_queries(call);
 
-    if (!kv.checked || !marks->cache ||
-        (marks->cache->written && !qs_writes_cache(&call->traits.rows)))
+    if (!kv.checked || !primary->cache ||
+        (primary->cache->written && !qs_writes_cache(&call->traits.rows)))
         return (struct qs_kv_factors){.sides[QS_Q_SIDE] = kv.sides[QS_Q_SIDE],
                                       .makes_queries = kv.makes_queries};
-    kv.writes = marks->cache->written;
+    kv.writes = primary->cache->written;
     kv.is_unscaled =
-        !qs_is_scale(marks->cache->role) && qs_formats[marks->cache->view.format].bits > 8;
+        !qs_is_scale(primary->cache->role) && qs_formats[primary->cache->view.format].bits > 8;
     for (int side = 0; side < QS_SIDE_COUNT; side++)
         kv.sides[side].name = kv.sides[side].name ? kv.sides[side].name : unnamed[side];
     return kv;

@@ -4,4 +4,4 @@
 #include "core/call/call.h"
 
 struct qs_kv_factors qs_plan_kv_scales(const struct qs_call *call,
-                                       const struct qs_landmarks *marks);
+                                       const struct qs_primary_operands *primary);

@@ -50,7 +50,7 @@ void qs_kv_scales_text(const struct qs_record *record, struct qs_line *line)
         [QS_KV_RESET] = "The calibration is lost.\n  Next: restore the scales after a sleep and "
                         "wake, or a reload of weights.",
     };
-    qs_put(line, "  %s: ", qs_role_names[record->spot.label.role]);
+    qs_put(line, "  %s: ", qs_role_names[record->element.label.role]);
     put_pair(record, line);
     qs_put(line, "  %s\n", advice[record->detail]);
 }

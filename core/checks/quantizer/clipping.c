@@ -8,7 +8,7 @@ void qs_clipping_text(const struct qs_record *record, struct qs_line *line)
 {
     const double *values = record->values;
     qs_put(line, "  ");
-    qs_put_operand(line, &record->spot);
+    qs_put_operand(line, &record->element);
     if (record->kind == QS_FOUND_SCALE_INVALID) {
         qs_put(line,
                ": the static scale is %g, over data that reaches %.3g\n"
@@ -21,7 +21,7 @@ void qs_clipping_text(const struct qs_record *record, struct qs_line *line)
            record->count, values[QS_RANGE_AMONG],
            100 * (double)record->count / values[QS_RANGE_AMONG],
            clips ? "clipped, being over" : "flushed to zero, being under", values[QS_RANGE_LIMIT]);
-    qs_put_index(line, &record->spot);
+    qs_put_index(line, &record->element);
     qs_put(line,
            "\n  The static scale of %.3g leaves too %s room for data that reaches %.3g.\n"
            "  Next: check that it is this tensor's and is not inverted, then calibrate it again or "

@@ -10,7 +10,7 @@ static void put_blocks(const struct qs_record *record, struct qs_line *line)
     double among = record->values[QS_LOST_AMONG];
     qs_put(line, ": %" PRIu64 " of %.0f blocks (%.3g%%) held data and came out as zeros, first at ",
            record->count, among, 100 * (double)record->count / among);
-    qs_put_index(line, &record->spot);
+    qs_put_index(line, &record->element);
     if (record->slot >= 0)
         qs_put(line, ", KV slot %" PRId64, record->slot);
     qs_put(line, "\n  That block's largest value was %.3g", record->values[QS_LOST_AMAX]);
@@ -51,7 +51,7 @@ static void put_underflow(const struct qs_record *record, struct qs_line *line)
 void qs_flooring_text(const struct qs_record *record, struct qs_line *line)
 {
     qs_put(line, "  ");
-    qs_put_operand(line, &record->spot);
+    qs_put_operand(line, &record->element);
     if (record->kind == QS_FOUND_SCALE_INVALID) {
         qs_put(line,
                ": the global scale or amax is %g, over %" PRIu64 " block%s of data that is not zero"

@@ -19,24 +19,27 @@ static const struct {
 };
 
 static bool lower_grids(const struct qs_call *call, const struct qs_quantization *from,
-                        const struct qs_job_header *header, struct qs_comparison *comparison,
-                        struct qs_encoding *encoding)
+                        const struct qs_job_header *header,
+                        struct qs_quantizer_input *quantizer_input,
+                        struct qs_quantizer_output *quantizer_output)
 {
-    int64_t rows = comparison->rows, columns = comparison->columns;
-    bool splits_byte =
-        qs_formats[call->operands[from->result].view.format].bits == 4 && comparison->block % 2;
-    *encoding = (struct qs_encoding){.scales.format = QS_FP32};
+    int64_t rows = quantizer_input->rows, columns = quantizer_input->columns;
+    bool splits_byte = qs_formats[call->operands[from->result].view.format].bits == 4 &&
+                       quantizer_input->block % 2;
+    *quantizer_output = (struct qs_quantizer_output){.scales.format = QS_FP32};
     return !splits_byte &&
            qs_lower_grid(&call->operands[from->source], rows, columns, header,
-                         &comparison->source) &&
-           qs_lower_grid(&call->operands[from->result], rows, columns, header, &encoding->result) &&
+                         &quantizer_input->source) &&
+           qs_lower_grid(&call->operands[from->result], rows, columns, header,
+                         &quantizer_output->result) &&
            (from->scales == QS_NO_OPERAND ||
             (call->operands[from->scales].is_cache == call->operands[from->result].is_cache &&
-             qs_lower_grid(&call->operands[from->scales], rows, comparison->row_blocks, header,
-                           &encoding->scales)));
+             qs_lower_grid(&call->operands[from->scales], rows, quantizer_input->row_blocks, header,
+                           &quantizer_output->scales)));
 }
 
-static enum qs_outcome add_comparison(const struct qs_call *call, int number, struct qs_plan *plan)
+static enum qs_outcome add_quantizer_input(const struct qs_call *call, int number,
+                                           struct qs_plan *plan)
 {
     const struct qs_quantization *from = &call->traits.quantizations[number];
     const struct qs_call_operand *source = &call->operands[from->source];
@@ -59,7 +62,7 @@ static enum qs_outcome add_comparison(const struct qs_call *call, int number, st
     if (outcome != QS_CHECKED)
         return outcome;
     float largest_code = ranges[from->code_format].largest;
-    pair[0].comparison = (struct qs_comparison){
+    pair[0].quantizer_input = (struct qs_quantizer_input){
         .rows = (uint32_t)rows,
         .columns = (uint32_t)columns,
         .block = (uint32_t)block,
@@ -75,27 +78,28 @@ static enum qs_outcome add_comparison(const struct qs_call *call, int number, st
         .number = (uint8_t)number,
         .has_codes = result == from->code_format && qs_formats[result].bits <= 8};
     if (from->is_static) {
-        pair[0].comparison.full_range = largest_code;
-        pair[0].comparison.result_limit = ranges[result].vanishing;
-        pair[0].comparison.clip_limit = ranges[result].clipping;
+        pair[0].quantizer_input.full_range = largest_code;
+        pair[0].quantizer_input.result_limit = ranges[result].vanishing;
+        pair[0].quantizer_input.clip_limit = ranges[result].clipping;
     }
     pair[1] = (struct qs_operand){.label = from->global_label,
                                   .shape = {{from->global_count}, 1, QS_NO_AXIS}};
     if ((from->global_count > 1 && from->global_count != rows) ||
-        !lower_grids(call, from, &plan->job.header, &pair[0].comparison, &pair[1].encoding))
+        !lower_grids(call, from, &plan->job.header, &pair[0].quantizer_input,
+                     &pair[1].quantizer_output))
         return QS_BAD_LAYOUT;
     if (from->scales != QS_NO_OPERAND && !call->operands[from->scales].is_cache)
-        pair[1].encoding.scale_reach = call->operands[from->scales].use.reach;
-    pair[0].comparison.testifies =
-        number == 0 && pair[0].comparison.has_codes && !call->operands[from->result].is_cache;
-    if (pair[0].comparison.testifies)
+        pair[1].quantizer_output.scale_reach = call->operands[from->scales].use.reach;
+    pair[0].quantizer_input.records_samples =
+        number == 0 && pair[0].quantizer_input.has_codes && !call->operands[from->result].is_cache;
+    if (pair[0].quantizer_input.records_samples)
         qs_remember_producer(pair, plan->job.header.site);
     plan->compared |= 1U << plan->operand_count;
     plan->operand_count += 2;
     return QS_CHECKED;
 }
 
-enum qs_outcome qs_plan_comparisons(const struct qs_call *call, struct qs_plan *plan)
+enum qs_outcome qs_plan_quantizer_checks(const struct qs_call *call, struct qs_plan *plan)
 {
     if (!plan->closes)
         return QS_CHECKED;
@@ -103,10 +107,11 @@ enum qs_outcome qs_plan_comparisons(const struct qs_call *call, struct qs_plan *
     for (int i = 0; i < call->traits.quantization_count && outcome == QS_CHECKED; i++) {
         const struct qs_view *source = &call->operands[call->traits.quantizations[i].source].view;
         int scales = call->traits.quantizations[i].scales;
-        if (scales != QS_NO_OPERAND && qs_misfit_is_error(call->operands[scales].misfit.cause))
+        if (scales != QS_NO_OPERAND &&
+            qs_mismatch_is_error(call->operands[scales].shape_mismatch.cause))
             continue;
         if (source->data && qs_view_elements(source) > 0 && !qs_is_overwritten(call, source))
-            outcome = add_comparison(call, i, plan);
+            outcome = add_quantizer_input(call, i, plan);
     }
     return outcome;
 }

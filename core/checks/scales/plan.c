@@ -6,7 +6,7 @@
 #include "core/plan/scaled_tensor.h"
 #include "device/format/thresholds.h"
 
-enum { LARGEST_WATCHED_BYTES = 1 << 20, MOST_RESULTS = 2 };
+enum { LARGEST_EVERY_RUN_BYTES = 1 << 20, MOST_RESULTS = 2 };
 
 /* Without `of=`, a scale belongs to the only matrix of its sort. A single scale needs any. */
 static const struct qs_call_operand *data_of(const struct qs_call *call,
@@ -51,42 +51,43 @@ static bool pair(const struct qs_call *call, const struct qs_call_operand *scale
                  struct qs_operand *to)
 {
     const struct qs_call_operand *data = data_of(call, scale);
-    bool is_paired = data && qs_lower_pairing(data, scale, to);
+    bool has_scaled_tensor = data && qs_lower_scaled_tensor(data, scale, to);
     if (scale->role == QS_WEIGHT_SCALE && has_integer_weight(call))
-        return is_paired && scale->view.format == QS_FP32 && to->pairing.flags & QS_PER_MATRIX;
-    return is_paired || (!qs_is_narrow_scale(scale->view.format) && qs_lower_lone_scale(scale, to));
+        return has_scaled_tensor && scale->view.format == QS_FP32 &&
+               to->scaled.flags & QS_PER_MATRIX;
+    return has_scaled_tensor ||
+           (!qs_is_narrow_scale(scale->view.format) && qs_lower_lone_scale(scale, to));
 }
 
-static bool may_be_sharded(const struct qs_pairing *pairing)
+static bool may_be_sharded(const struct qs_scaled_tensor *scaled)
 {
-    return pairing->data.format == QS_E4M3 && pairing->block_columns == pairing->columns &&
-           pairing->matrix_rows % 2 == 0 &&
-           (pairing->block_rows == 1 || pairing->block_rows == pairing->matrix_rows / 2);
+    return scaled->data.format == QS_E4M3 && scaled->block_columns == scaled->columns &&
+           scaled->matrix_rows % 2 == 0 &&
+           (scaled->block_rows == 1 || scaled->block_rows == scaled->matrix_rows / 2);
 }
 
-static bool can_count_codes(const struct qs_pairing *pairing)
+static bool can_count_codes(const struct qs_scaled_tensor *scaled)
 {
-    return qs_options.level >= QS_LEVEL_FULL && pairing->data.format == QS_E4M3 &&
-           pairing->block_rows == pairing->rows && pairing->block_columns == pairing->columns &&
-           pairing->flags == QS_PER_MATRIX &&
-           (uint64_t)pairing->rows * pairing->columns <= INT32_MAX;
+    return qs_options.level >= QS_LEVEL_FULL && scaled->data.format == QS_E4M3 &&
+           scaled->block_rows == scaled->rows && scaled->block_columns == scaled->columns &&
+           scaled->flags == QS_PER_MATRIX && (uint64_t)scaled->rows * scaled->columns <= INT32_MAX;
 }
 
 static void pick_checks(const struct qs_call *call, const struct qs_call_operand *scale,
                         struct qs_plan *plan, bool *counts_codes)
 {
     struct qs_operand *operand = &plan->job.operands[plan->operand_count];
-    struct qs_pairing *pairing = &operand->pairing;
-    pairing->power_of_two_from = scale->use.power_of_two_from;
-    if (!pairing->data.base || (call->op->kind != QS_OP_GEMM && call->op->kind != QS_OP_MOE))
+    struct qs_scaled_tensor *scaled = &operand->scaled;
+    scaled->power_of_two_from = scale->use.power_of_two_from;
+    if (!scaled->data.base || (call->op->kind != QS_OP_GEMM && call->op->kind != QS_OP_MOE))
         return;
     if (operand->label.role == QS_WEIGHT) {
-        pairing->flags |=
-            scale->role == QS_WEIGHT_SCALE && may_be_sharded(pairing) ? QS_MAY_BE_SHARDED : 0;
-    } else if (qs_plan_handover(call, scale, plan)) {
-        pairing->flags |= QS_UNDERFLOW_SEEN;
-    } else if (!*counts_codes && can_count_codes(pairing)) {
-        pairing->flags |= QS_COUNTS_CODES;
+        scaled->flags |=
+            scale->role == QS_WEIGHT_SCALE && may_be_sharded(scaled) ? QS_MAY_BE_SHARDED : 0;
+    } else if (qs_plan_producer_check(call, scale, plan)) {
+        scaled->flags |= QS_UNDERFLOW_SEEN;
+    } else if (!*counts_codes && can_count_codes(scaled)) {
+        scaled->flags |= QS_COUNTS_CODES;
         *counts_codes = true;
     }
 }
@@ -100,10 +101,10 @@ static const struct qs_call_operand *origin_of(const struct qs_call *call,
     return from;
 }
 
-void qs_plan_reviews(const struct qs_call *call, struct qs_plan *plan)
+void qs_plan_scale_checks(const struct qs_call *call, struct qs_plan *plan)
 {
     struct qs_job_header *header = &plan->job.header;
-    int room = QS_MAX_OPERANDS - (call->expects_results ? MOST_RESULTS + 2 * QS_MAX_COMPARISONS
+    int room = QS_MAX_OPERANDS - (call->expects_results ? MOST_RESULTS + 2 * QS_MAX_QUANTIZATIONS
                                                         : 2 * call->traits.quantization_count);
     bool counts_codes = false;
     QS_FOR_OPERANDS (i, header->read) {
@@ -113,15 +114,15 @@ void qs_plan_reviews(const struct qs_call *call, struct qs_plan *plan)
             scale->role == QS_OUTPUT_SCALE || scale->use.is_factor || is_compared(call, scale) ||
             !pair(call, scale, &plan->job.operands[plan->operand_count]))
             continue;
-        plan->job.operands[plan->operand_count].pairing.scale_operand = i;
+        plan->job.operands[plan->operand_count].scaled.scale_operand = i;
         pick_checks(call, scale, plan, &counts_codes);
-        header->paired |= 1U << plan->operand_count++;
-        header->reviewed |= 1U << i;
+        header->scaled_tensors |= 1U << plan->operand_count++;
+        header->checked_scales |= 1U << i;
         bool needs_exponents = scale->use.power_of_two_from == 1;
         if (scale->view.format == QS_FP32 && region->flat &&
-            region->run_bytes <= LARGEST_WATCHED_BYTES &&
+            region->run_bytes <= LARGEST_EVERY_RUN_BYTES &&
             (header->constants >> i & 1 || needs_exponents || region->run_bytes == sizeof(float)))
-            header->watched |= 1U << i;
+            header->every_run_scales |= 1U << i;
         header->exponents |= needs_exponents << i;
     }
 }

@@ -5,4 +5,4 @@
 
 /* For a plan that has the operands that the op reads. A scale for which the job has no room left is
  * only scanned. */
-void qs_plan_reviews(const struct qs_call *call, struct qs_plan *plan);
+void qs_plan_scale_checks(const struct qs_call *call, struct qs_plan *plan);

@@ -6,7 +6,7 @@
 enum { REMEMBERED = 4, CALLS_TO_LIVE = 8 };
 
 struct producer {
-    struct qs_encoding encoding;
+    struct qs_quantizer_output quantizer_output;
     const float *global;
     uint32_t site, rows, columns, block;
     uint64_t last_call;
@@ -24,25 +24,20 @@ void qs_age_producers(void)
 
 void qs_remember_producer(const struct qs_operand pair[2], uint32_t site)
 {
-    const struct qs_comparison *made = &pair[0].comparison;
-    producers.recent[producers.count++ % REMEMBERED] =
-        (struct producer){pair[1].encoding,
-                          made->global,
-                          site,
-                          made->rows,
-                          made->columns,
-                          made->block,
-                          producers.calls + CALLS_TO_LIVE};
+    const struct qs_quantizer_input *made = &pair[0].quantizer_input;
+    producers.recent[producers.count++ % REMEMBERED] = (struct producer){
+        pair[1].quantizer_output,       made->global, site, made->rows, made->columns, made->block,
+        producers.calls + CALLS_TO_LIVE};
 }
 
-static const struct producer *producer_of(const struct qs_pairing *pairing)
+static const struct producer *producer_of(const struct qs_scaled_tensor *scaled)
 {
     for (uint64_t back = 1; back <= REMEMBERED && back <= producers.count; back++) {
         const struct producer *producer = &producers.recent[(producers.count - back) % REMEMBERED];
-        if (producer->encoding.result.base == pairing->data.base)
+        if (producer->quantizer_output.result.base == scaled->data.base)
             return producer->last_call >= producers.calls &&
-                           producer->encoding.result.format == pairing->data.format &&
-                           producer->columns <= pairing->columns && producer->rows <= pairing->rows
+                           producer->quantizer_output.result.format == scaled->data.format &&
+                           producer->columns <= scaled->columns && producer->rows <= scaled->rows
                        ? producer
                        : NULL;
     }
@@ -67,30 +62,30 @@ static bool are_laid_alike(const struct qs_grid *one, const struct qs_grid *othe
 }
 
 /* Under `deep`, only what the host can see to be amiss is heard. */
-static bool looks_amiss(const struct producer *producer, const struct qs_pairing *pairing)
+static bool looks_amiss(const struct producer *producer, const struct qs_scaled_tensor *scaled)
 {
-    const struct qs_grid *written = &producer->encoding.scales;
+    const struct qs_grid *written = &producer->quantizer_output.scales;
     if (!written->base)
-        return (const void *)producer->global != pairing->scales.base;
-    return written->base == pairing->scales.base && !(are_laid_alike(written, &pairing->scales) &&
-                                                      producer->block == pairing->block_columns);
+        return (const void *)producer->global != scaled->scales.base;
+    return written->base == scaled->scales.base &&
+           !(are_laid_alike(written, &scaled->scales) && producer->block == scaled->block_columns);
 }
 
-bool qs_plan_handover(const struct qs_call *call, const struct qs_call_operand *scale,
-                      struct qs_plan *plan)
+bool qs_plan_producer_check(const struct qs_call *call, const struct qs_call_operand *scale,
+                            struct qs_plan *plan)
 {
-    const struct qs_pairing *pairing = &plan->job.operands[plan->operand_count].pairing;
-    const struct producer *producer = producer_of(pairing);
+    const struct qs_scaled_tensor *scaled = &plan->job.operands[plan->operand_count].scaled;
+    const struct producer *producer = producer_of(scaled);
     if (!producer)
         return false;
     bool is_single = qs_view_elements(&scale->view) == 1;
-    if (call->op->kind == QS_OP_GEMM && !(pairing->flags & QS_DATA_IS_SWAPPED) &&
-        (!is_single || (pairing->data.bits == 8 && is_the_only_scale(call))) &&
-        (qs_options.level >= QS_LEVEL_DEEP || looks_amiss(producer, pairing))) {
-        bool shares_scales = producer->encoding.scales.base == pairing->scales.base;
-        plan->job.header.handover = (struct qs_handover){
+    if (call->op->kind == QS_OP_GEMM && !(scaled->flags & QS_DATA_IS_SWAPPED) &&
+        (!is_single || (scaled->data.bits == 8 && is_the_only_scale(call))) &&
+        (qs_options.level >= QS_LEVEL_DEEP || looks_amiss(producer, scaled))) {
+        bool shares_scales = producer->quantizer_output.scales.base == scaled->scales.base;
+        plan->job.header.producer_check = (struct qs_producer_check){
             producer->site,
-            qs_most(scale->use.reach, shares_scales ? producer->encoding.scale_reach : 0),
+            qs_most(scale->use.reach, shares_scales ? producer->quantizer_output.scale_reach : 0),
             (uint8_t)plan->operand_count};
     }
     return true;

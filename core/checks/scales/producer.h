@@ -12,5 +12,5 @@ void qs_remember_producer(const struct qs_operand pair[2], uint32_t site);
 
 /* For the pairing that is about to be added to the plan. Returns whether a checked quantizer has
  * just written its data. */
-bool qs_plan_handover(const struct qs_call *call, const struct qs_call_operand *scale,
-                      struct qs_plan *plan);
+bool qs_plan_producer_check(const struct qs_call *call, const struct qs_call_operand *scale,
+                            struct qs_plan *plan);

@@ -32,12 +32,13 @@ static const struct {
 
 static void put_place(const struct qs_record *record, struct qs_line *line)
 {
-    const struct qs_spot *spot = &record->spot;
+    const struct qs_element_location *element = &record->element;
     qs_put(line, ", first at ");
-    qs_put_index(line, spot);
+    qs_put_index(line, element);
     if (qs_site_op(record->site)->kind == QS_OP_MOE && record->is_constant &&
-        qs_elements_from(&spot->shape, 0) > 1)
-        qs_put(line, " (expert %" PRIu64 ")", spot->first / qs_elements_from(&spot->shape, 1));
+        qs_elements_from(&element->shape, 0) > 1)
+        qs_put(line, " (expert %" PRIu64 ")",
+               element->first / qs_elements_from(&element->shape, 1));
     qs_put(line, "\n");
 }
 
@@ -46,7 +47,7 @@ void qs_scales_text(const struct qs_record *record, struct qs_line *line)
     const double *values = record->values;
     const char *next = flaws[record->detail].next;
     qs_put(line, "  ");
-    qs_put_operand(line, &record->spot);
+    qs_put_operand(line, &record->element);
     qs_put(line, ": %" PRIu64 " of %.0f ", record->count, values[QS_FLAW_AMONG]);
     if (record->kind == QS_FOUND_SCALE_INVALID) {
         qs_put(line, "scales %s %s", record->count == 1 ? "is" : "are", flaws[record->detail].what);

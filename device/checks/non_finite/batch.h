@@ -35,7 +35,7 @@ QS_INLINE bool qs_misses_write(const struct qs_job *job)
 /* For attention that misses a write. A dummy run has no sequence to serve. */
 QS_INLINE void qs_note_unwritten_read(const struct qs_job *job)
 {
-    if (qs_reads_cache(&job->header.rows) && qs_grade_row(job, 0) != QS_COUNTED)
+    if (qs_reads_cache(&job->header.rows) && qs_classify_row(job, 0) != QS_COUNTED)
         return;
     job->header.memory->batch.serves_unwritten = true;
     qs_note_unclassed_pass(job, job->header.site);
@@ -63,11 +63,11 @@ QS_INLINE void qs_label_batch(const struct qs_job *job)
              last_writer = QS_SHARED(memory->batch.writer);
     uint32_t stored_slot = QS_SHARED(site->stored_slot);
     bool had_served = QS_SHARED(memory->batch.served), serves = false;
-    QS_FOR_LANES (lane) {
+    QS_FOR_THREADS (thread) {
         QS_ROLLED
-        for (uint32_t row = lane; row < rows && row < QS_MAX_BATCH_ROWS; row += QS_LANES) {
+        for (uint32_t row = thread; row < rows && row < QS_MAX_BATCH_ROWS; row += QS_THREADS) {
             int64_t slot = qs_slot_of_row(job, row);
-            bool live = qs_grade_slot(&job->header.rows, slot) == QS_COUNTED;
+            bool live = qs_classify_slot(&job->header.rows, slot) == QS_COUNTED;
             memory->live[row] = live;
             live_rows = live && row >= live_rows ? row + 1 : live_rows;
             live_count += live;

@@ -11,15 +11,15 @@ enum { QS_K_TILE_BYTES = 128 };
 /* Rows that may be padding can be dirty on every run, so they are followed up ever more rarely. */
 QS_COLD bool qs_output_is_unexplained(const struct qs_job *job)
 {
-    uint32_t dirty = qs_dirty_operands(job->header.scratch, QS_COUNTED);
-    uint32_t outputs = dirty & job->header.written, certain = 0;
-    if (!outputs || dirty & job->header.constants || job->header.scratch->reads_stored_nan)
+    uint32_t bad = qs_nonfinite_operands(job->header.scratch, QS_COUNTED);
+    uint32_t outputs = bad & job->header.written, certain = 0;
+    if (!outputs || bad & job->header.constants || job->header.scratch->reads_stored_nan)
         return false;
-    QS_FOR_OPERANDS (i, dirty)
+    QS_FOR_OPERANDS (i, bad)
         certain |= (uint32_t)qs_is_certain(job, i) << i;
-    if (certain || dirty != outputs)
+    if (certain || bad != outputs)
         return certain && !(certain & ~outputs);
-    uint64_t earlier = qs_site(job)->dirty_runs;
+    uint64_t earlier = qs_site(job)->nonfinite_runs;
     return (earlier & (earlier - 1)) == 0;
 }
 
@@ -32,26 +32,26 @@ QS_INLINE void qs_probe_slack(const struct qs_job *job, uint32_t operand, const 
                    ~((uint64_t)(at - region->base) * QS_MAX_OPERANDS + operand));
 }
 
-QS_INLINE void qs_search_swizzle_padding(const struct qs_job *job, uint32_t index, uint32_t lane)
+QS_INLINE void qs_search_swizzle_padding(const struct qs_job *job, uint32_t index, uint32_t thread)
 {
     const struct qs_operand *operand = &job->operands[index];
     const struct qs_region *region = &operand->region;
     uint64_t stored = region->run_bytes / region->codes.bytes;
     if (stored == qs_elements_from(&operand->shape, 0))
         return;
-    for (uint64_t position = lane; position < stored; position += QS_LANES)
+    for (uint64_t position = thread; position < stored; position += QS_THREADS)
         if (qs_unswizzle(region, &operand->shape, position) == QS_NO_INDEX)
             qs_probe_slack(job, index, region->base + position * region->codes.bytes);
 }
 
 /* Only gaps between two runs are read: those are surely inside the allocation. */
-QS_INLINE void qs_search_gaps(const struct qs_job *job, uint32_t index, uint32_t lane)
+QS_INLINE void qs_search_gaps(const struct qs_job *job, uint32_t index, uint32_t thread)
 {
     const struct qs_region *region = &job->operands[index].region;
     int64_t begin = (int64_t)region->run_bytes;
     int64_t end = (int64_t)qs_divide_up(begin, QS_K_TILE_BYTES) * QS_K_TILE_BYTES;
     end = end < region->outer_stride[0] ? end : region->outer_stride[0];
-    for (uint64_t run = lane; begin < end && run < region->runs; run += QS_LANES) {
+    for (uint64_t run = thread; begin < end && run < region->runs; run += QS_THREADS) {
         if ((run + 1) % region->outer_extent[0] == 0)
             continue;
         for (int64_t offset = begin; offset < end; offset += region->codes.bytes)
@@ -64,7 +64,7 @@ QS_INLINE void qs_search_gaps(const struct qs_job *job, uint32_t index, uint32_t
 QS_INLINE void qs_tally_skipped_rows(const struct qs_job *job, uint32_t index)
 {
     struct qs_share all = {0, job->operands[index].region.tiles, 1};
-    if (qs_any_in_block(job->header.memory->batch.padding_is_dirty &&
+    if (qs_any_in_block(job->header.memory->batch.padding_is_nonfinite &&
                         !(job->header.constants >> index & 1)))
         qs_count_share(job, index, all, 1 << QS_PADDING | !qs_is_certain(job, index) << QS_COUNTED);
 }
@@ -77,7 +77,7 @@ QS_COLD void qs_search_for_cause(const struct qs_job *job)
     if (!qs_any_in_block(qs_leads_block() && qs_output_is_unexplained(job)))
         return;
     uint32_t output = 0;
-    while (!(qs_dirty_operands(header->scratch, QS_COUNTED) & header->written & 1U << output))
+    while (!(qs_nonfinite_operands(header->scratch, QS_COUNTED) & header->written & 1U << output))
         output++;
     uint64_t width = qs_row_width(&job->operands[output], header->row_count);
     if (qs_reads_cache(&header->rows) && header->caches && width) {
@@ -90,11 +90,11 @@ QS_COLD void qs_search_for_cause(const struct qs_job *job)
         if (operand->gate && *operand->gate == 0)
             continue;
         qs_tally_skipped_rows(job, i);
-        QS_FOR_LANES (lane) {
+        QS_FOR_THREADS (thread) {
             if (operand->region.layout == QS_STRIDED)
-                qs_search_gaps(job, i, lane);
+                qs_search_gaps(job, i, thread);
             else
-                qs_search_swizzle_padding(job, i, lane);
+                qs_search_swizzle_padding(job, i, thread);
         }
     }
     qs_fence();

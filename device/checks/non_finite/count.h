@@ -6,8 +6,8 @@
 #include "device/common/scan.h"
 
 struct qs_counter_state {
-    struct qs_grader grader;
-    struct qs_tally tallies[QS_GRADE_COUNT];
+    struct qs_row_classifier classifier;
+    struct qs_tally tallies[QS_ROW_CLASS_COUNT];
 };
 
 QS_INLINE void qs_tally_locally(struct qs_tally *tally, enum qs_class found, uint64_t count,
@@ -46,12 +46,12 @@ QS_INLINE void qs_count_span(const struct qs_job *job, const struct qs_operand *
     uint64_t position = (span.run_number * region->run_bytes + (span.begin - span.run)) >> shift;
     if (span.end - span.begin == QS_CHUNK_BYTES) {
         struct qs_chunk chunk = qs_load_chunk(span.begin);
-        if (!qs_chunk_is_dirty(&codes, chunk))
+        if (!qs_chunk_has_nonfinite(&codes, chunk))
             return;
         if (region->row_major) {
-            enum qs_grade grade = qs_grade_index(job, &state->grader, position);
-            if (position + (QS_CHUNK_BYTES >> shift) <= state->grader.end) {
-                qs_count_at_once(&codes, chunk, position, &state->tallies[grade]);
+            enum qs_row_class row_class = qs_classify_index(job, &state->classifier, position);
+            if (position + (QS_CHUNK_BYTES >> shift) <= state->classifier.end) {
+                qs_count_at_once(&codes, chunk, position, &state->tallies[row_class]);
                 return;
             }
         }
@@ -62,47 +62,47 @@ QS_INLINE void qs_count_span(const struct qs_job *job, const struct qs_operand *
         uint64_t index =
             found == QS_FINITE ? QS_NO_INDEX : qs_logical_index(region, &operand->shape, position);
         if (index != QS_NO_INDEX)
-            qs_tally_locally(&state->tallies[qs_grade_index(job, &state->grader, index)], found,
-                             region->copies, index);
+            qs_tally_locally(&state->tallies[qs_classify_index(job, &state->classifier, index)],
+                             found, region->copies, index);
     }
 }
 
-enum { QS_ALL_GRADES = (1 << QS_GRADE_COUNT) - 1 };
+enum { QS_ALL_ROW_CLASSES = (1 << QS_ROW_CLASS_COUNT) - 1 };
 
 /* Run by whole warps. Returns whether the warp found anything, and adds it to the call's tallies if
- * `grades` has the bit of its grade. */
+ * `row_classes` has the bit of its grade. */
 QS_COLD bool qs_count_share(const struct qs_job *job, uint32_t index, struct qs_share share,
-                            uint32_t grades)
+                            uint32_t row_classes)
 {
     const struct qs_operand *operand = &job->operands[index];
     const struct qs_region *region = &operand->region;
     struct qs_counter_state state;
-    state.grader = qs_grader_for(job, index);
+    state.classifier = qs_classifier_for(job, index);
     memset(state.tallies, 0, sizeof state.tallies);
     for (uint32_t item = share.first; item < share.end; item += share.step) {
-        QS_FOR_LANES (lane) {
+        QS_FOR_THREADS (thread) {
             QS_ROLLED
-            for (uint32_t slot = lane; slot < QS_TILE_CHUNKS; slot += QS_LANES)
+            for (uint32_t slot = thread; slot < QS_TILE_CHUNKS; slot += QS_THREADS)
                 qs_count_span(
                     job, operand,
                     qs_tile_span(region, qs_whole(region), qs_tile_of(region, item), slot), &state);
         }
     }
 
-    bool dirty = false;
+    bool bad = false;
     QS_ROLLED
-    for (int which = 0; which < 2 * QS_GRADE_COUNT; which++) {
-        enum qs_grade grade = (enum qs_grade)(which / 2);
+    for (int which = 0; which < 2 * QS_ROW_CLASS_COUNT; which++) {
+        enum qs_row_class row_class = (enum qs_row_class)(which / 2);
         enum qs_class found = (enum qs_class)(which % 2);
-        uint64_t count = state.tallies[grade].count[found];
-        uint64_t first_inverted = state.tallies[grade].first_inverted[found];
+        uint64_t count = state.tallies[row_class].count[found];
+        uint64_t first_inverted = state.tallies[row_class].first_inverted[found];
         if (!qs_any_in_warp(count != 0))
             continue;
-        dirty = true;
-        if (qs_reduce_warp(&count, &first_inverted) && grades >> grade & 1)
-            qs_add_dirt(job->header.scratch, index, grade, found, count, ~first_inverted);
+        bad = true;
+        if (qs_reduce_warp(&count, &first_inverted) && row_classes >> row_class & 1)
+            qs_add_nonfinite(job->header.scratch, index, row_class, found, count, ~first_inverted);
     }
-    if (dirty && grades)
+    if (bad && row_classes)
         qs_fence();
-    return dirty;
+    return bad;
 }

@@ -23,7 +23,7 @@ QS_INLINE void qs_origin_note_run(const struct qs_job *job)
         site->runs_under_origin = 1;
     } else if (site->runs_under_origin <= QS_RUNS_COVERED) {
         /* A site that has been clean since the origin fired is not downstream of it. */
-        site->runs_under_origin += site->last_dirty_run != site->runs ? QS_RUNS_COVERED : 1;
+        site->runs_under_origin += site->last_nonfinite_run != site->runs ? QS_RUNS_COVERED : 1;
     }
 }
 

@@ -13,10 +13,10 @@ QS_INLINE uint32_t qs_rows_with_slots(const struct qs_job *job)
 {
     const struct qs_rows *rows = &job->header.rows;
     uint32_t end = 0;
-    QS_FOR_LANES (lane) {
+    QS_FOR_THREADS (thread) {
         QS_ROLLED
-        for (uint32_t row = lane; row < rows->lists[0].count; row += QS_LANES)
-            if (row >= end && qs_grade_slot(rows, qs_index(&rows->lists[0], row)) != QS_PADDING)
+        for (uint32_t row = thread; row < rows->lists[0].count; row += QS_THREADS)
+            if (row >= end && qs_classify_slot(rows, qs_index(&rows->lists[0], row)) != QS_PADDING)
                 end = row + 1;
     }
     return qs_max_in_block(end);
@@ -42,7 +42,7 @@ QS_INLINE uint32_t qs_rows_that_matter(const struct qs_job *job, uint32_t index,
         return has_rows && batch.live_rows < batch.rows ? batch.live_rows : QS_EVERY_ROW;
     /* In permuted rows, dirty padding explains whatever reaches a quantizer. */
     bool is_explained = header->quantizes && header->read >> index & 1 && has_rows &&
-                        batch.padding_is_dirty && header->row_count > batch.live_count &&
+                        batch.padding_is_nonfinite && header->row_count > batch.live_count &&
                         job->operands[index].shape.extent[0] != batch.rows;
     return is_explained ? 0 : QS_EVERY_ROW;
 }

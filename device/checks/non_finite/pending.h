@@ -12,7 +12,7 @@ QS_INLINE void qs_note_padding(const struct qs_job *job, struct qs_record *recor
 {
     job->header.memory->padding_noted = true;
     record->severity = QS_NOTE;
-    record->spot.zone = QS_IN_PADDING_ROW;
+    record->element.zone = QS_IN_PADDING_ROW;
     qs_publish(job, record);
 }
 
@@ -27,46 +27,48 @@ QS_COLD void qs_clear_suspect(const struct qs_job *job)
 
 /* The verdict on the suspect if no op that knows its rows comes. In a pass with no KV write only
  * the first row is known to be live, and only if the pass is no dummy run. */
-QS_INLINE enum qs_outlook qs_outlook_of(const struct qs_memory *memory)
+QS_INLINE enum qs_suspect_outcome qs_default_outcome(const struct qs_memory *memory)
 {
     const struct qs_suspect *suspect = &memory->suspect;
     const struct qs_batch *batch = &memory->batch;
     if (!suspect->site || !suspect->armed)
-        return QS_HARMLESS;
+        return QS_WOULD_BE_NOTE;
     if (suspect->follows_write)
-        return suspect->exceeds_padding ? QS_GUILTY : QS_HARMLESS;
+        return suspect->exceeds_padding ? QS_WOULD_BE_ERROR : QS_WOULD_BE_NOTE;
     bool is_real_pass = batch->serves_unwritten ||
                         (batch->live_rows && (suspect->was_created || !memory->has_garbage));
     if (suspect->rows && suspect->row == 0 && is_real_pass)
-        return QS_GUILTY;
-    return batch->writes_due && memory->position != batch->position ? QS_UNDECIDABLE : QS_HARMLESS;
+        return QS_WOULD_BE_ERROR;
+    return batch->writes_due && memory->position != batch->position ? QS_WOULD_BE_GAP
+                                                                    : QS_WOULD_BE_NOTE;
 }
 
 /* The process may end before another op runs, so the reporter is shown what is still open. */
-QS_COLD void qs_show_outlook(const struct qs_job *job)
+QS_COLD void qs_publish_default_outcome(const struct qs_job *job)
 {
     struct qs_memory *memory = job->header.memory;
     struct qs_mailbox *mailbox = job->header.mailbox;
     bool awaits = memory->awaits_weights.site != QS_NO_SITE;
     const struct qs_record *record = awaits ? &memory->awaits_weights : &memory->suspect.record;
-    enum qs_outlook outlook = awaits ? QS_GUILTY : qs_outlook_of(memory);
-    if (outlook == QS_GUILTY &&
+    enum qs_suspect_outcome default_outcome =
+        awaits ? QS_WOULD_BE_ERROR : qs_default_outcome(memory);
+    if (default_outcome == QS_WOULD_BE_ERROR &&
         qs_site_knows(qs_site_of_record(job, record), qs_key_of_fault(record)))
-        outlook = QS_HARMLESS;
-    if (outlook == memory->outlook)
+        default_outcome = QS_WOULD_BE_NOTE;
+    if (default_outcome == memory->default_outcome)
         return;
-    memory->outlook = (uint8_t)outlook;
-    QS_SHARED(mailbox->outlook) = QS_HARMLESS;
-    if (outlook == QS_HARMLESS)
+    memory->default_outcome = (uint8_t)default_outcome;
+    QS_SHARED(mailbox->default_outcome) = QS_WOULD_BE_NOTE;
+    if (default_outcome == QS_WOULD_BE_NOTE)
         return;
     qs_fence_to_host();
     QS_COPY_SHARED(&mailbox->suspect, record);
     qs_fence_to_host();
-    QS_SHARED(mailbox->outlook) = outlook;
+    QS_SHARED(mailbox->default_outcome) = default_outcome;
 }
 
 /* Returns whether it is reported as an error now. */
-QS_COLD bool qs_convict_suspect(const struct qs_job *job)
+QS_COLD bool qs_confirm_suspect(const struct qs_job *job)
 {
     struct qs_memory *memory = job->header.memory;
     struct qs_suspect *suspect = &memory->suspect;
@@ -79,11 +81,11 @@ QS_COLD bool qs_convict_suspect(const struct qs_job *job)
 }
 
 /* For the next run of a site whose conviction was put off. Returns whether there is an error. */
-QS_COLD bool qs_blame_after_weights(const struct qs_job *job, bool weights_are_dirty)
+QS_COLD bool qs_blame_after_weights(const struct qs_job *job, bool weights_are_nonfinite)
 {
     struct qs_record *record = &job->header.memory->awaits_weights;
     record->call = job->header.call;
-    bool is_error = !weights_are_dirty && qs_publish(job, record);
+    bool is_error = !weights_are_nonfinite && qs_publish(job, record);
     record->site = QS_NO_SITE;
     return is_error;
 }
@@ -98,9 +100,9 @@ QS_COLD bool qs_age_suspect(const struct qs_job *job)
     bool goes_back = header->position ? header->position <= memory->position : qs_opens_pass(job);
     suspect->opens_pass |= suspect->site - header->rejoined_site < header->rejoined_count;
     bool is_over = suspect->site == header->site || (goes_back && !suspect->opens_pass);
-    enum qs_outlook outlook = qs_outlook_of(memory);
+    enum qs_suspect_outcome default_outcome = qs_default_outcome(memory);
     /* Loops over experts or chunks go back too, so a conviction waits for the batch's end. */
-    if (outlook == QS_GUILTY && suspect->follows_write)
+    if (default_outcome == QS_WOULD_BE_ERROR && suspect->follows_write)
         is_over =
             qs_writes_cache(&header->rows) ? memory->batch.began_pass : !qs_batch_is_current(job);
     if (header->position && suspect->opens_pass)
@@ -109,11 +111,11 @@ QS_COLD bool qs_age_suspect(const struct qs_job *job)
         suspect->opens_pass = false;
     if (!is_over)
         return false;
-    if (outlook == QS_GUILTY) {
+    if (default_outcome == QS_WOULD_BE_ERROR) {
         suspect->record.call = 0;
-        return qs_convict_suspect(job);
+        return qs_confirm_suspect(job);
     }
-    if (outlook == QS_UNDECIDABLE)
+    if (default_outcome == QS_WOULD_BE_GAP)
         qs_note_unclassed_pass(job, suspect->site);
     qs_clear_suspect(job);
     return false;
@@ -127,7 +129,7 @@ QS_INLINE bool qs_exceeds_padding(const struct qs_job *job, const struct qs_reco
     uint64_t rows =
         job->header.row_count < memory->batch.rows ? job->header.row_count : memory->batch.rows;
     uint64_t padding = is_gathered ? 0 : memory->batch.rows - memory->batch.live_count;
-    uint64_t elements = qs_elements_from(&record->spot.shape, 0);
+    uint64_t elements = qs_elements_from(&record->element.shape, 0);
     /* The rows of another rank's experts hold stray bits, whereas NaN in use fills its row. */
     if (job->header.rows.source == QS_ROWS_PERMUTED &&
         record->count * job->header.row_count < elements)
@@ -154,7 +156,7 @@ QS_COLD void qs_hold_suspect(const struct qs_job *job, uint32_t index,
     bool is_weight = header->weights >> index & 1;
     bool awaits_labels = width && qs_keeps_batch_order(job) && !follows_write && !is_weight;
     uint64_t rows = awaits_labels ? header->row_count : 0;
-    uint64_t row = rows ? record->spot.first / width % rows : 0;
+    uint64_t row = rows ? record->element.first / width % rows : 0;
     bool exceeds_padding = follows_write && qs_exceeds_padding(job, record);
     bool was_created = record->verdict == QS_CREATED && !header->quantizes;
     if (suspect->site) {
@@ -173,7 +175,8 @@ QS_COLD void qs_hold_suspect(const struct qs_job *job, uint32_t index,
     suspect->place = qs_place(job);
     suspect->row = row;
     suspect->rows = rows;
-    suspect->explained = !was_created && !exceeds_padding && header->memory->batch.padding_is_dirty;
+    suspect->explained =
+        !was_created && !exceeds_padding && header->memory->batch.padding_is_nonfinite;
     suspect->opens_pass = qs_opens_pass(job);
     suspect->armed = armed;
     suspect->warms_up = header->warms_up;
@@ -184,7 +187,8 @@ QS_COLD void qs_hold_suspect(const struct qs_job *job, uint32_t index,
     suspect->weights_unscanned = was_created && qs_weights_are_unscanned(job);
     suspect->record = *record;
     /* The reporter is shown the new record. */
-    header->memory->outlook = header->memory->outlook ? UINT8_MAX : (uint8_t)QS_HARMLESS;
+    header->memory->default_outcome =
+        header->memory->default_outcome ? UINT8_MAX : (uint8_t)QS_WOULD_BE_NOTE;
 }
 
 QS_INLINE bool qs_knows_its_rows(const struct qs_job *job)
@@ -200,7 +204,7 @@ QS_INLINE bool qs_knows_its_rows(const struct qs_job *job)
 }
 
 /* Returns whether the suspect was reported as an error. If it is guilty, it is the origin. */
-QS_COLD bool qs_try_suspect(const struct qs_job *job, bool live_input_is_bad)
+QS_COLD bool qs_resolve_suspect(const struct qs_job *job, bool live_input_is_bad)
 {
     const struct qs_job_header *header = &job->header;
     struct qs_memory *memory = header->memory;
@@ -208,19 +212,19 @@ QS_COLD bool qs_try_suspect(const struct qs_job *job, bool live_input_is_bad)
     if (suspect->site == header->site || !qs_knows_its_rows(job))
         return false;
 
-    bool is_weight = qs_is_weight((enum qs_role)suspect->record.spot.label.role);
-    bool guilty = live_input_is_bad && suspect->armed && !suspect->explained;
+    bool is_weight = qs_is_weight((enum qs_role)suspect->record.element.label.role);
+    bool is_error = live_input_is_bad && suspect->armed && !suspect->explained;
     if (is_weight && !suspect->armed) {
-        guilty = qs_writes_cache(&header->rows) && memory->batch.live_rows && qs_is_armed(job) &&
-                 (live_input_is_bad || !suspect->warms_up);
-        suspect->record.spot.zone = QS_IN_LIVE;
+        is_error = qs_writes_cache(&header->rows) && memory->batch.live_rows && qs_is_armed(job) &&
+                   (live_input_is_bad || !suspect->warms_up);
+        suspect->record.element.zone = QS_IN_LIVE;
     } else if (qs_writes_cache(&header->rows) && suspect->rows == header->row_count) {
-        guilty = qs_grade_row(job, (int64_t)suspect->row) == QS_COUNTED && qs_is_armed(job);
-        if (!guilty && suspect->armed && !memory->padding_noted)
+        is_error = qs_classify_row(job, (int64_t)suspect->row) == QS_COUNTED && qs_is_armed(job);
+        if (!is_error && suspect->armed && !memory->padding_noted)
             qs_note_padding(job, &suspect->record);
         suspect->armed = false;
     }
-    if (!guilty) {
+    if (!is_error) {
         memory->has_garbage = true;
         memory->has_unwritten_rows[suspect->is_gathered] |= suspect->exceeds_padding;
         qs_clear_suspect(job);
@@ -228,5 +232,5 @@ QS_COLD bool qs_try_suspect(const struct qs_job *job, bool live_input_is_bad)
     }
     qs_set_origin(memory, suspect->site, suspect->site, suspect->place, is_weight);
     suspect->record.call = header->call;
-    return qs_convict_suspect(job);
+    return qs_confirm_suspect(job);
 }

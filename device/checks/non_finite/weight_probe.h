@@ -5,22 +5,22 @@
 
 #include "device/checks/non_finite/weights.h"
 
-struct qs_scout {
+struct qs_weight_probe {
     struct qs_region weight; /* flat */
     struct qs_site_memory *site;
 };
 
 /* A block takes one tile. The run whose share this is has ended. */
-QS_INLINE void qs_scout_block(const struct qs_scout *scout, uint32_t block)
+QS_INLINE void qs_weight_probe_block(const struct qs_weight_probe *weight_probe, uint32_t block)
 {
-    const struct qs_region *weight = &scout->weight;
+    const struct qs_region *weight = &weight_probe->weight;
     struct qs_share share = {block, weight->tiles, qs_window_tiles(weight)};
-    share = qs_window_share(weight, (uint32_t)QS_SHARED(scout->site->runs) - 1, share);
+    share = qs_window_share(weight, (uint32_t)QS_SHARED(weight_probe->site->runs) - 1, share);
     if (share.first >= share.end)
         return;
     uint32_t tile = qs_tile_of(weight, share.first);
-    QS_FOR_LANES (lane) {
-        if (qs_flat_tile_is_dirty(weight, qs_whole(weight), tile, lane))
-            QS_SHARED(scout->site->scan_whole) = true;
+    QS_FOR_THREADS (thread) {
+        if (qs_flat_tile_has_nonfinite(weight, qs_whole(weight), tile, thread))
+            QS_SHARED(weight_probe->site->scan_whole) = true;
     }
 }

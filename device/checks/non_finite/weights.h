@@ -28,12 +28,12 @@ QS_INLINE struct qs_share qs_window_share(const struct qs_region *region, uint32
 QS_INLINE bool qs_distrusts(const struct qs_job *job, uint32_t runs)
 {
     struct qs_site_memory *site = qs_site(job);
-    bool was_dirty = QS_SHARED(site->scan_whole), has_changed = false;
-    QS_FOR_LANES (lane) {
-        if (lane < QS_WEIGHT_SAMPLES && job->header.samples[0])
-            has_changed |= *job->header.samples[lane] != QS_SHARED(site->samples[lane]);
+    bool was_nonfinite = QS_SHARED(site->scan_whole), has_changed = false;
+    QS_FOR_THREADS (thread) {
+        if (thread < QS_WEIGHT_SAMPLES && job->header.samples[0])
+            has_changed |= *job->header.samples[thread] != QS_SHARED(site->samples[thread]);
     }
-    return (runs == 0) | was_dirty | has_changed;
+    return (runs == 0) | was_nonfinite | has_changed;
 }
 
 QS_INLINE void qs_remember_weight(const struct qs_job *job)
@@ -70,8 +70,9 @@ QS_COLD void qs_sweep_weights(const struct qs_job *job)
                 break;
             uint32_t end = first + QS_TILES_PER_CLAIM;
             struct qs_share share = {first, end < region->tiles ? end : region->tiles, 1};
-            if (qs_any_in_block(qs_share_is_dirty(region, region->flat, qs_whole(region), share)))
-                qs_count_share(job, i, share, QS_ALL_GRADES);
+            if (qs_any_in_block(
+                    qs_share_has_nonfinite(region, region->flat, qs_whole(region), share)))
+                qs_count_share(job, i, share, QS_ALL_ROW_CLASSES);
         }
     }
     qs_fence();

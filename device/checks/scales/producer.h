@@ -8,54 +8,55 @@
 /* A scale may have passed through BF16 on the way. */
 #define QS_SAME_SCALE 0.01F
 
-QS_INLINE struct qs_testimony *qs_testimony_of(const struct qs_job *job, uint32_t site)
+QS_INLINE struct qs_producer_samples *qs_producer_samples_of(const struct qs_job *job,
+                                                             uint32_t site)
 {
-    return &job->header.memory->testimonies[site % QS_TESTIMONIES];
+    return &job->header.memory->producer_samples[site % QS_PRODUCER_SLOTS];
 }
 
 /* A block scale's global one is left out: a consumer gets that folded into the weight's. */
-QS_INLINE struct qs_witness qs_call_witness(const struct qs_job *job, uint32_t index,
-                                            uint32_t number)
+QS_INLINE struct qs_producer_sample qs_take_producer_sample(const struct qs_job *job,
+                                                            uint32_t index, uint32_t number)
 {
-    const struct qs_comparison *comparison = &job->operands[index].comparison;
-    const struct qs_encoding *encoding = &job->operands[index + 1].encoding;
+    const struct qs_quantizer_input *quantizer_input = &job->operands[index].quantizer_input;
+    const struct qs_quantizer_output *quantizer_output = &job->operands[index + 1].quantizer_output;
     uint64_t random = qs_mix(qs_mix(qs_this_run(job), 0), qs_mix(number, 1));
-    struct qs_witness witness = {(uint32_t)random % comparison->rows,
-                                 (uint32_t)(random >> 32) % comparison->columns, 0, 0};
-    struct qs_block block = {witness.row, witness.column / comparison->block, 0, -1};
-    struct qs_grader grader = qs_grader_for(job, index);
-    witness.code =
-        qs_code_in_row(&encoding->result, qs_grid_row(&encoding->result, block), witness.column);
-    float value = qs_decode((enum qs_format)encoding->result.format, witness.code);
-    float scale = encoding->scales.base
-                      ? qs_decode((enum qs_format)encoding->scales.format,
-                                  qs_block_scale_code(&encoding->scales, block))
-                      : (float)qs_global_factor(comparison, qs_global_of(comparison, 0));
+    struct qs_producer_sample sample = {(uint32_t)random % quantizer_input->rows,
+                                        (uint32_t)(random >> 32) % quantizer_input->columns, 0, 0};
+    struct qs_block block = {sample.row, sample.column / quantizer_input->block, 0, -1};
+    struct qs_row_classifier classifier = qs_classifier_for(job, index);
+    sample.code = qs_code_in_row(&quantizer_output->result,
+                                 qs_grid_row(&quantizer_output->result, block), sample.column);
+    float value = qs_decode((enum qs_format)quantizer_output->result.format, sample.code);
+    float scale = quantizer_output->scales.base
+                      ? qs_decode((enum qs_format)quantizer_output->scales.format,
+                                  qs_block_scale_code(&quantizer_output->scales, block))
+                      : (float)qs_global_factor(quantizer_input, qs_global_of(quantizer_input, 0));
     if (value != 0 && qs_is_finite(value * scale) && scale > 0 &&
-        qs_grade_index(job, &grader, qs_block_index(comparison, block)) == QS_COUNTED)
-        witness.scale = scale;
-    return witness;
+        qs_classify_index(job, &classifier, qs_block_index(quantizer_input, block)) == QS_COUNTED)
+        sample.scale = scale;
+    return sample;
 }
 
 /* Run by one whole block. */
-QS_COLD void qs_testify(const struct qs_job *job, uint32_t index)
+QS_COLD void qs_record_producer_samples(const struct qs_job *job, uint32_t index)
 {
-    struct qs_testimony *testimony = qs_testimony_of(job, job->header.site);
-    QS_FOR_LANES (lane)
-        if (lane < QS_WITNESSES)
-            testimony->witnesses[lane] = qs_call_witness(job, index, lane);
+    struct qs_producer_samples *producer_slot = qs_producer_samples_of(job, job->header.site);
+    QS_FOR_THREADS (thread)
+        if (thread < QS_PRODUCER_SAMPLES)
+            producer_slot->samples[thread] = qs_take_producer_sample(job, index, thread);
     if (qs_leads_block()) {
-        testimony->site = job->header.site;
-        testimony->run = qs_this_run(job);
+        producer_slot->site = job->header.site;
+        producer_slot->run = qs_this_run(job);
     }
 }
 
-QS_INLINE bool qs_has_testimony(const struct qs_job *job)
+QS_INLINE bool qs_has_producer_samples(const struct qs_job *job)
 {
-    uint32_t producer = job->header.handover.producer;
-    const struct qs_testimony *testimony = qs_testimony_of(job, producer);
-    return QS_SHARED(testimony->site) == producer &&
-           QS_SHARED(testimony->run) == QS_SHARED(job->header.memory->sites[producer].runs);
+    uint32_t producer = job->header.producer_check.producer;
+    const struct qs_producer_samples *producer_slot = qs_producer_samples_of(job, producer);
+    return QS_SHARED(producer_slot->site) == producer &&
+           QS_SHARED(producer_slot->run) == QS_SHARED(job->header.memory->sites[producer].runs);
 }
 
 QS_INLINE bool qs_is_same_scale(float one, float other)
@@ -63,112 +64,116 @@ QS_INLINE bool qs_is_same_scale(float one, float other)
     return qs_magnitude(one - other) <= QS_SAME_SCALE * qs_magnitude(other);
 }
 
-enum qs_hearing { QS_AGREES, QS_OTHER_SCALE, QS_OTHER_CODES };
+enum qs_agreement { QS_AGREES, QS_OTHER_SCALE, QS_OTHER_CODES };
 
 /* Gives the scale that the consumer has for the witness. */
-QS_INLINE enum qs_hearing qs_hear(const struct qs_pairing *pairing, struct qs_witness witness,
-                                  float *scale)
+QS_INLINE enum qs_agreement qs_compare_with_producer(const struct qs_scaled_tensor *scaled,
+                                                     struct qs_producer_sample sample, float *scale)
 {
-    if (witness.row >= pairing->rows || witness.column >= pairing->columns ||
-        witness.code !=
-            qs_code_in_row(&pairing->data, qs_row_at(&pairing->data, witness.row), witness.column))
+    if (sample.row >= scaled->rows || sample.column >= scaled->columns ||
+        sample.code !=
+            qs_code_in_row(&scaled->data, qs_row_at(&scaled->data, sample.row), sample.column))
         return QS_OTHER_CODES;
-    *scale = qs_scale_numbered(pairing, qs_scale_number(pairing, witness.row, witness.column));
+    *scale = qs_scale_numbered(scaled, qs_scale_number(scaled, sample.row, sample.column));
     /* A scale that is not finite is the scan's to report. */
-    return witness.scale == 0 || !qs_is_finite(*scale) || qs_is_same_scale(*scale, witness.scale)
+    return sample.scale == 0 || !qs_is_finite(*scale) || qs_is_same_scale(*scale, sample.scale)
                ? QS_AGREES
                : QS_OTHER_SCALE;
 }
 
 /* Run by one whole block. Returns, to every lane, whether the judge is needed. */
-QS_COLD bool qs_hear_witnesses(const struct qs_job *job)
+QS_COLD bool qs_compare_producer_samples(const struct qs_job *job)
 {
-    const struct qs_handover *handover = &job->header.handover;
-    const struct qs_testimony *testimony = qs_testimony_of(job, handover->producer);
+    const struct qs_producer_check *producer_check = &job->header.producer_check;
+    const struct qs_producer_samples *producer_slot =
+        qs_producer_samples_of(job, producer_check->producer);
     uint32_t worst = QS_AGREES;
     float scale;
-    QS_FOR_LANES (lane)
-        if (lane < QS_WITNESSES)
-            worst = qs_most(worst, qs_hear(&job->operands[handover->pairing].pairing,
-                                           testimony->witnesses[lane], &scale));
-    bool is_disputed = qs_max_in_block(worst) == QS_OTHER_SCALE;
-    if (is_disputed && qs_leads_block()) {
-        job->header.scratch->is_disputed = true;
+    QS_FOR_THREADS (thread)
+        if (thread < QS_PRODUCER_SAMPLES)
+            worst = qs_most(worst,
+                            qs_compare_with_producer(&job->operands[producer_check->scaled].scaled,
+                                                     producer_slot->samples[thread], &scale));
+    bool scale_mismatch = qs_max_in_block(worst) == QS_OTHER_SCALE;
+    if (scale_mismatch && qs_leads_block()) {
+        job->header.scratch->scale_mismatch = true;
         qs_fence();
     }
-    return is_disputed;
+    return scale_mismatch;
 }
 
 /* The rest is the judge's: one lane runs it. */
 
-QS_INLINE bool qs_testimony_fits(const struct qs_job *job, enum qs_fit fit)
+QS_INLINE bool qs_producer_samples_fit(const struct qs_job *job, enum qs_fit fit)
 {
-    const struct qs_handover *handover = &job->header.handover;
-    const struct qs_pairing *pairing = &job->operands[handover->pairing].pairing;
-    const struct qs_witness *witnesses = qs_testimony_of(job, handover->producer)->witnesses;
-    struct qs_scale_buffer buffer = {&pairing->scales, pairing->rows, qs_blocks_across(pairing),
-                                     handover->scale_reach};
+    const struct qs_producer_check *producer_check = &job->header.producer_check;
+    const struct qs_scaled_tensor *scaled = &job->operands[producer_check->scaled].scaled;
+    const struct qs_producer_sample *samples =
+        qs_producer_samples_of(job, producer_check->producer)->samples;
+    struct qs_scale_buffer buffer = {&scaled->scales, scaled->rows, qs_blocks_across(scaled),
+                                     producer_check->scale_reach};
     QS_ROLLED
-    for (int i = 0; i < QS_WITNESSES; i++) {
-        struct qs_block block = {witnesses[i].row, witnesses[i].column / pairing->block_columns, 0,
-                                 -1};
+    for (int i = 0; i < QS_PRODUCER_SAMPLES; i++) {
+        struct qs_block block = {samples[i].row, samples[i].column / scaled->block_columns, 0, -1};
         uint32_t code;
-        if (witnesses[i].scale != 0 &&
+        if (samples[i].scale != 0 &&
             !(qs_scale_if_laid_out(buffer, fit, block, &code) &&
-              qs_is_same_scale(qs_decode((enum qs_format)pairing->scales.format, code),
-                               witnesses[i].scale)))
+              qs_is_same_scale(qs_decode((enum qs_format)scaled->scales.format, code),
+                               samples[i].scale)))
             return false;
     }
     return true;
 }
 
 /* Fills in the count, the first index and the values. Returns whether one factor explains all. */
-QS_INLINE bool qs_sum_up_hearing(const struct qs_job *job, struct qs_record *record, bool *all_ones)
+QS_INLINE bool qs_sum_up_agreement(const struct qs_job *job, struct qs_record *record,
+                                   bool *all_ones)
 {
-    const struct qs_handover *handover = &job->header.handover;
-    const struct qs_pairing *pairing = &job->operands[handover->pairing].pairing;
+    const struct qs_producer_check *producer_check = &job->header.producer_check;
+    const struct qs_scaled_tensor *scaled = &job->operands[producer_check->scaled].scaled;
     float factor = 0;
     bool is_one_factor = true;
     QS_ROLLED
-    for (int i = 0; i < QS_WITNESSES; i++) {
-        struct qs_witness witness = qs_testimony_of(job, handover->producer)->witnesses[i];
+    for (int i = 0; i < QS_PRODUCER_SAMPLES; i++) {
+        struct qs_producer_sample sample =
+            qs_producer_samples_of(job, producer_check->producer)->samples[i];
         float scale = 0;
-        enum qs_hearing hearing = qs_hear(pairing, witness, &scale);
-        if (witness.scale == 0 || hearing == QS_OTHER_CODES || !qs_is_finite(scale))
+        enum qs_agreement agreement = qs_compare_with_producer(scaled, sample, &scale);
+        if (sample.scale == 0 || agreement == QS_OTHER_CODES || !qs_is_finite(scale))
             continue;
-        factor = record->values[QS_ERROR_AMONG]++ ? factor : scale / witness.scale;
-        is_one_factor &= qs_is_same_scale(scale / witness.scale, factor);
+        factor = record->values[QS_ERROR_AMONG]++ ? factor : scale / sample.scale;
+        is_one_factor &= qs_is_same_scale(scale / sample.scale, factor);
         *all_ones &= scale == 1;
         uint64_t at =
-            qs_scale_index(job, pairing, qs_scale_number(pairing, witness.row, witness.column));
-        if (hearing == QS_OTHER_SCALE && (!record->count++ || at < record->spot.first)) {
-            record->spot.first = at;
+            qs_scale_index(job, scaled, qs_scale_number(scaled, sample.row, sample.column));
+        if (agreement == QS_OTHER_SCALE && (!record->count++ || at < record->element.first)) {
+            record->element.first = at;
             record->values[QS_ERROR_FOUND] = scale;
-            record->values[QS_ERROR_EXPECTED] = witness.scale;
+            record->values[QS_ERROR_EXPECTED] = sample.scale;
         }
     }
     return is_one_factor;
 }
 
 /* Returns whether there is an error. */
-QS_COLD bool qs_judge_handover(const struct qs_job *job)
+QS_COLD bool qs_report_producer(const struct qs_job *job)
 {
-    const struct qs_handover *handover = &job->header.handover;
-    const struct qs_pairing *pairing = &job->operands[handover->pairing].pairing;
-    job->header.scratch->is_disputed = false;
+    const struct qs_producer_check *producer_check = &job->header.producer_check;
+    const struct qs_scaled_tensor *scaled = &job->operands[producer_check->scaled].scaled;
+    job->header.scratch->scale_mismatch = false;
     struct qs_record record;
-    qs_begin_record(job, pairing->scale_operand, 0, &record);
-    bool all_ones = true, is_one_factor = qs_sum_up_hearing(job, &record, &all_ones);
+    qs_begin_record(job, scaled->scale_operand, 0, &record);
+    bool all_ones = true, is_one_factor = qs_sum_up_agreement(job, &record, &all_ones);
     /* A caller that passes ones applies the scales after the kernel. */
     if (!record.count || all_ones || !qs_is_armed(job))
         return false;
 
     for (int fit = QS_FIT_COUNT - 1; fit > QS_NONE_FITS; fit--)
-        if (!(pairing->flags & QS_PER_MATRIX) && qs_testimony_fits(job, (enum qs_fit)fit))
+        if (!(scaled->flags & QS_PER_MATRIX) && qs_producer_samples_fit(job, (enum qs_fit)fit))
             record.detail = (uint8_t)fit;
-    record.check = QS_CHECK_HANDOVER;
+    record.check = QS_CHECK_PRODUCER;
     record.is_constant = false;
-    record.values[QS_ERROR_PRODUCER] = handover->producer;
+    record.values[QS_ERROR_PRODUCER] = producer_check->producer;
     record.kind = job->header.is_deep ? QS_FOUND_QUANT_ERROR : QS_FOUND_SCALE_SHAPE;
     /* The caller may have moved a factor to the weight's scale, or to after the kernel. */
     if (!record.detail && (is_one_factor || !job->header.is_deep)) {

@@ -4,7 +4,7 @@
 
 #include "device/common/scale_access.h"
 
-enum { QS_SAMPLED_CHUNKS = 8 * QS_LANES };
+enum { QS_SAMPLED_CHUNKS = 8 * QS_THREADS };
 
 enum qs_code_band {
     QS_SUBNORMAL_CODES,
@@ -49,26 +49,26 @@ QS_INLINE bool qs_is_piled_up(const uint32_t count[QS_BAND_COUNT], uint32_t code
            next + count[QS_HIGH_CODES] > 0;
 }
 
-QS_COLD void qs_review_codes(const struct qs_job *job, uint32_t index)
+QS_COLD void qs_check_codes(const struct qs_job *job, uint32_t index)
 {
-    const struct qs_pairing *pairing = &job->operands[index].pairing;
-    struct qs_grader grader = qs_grader_for(job, index);
+    const struct qs_scaled_tensor *scaled = &job->operands[index].scaled;
+    struct qs_row_classifier classifier = qs_classifier_for(job, index);
     struct qs_histogram own;
     memset(&own, 0, sizeof own);
-    uint32_t across = (uint32_t)qs_divide_up(pairing->columns, QS_CHUNK_BYTES);
-    uint32_t chunks = pairing->rows * across;
+    uint32_t across = (uint32_t)qs_divide_up(scaled->columns, QS_CHUNK_BYTES);
+    uint32_t chunks = scaled->rows * across;
     uint32_t step = (uint32_t)qs_divide_up(chunks, QS_SAMPLED_CHUNKS);
-    QS_FOR_LANES (lane) {
+    QS_FOR_THREADS (thread) {
         QS_ROLLED
-        for (uint32_t start = lane * step; start < chunks; start += QS_LANES * step) {
+        for (uint32_t start = thread * step; start < chunks; start += QS_THREADS * step) {
             /* An even step would meet the same channels in every row. */
             uint32_t chunk = start + (uint32_t)qs_mix(start, 1) % qs_least(step, chunks - start);
             uint32_t row = chunk / across, column = chunk % across * QS_CHUNK_BYTES;
-            uint32_t first = row * pairing->columns + column;
-            if (qs_grade_index(job, &grader, first) == QS_COUNTED)
-                qs_sort_codes(qs_load_bytes(qs_row_at(&pairing->data, row) + column,
-                                            pairing->columns - column),
-                              first, &own);
+            uint32_t first = row * scaled->columns + column;
+            if (qs_classify_index(job, &classifier, first) == QS_COUNTED)
+                qs_sort_codes(
+                    qs_load_bytes(qs_row_at(&scaled->data, row) + column, scaled->columns - column),
+                    first, &own);
         }
     }
 
@@ -80,10 +80,10 @@ QS_COLD void qs_review_codes(const struct qs_job *job, uint32_t index)
     }
     if (!qs_leads_block())
         return;
-    struct qs_review *review = &job->header.scratch->of[index].review;
-    review->codes = codes;
-    review->count[QS_SATURATED] = qs_is_piled_up(own.count, codes) ? own.count[QS_CODES_AT_448] : 0;
-    review->first_inverted[QS_SATURATED] = own.first_inverted[QS_CODES_AT_448];
-    review->count[QS_TINY] = own.count[QS_SUBNORMAL_CODES];
-    review->first_inverted[QS_TINY] = own.first_inverted[QS_SUBNORMAL_CODES];
+    struct qs_scale_tally *tally = &job->header.scratch->of[index].tally;
+    tally->codes = codes;
+    tally->count[QS_SATURATED] = qs_is_piled_up(own.count, codes) ? own.count[QS_CODES_AT_448] : 0;
+    tally->first_inverted[QS_SATURATED] = own.first_inverted[QS_CODES_AT_448];
+    tally->count[QS_TINY] = own.count[QS_SUBNORMAL_CODES];
+    tally->first_inverted[QS_TINY] = own.first_inverted[QS_SUBNORMAL_CODES];
 }

@@ -11,17 +11,17 @@
 enum { QS_TINY_PERCENT = 90, QS_FEWEST_TINY = 64 };
 
 /* Run by one whole block, or shared among all that come. */
-QS_COLD void qs_review(const struct qs_job *job, bool weight_is_new)
+QS_COLD void qs_scale_tally(const struct qs_job *job, bool weight_is_new)
 {
-    QS_FOR_OPERANDS (i, job->header.paired) {
-        uint32_t flags = job->operands[i].pairing.flags;
-        if (qs_review_scales(job, i) && flags & QS_COUNTS_CODES)
-            qs_review_codes(job, i);
+    QS_FOR_OPERANDS (i, job->header.scaled_tensors) {
+        uint32_t flags = job->operands[i].scaled.flags;
+        if (qs_check_scales(job, i) && flags & QS_COUNTS_CODES)
+            qs_check_codes(job, i);
         if (flags & QS_MAY_BE_SHARDED)
-            qs_review_shards(job, i, weight_is_new);
+            qs_check_shards(job, i, weight_is_new);
     }
     if (qs_leads_block())
-        job->header.scratch->reviewed = true;
+        job->header.scratch->checked_scales = true;
     qs_fence();
     qs_any_in_block(false);
 }
@@ -37,34 +37,34 @@ QS_INLINE bool qs_is_live(const struct qs_job *job, uint32_t index)
 QS_COLD void qs_begin_flaw(const struct qs_job *job, uint32_t index, enum qs_flaw flaw,
                            struct qs_record *record)
 {
-    const struct qs_pairing *pairing = &job->operands[index].pairing;
-    const struct qs_review *review = &job->header.scratch->of[index].review;
-    qs_begin_record(job, flaw < QS_SATURATED ? pairing->scale_operand : index,
-                    ~review->first_inverted[flaw], record);
+    const struct qs_scaled_tensor *scaled = &job->operands[index].scaled;
+    const struct qs_scale_tally *tally = &job->header.scratch->of[index].tally;
+    qs_begin_record(job, flaw < QS_SATURATED ? scaled->scale_operand : index,
+                    ~tally->first_inverted[flaw], record);
     record->check = QS_CHECK_SCALES;
     record->severity = QS_WARNING;
     record->detail = (uint8_t)flaw;
-    record->count = review->count[flaw];
-    record->values[QS_FLAW_VALUE] = qs_float_of_key(~review->least_inverted);
-    record->values[QS_FLAW_AMONG] = flaw < QS_SATURATED ? qs_scale_count(pairing) : review->codes;
+    record->count = tally->count[flaw];
+    record->values[QS_FLAW_VALUE] = qs_float_of_key(~tally->least_inverted);
+    record->values[QS_FLAW_AMONG] = flaw < QS_SATURATED ? qs_scale_count(scaled) : tally->codes;
 }
 
 /* A scale that underflows by block is a matter of degree. */
-QS_INLINE bool qs_may_underflow(const struct qs_job *job, const struct qs_pairing *pairing)
+QS_INLINE bool qs_may_underflow(const struct qs_job *job, const struct qs_scaled_tensor *scaled)
 {
-    return qs_is_narrow_scale((enum qs_format)pairing->scales.format) ||
-           !(pairing->flags & QS_PER_MATRIX || qs_is_constant_scale(job, pairing));
+    return qs_is_narrow_scale((enum qs_format)scaled->scales.format) ||
+           !(scaled->flags & QS_PER_MATRIX || qs_is_constant_scale(job, scaled));
 }
 
 /* Returns whether there is an error. */
-QS_COLD bool qs_judge_invalid(const struct qs_job *job, uint32_t index)
+QS_COLD bool qs_report_invalid(const struct qs_job *job, uint32_t index)
 {
-    const struct qs_pairing *pairing = &job->operands[index].pairing;
-    int last = qs_may_underflow(job, pairing) ? QS_FRACTIONAL : QS_SUBNORMAL;
+    const struct qs_scaled_tensor *scaled = &job->operands[index].scaled;
+    int last = qs_may_underflow(job, scaled) ? QS_FRACTIONAL : QS_SUBNORMAL;
     bool is_error = false;
     QS_ROLLED
     for (int flaw = 0; flaw <= last; flaw++) {
-        if (!job->header.scratch->of[index].review.count[flaw])
+        if (!job->header.scratch->of[index].tally.count[flaw])
             continue;
         struct qs_record record;
         qs_begin_flaw(job, index, (enum qs_flaw)flaw, &record);
@@ -75,107 +75,107 @@ QS_COLD bool qs_judge_invalid(const struct qs_job *job, uint32_t index)
     return is_error;
 }
 
-QS_COLD void qs_judge_underflow(const struct qs_job *job, uint32_t index)
+QS_COLD void qs_report_underflow(const struct qs_job *job, uint32_t index)
 {
-    const struct qs_pairing *pairing = &job->operands[index].pairing;
-    const struct qs_review *review = &job->header.scratch->of[index].review;
-    uint64_t count = (uint64_t)review->count[QS_VANISHED] + review->count[QS_SUBNORMAL];
-    uint64_t among = qs_scale_count(pairing);
-    if (!qs_is_constant_scale(job, pairing))
-        among = qs_share_in_play(job, pairing->scale_operand, among);
-    if (!qs_may_underflow(job, pairing) || pairing->flags & QS_UNDERFLOW_SEEN ||
+    const struct qs_scaled_tensor *scaled = &job->operands[index].scaled;
+    const struct qs_scale_tally *tally = &job->header.scratch->of[index].tally;
+    uint64_t count = (uint64_t)tally->count[QS_VANISHED] + tally->count[QS_SUBNORMAL];
+    uint64_t among = qs_scale_count(scaled);
+    if (!qs_is_constant_scale(job, scaled))
+        among = qs_share_in_play(job, scaled->scale_operand, among);
+    if (!qs_may_underflow(job, scaled) || scaled->flags & QS_UNDERFLOW_SEEN ||
         !qs_is_much_underflow(count, among))
         return;
     struct qs_record record;
     qs_begin_flaw(job, index, QS_SUBNORMAL, &record);
     record.kind = QS_FOUND_SCALE_UNDERFLOW;
     record.count = count;
-    record.spot.first =
-        ~qs_most(review->first_inverted[QS_VANISHED], review->first_inverted[QS_SUBNORMAL]);
-    record.values[QS_FLAW_VALUE] = review->count[QS_VANISHED];
+    record.element.first =
+        ~qs_most(tally->first_inverted[QS_VANISHED], tally->first_inverted[QS_SUBNORMAL]);
+    record.values[QS_FLAW_VALUE] = tally->count[QS_VANISHED];
     record.values[QS_FLAW_AMONG] = (double)(among > count ? among : count);
     qs_publish(job, &record);
 }
 
-QS_COLD void qs_judge_shards(const struct qs_job *job, uint32_t index)
+QS_COLD void qs_report_shards(const struct qs_job *job, uint32_t index)
 {
-    const struct qs_pairing *pairing = &job->operands[index].pairing;
-    const struct qs_review *review = &job->header.scratch->of[index].review;
-    qs_site(job)->shards_fingerprint = review->fingerprint;
-    if (!review->count[QS_STALE])
+    const struct qs_scaled_tensor *scaled = &job->operands[index].scaled;
+    const struct qs_scale_tally *tally = &job->header.scratch->of[index].tally;
+    qs_site(job)->shards_fingerprint = tally->fingerprint;
+    if (!tally->count[QS_STALE])
         return;
-    uint32_t matrix = ~(uint32_t)(review->stale_peak >> 32);
-    float gate = qs_shard_scale(pairing, matrix, 0), up = qs_shard_scale(pairing, matrix, 1);
+    uint32_t matrix = ~(uint32_t)(tally->stale_peak >> 32);
+    float gate = qs_shard_scale(scaled, matrix, 0), up = qs_shard_scale(scaled, matrix, 1);
     struct qs_record record;
     qs_begin_flaw(job, index, QS_STALE, &record);
     record.kind = QS_FOUND_SCALE_STALE;
-    record.spot.first =
-        qs_scale_index(job, pairing, qs_shard_scale_number(pairing, matrix, up < gate));
-    record.values[QS_FLAW_AMONG] = qs_matrices(pairing);
+    record.element.first =
+        qs_scale_index(job, scaled, qs_shard_scale_number(scaled, matrix, up < gate));
+    record.values[QS_FLAW_AMONG] = qs_matrices(scaled);
     record.values[QS_FLAW_RATIO] = qs_scale_ratio(gate, up);
-    record.values[QS_FLAW_PEAK] = qs_float_of_bits((uint32_t)review->stale_peak);
+    record.values[QS_FLAW_PEAK] = qs_float_of_bits((uint32_t)tally->stale_peak);
     qs_publish(job, &record);
 }
 
 /* Nothing says that the scale is static, but one that has changed since the last review is not. */
-QS_COLD void qs_judge_codes(const struct qs_job *job, uint32_t index)
+QS_COLD void qs_report_codes(const struct qs_job *job, uint32_t index)
 {
-    const struct qs_review *review = &job->header.scratch->of[index].review;
+    const struct qs_scale_tally *tally = &job->header.scratch->of[index].tally;
     struct qs_site_memory *site = qs_site(job);
-    bool is_dynamic = site->input_scale && site->input_scale != review->largest;
-    site->input_scale = review->largest;
-    bool is_tiny = review->count[QS_TINY] >= QS_FEWEST_TINY &&
-                   100 * review->count[QS_TINY] >= QS_TINY_PERCENT * review->codes;
-    if (is_dynamic || !(review->count[QS_SATURATED] || is_tiny) || !qs_is_live(job, index))
+    bool is_dynamic = site->input_scale && site->input_scale != tally->largest;
+    site->input_scale = tally->largest;
+    bool is_tiny = tally->count[QS_TINY] >= QS_FEWEST_TINY &&
+                   100 * tally->count[QS_TINY] >= QS_TINY_PERCENT * tally->codes;
+    if (is_dynamic || !(tally->count[QS_SATURATED] || is_tiny) || !qs_is_live(job, index))
         return;
     struct qs_record record;
-    qs_begin_flaw(job, index, review->count[QS_SATURATED] ? QS_SATURATED : QS_TINY, &record);
+    qs_begin_flaw(job, index, tally->count[QS_SATURATED] ? QS_SATURATED : QS_TINY, &record);
     record.kind = QS_FOUND_CLIPPING;
     qs_publish(job, &record);
 }
 
 /* Returns whether there is an error. */
-QS_COLD bool qs_judge_pairing(const struct qs_job *job, uint32_t index)
+QS_COLD bool qs_report_scaled_tensor(const struct qs_job *job, uint32_t index)
 {
-    const struct qs_pairing *pairing = &job->operands[index].pairing;
-    const struct qs_review *review = &job->header.scratch->of[index].review;
-    bool is_constant = qs_is_constant_scale(job, pairing);
+    const struct qs_scaled_tensor *scaled = &job->operands[index].scaled;
+    const struct qs_scale_tally *tally = &job->header.scratch->of[index].tally;
+    bool is_constant = qs_is_constant_scale(job, scaled);
     /* A "weight" that changes from run to run is an activation. */
     bool counts_unarmed =
         is_constant && !job->header.warms_up && qs_site(job)->changed_run != qs_this_run(job);
-    if (!review->largest ||
+    if (!tally->largest ||
         !(counts_unarmed ||
-          (is_constant ? qs_is_armed(job) : qs_is_live(job, pairing->scale_operand)))) {
-        if (pairing->flags & QS_MAY_BE_SHARDED)
+          (is_constant ? qs_is_armed(job) : qs_is_live(job, scaled->scale_operand)))) {
+        if (scaled->flags & QS_MAY_BE_SHARDED)
             qs_site(job)->shards_fingerprint = 0;
         return false;
     }
-    const struct qs_label label = job->operands[pairing->scale_operand].label;
+    const struct qs_label label = job->operands[scaled->scale_operand].label;
     /* A cache's scales are measured as they are applied. */
     if (label.role < QS_Q_SCALE)
-        qs_measure_once(job, pairing->scale_operand, label, is_constant, QS_LEAST_AND_LARGEST,
-                        qs_float_of_key(~review->least_inverted), qs_float_of_key(review->largest));
-    if (qs_judge_invalid(job, index))
+        qs_measure_once(job, scaled->scale_operand, label, is_constant, QS_LEAST_AND_LARGEST,
+                        qs_float_of_key(~tally->least_inverted), qs_float_of_key(tally->largest));
+    if (qs_report_invalid(job, index))
         return true;
-    qs_judge_underflow(job, index);
-    if (pairing->flags & QS_MAY_BE_SHARDED)
-        qs_judge_shards(job, index);
-    if (pairing->flags & QS_COUNTS_CODES)
-        qs_judge_codes(job, index);
+    qs_report_underflow(job, index);
+    if (scaled->flags & QS_MAY_BE_SHARDED)
+        qs_report_shards(job, index);
+    if (scaled->flags & QS_COUNTS_CODES)
+        qs_report_codes(job, index);
     return false;
 }
 
 /* Returns whether there is an error, and leaves the call's reviews empty. */
-QS_COLD bool qs_judge_reviews(const struct qs_job *job)
+QS_COLD bool qs_report_scales(const struct qs_job *job)
 {
     struct qs_scratch *scratch = job->header.scratch;
     bool is_error = false;
-    QS_FOR_OPERANDS (i, job->header.paired) {
-        is_error |= qs_judge_pairing(job, i);
-        memset(&scratch->of[i].review, 0, sizeof scratch->of[i].review);
+    QS_FOR_OPERANDS (i, job->header.scaled_tensors) {
+        is_error |= qs_report_scaled_tensor(job, i);
+        memset(&scratch->of[i].tally, 0, sizeof scratch->of[i].tally);
     }
     /* Zeros in padding would otherwise bring on a review at every run. */
     qs_site(job)->tolerates_odd_scales = scratch->met_odd_scale && !is_error;
-    scratch->reviewed = scratch->met_odd_scale = false;
+    scratch->checked_scales = scratch->met_odd_scale = false;
     return is_error;
 }

@@ -5,7 +5,7 @@
 #include "device/common/scale_access.h"
 
 enum {
-    QS_SCALES_PER_CLAIM = 16 * QS_LANES,
+    QS_SCALES_PER_CLAIM = 16 * QS_THREADS,
     QS_EVIDENCE_SAMPLES = 256,
     QS_FRACTION_BITS = 0x7FFFFF
 };
@@ -22,16 +22,16 @@ QS_INLINE bool qs_meets_odd_scale(const struct qs_job *job, uint32_t index, stru
 {
     const struct qs_region *region = &job->operands[index].region;
     uint32_t usual = qs_bits_of_float(1), seen = 0;
-    QS_FOR_LANES (lane) {
-        uint64_t tail = region->run_bytes / QS_CHUNK_BYTES * QS_CHUNK_BYTES + lane * sizeof usual;
+    QS_FOR_THREADS (thread) {
+        uint64_t tail = region->run_bytes / QS_CHUNK_BYTES * QS_CHUNK_BYTES + thread * sizeof usual;
         if (tail < region->run_bytes)
             seen |= qs_oddness(*(const uint32_t *)(region->base + tail));
         QS_ROLLED
         for (uint32_t item = share.first; item < share.end; item += share.step) {
-            struct qs_tile loaded =
-                qs_load_flat_tile(region, region->run_bytes, qs_tile_of(region, item), lane, usual);
+            struct qs_tile loaded = qs_load_flat_tile(region, region->run_bytes,
+                                                      qs_tile_of(region, item), thread, usual);
             QS_UNROLL
-            for (int i = 0; i < 4 * QS_LOADS_PER_LANE; i++)
+            for (int i = 0; i < 4 * QS_LOADS_PER_THREAD; i++)
                 seen |= qs_oddness(loaded.chunks[i / 4].word[i % 4]);
         }
     }
@@ -39,47 +39,47 @@ QS_INLINE bool qs_meets_odd_scale(const struct qs_job *job, uint32_t index, stru
 }
 
 /* A large block is sampled, along its diagonal. */
-QS_COLD bool qs_covers_data(const struct qs_pairing *pairing, uint32_t number)
+QS_COLD bool qs_covers_data(const struct qs_scaled_tensor *scaled, uint32_t number)
 {
-    uint32_t across = qs_blocks_across(pairing), down = qs_blocks_down(pairing);
-    uint32_t top = number / across % down * pairing->block_rows;
-    uint32_t left = number % across * pairing->block_columns;
-    uint64_t rows = qs_least(pairing->block_rows, pairing->matrix_rows - top);
-    uint64_t columns = qs_least(pairing->block_columns, pairing->columns - left);
-    top += number / across / down * pairing->matrix_rows;
+    uint32_t across = qs_blocks_across(scaled), down = qs_blocks_down(scaled);
+    uint32_t top = number / across % down * scaled->block_rows;
+    uint32_t left = number % across * scaled->block_columns;
+    uint64_t rows = qs_least(scaled->block_rows, scaled->matrix_rows - top);
+    uint64_t columns = qs_least(scaled->block_columns, scaled->columns - left);
+    top += number / across / down * scaled->matrix_rows;
     bool is_sampled = rows * columns > QS_EVIDENCE_SAMPLES;
     QS_ROLLED
     for (uint32_t i = 0; i < QS_EVIDENCE_SAMPLES && i < rows * columns; i++) {
         uint64_t row = is_sampled ? i * rows / QS_EVIDENCE_SAMPLES : i / columns;
         uint64_t column = is_sampled ? i * columns / QS_EVIDENCE_SAMPLES : i % columns;
-        const uint8_t *codes = qs_row_at(&pairing->data, top + (uint32_t)row);
-        if (qs_is_evidence((enum qs_format)pairing->data.format,
-                           qs_code_in_row(&pairing->data, codes, left + (uint32_t)column)))
+        const uint8_t *codes = qs_row_at(&scaled->data, top + (uint32_t)row);
+        if (qs_is_evidence((enum qs_format)scaled->data.format,
+                           qs_code_in_row(&scaled->data, codes, left + (uint32_t)column)))
             return true;
     }
     return false;
 }
 
 /* QS_FLAW_COUNT if it has none. */
-QS_INLINE enum qs_flaw qs_flaw_of(const struct qs_job *job, const struct qs_pairing *pairing,
+QS_INLINE enum qs_flaw qs_flaw_of(const struct qs_job *job, const struct qs_scaled_tensor *scaled,
                                   uint32_t number, uint32_t code)
 {
-    enum qs_format format = (enum qs_format)pairing->scales.format;
+    enum qs_format format = (enum qs_format)scaled->scales.format;
     enum qs_scale_class found = qs_classify_scale(format, code);
     if (found == QS_SCALE_NEGATIVE)
         return QS_NEGATIVE;
     if (found == QS_SCALE_USUAL) {
         bool is_cut =
-            pairing->power_of_two_from && pairing->power_of_two_from <= job->header.generation + 1;
+            scaled->power_of_two_from && scaled->power_of_two_from <= job->header.generation + 1;
         return is_cut && qs_bits_of_float(qs_decode(format, code)) & QS_FRACTION_BITS
                    ? QS_FRACTIONAL
                    : QS_FLAW_COUNT;
     }
     /* A static scale is there for data, though this run may have none. A weight may be padding. */
     bool is_needed =
-        pairing->data.base
-            ? qs_covers_data(pairing, number)
-            : (job->header.constants & ~job->header.weights) >> pairing->scale_operand & 1;
+        scaled->data.base
+            ? qs_covers_data(scaled, number)
+            : (job->header.constants & ~job->header.weights) >> scaled->scale_operand & 1;
     if (!is_needed)
         return QS_FLAW_COUNT;
     return found == QS_SCALE_ZERO ? QS_VANISHED : QS_SUBNORMAL;
@@ -97,23 +97,24 @@ QS_INLINE float qs_float_of_key(uint32_t key)
     return qs_float_of_bits(key >> 31 ? key & INT32_MAX : ~key);
 }
 
-QS_INLINE void qs_review_scale(const struct qs_job *job, const struct qs_pairing *pairing,
-                               uint32_t number, struct qs_grader *grader, struct qs_review *own)
+QS_INLINE void qs_check_scale(const struct qs_job *job, const struct qs_scaled_tensor *scaled,
+                              uint32_t number, struct qs_row_classifier *classifier,
+                              struct qs_scale_tally *own)
 {
-    uint32_t code = qs_scale_code(pairing, number);
-    float scale = qs_decode((enum qs_format)pairing->scales.format, code);
+    uint32_t code = qs_scale_code(scaled, number);
+    float scale = qs_decode((enum qs_format)scaled->scales.format, code);
     if (!qs_is_finite(scale) ||
-        (!qs_is_constant_scale(job, pairing) &&
-         qs_grade_index(job, grader, qs_scale_index(job, pairing, number)) != QS_COUNTED))
+        (!qs_is_constant_scale(job, scaled) &&
+         qs_classify_index(job, classifier, qs_scale_index(job, scaled, number)) != QS_COUNTED))
         return;
     own->largest = qs_most(own->largest, qs_key_of(scale));
     own->least_inverted = qs_most(own->least_inverted, ~qs_key_of(scale));
-    enum qs_flaw flaw = qs_flaw_of(job, pairing, number, code);
+    enum qs_flaw flaw = qs_flaw_of(job, scaled, number, code);
     if (flaw == QS_FLAW_COUNT)
         return;
     own->count[flaw]++;
     own->first_inverted[flaw] =
-        qs_most(own->first_inverted[flaw], ~(uint32_t)qs_scale_index(job, pairing, number));
+        qs_most(own->first_inverted[flaw], ~(uint32_t)qs_scale_index(job, scaled, number));
 }
 
 QS_INLINE void qs_raise_by_warp(uint32_t *maximum, uint64_t own)
@@ -124,29 +125,28 @@ QS_INLINE void qs_raise_by_warp(uint32_t *maximum, uint64_t own)
 }
 
 /* Run by one whole block. Returns whether it was the first to come. */
-QS_COLD bool qs_review_scales(const struct qs_job *job, uint32_t index)
+QS_COLD bool qs_check_scales(const struct qs_job *job, uint32_t index)
 {
-    const struct qs_pairing *pairing = &job->operands[index].pairing;
-    struct qs_review *review = &job->header.scratch->of[index].review;
-    struct qs_grader grader = qs_grader_for(job, pairing->scale_operand);
-    struct qs_review own;
+    const struct qs_scaled_tensor *scaled = &job->operands[index].scaled;
+    struct qs_scale_tally *tally = &job->header.scratch->of[index].tally;
+    struct qs_row_classifier classifier = qs_classifier_for(job, scaled->scale_operand);
+    struct qs_scale_tally own;
     memset(&own, 0, sizeof own);
-    uint32_t total = qs_scale_count(pairing);
+    uint32_t total = qs_scale_count(scaled);
     bool is_first = false;
-    for (uint32_t first;
-         (first = qs_claim(&review->scales_claimed, QS_SCALES_PER_CLAIM)) < total;) {
+    for (uint32_t first; (first = qs_claim(&tally->scales_claimed, QS_SCALES_PER_CLAIM)) < total;) {
         is_first |= first == 0;
-        QS_FOR_LANES (lane) {
+        QS_FOR_THREADS (thread) {
             QS_ROLLED
-            for (uint32_t i = first + lane; i < qs_least(total, first + QS_SCALES_PER_CLAIM);
-                 i += QS_LANES)
-                qs_review_scale(job, pairing, i, &grader, &own);
+            for (uint32_t i = first + thread; i < qs_least(total, first + QS_SCALES_PER_CLAIM);
+                 i += QS_THREADS)
+                qs_check_scale(job, scaled, i, &classifier, &own);
         }
     }
     QS_ROLLED
     for (int flaw = 0; flaw <= QS_SUBNORMAL; flaw++)
-        qs_add_flaw(review, (enum qs_flaw)flaw, own.count[flaw], own.first_inverted[flaw]);
-    qs_raise_by_warp(&review->largest, own.largest);
-    qs_raise_by_warp(&review->least_inverted, own.least_inverted);
+        qs_add_flaw(tally, (enum qs_flaw)flaw, own.count[flaw], own.first_inverted[flaw]);
+    qs_raise_by_warp(&tally->largest, own.largest);
+    qs_raise_by_warp(&tally->least_inverted, own.least_inverted);
     return is_first;
 }

@@ -85,12 +85,12 @@ static void check_tensor(void *context)
     const struct tensor_check *given = context;
     const struct qs_api_name *known = qs_api_tensor_named(given->name);
     struct qs_call call = {.op = known->op, .stream = given->stream};
-    struct qs_ticket ticket;
+    struct qs_pending_call pending;
     qs_before(&call,
               known->name ? describe_tensor(known->name, given->role, given->tensor, &call)
                           : QS_OVER_LIMIT,
-              &ticket);
-    qs_after(&ticket, true);
+              &pending);
+    qs_after(&pending, true);
 }
 
 static void check(const char *name, enum quantsan_role role, const struct quantsan_tensor *tensor,
@@ -130,10 +130,10 @@ static void check_op(void *context)
 {
     struct declared_op *given = context;
     struct qs_call call;
-    struct qs_ticket ticket;
-    qs_before(&call, describe_op(given, &call), &ticket);
+    struct qs_pending_call pending;
+    qs_before(&call, describe_op(given, &call), &pending);
     given->status = given->run(given->context);
-    qs_after(&ticket, given->status == 0);
+    qs_after(&pending, given->status == 0);
 }
 
 static int op(const char *name, const struct quantsan_argument *arguments, int count, void *stream,

@@ -74,10 +74,10 @@ static void check_matmul(void *context)
     call.on_gpu = call.is_placed = true;
     call.has_low_precision = call.has_byte_matrix = false;
     call.results_outcome = QS_CHECKED;
-    struct qs_ticket ticket;
-    qs_before(&call, qs_describe_matmul(&hooked->matmul, &call), &ticket);
+    struct qs_pending_call pending;
+    qs_before(&call, qs_describe_matmul(&hooked->matmul, &call), &pending);
     hooked->status = forward(hooked);
-    qs_after(&ticket, hooked->status == CUBLAS_STATUS_SUCCESS);
+    qs_after(&pending, hooked->status == CUBLAS_STATUS_SUCCESS);
 }
 
 static cublasStatus_t intercept(struct hooked_matmul *hooked)

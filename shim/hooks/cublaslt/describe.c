@@ -192,21 +192,21 @@ static struct qs_view scale_view(struct describer *self, const void *data, int32
     return view;
 }
 
-static struct qs_grain grain_of(int32_t mode)
+static struct qs_granularity granularity_of(int32_t mode)
 {
     switch (mode) {
     case CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F:
-        return (struct qs_grain){.kind = QS_PER_ROW};
+        return (struct qs_granularity){.kind = QS_PER_ROW};
     case CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3:
-        return (struct qs_grain){16, 1, QS_LAID_128X4};
+        return (struct qs_granularity){16, 1, QS_LAID_128X4};
     case CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0:
-        return (struct qs_grain){32, 1, QS_LAID_128X4};
+        return (struct qs_granularity){32, 1, QS_LAID_128X4};
     case CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F:
-        return (struct qs_grain){128, 1, QS_LAID_TRANSPOSED};
+        return (struct qs_granularity){128, 1, QS_LAID_TRANSPOSED};
     case CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F:
-        return (struct qs_grain){128, 128, QS_PER_BLOCK};
+        return (struct qs_granularity){128, 128, QS_PER_BLOCK};
     default:
-        return (struct qs_grain){.kind = QS_PER_TENSOR};
+        return (struct qs_granularity){.kind = QS_PER_TENSOR};
     }
 }
 
@@ -220,7 +220,7 @@ static struct qs_call_operand *add_scale(struct describer *self, const char *nam
     uint8_t data = (uint8_t)self->call->count;
     struct qs_call_operand *scale =
         add(self, name, role, scale_view(self, pointer(self, address), setting(self, mode), of));
-    scale->use = (struct qs_scale_use){.grain = grain_of(setting(self, mode)),
+    scale->use = (struct qs_scale_use){.granularity = granularity_of(setting(self, mode)),
                                        .reach = qs_view_reach(&scale->view),
                                        .of = role == QS_OUTPUT_SCALE ? 0 : data};
     return scale;

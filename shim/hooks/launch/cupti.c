@@ -58,8 +58,8 @@ static void read_buffer(CUcontext context, uint32_t stream, uint8_t *buffer, siz
     while (used && cupti.cuptiActivityGetNextRecord(buffer, used, &record) == CUPTI_SUCCESS) {
         const CUpti_ActivityKernel10 *run = (const CUpti_ActivityKernel10 *)record;
         if (record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && run->name)
-            qs_census_count_run(run->name,
-                                run->start && run->end > run->start ? run->end - run->start : 0);
+            qs_kernel_stats_count_run(
+                run->name, run->start && run->end > run->start ? run->end - run->start : 0);
     }
     free(buffer);
 }
@@ -91,7 +91,7 @@ static void *flush_forever(void *unused)
 /* Registered after the CUDA runtime's teardown, so it runs before. It is off in a forked child. */
 static void flush_at_exit(void)
 {
-    if (qs_census.state == QS_CENSUS_ON)
+    if (qs_kernel_stats.state == QS_KERNEL_STATS_ON)
         flush(true);
 }
 
@@ -111,7 +111,7 @@ static bool load(void)
 }
 
 /* Subscribing enables nothing. It is how CUPTI's clients keep out of each other's way. */
-static enum qs_census_state attach(void)
+static enum qs_kernel_stats_state attach(void)
 {
     if (!load()) {
         const char *why = dlerror();
@@ -142,7 +142,7 @@ static enum qs_census_state attach(void)
     }
     atexit(flush_at_exit);
     qs_start_thread("quantsan-cupti", flush_forever);
-    return QS_CENSUS_ON;
+    return QS_KERNEL_STATS_ON;
 }
 
 /* Not pthread_once, since CUPTI may itself launch a kernel. This may be inside a capture. */
@@ -154,7 +154,7 @@ static void start(void)
     qs_reporter_start();
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     bool relaxed = qs_driver.cuThreadExchangeStreamCaptureMode(&mode) == CUDA_SUCCESS;
-    qs_census.state = attach();
+    qs_kernel_stats.state = attach();
     if (relaxed)
         qs_driver.cuThreadExchangeStreamCaptureMode(&mode);
 }
@@ -162,7 +162,7 @@ static void start(void)
 static void note_launch(CUfunction function, const struct qs_kernel *kernel)
 {
     struct qs_counted_kernel *entry = qs_handle_get(&counted, kernel);
-    if (!entry && (entry = qs_census_kernel(kernel->name))) {
+    if (!entry && (entry = qs_kernel_stats_of(kernel->name))) {
         if (!entry->is_low_precision && qs_work_by_name("", kernel->name) != QS_WORK_NONE &&
             qs_kernel_takes_fp8(function, kernel))
             entry->is_low_precision = true;
@@ -180,7 +180,7 @@ void qs_observe_launch(CUfunction function)
     const struct qs_kernel *kernel = qs_kernel_of(function);
     if (kernel)
         start();
-    if (kernel && qs_census.state == QS_CENSUS_ON)
+    if (kernel && qs_kernel_stats.state == QS_KERNEL_STATS_ON)
         note_launch(function, kernel);
     errno = host_errno;
 }

@@ -136,13 +136,13 @@ HOOK(cuModuleLoad, (CUmodule * module, const char *path), module, path)
 HOOK(cuModuleUnload, (CUmodule module), module)
 {
     qs_image_unloaded(module);
-    qs_kernels_doubt();
+    qs_kernels_recheck();
     return real(module);
 }
 
 HOOK(cuLibraryUnload, (CUlibrary library), library)
 {
-    qs_kernels_doubt();
+    qs_kernels_recheck();
     return real(library);
 }
 

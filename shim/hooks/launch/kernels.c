@@ -139,7 +139,7 @@ bool qs_kernel_takes_fp8(CUfunction function, const struct qs_kernel *kernel)
     return takes;
 }
 
-void qs_kernels_doubt(void)
+void qs_kernels_recheck(void)
 {
     epoch++;
 }

@@ -20,4 +20,4 @@ const struct qs_kernel *qs_kernel_of(CUfunction function);
 bool qs_kernel_takes_fp8(CUfunction function, const struct qs_kernel *kernel);
 
 /* After an unload, a known handle may come to stand for another kernel. */
-void qs_kernels_doubt(void);
+void qs_kernels_recheck(void);

@@ -34,10 +34,10 @@ __attribute__((noinline)) static CUresult launch_counted(const struct qs_kernel 
                                                          const struct qs_launch *launch)
 {
     struct qs_call call;
-    struct qs_ticket ticket;
-    qs_before(&call, describe(kernel, launch, &call), &ticket);
+    struct qs_pending_call pending;
+    qs_before(&call, describe(kernel, launch, &call), &pending);
     CUresult result = launch->forward(launch);
-    qs_after(&ticket, result == CUDA_SUCCESS);
+    qs_after(&pending, result == CUDA_SUCCESS);
     return result;
 }
 

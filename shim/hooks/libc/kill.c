@@ -48,7 +48,7 @@ static void warn(pid_t process, int signal)
     if (process == getpid())
         qs_reporter_expect_end();
     else if (is_own_worker(process))
-        qs_ask_for_farewell(process);
+        qs_request_final_flush(process);
 }
 
 struct group_signal {

@@ -64,11 +64,11 @@ static void check_call(void *context)
         entry_point, &(struct qs_arguments){hooked->arguments, hooked->count, qs_tvm_decode, NULL},
         &call);
     call.stream = call.op && call.on_gpu ? qs_tvm_runtime()->stream(QS_DL_CUDA, call.device) : NULL;
-    struct qs_ticket ticket;
-    qs_before(&call, outcome, &ticket);
+    struct qs_pending_call pending;
+    qs_before(&call, outcome, &pending);
     if (is_named)
         forward(hooked);
-    qs_after(&ticket, hooked->status == 0);
+    qs_after(&pending, hooked->status == 0);
 }
 
 static int call_checked(void *function, struct qs_tvm_any *arguments, int32_t count,

@@ -16,7 +16,7 @@ struct qs_routes qs_get_function_routes = {.name = "cuModuleGetFunction"};
 struct qs_routes qs_get_context_routes = {.name = "cuCtxGetCurrent"};
 
 /* The entry point of each function that has a rule which reads the call. */
-static struct qs_handle_map watched;
+static struct qs_handle_map every_run_scales;
 static _Atomic bool is_watching;
 
 struct note {
@@ -43,8 +43,8 @@ static void watch(CUfunction function, const char *name)
         *kept = readers;
         pthread_once(&once, start_watching);
     }
-    if (kept || qs_handle_get(&watched, function))
-        qs_handle_set(&watched, function, kept);
+    if (kept || qs_handle_get(&every_run_scales, function))
+        qs_handle_set(&every_run_scales, function, kept);
 }
 
 QS_EXPORT CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
@@ -76,7 +76,7 @@ static void note_call(void)
         note->function = NULL;
     if (!qs_triton_call_open(&call))
         return;
-    const struct qs_entry_point *entry_point = qs_handle_get(&watched, call.function);
+    const struct qs_entry_point *entry_point = qs_handle_get(&every_run_scales, call.function);
     if (entry_point && (note = own_note())) {
         note->count = qs_triton_call_read(&call, entry_point, &note->values);
         note->function = call.function;

@@ -16,7 +16,7 @@
 
 static bool should_note(int32_t status)
 {
-    return status == QS_TORCH_SUCCESS && qs_torch_runtime()->watched;
+    return status == QS_TORCH_SUCCESS && qs_torch_runtime()->every_run_scales;
 }
 
 static qs_torch_kernel *substitute(qs_torch_library library, const char *name,

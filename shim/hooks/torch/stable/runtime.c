@@ -39,7 +39,7 @@ static void resolve(void)
     if (qs_process_enabled() && missing)
         qs_say("This PyTorch has no %s (2.10 and later do): its extensions' ops are not checked.",
                missing);
-    runtime.watched = qs_process_enabled() && !missing;
+    runtime.every_run_scales = qs_process_enabled() && !missing;
     errno = host_errno;
 }
 

@@ -17,7 +17,7 @@ struct checked_call {
     struct qs_torch_values values;
     struct qs_arguments arguments;
     struct qs_call call;
-    struct qs_ticket ticket;
+    struct qs_pending_call pending;
     bool succeeded;
 };
 
@@ -67,7 +67,7 @@ static void add_results(const struct qs_torch_target *target, const uint64_t *st
 
 static void finish(struct checked_call *const *checked)
 {
-    qs_after(&(*checked)->ticket, (*checked)->succeeded);
+    qs_after(&(*checked)->pending, (*checked)->succeeded);
     qs_torch_release(&(*checked)->values);
 }
 
@@ -85,7 +85,7 @@ static void check_call(void *context)
     int host_errno = errno;
     enum qs_outcome outcome = bind(hooked->target, hooked->stack, hooked->argument_count, &storage);
     errno = host_errno;
-    qs_before(&storage.call, outcome, &storage.ticket);
+    qs_before(&storage.call, outcome, &storage.pending);
     __attribute__((cleanup(finish))) struct checked_call *checked = &storage;
     hooked->target->real(hooked->stack, hooked->argument_count, hooked->result_count);
     checked->succeeded = true;
