@@ -3,12 +3,9 @@
 #include "base/line.h"
 
 #include <inttypes.h>
-#include <locale.h>
-#include <math.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
-#include <time.h>
 
 void qs_put(struct qs_line *line, const char *format, ...)
 {
@@ -17,6 +14,7 @@ void qs_put(struct qs_line *line, const char *format, ...)
     va_start(arguments, format);
     int length = vsnprintf(line->text + line->length, room, format, arguments);
     va_end(arguments);
+    line->is_cut |= length > 0 && (size_t)length >= room;
     if (length > 0)
         line->length += (size_t)length < room ? (size_t)length : room - 1;
 }
@@ -61,46 +59,13 @@ void qs_put_text(struct qs_line *line, const char *text)
     put_escaped(line, text, false);
 }
 
-void qs_put_json_string(struct qs_line *line, const char *text)
+void qs_put_json_escaped(struct qs_line *line, const char *text)
 {
-    qs_put(line, "\"");
     put_escaped(line, text, true);
-    qs_put(line, "\"");
-}
-
-void qs_put_json_field(struct qs_line *line, const char *name, const char *text)
-{
-    if (!text)
-        return;
-    qs_put(line, ", \"%s\": ", name);
-    qs_put_json_string(line, text);
-}
-
-uint64_t qs_unix_ms(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-}
-
-void qs_put_json_time(struct qs_line *line, const char *name, uint64_t unix_ms)
-{
-    qs_put(line, ", \"%s\": %" PRIu64 ".%03" PRIu64, name, unix_ms / 1000, unix_ms % 1000);
 }
 
 void qs_put_numbers(struct qs_line *line, const uint64_t *numbers, int count, const char *separator)
 {
     for (int i = 0; i < count; i++)
         qs_put(line, "%s%" PRIu64, i ? separator : "", numbers[i]);
-}
-
-void qs_put_json_number(struct qs_line *line, const char *name, double value)
-{
-    if (!isfinite(value))
-        return;
-    locale_t plain = newlocale(LC_NUMERIC_MASK, "C", NULL);
-    locale_t hosts = uselocale(plain);
-    qs_put(line, ", \"%s\": %.7g", name, value);
-    uselocale(hosts);
-    freelocale(plain);
 }

@@ -57,11 +57,21 @@ bool qs_host_threads_have_ended(void)
            stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink == (nlink_t)own_threads + 3;
 }
 
-uint64_t qs_now_ms(void)
+static uint64_t read_clock_ms(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+uint64_t qs_now_ms(void)
+{
+    return read_clock_ms(CLOCK_MONOTONIC);
+}
+
+uint64_t qs_unix_ms(void)
+{
+    return read_clock_ms(CLOCK_REALTIME);
 }
 
 void qs_runtime_forget(void)

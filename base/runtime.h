@@ -21,7 +21,8 @@ void qs_thread_ends(void);
 /* Whether only those threads are left, as after pthread_exit in `main`. */
 bool qs_host_threads_have_ended(void);
 
-/* On the monotonic clock. */
+/* On the monotonic clock, and on the wall clock. */
 uint64_t qs_now_ms(void);
+uint64_t qs_unix_ms(void);
 
 void qs_runtime_forget(void);

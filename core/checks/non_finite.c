@@ -1,6 +1,7 @@
 /* The wording of NaN and infinity. */
 #include <inttypes.h>
 
+#include "base/json.h"
 #include "core/log/location.h"
 #include "core/log/wording.h"
 #include "core/sites/sites.h"

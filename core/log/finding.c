@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "base/json.h"
 #include "core/log/location.h"
 #include "core/log/rank.h"
 #include "core/log/wording.h"

@@ -3,6 +3,8 @@
 
 #include <inttypes.h>
 
+#include "base/json.h"
+
 void qs_put_location(struct qs_line *line, uint32_t site, const struct qs_location *location)
 {
     if (location->placed)

@@ -1,6 +1,7 @@
 /* The `measure` line. docs/log.md describes the fields. */
 #include "core/log/measure.h"
 
+#include "base/json.h"
 #include "core/call/call.h"
 #include "core/sites/sites.h"
 #include "device/common/stats.h"

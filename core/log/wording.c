@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "base/json.h"
 #include "core/call/call.h"
 
 static const struct {

@@ -3,6 +3,7 @@
 #include <locale.h>
 #include <math.h>
 
+#include "base/json.h"
 #include "core/options.h"
 #include "shim/dump/contents.h"
 

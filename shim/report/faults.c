@@ -4,6 +4,8 @@
 
 #include <inttypes.h>
 
+#include "base/json.h"
+#include "base/runtime.h"
 #include "device/protocol/scaled_tensor.h"
 
 enum { MAX_FAULTS = 256 };

@@ -1,7 +1,9 @@
 /* Words a gap. docs/log.md describes the fields. */
 #include "shim/report/gap_lines.h"
 
+#include "base/json.h"
 #include "base/message.h"
+#include "base/runtime.h"
 #include "core/log/rank.h"
 #include "shim/report/gaps.h"
 #include "shim/report/log_file.h"

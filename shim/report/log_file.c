@@ -32,10 +32,10 @@ static int create(void)
         return -1;
     size_t folder_length = strlen(path);
     for (int attempt = 0;; attempt++) {
-        struct qs_line name = {path, sizeof path, folder_length};
+        struct qs_line name = {.text = path, .capacity = sizeof path, .length = folder_length};
         qs_put(&name, "/quantsan-%.*s-%d", (int)strcspn(file.host, "/"), file.host, getpid());
         qs_put(&name, attempt ? "-%d.jsonl" : ".jsonl", attempt);
-        if (name.length + 1 == name.capacity) {
+        if (name.is_cut) {
             errno = ENAMETOOLONG;
             return -1;
         }

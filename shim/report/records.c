@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "base/json.h"
 #include "base/message.h"
 #include "base/runtime.h"
 #include "core/log/finding.h"

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/final_flush.h"
+#include "base/json.h"
 #include "base/message.h"
 #include "base/run_id.h"
 #include "base/runtime.h"

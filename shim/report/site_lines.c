@@ -1,6 +1,7 @@
 /* Logs each site and name once, and keeps track of what the log has been told. */
 #include "shim/report/site_lines.h"
 
+#include "base/json.h"
 #include "base/message.h"
 #include "core/log/location.h"
 #include "core/log/rank.h"

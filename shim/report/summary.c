@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "base/json.h"
 #include "base/runtime.h"
 #include "core/arming.h"
 #include "core/call/ops.h"

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "base/json.h"
 #include "base/message.h"
 #include "core/log/finding.h"
 #include "core/sites/sites.h"

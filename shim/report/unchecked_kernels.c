@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/json.h"
 #include "shim/report/kernel_stats.h"
 
 enum { MAX_LISTED = 64, MAX_PRINTED = 16, MAX_NAME = 400, MAX_PRINTED_NAME = 120 };

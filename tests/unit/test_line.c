@@ -1,6 +1,7 @@
 /* Users' text stays text, on a terminal and in JSON. */
 #include "unit.h"
 
+#include "base/json.h"
 #include "base/line.h"
 
 static void assert_escapes(const char *text, const char *for_terminal, const char *for_json)

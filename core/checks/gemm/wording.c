@@ -2,6 +2,7 @@
  * to a GEMM, and a GEMM's product. */
 #include <inttypes.h>
 
+#include "base/json.h"
 #include "core/log/wording.h"
 #include "core/sites/sites.h"
 #include "device/protocol/scaled_tensor.h"

@@ -1,5 +1,6 @@
 /* The wording of KV scales that disagree. A scale of 0 is one that could not be seen. */
 #include "core/log/wording.h"
+#include "base/json.h"
 #include "core/call/call.h"
 #include "core/sites/sites.h"
 

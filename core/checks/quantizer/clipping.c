@@ -1,6 +1,7 @@
 /* The wording of a static scale that does not fit its data. */
 #include <inttypes.h>
 
+#include "base/json.h"
 #include "core/log/wording.h"
 #include "device/protocol/quantizer_args.h"
 

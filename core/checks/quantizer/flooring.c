@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/json.h"
 #include "core/log/wording.h"
 #include "device/protocol/quantizer_args.h"
 

@@ -2,6 +2,7 @@
  * show clipping. */
 #include <inttypes.h>
 
+#include "base/json.h"
 #include "core/log/wording.h"
 #include "core/sites/sites.h"
 #include "device/protocol/scaled_tensor.h"
