@@ -23,7 +23,7 @@ char *qs_escaped(const char *text)
     while (text[plain] >= ' ' && text[plain] <= '~')
         plain++;
     size_t capacity = plain + strlen(text + plain) * strlen("\\xNN") + 1;
-    struct qs_line line = {qs_need(calloc(capacity, 1)), capacity, plain};
+    struct qs_line line = {qs_need(calloc(capacity, 1)), capacity, plain, false};
     memcpy(line.text, text, plain);
     qs_put_text(&line, text + plain);
     return line.text;
