@@ -14,7 +14,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow>")
 add_compile_definitions(_GNU_SOURCE QS_VERSION="${PROJECT_VERSION}")
-include_directories(.)
+include_directories(. "${PROJECT_BINARY_DIR}/generated")
+# A job's slots and a record's numbers are read as the structs that each check declares.
+add_compile_options("$<$<COMPILE_LANGUAGE:C>:-fno-strict-aliasing>")
 
 include(GNUInstallDirs)
 include(cmake/cuda.cmake)

@@ -23,7 +23,8 @@ function(add_fatbin target output source)
     add_custom_command(
         OUTPUT "${output}"
         COMMAND "${QUANTSAN_NVCC}" -fatbin --threads 0 -Werror all-warnings ${flags}
-                "-I${PROJECT_SOURCE_DIR}" -MD -MF "${output}.d" -o "${CMAKE_CURRENT_BINARY_DIR}/${output}"
+                "-I${PROJECT_SOURCE_DIR}" "-I${PROJECT_BINARY_DIR}/generated"
+                -MD -MF "${output}.d" -o "${CMAKE_CURRENT_BINARY_DIR}/${output}"
                 "${CMAKE_CURRENT_SOURCE_DIR}/${source}"
         DEPENDS "${source}"
         DEPFILE "${CMAKE_CURRENT_BINARY_DIR}/${output}.d"

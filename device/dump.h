@@ -1,4 +1,4 @@
-/* A check's part in a dump: see desk.h. It is reached only after an error, and only if
+/* A check's part in a dump: see dump_buffer.h. It is reached only after an error, and only if
  * QUANTSAN_DUMP is set. */
 #pragma once
 
@@ -76,8 +76,9 @@ QS_INLINE void qs_take_device_snapshot(const struct qs_job *job)
     }
 }
 
-/* The number of the order to fill, or 0. A repeat has published nothing, so it does not wait. */
-QS_INLINE uint32_t qs_await_order(const struct qs_job *job)
+/* The number of the list of copies to make, or 0. A repeat has published nothing, so it does not
+ * wait. */
+QS_INLINE uint32_t qs_await_copy_list(const struct qs_job *job)
 {
     const struct qs_job_header *header = &job->header;
     struct qs_dump_buffer *dump_buffer = header->dump_buffer;
@@ -90,10 +91,10 @@ QS_INLINE uint32_t qs_await_order(const struct qs_job *job)
                 ? (int32_t)(published - QS_SHARED(header->mailbox->taken)) <= 0
                 : state != QS_DUMP_COPYING || QS_SHARED(dump_buffer->call) != header->call)
             return 0;
-        uint32_t order = QS_SHARED(dump_buffer->ordered);
-        if (state == QS_DUMP_COPYING && order != QS_SHARED(dump_buffer->filled)) {
+        uint32_t list = QS_SHARED(dump_buffer->ordered);
+        if (state == QS_DUMP_COPYING && list != QS_SHARED(dump_buffer->filled)) {
             qs_fence_to_host();
-            return order;
+            return list;
         }
     }
     return 0;
@@ -114,10 +115,10 @@ QS_COLD void qs_serve_dump(const struct qs_job *job)
 {
     struct qs_dump_buffer *dump_buffer = job->header.dump_buffer;
     for (;;) {
-        uint32_t order = qs_from_leader(qs_leads_block() ? qs_await_order(job) : 0);
-        if (!order)
+        uint32_t list = qs_from_leader(qs_leads_block() ? qs_await_copy_list(job) : 0);
+        if (!list)
             break;
-        if (order == 1)
+        if (list == 1)
             qs_take_device_snapshot(job);
         QS_ROLLED
         for (uint32_t i = 0, count = QS_SHARED(dump_buffer->copy_count); i < count; i++)
@@ -128,7 +129,7 @@ QS_COLD void qs_serve_dump(const struct qs_job *job)
         qs_any_in_block(false);
         if (qs_leads_block()) {
             qs_fence_to_host();
-            QS_SHARED(dump_buffer->filled) = order;
+            QS_SHARED(dump_buffer->filled) = list;
         }
     }
     if (job->header.traps && qs_leads_block())

@@ -1,9 +1,9 @@
 /* One block's share of a job: the entry point of both executors. No block waits for another. Each
- * takes a ticket when it is done, and the last one judges.
+ * adds to a count of arrivals when it is done, and the last one reports.
  *
  * A check lasts as long as its chain of dependent loads, since the model's weights have evicted all
- * of its state from L2. So the clean path is one load of data and one ticket, and everything else
- * is either loaded alongside or left to runs that are eventful. */
+ * of its state from L2. So the clean path is one load of data and one atomic, and everything else
+ * is either loaded alongside or left to the slow path. */
 #pragma once
 
 #include "device/checks/non_finite/cause.h"
@@ -12,22 +12,22 @@
 #include "device/dump.h"
 #include "device/report.h"
 
-/* A ticket counts arrivals in its low half and eventful arrivals in its high half, so that the
- * clean path needs one atomic and no fence. */
+/* A counter holds all arrivals in its low half, and those that need the slow path in its high half,
+ * so that the clean path needs one atomic and no fence. */
 enum { QS_SLOW_PATH_ARRIVAL = 1 << 16, QS_MAX_BLOCKS = QS_SLOW_PATH_ARRIVAL - 3 };
 
-/* For an opening launch that is over before the closing one is even planned. */
+/* For a pre-op launch that is over before the post-op one is even planned. */
 enum { QS_NEVER_LAST = QS_MAX_BLOCKS + 2 };
 
 /* True for the last of `expected` arrivals, whose `needs_slow_path` then speaks for all. */
-QS_INLINE bool qs_arrive_last(uint32_t *pending, uint32_t expected, bool *needs_slow_path)
+QS_INLINE bool qs_arrive_last(uint32_t *arrivals, uint32_t expected, bool *needs_slow_path)
 {
     if (expected == 1)
         return true;
-    uint32_t earlier = qs_add32(pending, *needs_slow_path ? QS_SLOW_PATH_ARRIVAL + 1 : 1);
+    uint32_t earlier = qs_add32(arrivals, *needs_slow_path ? QS_SLOW_PATH_ARRIVAL + 1 : 1);
     if (earlier % QS_SLOW_PATH_ARRIVAL + 1 != expected)
         return false;
-    *pending = 0;
+    *arrivals = 0;
     *needs_slow_path |= earlier >= QS_SLOW_PATH_ARRIVAL;
     return true;
 }
@@ -46,7 +46,7 @@ QS_INLINE struct qs_snapshot qs_take_snapshot(const struct qs_job *job)
     return before;
 }
 
-/* What a block of an opening launch may read once it has scanned. */
+/* What a block of a pre-op launch may read once it has scanned. */
 QS_INLINE void qs_prefetch_state(const struct qs_job *job)
 {
     const struct qs_job_header *header = &job->header;
@@ -63,17 +63,17 @@ QS_INLINE void qs_prefetch_state(const struct qs_job *job)
 }
 
 /* What is left for a block to do once its leader has arrived. */
-enum qs_task_kind { QS_NO_TASK, QS_MUST_OPEN, QS_MUST_REPORT };
+enum qs_last_step { QS_NOTHING_LEFT, QS_MUST_OPEN, QS_MUST_REPORT };
 
-QS_INLINE enum qs_task_kind qs_close(const struct qs_job *job, bool needs_slow_path)
+QS_INLINE enum qs_last_step qs_close(const struct qs_job *job, bool needs_slow_path)
 {
     const struct qs_job_header *header = &job->header;
     if (header->closers &&
         !qs_arrive_last(&header->scratch->post_op_arrivals, header->closers, &needs_slow_path))
-        return QS_NO_TASK;
+        return QS_NOTHING_LEFT;
     if (!needs_slow_path)
         qs_add64(&qs_site(job)->runs, 1);
-    return needs_slow_path ? QS_MUST_REPORT : QS_NO_TASK;
+    return needs_slow_path ? QS_MUST_REPORT : QS_NOTHING_LEFT;
 }
 
 QS_INLINE void qs_advance_position(const struct qs_job *job, struct qs_snapshot before)
@@ -95,14 +95,14 @@ QS_INLINE void qs_advance_position(const struct qs_job *job, struct qs_snapshot 
         qs_expect_write(job);
 }
 
-QS_INLINE enum qs_task_kind qs_arrive(const struct qs_job *job, bool needs_slow_path)
+QS_INLINE enum qs_last_step qs_arrive(const struct qs_job *job, bool needs_slow_path)
 {
     const struct qs_job_header *header = &job->header;
     if (header->opens) {
-        /* Only the last to arrive needs it, but this way it comes with the ticket. */
+        /* Only the last to arrive needs the snapshot, but here its loads overlap the atomic. */
         struct qs_snapshot before = qs_take_snapshot(job);
         if (!qs_arrive_last(&header->scratch->pre_op_arrivals, header->blocks, &needs_slow_path))
-            return QS_NO_TASK;
+            return QS_NOTHING_LEFT;
         if (needs_slow_path || before.origin || before.suspect || header->rejoined_count)
             return QS_MUST_OPEN;
         header->memory->last_clean = header->site;
@@ -132,7 +132,7 @@ QS_INLINE bool qs_open_slow_run(const struct qs_job *job)
         memory->last_clean = header->site;
     is_error |= header->reported_early &&
                 (inputs_nonfinite || memory->suspect.site || qs_kv_scales_are_new(job) ||
-                 header->scratch->checked_scales || header->scratch->scale_mismatch) &&
+                 header->scratch->pending) &&
                 qs_report_call(job);
     qs_fence();
     return is_error;
@@ -147,13 +147,13 @@ QS_INLINE void qs_follow_error(const struct qs_job *job, bool is_error)
         qs_trap_after_report(job);
 }
 
-/* Only the leader's `task_kind` is set. */
-QS_COLD void qs_run_task(const struct qs_job *job, enum qs_task_kind task_kind)
+/* Only the leader's `step` is set. */
+QS_COLD void qs_take_last_step(const struct qs_job *job, enum qs_last_step step)
 {
-    qs_follow_error(job, task_kind == QS_MUST_OPEN && qs_open_slow_run(job));
-    if (task_kind == QS_MUST_OPEN)
-        task_kind = qs_close(job, true);
-    if (!qs_any_in_block(task_kind == QS_MUST_REPORT))
+    qs_follow_error(job, step == QS_MUST_OPEN && qs_open_slow_run(job));
+    if (step == QS_MUST_OPEN)
+        step = qs_close(job, true);
+    if (!qs_any_in_block(step == QS_MUST_REPORT))
         return;
     if (job->header.written)
         qs_search_for_cause(job);
@@ -164,12 +164,12 @@ QS_COLD void qs_run_task(const struct qs_job *job, enum qs_task_kind task_kind)
 
 QS_INLINE void qs_finish_block(const struct qs_job *job, bool needs_slow_path)
 {
-    enum qs_task_kind task_kind = qs_leads_block() ? qs_arrive(job, needs_slow_path) : QS_NO_TASK;
-    if (qs_any_in_block(task_kind != QS_NO_TASK))
-        qs_run_task(job, task_kind);
+    enum qs_last_step step = qs_leads_block() ? qs_arrive(job, needs_slow_path) : QS_NOTHING_LEFT;
+    if (qs_any_in_block(step != QS_NOTHING_LEFT))
+        qs_take_last_step(job, step);
 }
 
-/* Returns, to every lane, whether the judge is needed. */
+/* Returns, to every thread, whether there is something to report. */
 QS_INLINE bool qs_count_and_sweep(const struct qs_job *job, struct qs_task task,
                                   struct qs_share share, bool reason)
 {
@@ -185,46 +185,26 @@ QS_INLINE bool qs_count_and_sweep(const struct qs_job *job, struct qs_task task,
     return bad || reason;
 }
 
-/* Why a lane wants more than a count of its share. */
+/* Why a thread needs the slow path, besides NaN or infinity in its share. */
 enum qs_slow_path_reason { QS_RESCAN_WEIGHT = 1, QS_WANTS_SCALE_CHECK = 2, QS_MET_ODD_SCALE = 4 };
 
-/* These return, to every lane, whether the judge is needed. */
+/* Returns, to every thread, whether there is something to report. */
 QS_INLINE bool qs_follow_scan(const struct qs_job *job, struct qs_task task, struct qs_share share,
                               uint32_t reasons)
 {
     bool weight_is_new = qs_any_in_block(reasons & QS_RESCAN_WEIGHT);
-    bool scale_tallies = qs_any_in_block(reasons & QS_WANTS_SCALE_CHECK) ||
+    bool checks_scales = qs_any_in_block(reasons & QS_WANTS_SCALE_CHECK) ||
                          (weight_is_new && job->header.scaled_tensors);
-    if (scale_tallies && reasons & QS_MET_ODD_SCALE)
+    if (checks_scales && reasons & QS_MET_ODD_SCALE)
         job->header.scratch->met_odd_scale = true;
-    if (scale_tallies && qs_leads_block() &&
-        qs_is_due(job, (uint32_t)QS_SHARED(qs_site(job)->runs)))
+    if (checks_scales && qs_leads_block() && qs_site_is_due(job))
         job->header.scratch->was_due = true;
-    if (scale_tallies)
-        qs_scale_tally(job, weight_is_new);
-    return qs_count_and_sweep(job, task, share, weight_is_new) || scale_tallies;
+    if (checks_scales)
+        qs_scales_run(job, weight_is_new);
+    return qs_count_and_sweep(job, task, share, weight_is_new) || checks_scales;
 }
 
-QS_INLINE bool qs_follow_quantizer(const struct qs_job *job, uint32_t index, struct qs_share share)
-{
-    const struct qs_quantizer_input *quantizer_input = &job->operands[index].quantizer_input;
-    bool is_due = qs_any_in_block(qs_is_due(job, (uint32_t)QS_SHARED(qs_site(job)->runs)));
-    if (is_due && qs_leads_block()) {
-        job->header.scratch->was_due = true;
-        qs_fence();
-    }
-    if (quantizer_input->records_samples && share.first == 0 && (is_due || job->header.is_deep))
-        qs_record_producer_samples(job, index);
-    bool needs_slow_path = job->header.is_deep && quantizer_input->has_codes;
-    if (needs_slow_path)
-        qs_round_trip(job, index, share);
-    if (!qs_has_static_scale(job, index))
-        return qs_tally_losses(job, index, share) || needs_slow_path || is_due;
-    qs_measure_range(job, index, share);
-    return true;
-}
-
-/* What a lane that watches a cache has met. */
+/* What a thread that watches a cache has met. */
 enum qs_cache_news { QS_CACHE_HAS_CHANGED = 1, QS_WRITE_IS_MISSING = 2 };
 
 QS_INLINE void qs_follow_cache(const struct qs_job *job, uint32_t news)
@@ -249,18 +229,14 @@ QS_COLD void qs_follow_up(const struct qs_job *job, struct qs_task task, struct 
         needs_slow_path = qs_any_in_block(qs_scan_written_entries(job, task.operand, share, true));
     else if (task.work == QS_WATCH_CACHE)
         qs_follow_cache(job, reasons);
-    else if (task.work == QS_COMPARE_BLOCKS)
-        needs_slow_path = qs_follow_quantizer(job, task.operand, share);
-    else if (task.work == QS_RECOMPUTE)
-        needs_slow_path = qs_recompute_product(job, task.operand, share);
-    else if (task.work == QS_COMPARE_PRODUCER)
-        needs_slow_path = qs_compare_producer_samples(job);
+    else if (task.work == QS_RUN_CHECK)
+        needs_slow_path = qs_run_check(job, task.operand, share);
     else
         needs_slow_path = qs_follow_scan(job, task, share, reasons);
     qs_finish_block(job, needs_slow_path);
 }
 
-/* These return, to every lane, whether the task has met something. */
+/* The prechecks return, to every thread, whether the task has met something. */
 QS_INLINE bool qs_precheck_cache(const struct qs_job *job, struct qs_task task,
                                  struct qs_share share, uint32_t *news)
 {
@@ -281,27 +257,15 @@ QS_INLINE bool qs_precheck_cache(const struct qs_job *job, struct qs_task task,
     return qs_any_in_block(*news);
 }
 
-QS_INLINE bool qs_precheck_quantizer(const struct qs_job *job, struct qs_task task,
-                                     struct qs_share share)
-{
-    uint32_t runs = (uint32_t)QS_SHARED(qs_site(job)->runs);
-    bool met = qs_has_static_scale(job, task.operand)
-                   ? qs_global_of(&job->operands[task.operand].quantizer_input, 0) <= 0
-                   : qs_meets_zero_block(job, task.operand, share);
-    return qs_any_in_block(met || job->header.is_deep || qs_is_due(job, runs));
-}
-
 QS_INLINE bool qs_precheck(const struct qs_job *job, struct qs_task task, struct qs_share share,
                            uint32_t *news)
 {
-    if (task.work == QS_COMPARE_BLOCKS)
-        return qs_precheck_quantizer(job, task, share);
-    if (task.work == QS_COMPARE_PRODUCER)
-        return qs_any_in_block(qs_has_producer_samples(job));
-    return task.work == QS_RECOMPUTE || qs_precheck_cache(job, task, share, news);
+    return task.work == QS_RUN_CHECK ? qs_check_wants_run(job, task.operand, share)
+                                     : qs_precheck_cache(job, task, share, news);
 }
 
-/* The lane's doubts about a share that has just been scanned. A window has had its trust tested. */
+/* This thread's reasons for the slow path, after its scan. The caller has already tested a sampled
+ * weight for changes. */
 QS_INLINE uint32_t qs_reasons_of_share(const struct qs_job *job, struct qs_task task,
                                        struct qs_share share)
 {
@@ -312,7 +276,7 @@ QS_INLINE uint32_t qs_reasons_of_share(const struct qs_job *job, struct qs_task 
         return 0;
     uint32_t runs = (uint32_t)QS_SHARED(qs_site(job)->runs);
     bool tolerates = QS_SHARED(qs_site(job)->tolerates_odd_scales);
-    uint32_t reasons = is_whole_weight && qs_distrusts(job, runs) ? QS_RESCAN_WEIGHT : 0;
+    uint32_t reasons = is_whole_weight && qs_needs_whole_scan(job, runs) ? QS_RESCAN_WEIGHT : 0;
     bool is_odd = header->every_run_scales >> task.operand & 1 &&
                   qs_meets_odd_scale(job, task.operand, share);
     if (checks_scales && (qs_is_due(job, runs) || (is_odd && !tolerates)))
@@ -329,10 +293,10 @@ QS_INLINE bool qs_scan_operand(const struct qs_job *job, bool plain, struct qs_t
     share->end = operand->gate && *operand->gate == 0 ? 0 : operand->region.tiles;
     if (header->opens)
         qs_prefetch_state(job);
-    bool distrusts = false;
+    bool needs_whole_scan = false;
     if (task.work == QS_SCAN_WINDOW) {
         uint32_t runs = (uint32_t)QS_SHARED(qs_site(job)->runs);
-        distrusts = qs_distrusts(job, runs);
+        needs_whole_scan = qs_needs_whole_scan(job, runs);
         *share = qs_window_share(&operand->region, runs, *share);
         share->end = header->is_probed ? 0 : share->end;
     }
@@ -343,7 +307,8 @@ QS_INLINE bool qs_scan_operand(const struct qs_job *job, bool plain, struct qs_t
     for (;; is_second_look = true) {
         met =
             qs_share_has_nonfinite(&operand->region, plain || operand->region.flat, reach, *share);
-        *reasons = qs_reasons_of_share(job, task, *share) | (distrusts ? QS_RESCAN_WEIGHT : 0);
+        *reasons =
+            qs_reasons_of_share(job, task, *share) | (needs_whole_scan ? QS_RESCAN_WEIGHT : 0);
         met = qs_any_in_block(met || *reasons & ~QS_MET_ODD_SCALE);
         if (!(met && !is_second_look) || !qs_leave_out_padding(job, task.operand, &reach))
             break;

@@ -5,7 +5,6 @@
 
 #include "base/runtime.h"
 #include "core/arming.h"
-#include "core/checks/quantizer/plan.h"
 #include "core/options.h"
 #include "shim/exec/nodes.h"
 #include "shim/exec/shape_errors.h"
@@ -95,7 +94,7 @@ static enum qs_outcome close_call(struct qs_pending_call *pending, bool succeede
     else if (call->expects_results && results == QS_CHECKED)
         results = qs_plan_new_operands(call, &pending->plan);
     if (has_outputs && results == QS_CHECKED)
-        results = qs_plan_quantizer_checks(call, &pending->plan);
+        results = qs_plan_after_op(call, &pending->plan);
     enum qs_outcome outcome = pending->executor->close(pending, has_outputs);
     if (outcome != QS_CHECKED && outcome != QS_REJECTED)
         return outcome;

@@ -4,7 +4,6 @@
 
 #include "cli/explain/fields.h"
 #include "cli/util/terminal.h"
-#include "core/checks/quantizer/plan.h"
 #include "core/log/finding.h"
 #include "core/log/measure.h"
 #include "core/plan/launches.h"
@@ -14,7 +13,7 @@
 /* The zeros around an activation's window are scanned too. */
 #define MOST_SCANNED ((int64_t)1 << 32)
 
-/* A weight has no rows to grade, so its window is scanned by itself. */
+/* A weight has no rows to class, so its window is scanned by itself. */
 static bool stands_alone(const struct qs_saved *saved, int index)
 {
     const struct qs_call_operand *operand = &saved->call.operands[index];
@@ -158,10 +157,9 @@ void qs_rerun(const struct qs_saved *saved, struct qs_rerun *rerun)
         return;
     keep_to_windows(saved, &plan->job);
     restore(saved, &plan->job.header);
-    if (plan->product)
-        restore_run(saved, &plan->job);
+    restore_run(saved, &plan->job);
     run(qs_launch_in_front(plan, 1));
-    rerun->outcome = qs_plan_quantizer_checks(&saved->call, plan);
+    rerun->outcome = qs_plan_after_op(&saved->call, plan);
     if (plan->closes)
         run(qs_launch_behind(plan, 1));
 

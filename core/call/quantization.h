@@ -3,7 +3,7 @@
 #pragma once
 
 #include "device/protocol/mailbox.h"
-#include "device/protocol/quantizer_args.h"
+#include "device/protocol/quantizer.h"
 
 enum { QS_NO_OPERAND = -1 };
 

@@ -19,7 +19,7 @@ static const struct {
     void (*text)(const struct qs_record *, struct qs_line *);
     void (*json)(const struct qs_record *, struct qs_line *);
 } wordings[] = {
-#define QS_CHECK(id, name) {qs_##name##_text, qs_##name##_json},
+#define QS_CHECK(id, name, ...) {qs_##name##_text, qs_##name##_json},
 #include "device/protocol/checks.def"
 #undef QS_CHECK
 };

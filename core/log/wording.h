@@ -7,7 +7,7 @@
 
 /* The text is the lines under the heading: what happened first, what to try last. The JSON is the
  * check's own fields, each after a comma. */
-#define QS_CHECK(id, name)                                                                         \
+#define QS_CHECK(id, name, ...)                                                                    \
     void qs_##name##_text(const struct qs_record *record, struct qs_line *line);                   \
     void qs_##name##_json(const struct qs_record *record, struct qs_line *line);
 #include "device/protocol/checks.def"

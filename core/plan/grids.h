@@ -1,7 +1,7 @@
 /* Operands as grids, for the checks that go by rows and blocks. */
 #pragma once
 
-#include "core/plan/plan.h"
+#include "core/plan/lower.h"
 
 /* False unless the operand provably holds so many rows and columns, which count values. Only a
  * cache needs the header. */

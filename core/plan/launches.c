@@ -3,7 +3,7 @@
 
 #include "device/run.h"
 
-/* They test whether a scouted weight can still be trusted, and sweep it if not. */
+/* These blocks test whether a probed weight has changed, and scan all of it if so. */
 enum { PROBED_WEIGHT_BLOCKS = 4 };
 
 struct tasks {
@@ -19,7 +19,7 @@ static void add(struct tasks *tasks, enum qs_work work, uint32_t operand, uint64
     tasks->total += items;
 }
 
-static void deal(struct tasks *tasks, uint32_t budget)
+static void deal(struct tasks *tasks, const struct qs_plan *plan, uint32_t budget)
 {
     if (tasks->count == 0)
         add(tasks, QS_IDLE, 0, 1);
@@ -27,8 +27,8 @@ static void deal(struct tasks *tasks, uint32_t budget)
     for (int i = 0; i < tasks->count; i++) {
         uint64_t blocks =
             tasks->total > budget ? tasks->items[i] * budget / tasks->total : tasks->items[i];
-        /* A sample is a long chain of loads, however little it reads. */
-        if (tasks->header->tasks[i].work == QS_RECOMPUTE && budget > 1)
+        struct qs_task task = tasks->header->tasks[i];
+        if (task.work == QS_RUN_CHECK && plan->unbudgeted >> task.operand & 1 && budget > 1)
             blocks = tasks->items[i];
         end += blocks ? (uint32_t)blocks : 1;
         tasks->header->tasks[i].end = (uint16_t)end;
@@ -61,6 +61,12 @@ static void add_whole(struct tasks *tasks, const struct qs_plan *plan, uint32_t 
         add(tasks, QS_SCAN_WHOLE, i, blocks_for(plan, i, plan->job.operands[i].region.tiles));
 }
 
+static void add_checks(struct tasks *tasks, const struct qs_plan *plan, uint32_t checks)
+{
+    QS_FOR_OPERANDS (i, checks)
+        add(tasks, QS_RUN_CHECK, i, plan->blocks[i]);
+}
+
 /* Blocks start in order. Those that wait longest for memory and read least go first. */
 static void add_inputs(struct tasks *tasks, const struct qs_plan *plan, bool whole_weights)
 {
@@ -71,8 +77,7 @@ static void add_inputs(struct tasks *tasks, const struct qs_plan *plan, bool who
         add(tasks, QS_WATCH_CACHE, 0, 1);
     if (header->kv.makes_queries && header->kv.sides[QS_Q_SIDE].tensors[0])
         add(tasks, QS_KEEP_QUERY_SCALE, 0, 1);
-    if (header->producer_check.producer)
-        add(tasks, QS_COMPARE_PRODUCER, 0, 1);
+    add_checks(tasks, plan, plan->checks_in[QS_PRE_OP]);
     if (header->is_probed)
         add_windows(tasks, plan, false);
     add_whole(tasks, plan, header->constants & ~header->sampled);
@@ -84,8 +89,7 @@ static void add_inputs(struct tasks *tasks, const struct qs_plan *plan, bool who
 static void add_outputs(struct tasks *tasks, const struct qs_plan *plan)
 {
     const struct qs_job_header *header = &plan->job.header;
-    if (plan->product)
-        add(tasks, QS_RECOMPUTE, plan->product, QS_PRODUCT_SAMPLES);
+    add_checks(tasks, plan, plan->checks_in[QS_POST_OP] & plan->unbudgeted);
     QS_FOR_OPERANDS (i, header->written) {
         const struct qs_operand *operand = &plan->job.operands[i];
         if (header->caches >> i & 1)
@@ -94,15 +98,7 @@ static void add_outputs(struct tasks *tasks, const struct qs_plan *plan)
         else
             add(tasks, QS_SCAN_WHOLE, i, operand->region.tiles);
     }
-    QS_FOR_OPERANDS (i, plan->compared) {
-        const struct qs_quantizer_input *blocks = &plan->job.operands[i].quantizer_input;
-        uint32_t items =
-            header->is_deep ? qs_piece_count(blocks) : blocks->rows * blocks->row_blocks;
-        /* On most runs, the blocks of a static scale find that nothing is due. */
-        bool is_mostly_idle = qs_has_static_scale(&plan->job, i) && !header->is_deep;
-        add(tasks, QS_COMPARE_BLOCKS, i,
-            qs_divide_up(items, QS_THREADS << (is_mostly_idle ? 3 : 0)));
-    }
+    add_checks(tasks, plan, plan->checks_in[QS_POST_OP] & ~plan->unbudgeted);
 }
 
 static const struct qs_job *pre_op(struct qs_plan *plan, uint32_t budget, uint32_t closers,
@@ -111,10 +107,11 @@ static const struct qs_job *pre_op(struct qs_plan *plan, uint32_t budget, uint32
     struct qs_job_header *header = &plan->job.header;
     struct tasks tasks = {.header = header};
     add_inputs(&tasks, plan, whole_weights);
-    deal(&tasks, budget);
+    deal(&tasks, plan, budget);
     header->opens = true;
     header->closers = plan->closes ? closers : 0;
-    /* Otherwise a call is judged once, at its end, when it is known what became of a bad input. */
+    /* Otherwise a call is reported once, at its end, when it is known what became of a bad input.
+     */
     header->reported_early = header->traps && plan->closes;
     return &plan->job;
 }
@@ -132,10 +129,10 @@ static const struct qs_region *first_sampled(const struct qs_plan *plan)
 const struct qs_job *qs_launch_beside(struct qs_plan *plan, uint32_t budget)
 {
     struct qs_job_header *header = &plan->job.header;
-    /* A closing launch hides the end of the opening one, so a scout would only add a node. */
+    /* A post-op launch hides the end of the pre-op one, so a weight probe would only add a node. */
     header->is_probed =
         !plan->closes && qs_bits_set(header->sampled) == 1 && first_sampled(plan)->flat;
-    /* It gets only what the op leaves free. */
+    /* The pre-op launch gets only the multiprocessors that the op leaves free. */
     return pre_op(plan, budget / 2, qs_launch_behind(plan, budget)->header.closers, false);
 }
 
@@ -149,7 +146,7 @@ const struct qs_job *qs_launch_behind(struct qs_plan *plan, uint32_t budget)
     struct qs_job_header *header = &plan->job.header;
     struct tasks tasks = {.header = header};
     add_outputs(&tasks, plan);
-    deal(&tasks, budget);
+    deal(&tasks, plan, budget);
     header->opens = header->reported_early = false;
     header->closers = header->blocks + 1;
     return &plan->job;
@@ -161,7 +158,7 @@ const struct qs_job *qs_launch_once(struct qs_plan *plan, uint32_t budget)
     struct tasks tasks = {.header = header};
     add_inputs(&tasks, plan, false);
     add_outputs(&tasks, plan);
-    deal(&tasks, budget);
+    deal(&tasks, plan, budget);
     header->opens = header->follows_op = true;
     return &plan->job;
 }

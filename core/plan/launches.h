@@ -8,8 +8,8 @@
 /* Before the op, and over by the time that it starts. */
 const struct qs_job *qs_launch_in_front(struct qs_plan *plan, uint32_t budget);
 
-/* At the same time as the op, so it may even outlast the closing launch. It leaves a sampled weight
- * to a scout where it can, and then says `is_probed`. */
+/* At the same time as the op, so it may even outlast the post-op launch. It leaves a sampled weight
+ * to a weight probe where it can, and then says `is_probed`. */
 const struct qs_job *qs_launch_beside(struct qs_plan *plan, uint32_t budget);
 struct qs_weight_probe qs_weight_probe_of(const struct qs_plan *plan);
 

@@ -67,7 +67,7 @@ static bool cut_into_tiles(struct qs_region *region)
     uint64_t width = region->outer_rank ? 1 : QS_TILE_CHUNKS;
     while (width < chunks && width < QS_TILE_CHUNKS)
         width *= 2;
-    /* Lanes past the end of a run load nothing. Narrower tiles leave fewer of them idle. */
+    /* Threads past the end of a run load nothing. Narrower tiles leave fewer of them idle. */
     while (region->outer_rank && width > 32 && qs_divide_up(chunks, width) * width > chunks * 9 / 8)
         width /= 2;
 
@@ -166,4 +166,28 @@ enum qs_outcome qs_lower(const struct qs_call_operand *from, uint64_t rows, stru
     if (outcome == QS_CHECKED)
         to->row_span = row_span(to, rows);
     return outcome;
+}
+
+bool qs_is_overwritten(const struct qs_call *call, const struct qs_view *view)
+{
+    struct qs_extent read = qs_view_extent(view);
+    for (int i = 0; i < call->count; i++) {
+        const struct qs_view *output = &call->operands[i].view;
+        if (!call->operands[i].written || call->operands[i].is_cache || !qs_is_present(output))
+            continue;
+        struct qs_extent written = qs_view_extent(output);
+        int64_t distance = (intptr_t)output->data - (intptr_t)view->data;
+        if (read.begin < distance + written.end && distance + written.begin < read.end)
+            return true;
+    }
+    return false;
+}
+
+const struct qs_call_operand *qs_read_operand_of(const struct qs_call *call,
+                                                 const struct qs_operand *operand)
+{
+    const struct qs_call_operand *from = call->operands;
+    while (from->name != operand->label.name || from->written)
+        from++;
+    return from;
 }

@@ -12,3 +12,15 @@ int64_t qs_page_size(const struct qs_call_operand *cache);
 
 /* All but what the checks walk. */
 void qs_lower_label(const struct qs_call_operand *from, struct qs_operand *to);
+
+/* Whether the op writes over what the view holds. */
+bool qs_is_overwritten(const struct qs_call *call, const struct qs_view *view);
+
+static inline bool qs_is_present(const struct qs_view *view)
+{
+    return view->data && qs_view_elements(view) > 0;
+}
+
+/* The operand of the call from which a scanned input was lowered. */
+const struct qs_call_operand *qs_read_operand_of(const struct qs_call *call,
+                                                 const struct qs_operand *operand);

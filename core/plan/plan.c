@@ -2,37 +2,15 @@
 #include "core/plan/plan.h"
 
 #include "core/arming.h"
-#include "core/checks/gemm/plan.h"
-#include "core/checks/kv_scales/plan.h"
-#include "core/checks/scales/plan.h"
-#include "core/checks/scales/producer.h"
+#include "core/checks/kv_scales.h"
 #include "core/options.h"
-#include "core/plan/lower.h"
+#include "core/plan/checks.h"
+#include "core/plan/quantizer.h"
 #include "core/sites/loading.h"
 #include "core/sites/sites.h"
 
 /* Up to these sizes a whole scan costs about as much as a sample. */
 enum { SMALL_WEIGHT_BYTES = 1 << 20, SMALL_WEIGHT_SCALE_BYTES = 4 << 20 };
-
-static bool is_present(const struct qs_view *view)
-{
-    return view->data && qs_view_elements(view) > 0;
-}
-
-bool qs_is_overwritten(const struct qs_call *call, const struct qs_view *view)
-{
-    struct qs_extent read = qs_view_extent(view);
-    for (int i = 0; i < call->count; i++) {
-        const struct qs_view *output = &call->operands[i].view;
-        if (!call->operands[i].written || call->operands[i].is_cache || !is_present(output))
-            continue;
-        struct qs_extent written = qs_view_extent(output);
-        int64_t distance = (intptr_t)output->data - (intptr_t)view->data;
-        if (read.begin < distance + written.end && distance + written.begin < read.end)
-            return true;
-    }
-    return false;
-}
 
 static bool may_sample(const struct qs_call_operand *operand)
 {
@@ -46,7 +24,7 @@ static bool may_sample(const struct qs_call_operand *operand)
 
 static bool is_scanned(const struct qs_call *call, const struct qs_call_operand *operand)
 {
-    if (!is_present(&operand->view) || !qs_formats[operand->view.format].special)
+    if (!qs_is_present(&operand->view) || !qs_formats[operand->view.format].special)
         return false;
     if (operand->written && operand->is_cache && !qs_writes_cache(&call->traits.rows))
         return false;
@@ -108,7 +86,7 @@ static struct qs_primary_operands primary_operands_of(const struct qs_call *call
     struct qs_primary_operands primary = {0};
     for (int i = call->count - 1; i >= 0; i--) {
         const struct qs_call_operand *operand = &call->operands[i];
-        if (!is_present(&operand->view) || operand->view.layout != QS_STRIDED)
+        if (!qs_is_present(&operand->view) || operand->view.layout != QS_STRIDED)
             continue;
         if (operand->is_cache)
             primary.cache = operand;
@@ -176,7 +154,9 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
     struct qs_primary_operands primary = primary_operands_of(call);
     const struct qs_call_operand *rows = primary.input ? primary.input : primary.output;
     header->row_count = rows ? row_count(call, rows) : 0;
-    plan->operand_count = plan->operands_seen = plan->compared = plan->product = 0;
+    plan->operand_count = plan->operands_seen = plan->free_tallies = plan->unbudgeted = 0;
+    plan->checks_in[QS_PRE_OP] = plan->checks_in[QS_POST_OP] = 0;
+    plan->is_after_op = false;
     plan->in_front = qs_options.trap;
     enum qs_outcome outcome = qs_plan_new_operands(call, plan);
     if (outcome != QS_CHECKED)
@@ -187,10 +167,21 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
         place_in_model(call, primary, plan);
     if (!scans)
         return QS_NOTHING_TO_SCAN;
-    qs_age_producers();
-    qs_plan_product(call, plan);
-    qs_plan_scale_checks(call, plan);
+    qs_age_quantizers();
+    if (header->kv.checked)
+        qs_count_planned(QS_CHECK_KV_SCALES, QS_CHECKED);
+    qs_plan_checks(call, plan);
     return header->site == QS_NO_SITE ? QS_OVER_LIMIT : QS_CHECKED;
+}
+
+enum qs_outcome qs_plan_after_op(const struct qs_call *call, struct qs_plan *plan)
+{
+    if (!plan->closes)
+        return QS_CHECKED;
+    plan->is_after_op = true;
+    enum qs_outcome outcome = qs_lower_quantizers(call, plan);
+    qs_plan_checks(call, plan);
+    return outcome;
 }
 
 void qs_plan_attach(struct qs_plan *plan, struct qs_memory *memory, struct qs_mailbox *mailbox)
@@ -205,5 +196,5 @@ void qs_plan_attach(struct qs_plan *plan, struct qs_memory *memory, struct qs_ma
 
 void qs_plan_drop_outputs(struct qs_plan *plan)
 {
-    plan->job.header.written = plan->product = 0;
+    plan->job.header.written = plan->checks_in[QS_POST_OP] = 0;
 }

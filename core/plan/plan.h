@@ -1,20 +1,7 @@
-/* What to scan for one call. launches.h deals that out to blocks. */
+/* Plans the scans and the checks of one call. launches.h deals them out to blocks. */
 #pragma once
 
-#include "core/call/call.h"
-#include "device/protocol/job.h"
-
-struct qs_plan {
-    struct qs_job job;   /* the executor adds its memory */
-    int operand_count;   /* of the job */
-    int operands_seen;   /* of the call */
-    uint16_t compared;   /* a bit per operand of the job that is a comparison */
-    int product;         /* the operand of the job that is one, or 0 */
-    uint64_t site_calls; /* made by the host; 0 if the call was given no site */
-    bool in_front;       /* the inputs must be scanned before the op starts */
-    bool first_run;      /* of the site, so sampled weights will be scanned whole */
-    bool closes;         /* a closing launch is due */
-};
+#include "core/plan/job_plan.h"
 
 enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan);
 
@@ -24,8 +11,9 @@ void qs_plan_attach(struct qs_plan *plan, struct qs_memory *memory, struct qs_ma
 /* For the outputs that the op has returned. */
 enum qs_outcome qs_plan_new_operands(const struct qs_call *call, struct qs_plan *plan);
 
-/* Whether the op writes over what the view holds. */
-bool qs_is_overwritten(const struct qs_call *call, const struct qs_view *view);
+/* The checks that need the op's results. Any outcome but QS_CHECKED leaves the scans as they are.
+ */
+enum qs_outcome qs_plan_after_op(const struct qs_call *call, struct qs_plan *plan);
 
-/* For an op that failed, and so may not have written them. */
+/* For an op that failed, and so may not have written its outputs. */
 void qs_plan_drop_outputs(struct qs_plan *plan);

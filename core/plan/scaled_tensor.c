@@ -109,7 +109,7 @@ static bool lower_scales(struct qs_call_operand scale, struct qs_scaled_tensor *
             scale.view.data, scale.view.format, QS_STRIDED, 1, {rows * columns}, {1}};
         scaled->order = QS_AS_STORED;
     }
-    /* With room for a claim past the end. */
+    /* Under 2^30, so that the atomic counter that hands out the scales cannot overflow. */
     return rows * columns < 1 << 30 && qs_lower_grid(&scale, rows, columns, NULL, &scaled->scales);
 }
 

@@ -1,7 +1,7 @@
 /* Scales beside their data. */
 #pragma once
 
-#include "core/plan/plan.h"
+#include "core/plan/lower.h"
 
 /* Fills in a job's operand, which is labelled as the data. With no scale, that is 1. False if the
  * call does not say which scale belongs to which value. */

@@ -9,6 +9,27 @@ enum { QS_PRODUCT_SAMPLES = 128 };
 #define QS_GEMM_WARNING 0.02F
 #define QS_GEMM_ERROR 0.1F
 
+/* Their slot is labelled as the output. */
+struct qs_gemm_args {
+    struct qs_scaled_tensor input, weight;
+    struct qs_grid output, bias;
+    const float *alpha; /* if null, it is `alpha_number` */
+    float alpha_number;
+    uint32_t short_sums; /* how many terms the tensor cores may add up with few bits */
+};
+
+/* Of the samples that are wrong. */
+struct qs_gemm_tally {
+    uint64_t count;
+    uint64_t worst; /* the bits of a float */
+    uint64_t first; /* the inverted index, above the bits of the float that was expected there */
+};
+
+struct qs_gemm_payload {
+    struct qs_difference difference;
+    double worst;
+};
+
 struct qs_place_in_output {
     uint32_t row, column;
 };
@@ -74,8 +95,8 @@ QS_INLINE void qs_add_terms(const struct qs_scaled_tensor *input,
 /* A sum may cancel to nothing, so the error is held to the size that its terms would give it if
  * their signs were random. What rounding explains is taken off: Hopper's tensor cores cut each term
  * to 13 bits under the sum's exponent, which adds up as far as the terms share a sign. */
-QS_INLINE float qs_product_error(const struct qs_gemm *product, struct qs_sums sums, float expected,
-                                 float found)
+QS_INLINE float qs_product_error(const struct qs_gemm_args *product, struct qs_sums sums,
+                                 float expected, float found)
 {
     float size = qs_square_root(sums.squares), span = (float)product->short_sums;
     size = qs_magnitude(sums.terms) > size ? qs_magnitude(sums.terms) : size;
@@ -88,11 +109,11 @@ QS_INLINE float qs_product_error(const struct qs_gemm *product, struct qs_sums s
 }
 
 /* Run by one whole block. Returns, to its leader, whether the sample is wrong. */
-QS_INLINE bool qs_recompute_sample(const struct qs_job *job, uint32_t index, uint32_t sample)
+QS_INLINE bool qs_recompute_sample(const struct qs_job *job, uint32_t index, uint32_t sample,
+                                   struct qs_gemm_tally *errors)
 {
-    const struct qs_gemm *product = &job->operands[index].product;
-    const struct qs_scaled_tensor *input = &job->operands[index - 2].scaled;
-    const struct qs_scaled_tensor *weight = &job->operands[index - 1].scaled;
+    const struct qs_gemm_args *product = QS_ARGS(gemm, job, index);
+    const struct qs_scaled_tensor *input = &product->input, *weight = &product->weight;
     struct qs_place_in_output at =
         qs_sample_place(input->rows, weight->matrix_rows, qs_this_run(job), sample);
     uint32_t weight_row =
@@ -117,7 +138,6 @@ QS_INLINE bool qs_recompute_sample(const struct qs_job *job, uint32_t index, uin
     if (!qs_leads_block() || !qs_is_finite(sums.squares + expected + found) ||
         !(error > QS_GEMM_WARNING))
         return false;
-    struct qs_errors *errors = &job->header.scratch->of[index].errors;
     uint32_t place = at.row * weight->matrix_rows + at.column;
     qs_add64(&errors->count, 1);
     qs_raise64(&errors->first, (uint64_t)~place << 32 | qs_bits_of_float(expected));
@@ -125,45 +145,42 @@ QS_INLINE bool qs_recompute_sample(const struct qs_job *job, uint32_t index, uin
     return true;
 }
 
-/* Run by one whole block. Returns, to every lane, whether the judge is needed. */
-QS_COLD bool qs_recompute_product(const struct qs_job *job, uint32_t index, struct qs_share share)
+QS_INLINE bool qs_gemm_precheck(const struct qs_job *job, uint32_t index, struct qs_share share)
+{
+    (void)job, (void)index, (void)share;
+    return true;
+}
+
+QS_COLD bool qs_gemm_run(const struct qs_job *job, uint32_t index, struct qs_share share,
+                         struct qs_gemm_tally *errors)
 {
     bool is_wrong = false;
     for (uint32_t sample = share.first; sample < QS_PRODUCT_SAMPLES; sample += share.step)
-        is_wrong |= qs_recompute_sample(job, index, sample);
-    if (is_wrong) {
-        job->header.scratch->wrong_product = (uint8_t)index;
-        qs_fence();
-    }
-    return qs_any_in_block(is_wrong);
+        is_wrong |= qs_recompute_sample(job, index, sample, errors);
+    return is_wrong;
 }
 
-/* Returns whether there is an error, and leaves the product's errors empty. One lane runs this. */
-QS_COLD bool qs_report_product(const struct qs_job *job)
+QS_COLD bool qs_gemm_report(const struct qs_job *job, uint32_t index, struct qs_gemm_tally *errors)
 {
-    struct qs_scratch *scratch = job->header.scratch;
-    uint32_t index = scratch->wrong_product;
-    const struct qs_grid *output = &job->operands[index].product.output;
-    const struct qs_errors errors = scratch->of[index].errors;
-    memset(&scratch->of[index].errors, 0, sizeof errors);
-    scratch->wrong_product = 0;
     /* An autotuner tries kernels that it then turns down. */
-    if (!qs_is_armed(job))
+    if (!errors->count || !qs_is_armed(job))
         return false;
 
-    uint32_t first = ~(uint32_t)(errors.first >> 32);
-    uint32_t columns = job->operands[index - 1].scaled.matrix_rows;
-    float worst = qs_float_of_bits((uint32_t)errors.worst);
+    const struct qs_grid *output = &QS_ARGS(gemm, job, index)->output;
+    uint32_t first = ~(uint32_t)(errors->first >> 32);
+    uint32_t columns = QS_ARGS(gemm, job, index)->weight.matrix_rows;
+    float worst = qs_float_of_bits((uint32_t)errors->worst);
     struct qs_record record;
     qs_begin_record(job, index, first, &record);
-    record.check = QS_CHECK_PRODUCT;
+    struct qs_gemm_payload *payload = QS_PAYLOAD(gemm, &record);
+    record.check = QS_CHECK_GEMM;
     record.kind = QS_FOUND_GEMM_ERROR;
     record.severity = worst > QS_GEMM_ERROR ? QS_ERROR : QS_WARNING;
-    record.count = errors.count;
-    record.values[QS_ERROR_FOUND] =
+    record.count = errors->count;
+    payload->difference.found =
         qs_value_in_row(output, qs_row_at(output, first / columns), first % columns);
-    record.values[QS_ERROR_EXPECTED] = qs_float_of_bits((uint32_t)errors.first);
-    record.values[QS_ERROR_AMONG] = QS_PRODUCT_SAMPLES;
-    record.values[QS_ERROR_WORST] = worst;
+    payload->difference.expected = qs_float_of_bits((uint32_t)errors->first);
+    payload->difference.among = QS_PRODUCT_SAMPLES;
+    payload->worst = worst;
     return qs_publish(job, &record);
 }

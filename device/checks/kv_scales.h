@@ -55,6 +55,11 @@ QS_INLINE enum qs_severity qs_kv_severity(enum qs_kv_status status)
     return QS_NOTE;
 }
 
+/* A scale of 0 is one that could not be seen. A record's `detail` is the enum qs_kv_status. */
+struct qs_kv_scales_payload {
+    double written, used, is_folded, writer;
+};
+
 struct qs_kv_result {
     enum qs_kv_status status;
     enum qs_side side;
@@ -156,10 +161,11 @@ QS_COLD bool qs_publish_kv(const struct qs_job *job, struct qs_kv_result result)
     record.count = 1;
     record.slot = -1;
     record.is_constant = false;
-    record.values[0] = result.written;
-    record.values[1] = result.used;
-    record.values[2] = header->kv.sides[result.side].kind == QS_WITH_SOFTMAX;
-    record.values[3] = result.writer;
+    QS_PAYLOAD(kv_scales, &record)->written = result.written;
+    QS_PAYLOAD(kv_scales, &record)->used = result.used;
+    QS_PAYLOAD(kv_scales, &record)->is_folded =
+        header->kv.sides[result.side].kind == QS_WITH_SOFTMAX;
+    QS_PAYLOAD(kv_scales, &record)->writer = result.writer;
     return qs_publish(job, &record);
 }
 
@@ -179,7 +185,7 @@ QS_INLINE void qs_measure_kv_scales(const struct qs_job *job)
     }
 }
 
-/* The gravest ruling over the sides and heads. For a read, against the scales of `writer`. */
+/* The gravest result over the sides and heads. For a read, against the scales of `writer`. */
 QS_COLD void qs_compare_kv_scales(const struct qs_job *job, uint32_t writer,
                                   struct qs_kv_result *worst)
 {
@@ -225,6 +231,7 @@ QS_COLD bool qs_report_kv_scales(const struct qs_job *job)
         return false;
     struct qs_kv_result result;
     bool knows_writer = true;
+    qs_count_completed(job, QS_CHECK_KV_SCALES);
     if (header->kv.writes) {
         qs_compare_kv_scales(job, QS_NO_SITE, &result);
         memory->kv_epoch++;
@@ -234,7 +241,7 @@ QS_COLD bool qs_report_kv_scales(const struct qs_job *job)
     if (header->kv.writes && !header->kv.is_unscaled)
         qs_measure_kv_scales(job);
 
-    /* A bad read is judged again on every run, for the count of repeats. */
+    /* A bad read is compared again on every run, for the count of repeats. */
     if (header->kv.writes || qs_kv_severity(result.status) == QS_NOTE)
         qs_site(job)->kv_fingerprint = qs_kv_fingerprint(job);
     if (!knows_writer && qs_kv_severity(result.status) == QS_ERROR) {

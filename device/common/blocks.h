@@ -15,13 +15,11 @@ struct qs_block {
 QS_INLINE struct qs_block qs_block_numbered(const struct qs_job *job, uint32_t index,
                                             uint32_t number)
 {
-    const struct qs_quantizer_input *quantizer_input = &job->operands[index].quantizer_input;
-    const struct qs_grid *result = &job->operands[index + 1].quantizer_output.result;
-    uint32_t row = number / quantizer_input->row_blocks,
-             column = number - row * quantizer_input->row_blocks;
-    uint32_t left = quantizer_input->columns - column * quantizer_input->block;
-    struct qs_block block = {row, column,
-                             left < quantizer_input->block ? left : quantizer_input->block,
+    const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
+    const struct qs_grid *result = &qs_quantizer_at(job, index)->result;
+    uint32_t row = number / quantizer->row_blocks, column = number - row * quantizer->row_blocks;
+    uint32_t left = quantizer->columns - column * quantizer->block;
+    struct qs_block block = {row, column, left < quantizer->block ? left : quantizer->block,
                              result->pages ? qs_slot_of_row(job, row / result->group_rows) : -1};
     return block;
 }
@@ -38,28 +36,24 @@ QS_INLINE const uint8_t *qs_grid_row(const struct qs_grid *grid, struct qs_block
             return NULL;
         at += (uint64_t)((uint32_t)slot - group * grid->page_size) * grid->token_stride;
     }
-    if (grid->layout == QS_SWIZZLED_128X4) {
-        at += (row % 32 * 4 + row / 32 % 4) * grid->bits / 2;
-        row /= 128;
-    } else if (grid->layout == QS_SWIZZLED_8X4) {
-        at += row % 8 * grid->bits / 2;
-        row /= 8;
+    if (grid->layout != QS_STRIDED) {
+        at += qs_line_of_row((enum qs_layout)grid->layout, row) * grid->bits / 2;
+        row = grid->layout == QS_SWIZZLED_128X4 ? row / 128 : row / 8;
     }
     return at + group * grid->group_stride + (uint64_t)row * grid->row_stride;
 }
 
 /* The logical index of its first value in the source. */
-QS_INLINE uint64_t qs_block_index(const struct qs_quantizer_input *quantizer_input,
-                                  struct qs_block block)
+QS_INLINE uint64_t qs_block_index(const struct qs_quantizer *quantizer, struct qs_block block)
 {
-    return (uint64_t)block.row * quantizer_input->columns + block.column * quantizer_input->block;
+    return (uint64_t)block.row * quantizer->columns + block.column * quantizer->block;
 }
 
 QS_INLINE const uint8_t *qs_block_in(const struct qs_job *job, uint32_t index,
                                      const struct qs_grid *grid, struct qs_block block)
 {
     const uint8_t *row = qs_grid_row(grid, block);
-    uint64_t column = block.column * job->operands[index].quantizer_input.block;
+    uint64_t column = block.column * qs_quantizer_at(job, index)->block;
     return row ? row + column * grid->bits / 8 : NULL;
 }
 
@@ -138,10 +132,10 @@ QS_INLINE uint64_t qs_share_in_play(const struct qs_job *job, uint32_t index, ui
                : total;
 }
 
-QS_INLINE float qs_global_of(const struct qs_quantizer_input *quantizer_input, uint32_t row)
+QS_INLINE float qs_global_of(const struct qs_quantizer *quantizer, uint32_t row)
 {
-    return quantizer_input->global ? quantizer_input->global[row * quantizer_input->global_stride]
-                                   : quantizer_input->global_number;
+    return quantizer->global ? quantizer->global[row * quantizer->global_stride]
+                             : quantizer->global_number;
 }
 
 QS_INLINE bool qs_is_usable_global(float global)
@@ -150,9 +144,41 @@ QS_INLINE bool qs_is_usable_global(float global)
 }
 
 /* What the source's values are divided by, besides any block scale. */
-QS_INLINE double qs_global_factor(const struct qs_quantizer_input *quantizer_input, float global)
+QS_INLINE double qs_global_factor(const struct qs_quantizer *quantizer, float global)
 {
-    if (quantizer_input->global_form == QS_GLOBAL_AMAX)
-        return (double)global / quantizer_input->full_range;
-    return quantizer_input->global_form == QS_GLOBAL_DIVIDES ? 1.0 / global : global;
+    if (quantizer->global_form == QS_GLOBAL_AMAX)
+        return (double)global / quantizer->full_range;
+    return quantizer->global_form == QS_GLOBAL_DIVIDES ? 1.0 / global : global;
+}
+
+/* The largest magnitude, which is not finite if any value is not. Without their signs, codes sort
+ * as their values do. */
+QS_COLD float qs_amax(const struct qs_grid *grid, const uint8_t *at, uint32_t values)
+{
+    uint32_t largest = 0;
+    QS_ROLLED
+    for (uint32_t i = 0; i < values; i++, at += grid->bits / 8) {
+        uint32_t magnitude = qs_grid_code(grid, at) & grid->magnitudes;
+        largest = magnitude > largest ? magnitude : largest;
+    }
+    return qs_decode((enum qs_format)grid->format, largest);
+}
+
+/* A block whose largest value is above this has a scale that would have kept it. */
+QS_INLINE double qs_format_limit(const struct qs_quantizer *quantizer, float global)
+{
+    double limit = quantizer->scale_limit * qs_global_factor(quantizer, global);
+    return limit > quantizer->result_limit ? limit : quantizer->result_limit;
+}
+
+/* Makes a record speak of the global scale that serves `row`. */
+QS_INLINE void qs_mark_global(struct qs_record *record, const struct qs_quantizer *quantizer,
+                              uint32_t row)
+{
+    struct qs_element_location global = {
+        quantizer->global_label,
+        {{quantizer->global_stride ? quantizer->rows : 1}, 1, QS_NO_AXIS},
+        row * quantizer->global_stride,
+        QS_IN_LIVE};
+    record->element = global;
 }

@@ -76,8 +76,8 @@ QS_INLINE uint32_t qs_unit_hash(const struct qs_cache *cache, struct qs_unit uni
     return (uint32_t)qs_mix(qs_mix((uintptr_t)unit.at, 0), word) | 1;
 }
 
-/* Returns whether the lane met dirt in what a KV write has written, and with `tallies` counts it.
- * The share's items are groups of QS_THREADS units. */
+/* Returns whether this thread met a non-finite value in what a KV write has written, and with
+ * `tallies` counts it. The share's items are groups of QS_THREADS units. */
 QS_INLINE bool qs_scan_written_entries(const struct qs_job *job, uint32_t index,
                                        struct qs_share share, bool tallies)
 {
@@ -169,9 +169,9 @@ QS_INLINE bool qs_thread_reads_slot(const struct qs_job *job, int64_t slot)
     return reads;
 }
 
-/* A NaN that was stored comes back at every step, until its sequence ends. Tells the judge when
- * this run reads it or, for an op with no page table, may. An entry that the op does not name is
- * not read: the engine may have unmapped it. Run by one whole block. */
+/* A NaN that was stored comes back at every step, until its sequence ends. Notes in the scratch
+ * when this run reads it or, for an op with no page table, may. An entry that the op does not name
+ * is not read: the engine may have unmapped it. Run by one whole block. */
 QS_COLD void qs_watch_stored_nan(const struct qs_job *job)
 {
     struct qs_site_memory *writer = &job->header.memory->sites[job->header.writer];
@@ -209,7 +209,7 @@ QS_INLINE bool qs_holds_entry(const struct qs_job *job, int64_t slot, uint32_t h
 }
 
 /* An address does not say who filled a cache: layers share buffers, and a new cache may lie where a
- * freed one did. Tells the judge whose last entry attention reads. Run by one whole block. */
+ * freed one did. Notes in the scratch whose last entry attention reads. Run by one whole block. */
 QS_COLD void qs_find_kv_writer(const struct qs_job *job)
 {
     const struct qs_job_header *header = &job->header;

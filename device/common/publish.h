@@ -1,5 +1,5 @@
 /* Putting a finding in the mailbox, once: a site remembers what it has published and only counts
- * the repeats. One lane runs all of this. */
+ * the repeats. One thread runs all of this. */
 #pragma once
 
 #include "device/common/schedule.h"
@@ -20,6 +20,11 @@ QS_INLINE void qs_count(const struct qs_job *job, enum qs_counter counter)
 {
     uint64_t before = qs_add64(&job->header.memory->counters[counter], 1);
     QS_SHARED(job->header.mailbox->counters[counter]) = before + 1;
+}
+
+QS_INLINE void qs_count_completed(const struct qs_job *job, enum qs_check check)
+{
+    qs_count(job, (enum qs_counter)(QS_COMPLETED + (int)check));
 }
 
 QS_INLINE bool qs_site_knows(const struct qs_site_memory *site, uint32_t key)
@@ -50,19 +55,19 @@ QS_INLINE bool qs_reserve_record(const struct qs_job *job, uint32_t *number)
     return true;
 }
 
-QS_INLINE bool qs_post(const struct qs_job *job, const struct qs_record *draft)
+QS_INLINE bool qs_post(const struct qs_job *job, const struct qs_record *from)
 {
     uint32_t number;
     if (!qs_reserve_record(job, &number))
         return false;
     struct qs_record *record = &job->header.mailbox->records[number % QS_MAILBOX_RECORDS];
-    QS_COPY_BUT_FIRST_WORD(record, draft);
+    QS_COPY_BUT_FIRST_WORD(record, from);
     qs_fence_to_host();
     QS_SHARED(record->sequence) = number + 1;
     return true;
 }
 
-/* This reads host memory, so it is asked only when there is dirt. */
+/* This reads host memory, so it is asked only on the slow path. */
 QS_INLINE bool qs_is_armed(const struct qs_job *job)
 {
     uint32_t arming = QS_SHARED(job->header.mailbox->arming);

@@ -1,4 +1,4 @@
-/* Describing what a call's tallies hold as a record. One lane runs all of this. */
+/* Describing what a call's tallies hold as a record. One thread runs all of this. */
 #pragma once
 
 #include "device/common/cache.h"
@@ -41,7 +41,7 @@ QS_COLD void qs_begin_record(const struct qs_job *job, uint32_t index, uint64_t 
     record->in_graph = header->in_graph;
 }
 
-/* An error about one class of non-finite value in one operand, which arrived so. */
+/* An error about the NaN, or the infinity, in one operand. Its verdict is QS_ARRIVED. */
 QS_COLD void qs_fill_record(const struct qs_job *job, uint32_t index, enum qs_row_class row_class,
                             enum qs_class found, struct qs_record *record)
 {
@@ -72,7 +72,7 @@ QS_INLINE uint32_t qs_leading_operand(const struct qs_job *job, uint32_t bad)
     return leader;
 }
 
-/* As qs_fill_record, for the lowest bad index of the leading one of some dirty operands. */
+/* As qs_fill_record, for the lowest bad index of the leading one of some bad operands. */
 QS_INLINE uint32_t qs_fill_first_record(const struct qs_job *job, uint32_t bad,
                                         enum qs_row_class row_class, struct qs_record *record)
 {
@@ -94,7 +94,8 @@ QS_INLINE bool qs_mark_first(const struct qs_job *job, uint32_t among, enum qs_r
     return true;
 }
 
-/* Names the dirt outside live data that may have leaked into a bad output, if there is any. */
+/* Names the non-finite value outside live data that may have leaked into a bad output, if there is
+ * any. */
 QS_COLD void qs_mark_suspect(const struct qs_job *job, struct qs_element_location *element)
 {
     const struct qs_job_header *header = &job->header;

@@ -70,7 +70,7 @@ QS_INLINE bool qs_is_in_a_range(const struct qs_indices *lists, int64_t row)
     return false;
 }
 
-/* By what the op itself says. */
+/* Classes a row by the op's own masks and lengths. */
 QS_COLD enum qs_row_class qs_classify_row(const struct qs_job *job, int64_t row)
 {
     const struct qs_rows *rows = &job->header.rows;
@@ -146,7 +146,7 @@ QS_INLINE bool qs_rows_are_gathered(const struct qs_job *job)
              rows >= (header->position ? (uint32_t)SMALLEST_GEMM_SLICE : 2));
 }
 
-/* Whether what an operand has of grade QS_COUNTED is known to be live. */
+/* Whether an operand's QS_COUNTED rows are known to be live. */
 QS_COLD bool qs_is_certain(const struct qs_job *job, uint32_t index)
 {
     const struct qs_operand *operand = &job->operands[index];
@@ -165,7 +165,8 @@ QS_COLD bool qs_is_certain(const struct qs_job *job, uint32_t index)
            (qs_reads_cache(&job->header.rows) && job->header.row_count <= batch->live_rows);
 }
 
-/* Grades the elements of one operand, and remembers the stretch that the last answer holds for. */
+/* Classes the elements of one operand by their rows, and remembers the stretch that the last answer
+ * holds for. */
 struct qs_row_classifier {
     uint64_t own_width, batch_width; /* 0 where that source has nothing to say */
     uint64_t begin, end;
@@ -217,7 +218,7 @@ QS_INLINE enum qs_row_class qs_classify_index(const struct qs_job *job,
         classifier->row_class =
             qs_classify_row(job, (int64_t)qs_narrow_to_row(classifier, index, classifier->own_width,
                                                            job->header.row_count));
-    /* Another stream may have ended the pass since the grader was made. */
+    /* Another stream may have ended the pass since the classifier was made. */
     uint32_t rows = memory->batch.rows;
     if (classifier->batch_width && rows &&
         !memory->live[qs_narrow_to_row(classifier, index, classifier->batch_width, rows)])

@@ -1,4 +1,4 @@
-/* Finding a pairing's codes and scales. */
+/* Finding a scaled tensor's codes and scales. */
 #pragma once
 
 #include "device/common/blocks.h"
@@ -80,14 +80,4 @@ QS_INLINE bool qs_is_constant_scale(const struct qs_job *job, const struct qs_sc
 QS_INLINE uint32_t qs_claim(uint32_t *claimed, uint32_t amount)
 {
     return qs_from_leader(qs_leads_block() ? qs_add32(claimed, amount) : 0);
-}
-
-/* Run by whole warps. */
-QS_INLINE void qs_add_flaw(struct qs_scale_tally *tally, enum qs_flaw flaw, uint64_t count,
-                           uint64_t first_inverted)
-{
-    if (!qs_reduce_warp(&count, &first_inverted) || !count)
-        return;
-    qs_add32(&tally->count[flaw], (uint32_t)count);
-    qs_raise32(&tally->first_inverted[flaw], (uint32_t)first_inverted);
 }

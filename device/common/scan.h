@@ -88,7 +88,7 @@ struct qs_tile {
     struct qs_chunk chunks[QS_LOADS_PER_THREAD];
 };
 
-/* A lane's part of a tile, with `filler` in each word past the last whole chunk of `bytes`. The
+/* A thread's part of a tile, with `filler` in each word past the last whole chunk of `bytes`. The
  * elements after that chunk are left to qs_tail_has_nonfinite. */
 QS_INLINE struct qs_tile qs_load_flat_tile(const struct qs_region *region, uint64_t bytes,
                                            uint32_t tile, uint32_t thread, uint32_t filler)
@@ -107,7 +107,7 @@ QS_INLINE struct qs_tile qs_load_flat_tile(const struct qs_region *region, uint6
     return loaded;
 }
 
-/* One element for each lane. This is all of a scalar. */
+/* One element for each thread. This is all of a scalar. */
 QS_INLINE bool qs_tail_has_nonfinite(const struct qs_region *region, struct qs_reach reach,
                                      uint32_t tile, uint32_t thread)
 {
@@ -194,7 +194,7 @@ QS_INLINE bool qs_whole_tiles_have_nonfinite(const struct qs_region *region, str
     return bad;
 }
 
-/* The lane's answer, which need not be about the elements that it would count. */
+/* Whether this thread meets a non-finite value. It may load other elements than it would count. */
 QS_INLINE bool qs_share_has_nonfinite(const struct qs_region *region, bool flat,
                                       struct qs_reach reach, struct qs_share share)
 {

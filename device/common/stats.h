@@ -7,7 +7,7 @@
 /* A record's `detail`, which says what its first two `values` are. */
 enum qs_measure { QS_LEAST_AND_LARGEST, QS_CLIPPED_AND_FLUSHED };
 
-/* Half the mailbox is kept for findings. Returns whether there was room. One lane runs this. */
+/* Half the mailbox is kept for findings. Returns whether there was room. One thread runs this. */
 QS_COLD bool qs_post_measure(const struct qs_job *job, struct qs_label label, bool is_static,
                              enum qs_measure measure, double first, double second)
 {

@@ -83,6 +83,17 @@ QS_INLINE uint64_t qs_swizzle_tile_rows(enum qs_layout layout)
     return layout == QS_SWIZZLED_128X4 ? 128 : 8;
 }
 
+/* A tile holds one line of four scales for each of its rows. These two invert each other. */
+QS_INLINE uint32_t qs_line_of_row(enum qs_layout layout, uint32_t row)
+{
+    return layout == QS_SWIZZLED_128X4 ? row % 32 * 4 + row / 32 % 4 : row % 8;
+}
+
+QS_INLINE uint32_t qs_row_of_line(enum qs_layout layout, uint32_t line)
+{
+    return layout == QS_SWIZZLED_128X4 ? line % 4 * 32 + line / 4 : line;
+}
+
 QS_INLINE uint64_t qs_unswizzle(const struct qs_region *region, const struct qs_shape *shape,
                                 uint64_t position)
 {
@@ -93,10 +104,9 @@ QS_INLINE uint64_t qs_unswizzle(const struct qs_region *region, const struct qs_
     uint64_t down = qs_divide_up(rows, tile_rows);
 
     uint64_t tile = position / 4 / tile_rows;
-    uint64_t line = position / 4 % tile_rows;
-    if (region->layout == QS_SWIZZLED_128X4)
-        line = line % 4 * 32 + line / 4;
-    uint64_t row = tile / across % down * tile_rows + line;
+    uint32_t line = (uint32_t)(position / 4 % tile_rows);
+    uint64_t row =
+        tile / across % down * tile_rows + qs_row_of_line((enum qs_layout)region->layout, line);
     uint64_t column = tile % across * 4 + position % 4;
     if (row >= rows || column >= columns)
         return QS_NO_INDEX;

@@ -1,5 +1,5 @@
 /* What differs between nvcc and the C compiler. The checks are written for a block of QS_THREADS
- * lanes: on the GPU each lane is a thread, on the host one thread plays them all in turn. */
+ * threads. On the host, one thread does the work of each in turn. */
 #pragma once
 
 #include <stdbool.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #define QS_INLINE static __device__ __forceinline__
-/* Out of line, so that the dirty path takes no room in the clean path's instruction stream. */
+/* Out of line, so that the slow path takes no room in the clean path's instruction stream. */
 #define QS_COLD static __device__ __noinline__
 #define QS_UNROLL _Pragma("unroll")
 #define QS_ROLLED _Pragma("unroll 1")
@@ -13,13 +13,13 @@ QS_INLINE bool qs_leads_block(void)
     return threadIdx.x == 0;
 }
 
-/* A barrier: every lane of the block must reach it. */
+/* A barrier: every thread of the block must reach it. */
 QS_INLINE bool qs_any_in_block(bool value)
 {
     return __syncthreads_or(value);
 }
 
-/* A barrier that hands the leader's value to every lane. */
+/* A barrier that hands the leader's value to every thread. */
 QS_INLINE uint32_t qs_from_leader(uint32_t value)
 {
     __shared__ uint32_t slot;
@@ -74,7 +74,7 @@ QS_INLINE bool qs_any_in_warp(bool value)
     return __any_sync(~0U, value);
 }
 
-/* Leaves the warp's sum and maximum in the one lane for which it returns true. */
+/* Leaves the warp's sum and maximum in the one thread for which it returns true. */
 QS_INLINE bool qs_reduce_warp(uint64_t *sum, uint64_t *maximum)
 {
     for (int distance = 16; distance > 0; distance /= 2) {
@@ -141,7 +141,7 @@ QS_INLINE void qs_wait_for_op(const void *needed)
 
 QS_INLINE void qs_fence(void)
 {
-    /* All that a ticket needs, and much cheaper than __threadfence. */
+    /* All that a count of arrivals needs, and much cheaper than __threadfence. */
     asm volatile("fence.acq_rel.gpu;" ::: "memory");
 }
 

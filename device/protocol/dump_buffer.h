@@ -1,13 +1,13 @@
 /* Where a check that has found an error and the reporter make a dump together, in host memory that
- * the GPU maps. The reporter knows the operands and the suppressions, and orders copies; the check
- * makes them, while its stream stands still and the operands are as the op had them. */
+ * the GPU maps. The reporter knows the operands and the suppressions, and lists what to copy. The
+ * check makes the copies, while its stream stands still and the operands are as the op had them. */
 #pragma once
 
 #include "device/protocol/state.h"
 
 enum { QS_DUMP_BYTES = 64 << 20, QS_MAX_COPIES = 1 << 15 };
 
-/* How long a check waits for an order, and the reporter for its copies. */
+/* How long a check waits for a list of copies, and the reporter for its copies. */
 #define QS_DUMP_PATIENCE_NS 2000000000U
 #define QS_DUMP_FILLING_NS 5000000000U
 
@@ -16,7 +16,7 @@ enum { QS_DUMP_BYTES = 64 << 20, QS_MAX_COPIES = 1 << 15 };
 
 struct qs_copy {
     const uint8_t *from;
-    uint32_t to, bytes; /* in the desk's `bytes` */
+    uint32_t to, bytes; /* in the dump buffer's `bytes` */
 };
 
 enum qs_dump_state { QS_DUMP_OPEN, QS_DUMP_COPYING, QS_DUMP_WRITING, QS_DUMP_CLOSED };
@@ -34,7 +34,7 @@ struct qs_dump_buffer {
     uint8_t bytes[QS_DUMP_BYTES];
 
     /* Written by the reporter. */
-    uint64_t call;  /* whose check is to fill the orders */
+    uint64_t call;  /* whose check is to make the copies */
     uint32_t state; /* enum qs_dump_state */
     uint32_t ordered, copy_count;
     struct qs_copy copies[QS_MAX_COPIES];

@@ -1,6 +1,6 @@
-/* One launch of the checks, complete in its kernel argument. A call takes one launch that opens it
- * by scanning what the op reads and, if outputs are checked, one that closes it. One launch
- * behind the op may do both. */
+/* One launch of the checks, complete in its kernel argument. A call has a pre-op launch, which
+ * scans what the op reads, and a post-op launch if its outputs are checked. A single launch behind
+ * the op may do the work of both. */
 #pragma once
 
 #include <stddef.h>
@@ -8,31 +8,37 @@
 #include "device/protocol/indices.h"
 #include "device/protocol/state.h"
 
+/* A slot of a job. It holds a tensor to scan or, from the union on, a check's arguments. Those may
+ * run on into the next slots, and the first slot's shape and label then describe their subject. */
 struct qs_operand {
     const float *gate; /* if set, the op reads this operand only when *gate is not zero */
     /* One row of the batch, in runs or, if there is only one run, in bytes. 0 unless the operand's
      * rows follow one another in memory order. */
     uint64_t row_span;
+    struct qs_shape shape;
+    struct qs_label label;
     union {
         struct qs_region region;
         struct qs_cache cache;
-        struct qs_quantizer_input quantizer_input;
-        struct qs_quantizer_output quantizer_output;
         struct qs_scaled_tensor scaled;
-        struct qs_gemm product;
     };
-    struct qs_shape shape;
-    struct qs_label label;
+};
+
+enum { QS_ARGS_OFFSET = offsetof(struct qs_operand, region) };
+
+/* Several checks may share one set of arguments. Each has a slot's room in the scratch too, and is
+ * numbered by that slot. */
+struct qs_planned_check {
+    uint8_t check; /* enum qs_check */
+    uint8_t args;  /* the slot at which they begin */
 };
 
 enum qs_work {
     QS_IDLE,
     QS_SCAN_WHOLE,
-    QS_SCAN_WINDOW,      /* of a sampled weight */
-    QS_SCAN_ENTRIES,     /* that a KV write has written */
-    QS_COMPARE_BLOCKS,   /* of a quantizer's result with its source */
-    QS_RECOMPUTE,        /* samples of a GEMM's output */
-    QS_COMPARE_PRODUCER, /* of the codes that a GEMM reads */
+    QS_SCAN_WINDOW,  /* of a sampled weight */
+    QS_SCAN_ENTRIES, /* that a KV write has written */
+    QS_RUN_CHECK,    /* the task's `operand` numbers a planned check */
     QS_LABEL_BATCH,
     QS_WATCH_CACHE, /* for new scales, a missing write, and a NaN that is known to be stored */
     QS_KEEP_QUERY_SCALE,
@@ -54,8 +60,9 @@ struct qs_job_header {
     struct qs_memory *memory;
     uint32_t site;
     uint32_t position; /* of the op's weight in the model; 0 if it has none */
-    /* How many arrivals end the call: each block of the closing launch, and the opening launch as
-     * one. Zero if there is no closing launch. */
+    /* The arrivals that end the call: one for each block of the post-op launch, and one for the
+     * whole pre-op launch, whose blocks count themselves apart. The last arrival reports. Zero if
+     * there is no post-op launch. */
     uint32_t closers;
     uint32_t blocks;
     uint32_t commands;  /* as in the mailbox, when the host made the call */
@@ -65,15 +72,15 @@ struct qs_job_header {
     uint16_t weights;   /* weights and their scales */
     uint16_t constants; /* those, and static scales */
     uint16_t caches;
-    uint16_t scaled_tensors;   /* pairings that are reviewed */
+    uint16_t scaled_tensors;   /* the slots of the scale check's arguments */
     uint16_t checked_scales;   /* their scales */
     uint16_t every_run_scales; /* of those, flat FP32 ones that are looked at on every run */
     uint16_t exponents;        /* of those, the ones that must be powers of two */
     bool opens;
-    bool follows_op; /* this opening launch scans the outputs too */
-    bool is_probed;  /* the sampled weight's share is left to scout.h */
+    bool follows_op; /* this pre-op launch scans the outputs too */
+    bool is_probed;  /* the sampled weight's share is left to weight_probe.h */
     bool in_graph, traps, quantizes, receives, warms_up, has_tactic, is_deep;
-    bool reported_early; /* this opening launch must trap before the op runs */
+    bool reported_early; /* this pre-op launch must trap before the op runs */
     bool opens_pass;     /* it runs in front of the model's first weight */
     /* Sites that have turned out to be in front of the first weight, which is this op's. */
     uint32_t rejoined_count, rejoined_site;
@@ -93,7 +100,7 @@ struct qs_job_header {
     int32_t tactic;
     uint32_t page_size;
     uint32_t generation; /* of the GPU, such as 9; 0 on the host */
-    struct qs_producer_check producer_check;
+    struct qs_planned_check checks[QS_MAX_OPERANDS];
     uint64_t row_count; /* of the op's first activation */
     struct qs_rows rows;
     struct qs_kv_factors kv;
@@ -120,6 +127,19 @@ struct qs_plain_job {
 struct qs_share {
     uint32_t first, end, step;
 };
+
+QS_INLINE void *qs_args_at(const struct qs_job *job, uint32_t index)
+{
+    return (char *)job->operands + index * sizeof(struct qs_operand) + QS_ARGS_OFFSET;
+}
+
+#define QS_ARGS(name, job, index) ((const struct qs_##name##_args *)qs_args_at(job, index))
+#define QS_TALLY(name, job, number) ((struct qs_##name##_tally *)&(job)->header.scratch->of[number])
+
+QS_INLINE const struct qs_quantizer *qs_quantizer_at(const struct qs_job *job, uint32_t index)
+{
+    return (const struct qs_quantizer *)qs_args_at(job, index);
+}
 
 QS_INLINE struct qs_site_memory *qs_site(const struct qs_job *job)
 {

@@ -40,10 +40,21 @@ enum qs_finding {
 };
 
 enum qs_check {
-#define QS_CHECK(id, name) QS_CHECK_##id,
+#define QS_CHECK(id, ...) QS_CHECK_##id,
 #include "device/protocol/checks.def"
 #undef QS_CHECK
+    QS_CHECK_COUNT
 };
+
+/* For code that is generated from checks.def: these keep their arguments only for some rows. */
+#define QS_IF_PLANNED(runs, ...) QS_IF_PLANNED_##runs(__VA_ARGS__)
+#define QS_IF_PLANNED_OWN_BLOCKS(...) __VA_ARGS__
+#define QS_IF_PLANNED_IN_SCAN(...) __VA_ARGS__
+#define QS_IF_PLANNED_BUILT_IN(...)
+#define QS_IF_TASK(runs, ...) QS_IF_TASK_##runs(__VA_ARGS__)
+#define QS_IF_TASK_OWN_BLOCKS(...) __VA_ARGS__
+#define QS_IF_TASK_IN_SCAN(...)
+#define QS_IF_TASK_BUILT_IN(...)
 
 /* Records that are no findings have one of these in place of a check. */
 enum {
@@ -91,8 +102,8 @@ struct qs_record {
     uint32_t loading; /* as in the job: the reporter must learn whether this was a weight */
     uint32_t key;     /* tells the fault from its site's others */
     int32_t tactic;
-    double values[4]; /* these two are the check's own, for its wording */
-    uint8_t detail;
+    double values[4]; /* the check's own numbers: see QS_PAYLOAD */
+    uint8_t detail;   /* the check's own word for which of its faults this is */
     uint8_t check;    /* enum qs_check */
     uint8_t kind;     /* enum qs_finding */
     uint8_t verdict;  /* enum qs_verdict */
@@ -100,6 +111,9 @@ struct qs_record {
     bool has_tactic, is_constant, is_cache, in_graph, was_clean, traps;
     bool is_provisional; /* it may be in dummy weights, so it counts only if they are served */
 };
+
+/* A record's numbers, as the struct that the check declares for them. */
+#define QS_PAYLOAD(name, record) ((struct qs_##name##_payload *)(record)->values)
 
 enum qs_counter {
     QS_REPEATS,
@@ -109,7 +123,8 @@ enum qs_counter {
     /* Runs of an op that held non-finite values which raise no error: */
     QS_UNARMED_RUNS,
     QS_UNCLASSED_RUNS,
-    QS_COUNTER_COUNT
+    QS_COMPLETED, /* plus a check: the armed runs in which that check came to a result */
+    QS_COUNTER_COUNT = QS_COMPLETED + QS_CHECK_COUNT
 };
 
 enum qs_arming {

@@ -21,12 +21,12 @@ struct qs_site_memory {
     uint8_t times_due;                  /* in this epoch */
     bool scan_whole;                    /* do not trust a sample on the next run */
     bool opens_pass;                    /* learnt after the site's jobs were captured */
-    bool tolerates_odd_scales;          /* the last review found them harmless */
+    bool tolerates_odd_scales;          /* the last scale check found them harmless */
     bool weight_is_volatile;            /* its last change came within two runs of the one before */
     uint8_t kv_measures;                /* how many have been posted */
     uint16_t measured;                  /* a bit per operand whose measure has been posted */
     uint32_t shards_fingerprint;        /* of the scales that the weight was last held to */
-    uint32_t input_scale;               /* as a key, at the last review */
+    uint32_t input_scale;               /* as a key, at the last scale check */
     uint32_t kv_fingerprint;            /* of the KV scales that were last found harmless */
 
     /* For a KV write. */
@@ -54,7 +54,7 @@ struct qs_origin {
     uint32_t serial;
     uint32_t place; /* ops before this place cannot follow from it in the same pass */
     bool is_weight;
-    bool fed_back; /* a site before it has been dirty since */
+    bool fed_back; /* an earlier site has held NaN or infinity since */
     /* What has run since the last op that held its non-finite values. */
     bool has_clean_op;
     uint8_t clean_writes;
@@ -100,7 +100,7 @@ struct qs_memory {
     uint32_t kv_epoch;                     /* counts changes in the scales of any KV write */
     float query_scales[QS_HEADS_COMPARED]; /* of the last quantizer that may have made queries */
     struct qs_suspect suspect;
-    /* A convicted suspect whose op is blamed only once its next run has scanned its weights. */
+    /* A confirmed suspect whose op is blamed only once its next run has scanned its weights. */
     struct qs_record awaits_weights;
     uint32_t published;
     uint8_t default_outcome; /* as in the mailbox */
@@ -128,28 +128,18 @@ struct qs_tally {
  * ordered among themselves can share one. */
 struct qs_scratch {
     uint32_t pre_op_arrivals, post_op_arrivals;
-    uint64_t nonfinite;      /* for each grade, a bit per operand whose tally is not empty */
-    uint64_t slack_inverted; /* ~(offset * QS_MAX_OPERANDS + operand) of dirt beside an operand */
-    bool reads_stored_nan, checked_scales, met_odd_scale;
+    uint64_t nonfinite;      /* for each class of row, a bit per operand whose tally is not empty */
+    uint64_t slack_inverted; /* ~(offset * QS_MAX_OPERANDS + operand) of a NaN beside an operand */
+    uint64_t pending;        /* a bit per planned check that has something to report */
+    bool reads_stored_nan, met_odd_scale;
     bool was_due;                    /* a sampled check has run because its turn had come */
     bool cache_is_replaced;          /* a writer's last entry is no longer what it wrote */
     uint32_t kv_writer;              /* the site whose last entry attention reads, if any */
-    bool scale_mismatch;             /* the handover is */
-    uint8_t wrong_product;           /* its operand, or 0 */
     uint32_t swept[QS_MAX_OPERANDS]; /* tiles of a sampled weight that some block has claimed */
-    /* An operand is of one sort, so they can share its room. */
-    union {
+    /* For each slot of the job: the scan's tallies, or a planned check's (see QS_TALLY). */
+    struct {
         struct qs_tally tallies[QS_ROW_CLASS_COUNT];
-        struct qs_scale_tally tally;
-        struct qs_errors errors;
     } of[QS_MAX_OPERANDS];
-    uint64_t lossy;       /* a bit per operand that is a comparison with losses */
-    uint64_t measured;    /* the same, with a range */
-    uint64_t round_trips; /* the same, with a round trip */
-    union {
-        struct qs_losses losses[QS_MAX_QUANTIZATIONS];
-        struct qs_range ranges[QS_MAX_QUANTIZATIONS];
-    };
 };
 
 QS_INLINE uint32_t qs_nonfinite_operands(const struct qs_scratch *scratch,

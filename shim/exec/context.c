@@ -17,7 +17,7 @@ struct device_block {
     struct qs_memory memory;
     struct qs_scratch scratch[QS_SCRATCH_SLOTS];
 };
-_Static_assert(sizeof(struct device_block) <= 56 << 20, "with the kernels, within 64 MiB");
+_Static_assert(sizeof(struct device_block) <= 62 << 20, "with the kernels, within 64 MiB");
 
 static pthread_mutex_t set_up_lock = PTHREAD_MUTEX_INITIALIZER;
 static CUlibrary library;
@@ -95,7 +95,7 @@ static bool map_mailbox(struct qs_context *context)
     return true;
 }
 
-/* Checking goes on without it. */
+/* If this fails, checking goes on without dumps. */
 static void map_dump_buffer(struct qs_context *context)
 {
     struct qs_dump_buffer *dump_buffer = qs_dump_buffer_new();

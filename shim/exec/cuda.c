@@ -64,7 +64,8 @@ static enum qs_outcome follow_op(struct qs_pending_call *pending)
 }
 
 /* A call that was opened is closed even if checking has stopped since. If that fails, half of its
- * checks may be in a graph, and would leave their tickets to the next replay's first call. */
+ * checks may be in a graph, and would leave their count of arrivals to the next replay's first
+ * call. */
 static enum qs_outcome close_in_context(struct qs_pending_call *pending)
 {
     const struct qs_job_header *header = &pending->plan.job.header;

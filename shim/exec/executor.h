@@ -6,7 +6,7 @@
 
 enum { QS_MAX_BESIDE_DEPENDENCIES = 8 };
 
-/* Of the launch that scans what the op reads. */
+/* Where the pre-op launch goes. */
 enum qs_placement { QS_IN_FRONT, QS_BESIDE, QS_BEHIND };
 
 /* What the CUDA executor carries across the op. */
@@ -15,7 +15,7 @@ struct qs_cuda_call {
     struct qs_lease *lease;
     enum qs_placement placement;
     size_t dependency_count;
-    struct CUgraphNode_st *dependencies[QS_MAX_BESIDE_DEPENDENCIES + 1]; /* and a scout */
+    struct CUgraphNode_st *dependencies[QS_MAX_BESIDE_DEPENDENCIES + 1]; /* and a weight probe */
 };
 
 /* One call, from before the op to after it. */

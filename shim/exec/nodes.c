@@ -1,8 +1,8 @@
 /* Puts a call's checks where they cost the graph least:
  *
- *     before --+-- op ------ closing --+-- next op
- *              +-- opening ------------+
- *                     +-- scout, which only the next scouted call waits for
+ *     before --+-- op ------ post-op --+-- next op
+ *              +-- pre-op -------------+
+ *                     +-- weight probe, which only the next probed call waits for
  */
 #include "shim/exec/nodes.h"
 
@@ -99,8 +99,8 @@ static enum qs_outcome add_weight_probe(const struct qs_pending_call *pending, C
     return add(graph, node, &pending->cuda.lease->last_weight_probe);
 }
 
-/* The opening launch gets the dependencies that the op had. It is added after the op, which would
- * otherwise wait for its multiprocessors, and joined only after the closing launch. */
+/* The pre-op launch gets the dependencies that the op had. It is added after the op, which would
+ * otherwise wait for its multiprocessors, and joined only after the post-op launch. */
 enum qs_outcome qs_add_nodes(struct qs_pending_call *pending)
 {
     struct qs_cuda_call *cuda = &pending->cuda;

@@ -16,7 +16,7 @@ LAYERS = {
     "cli": ["base", "device", "core", "include"],
 }
 DEVICE_LAYERS = ["platform", "format", "protocol", "common", "checks"]
-GENERATED = {"page_style.inc"}
+GENERATED = {"device_checks.h", "page_style.inc"}
 
 INCLUDES = [
     (str(path.relative_to(ROOT)), included)

@@ -74,7 +74,7 @@ QS_INLINE void qs_label_batch(const struct qs_job *job)
             serves |= live && slot > 0;
             if (live && row == 0)
                 site->last_slot = (uint32_t)slot + 1;
-            /* If it writes NaN there again, the judge will say so. */
+            /* If it writes NaN there again, the report will say so. */
             if (live && slot == stored_slot)
                 site->stored_by = QS_NO_SITE;
         }

@@ -8,7 +8,7 @@
 /* Kernels load K in tiles of up to this many bytes. */
 enum { QS_K_TILE_BYTES = 128 };
 
-/* Rows that may be padding can be dirty on every run, so they are followed up ever more rarely. */
+/* Rows that may be padding can hold NaN on every run, so they are followed up ever more rarely. */
 QS_COLD bool qs_output_is_unexplained(const struct qs_job *job)
 {
     uint32_t bad = qs_nonfinite_operands(job->header.scratch, QS_COUNTED);

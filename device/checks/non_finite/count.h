@@ -1,5 +1,5 @@
-/* The dirty path of the scan: counts the bad elements of a share and finds the first, apart for
- * each grade of row. */
+/* The slow path of the scan: counts the bad elements of a share and finds the first, apart for
+ * each class of row. */
 #pragma once
 
 #include "device/common/rows.h"
@@ -18,7 +18,7 @@ QS_INLINE void qs_tally_locally(struct qs_tally *tally, enum qs_class found, uin
         tally->first_inverted[found] = ~first;
 }
 
-/* For a chunk whose elements have one grade, and the logical indices from `index` on. */
+/* For a chunk whose elements have one class of row, and the logical indices from `index` on. */
 QS_INLINE void qs_count_at_once(const struct qs_codes *codes, struct qs_chunk chunk, uint64_t index,
                                 struct qs_tally *tally)
 {
@@ -70,7 +70,7 @@ QS_INLINE void qs_count_span(const struct qs_job *job, const struct qs_operand *
 enum { QS_ALL_ROW_CLASSES = (1 << QS_ROW_CLASS_COUNT) - 1 };
 
 /* Run by whole warps. Returns whether the warp found anything, and adds it to the call's tallies if
- * `row_classes` has the bit of its grade. */
+ * `row_classes` has the bit of its class of row. */
 QS_COLD bool qs_count_share(const struct qs_job *job, uint32_t index, struct qs_share share,
                             uint32_t row_classes)
 {

@@ -1,5 +1,5 @@
-/* One fault, one report. The first dirty op in stream order becomes the origin, and non-finite
- * activations after it are its consequences until it runs clean. */
+/* One fault, one report. The first op in stream order that holds NaN or infinity becomes the
+ * origin, and non-finite activations after it are its consequences until it runs clean. */
 #pragma once
 
 #include "device/protocol/job.h"
@@ -41,7 +41,7 @@ QS_INLINE void qs_origin_note_clean_run(const struct qs_job *job)
         origin->site = QS_NO_SITE;
 }
 
-/* The site whose report explains dirty activations in this job, or QS_NO_SITE. */
+/* The site whose report explains non-finite activations in this job, or QS_NO_SITE. */
 QS_INLINE uint32_t qs_origin_covering(const struct qs_job *job)
 {
     struct qs_origin *origin = &job->header.memory->origin;

@@ -1,6 +1,6 @@
-/* The short way past dirty padding, which a healthy engine has on nearly every step. Once it has
- * been noted, a block that meets dirt looks again at the live rows alone, and counts nothing unless
- * they are dirty too. */
+/* The short way past NaN in padding, which a healthy engine has on nearly every step. Once it has
+ * been noted, a block that meets NaN looks again at the live rows alone, and counts nothing unless
+ * they hold some too. */
 #pragma once
 
 #include "device/common/rows.h"
@@ -40,7 +40,7 @@ QS_INLINE uint32_t qs_rows_that_matter(const struct qs_job *job, uint32_t index,
         return 0;
     if (qs_keeps_batch_order(job) && header->row_count == batch.rows)
         return has_rows && batch.live_rows < batch.rows ? batch.live_rows : QS_EVERY_ROW;
-    /* In permuted rows, dirty padding explains whatever reaches a quantizer. */
+    /* In permuted rows, NaN in padding explains whatever reaches a quantizer. */
     bool is_explained = header->quantizes && header->read >> index & 1 && has_rows &&
                         batch.padding_is_nonfinite && header->row_count > batch.live_count &&
                         job->operands[index].shape.extent[0] != batch.rows;

@@ -1,5 +1,5 @@
 /* Non-finite values in rows that may be padding. The first in a pass are held as the suspect, until
- * an op that knows its rows convicts or clears them. If none comes, they are an error unless
+ * an op that knows its rows confirms or clears them. If none comes, they are an error unless
  * padding can explain them. */
 #pragma once
 
@@ -7,7 +7,7 @@
 #include "device/checks/non_finite/origin.h"
 #include "device/common/record.h"
 
-/* Dirty padding is normal, so one note stands for all of it. */
+/* NaN in padding is normal, so one note stands for all of it. */
 QS_INLINE void qs_note_padding(const struct qs_job *job, struct qs_record *record)
 {
     job->header.memory->padding_noted = true;
@@ -80,7 +80,7 @@ QS_COLD bool qs_confirm_suspect(const struct qs_job *job)
     return false;
 }
 
-/* For the next run of a site whose conviction was put off. Returns whether there is an error. */
+/* For the next run of a site whose error was put off. Returns whether there is an error. */
 QS_COLD bool qs_blame_after_weights(const struct qs_job *job, bool weights_are_nonfinite)
 {
     struct qs_record *record = &job->header.memory->awaits_weights;
@@ -101,7 +101,7 @@ QS_COLD bool qs_age_suspect(const struct qs_job *job)
     suspect->opens_pass |= suspect->site - header->rejoined_site < header->rejoined_count;
     bool is_over = suspect->site == header->site || (goes_back && !suspect->opens_pass);
     enum qs_suspect_outcome default_outcome = qs_default_outcome(memory);
-    /* Loops over experts or chunks go back too, so a conviction waits for the batch's end. */
+    /* Loops over experts or chunks go back too, so the error waits for the batch's end. */
     if (default_outcome == QS_WOULD_BE_ERROR && suspect->follows_write)
         is_over =
             qs_writes_cache(&header->rows) ? memory->batch.began_pass : !qs_batch_is_current(job);
@@ -203,7 +203,8 @@ QS_INLINE bool qs_knows_its_rows(const struct qs_job *job)
     return false;
 }
 
-/* Returns whether the suspect was reported as an error. If it is guilty, it is the origin. */
+/* Returns whether the suspect was reported as an error. A suspect that is confirmed becomes the
+ * origin. */
 QS_COLD bool qs_resolve_suspect(const struct qs_job *job, bool live_input_is_bad)
 {
     const struct qs_job_header *header = &job->header;

@@ -1,10 +1,10 @@
-/* Sampled weights. A run probes a rolling share of each; any doubt turns into a sweep of the whole,
- * in the same run, shared among the blocks that have the doubt. */
+/* Sampled weights. A run scans a rolling share of each. If the share is bad or the weight has
+ * changed, the same run scans all of it, and the blocks that have noticed share that work. */
 #pragma once
 
 #include "device/checks/non_finite/count.h"
 
-/* What a scout meets is reported a run later, which makes 32 at most. */
+/* What a weight probe meets is reported a run later, which makes 32 at most. */
 enum { QS_RUNS_PER_ROLL = 31, QS_TILES_PER_CLAIM = 8 };
 
 QS_INLINE uint32_t qs_window_tiles(const struct qs_region *region)
@@ -22,10 +22,10 @@ QS_INLINE struct qs_share qs_window_share(const struct qs_region *region, uint32
     return share;
 }
 
-/* A weight that is new, was dirty, or is not what it was a run ago cannot be sampled: its address
- * may have been reused, or it may be an activation passed in the weight's place. This is the lane's
- * answer. */
-QS_INLINE bool qs_distrusts(const struct qs_job *job, uint32_t runs)
+/* A weight that is new, held NaN, or is not what it was a run ago cannot be sampled: its address
+ * may have been reused, or it may be an activation passed in the weight's place. Returns whether
+ * this thread has seen that. */
+QS_INLINE bool qs_needs_whole_scan(const struct qs_job *job, uint32_t runs)
 {
     struct qs_site_memory *site = qs_site(job);
     bool was_nonfinite = QS_SHARED(site->scan_whole), has_changed = false;

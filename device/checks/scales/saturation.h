@@ -2,7 +2,7 @@
  * block does all of this. */
 #pragma once
 
-#include "device/common/scale_access.h"
+#include "device/checks/scales/tally.h"
 
 enum { QS_SAMPLED_CHUNKS = 8 * QS_THREADS };
 
@@ -80,7 +80,7 @@ QS_COLD void qs_check_codes(const struct qs_job *job, uint32_t index)
     }
     if (!qs_leads_block())
         return;
-    struct qs_scale_tally *tally = &job->header.scratch->of[index].tally;
+    struct qs_scales_tally *tally = QS_TALLY(scales, job, index);
     tally->codes = codes;
     tally->count[QS_SATURATED] = qs_is_piled_up(own.count, codes) ? own.count[QS_CODES_AT_448] : 0;
     tally->first_inverted[QS_SATURATED] = own.first_inverted[QS_CODES_AT_448];

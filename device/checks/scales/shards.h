@@ -2,7 +2,7 @@
  * two. A block takes a matrix at a time. */
 #pragma once
 
-#include "device/common/scale_access.h"
+#include "device/checks/scales/tally.h"
 
 enum { QS_E4M3_MAGNITUDE = 0x7F, QS_E4M3_LARGEST = 0x7E };
 
@@ -82,7 +82,7 @@ QS_INLINE uint32_t qs_shards_fingerprint(const struct qs_scaled_tensor *scaled)
 QS_COLD void qs_check_shards(const struct qs_job *job, uint32_t index, bool weight_is_new)
 {
     const struct qs_scaled_tensor *scaled = &job->operands[index].scaled;
-    struct qs_scale_tally *tally = &job->header.scratch->of[index].tally;
+    struct qs_scales_tally *tally = QS_TALLY(scales, job, index);
     uint32_t fingerprint = qs_shards_fingerprint(scaled);
     if (qs_leads_block())
         tally->fingerprint = fingerprint;
@@ -94,7 +94,8 @@ QS_COLD void qs_check_shards(const struct qs_job *job, uint32_t index, bool weig
         float gate = qs_shard_scale(scaled, matrix, 0), up = qs_shard_scale(scaled, matrix, 1);
         uint32_t smaller = up < gate;
         float peak = qs_shard_peak(scaled, matrix, smaller), ratio = qs_scale_ratio(gate, up);
-        /* Lanes must agree at every barrier, though another stream may be rewriting the scales. */
+        /* Threads must agree at every barrier, though another stream may be rewriting the scales.
+         */
         if (!qs_any_in_block(qs_peaks_are_stale(ratio, peak, 448)) ||
             !qs_peaks_are_stale(ratio, peak, qs_shard_peak(scaled, matrix, !smaller)) ||
             !qs_leads_block())

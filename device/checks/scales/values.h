@@ -2,7 +2,7 @@
  * power of two for a kernel that keeps only the exponent. */
 #pragma once
 
-#include "device/common/scale_access.h"
+#include "device/checks/scales/tally.h"
 
 enum {
     QS_SCALES_PER_CLAIM = 16 * QS_THREADS,
@@ -10,14 +10,14 @@ enum {
     QS_FRACTION_BITS = 0x7FFFFF
 };
 
-/* Its top bit is set for a scale that is negative, zero or subnormal. */
+/* The result's top bit is set for a scale that is negative, zero or subnormal. */
 QS_INLINE uint32_t qs_oddness(uint32_t bits)
 {
     return bits | (bits - (QS_FRACTION_BITS + 1));
 }
 
-/* The clean path, for FP32 scales that have just been scanned: the lane's answer to whether one is
- * odd enough for a review on this run. */
+/* The clean path, for FP32 scales that have just been scanned: whether this thread meets one that
+ * is odd enough to be checked on this run. */
 QS_INLINE bool qs_meets_odd_scale(const struct qs_job *job, uint32_t index, struct qs_share share)
 {
     const struct qs_region *region = &job->operands[index].region;
@@ -86,20 +86,20 @@ QS_INLINE enum qs_flaw qs_flaw_of(const struct qs_job *job, const struct qs_scal
 }
 
 /* Keys sort as their floats do. */
-QS_INLINE uint32_t qs_key_of(float value)
+QS_INLINE uint32_t qs_sort_key(float value)
 {
     uint32_t bits = qs_bits_of_float(value);
     return bits >> 31 ? ~bits : bits | 1U << 31;
 }
 
-QS_INLINE float qs_float_of_key(uint32_t key)
+QS_INLINE float qs_float_of_sort_key(uint32_t key)
 {
     return qs_float_of_bits(key >> 31 ? key & INT32_MAX : ~key);
 }
 
 QS_INLINE void qs_check_scale(const struct qs_job *job, const struct qs_scaled_tensor *scaled,
                               uint32_t number, struct qs_row_classifier *classifier,
-                              struct qs_scale_tally *own)
+                              struct qs_scales_tally *own)
 {
     uint32_t code = qs_scale_code(scaled, number);
     float scale = qs_decode((enum qs_format)scaled->scales.format, code);
@@ -107,8 +107,8 @@ QS_INLINE void qs_check_scale(const struct qs_job *job, const struct qs_scaled_t
         (!qs_is_constant_scale(job, scaled) &&
          qs_classify_index(job, classifier, qs_scale_index(job, scaled, number)) != QS_COUNTED))
         return;
-    own->largest = qs_most(own->largest, qs_key_of(scale));
-    own->least_inverted = qs_most(own->least_inverted, ~qs_key_of(scale));
+    own->largest = qs_most(own->largest, qs_sort_key(scale));
+    own->least_inverted = qs_most(own->least_inverted, ~qs_sort_key(scale));
     enum qs_flaw flaw = qs_flaw_of(job, scaled, number, code);
     if (flaw == QS_FLAW_COUNT)
         return;
@@ -128,9 +128,9 @@ QS_INLINE void qs_raise_by_warp(uint32_t *maximum, uint64_t own)
 QS_COLD bool qs_check_scales(const struct qs_job *job, uint32_t index)
 {
     const struct qs_scaled_tensor *scaled = &job->operands[index].scaled;
-    struct qs_scale_tally *tally = &job->header.scratch->of[index].tally;
+    struct qs_scales_tally *tally = QS_TALLY(scales, job, index);
     struct qs_row_classifier classifier = qs_classifier_for(job, scaled->scale_operand);
-    struct qs_scale_tally own;
+    struct qs_scales_tally own;
     memset(&own, 0, sizeof own);
     uint32_t total = qs_scale_count(scaled);
     bool is_first = false;

@@ -1,17 +1,24 @@
-/* The review of a call's scales, each beside its data. It is too slow for every run, so it is done
- * when one is due, when the weight is new, or when a scale looks odd. */
+/* Checks the values of a call's scales, each against its data. That is too slow for every run, so
+ * the scan's blocks do it when it is due, when the weight is new, or when a scale looks odd. Its
+ * arguments are a slot's `scaled`, and its tally has the same number. */
 #pragma once
 
 #include "device/checks/scales/saturation.h"
-#include "device/checks/scales/scales.h"
 #include "device/checks/scales/shards.h"
+#include "device/checks/scales/values.h"
 #include "device/common/stats.h"
 
 /* From this share of subnormal codes on, the error is over twice the format's usual one. */
 enum { QS_TINY_PERCENT = 90, QS_FEWEST_TINY = 64 };
 
-/* Run by one whole block, or shared among all that come. */
-QS_COLD void qs_scale_tally(const struct qs_job *job, bool weight_is_new)
+/* `value` is the least scale or, for underflow, the count of zeros. A record's `detail` is the enum
+ * qs_flaw. */
+struct qs_scales_payload {
+    double value, among, ratio, peak;
+};
+
+/* The work is shared among all the blocks that come. */
+QS_COLD void qs_scales_run(const struct qs_job *job, bool weight_is_new)
 {
     QS_FOR_OPERANDS (i, job->header.scaled_tensors) {
         uint32_t flags = job->operands[i].scaled.flags;
@@ -21,12 +28,10 @@ QS_COLD void qs_scale_tally(const struct qs_job *job, bool weight_is_new)
             qs_check_shards(job, i, weight_is_new);
     }
     if (qs_leads_block())
-        job->header.scratch->checked_scales = true;
+        qs_or64(&job->header.scratch->pending, job->header.scaled_tensors);
     qs_fence();
     qs_any_in_block(false);
 }
-
-/* The rest is the judge's: one lane runs it. */
 
 QS_INLINE bool qs_is_live(const struct qs_job *job, uint32_t index)
 {
@@ -38,18 +43,19 @@ QS_COLD void qs_begin_flaw(const struct qs_job *job, uint32_t index, enum qs_fla
                            struct qs_record *record)
 {
     const struct qs_scaled_tensor *scaled = &job->operands[index].scaled;
-    const struct qs_scale_tally *tally = &job->header.scratch->of[index].tally;
+    const struct qs_scales_tally *tally = QS_TALLY(scales, job, index);
     qs_begin_record(job, flaw < QS_SATURATED ? scaled->scale_operand : index,
                     ~tally->first_inverted[flaw], record);
     record->check = QS_CHECK_SCALES;
     record->severity = QS_WARNING;
     record->detail = (uint8_t)flaw;
     record->count = tally->count[flaw];
-    record->values[QS_FLAW_VALUE] = qs_float_of_key(~tally->least_inverted);
-    record->values[QS_FLAW_AMONG] = flaw < QS_SATURATED ? qs_scale_count(scaled) : tally->codes;
+    QS_PAYLOAD(scales, record)->value = qs_float_of_sort_key(~tally->least_inverted);
+    QS_PAYLOAD(scales, record)->among = flaw < QS_SATURATED ? qs_scale_count(scaled) : tally->codes;
 }
 
-/* A scale that underflows by block is a matter of degree. */
+/* Whether some zero or subnormal scales are normal here, so that only their share can be a fault.
+ */
 QS_INLINE bool qs_may_underflow(const struct qs_job *job, const struct qs_scaled_tensor *scaled)
 {
     return qs_is_narrow_scale((enum qs_format)scaled->scales.format) ||
@@ -64,7 +70,7 @@ QS_COLD bool qs_report_invalid(const struct qs_job *job, uint32_t index)
     bool is_error = false;
     QS_ROLLED
     for (int flaw = 0; flaw <= last; flaw++) {
-        if (!job->header.scratch->of[index].tally.count[flaw])
+        if (!QS_TALLY(scales, job, index)->count[flaw])
             continue;
         struct qs_record record;
         qs_begin_flaw(job, index, (enum qs_flaw)flaw, &record);
@@ -78,7 +84,7 @@ QS_COLD bool qs_report_invalid(const struct qs_job *job, uint32_t index)
 QS_COLD void qs_report_underflow(const struct qs_job *job, uint32_t index)
 {
     const struct qs_scaled_tensor *scaled = &job->operands[index].scaled;
-    const struct qs_scale_tally *tally = &job->header.scratch->of[index].tally;
+    const struct qs_scales_tally *tally = QS_TALLY(scales, job, index);
     uint64_t count = (uint64_t)tally->count[QS_VANISHED] + tally->count[QS_SUBNORMAL];
     uint64_t among = qs_scale_count(scaled);
     if (!qs_is_constant_scale(job, scaled))
@@ -92,15 +98,15 @@ QS_COLD void qs_report_underflow(const struct qs_job *job, uint32_t index)
     record.count = count;
     record.element.first =
         ~qs_most(tally->first_inverted[QS_VANISHED], tally->first_inverted[QS_SUBNORMAL]);
-    record.values[QS_FLAW_VALUE] = tally->count[QS_VANISHED];
-    record.values[QS_FLAW_AMONG] = (double)(among > count ? among : count);
+    QS_PAYLOAD(scales, &record)->value = tally->count[QS_VANISHED];
+    QS_PAYLOAD(scales, &record)->among = (double)(among > count ? among : count);
     qs_publish(job, &record);
 }
 
 QS_COLD void qs_report_shards(const struct qs_job *job, uint32_t index)
 {
     const struct qs_scaled_tensor *scaled = &job->operands[index].scaled;
-    const struct qs_scale_tally *tally = &job->header.scratch->of[index].tally;
+    const struct qs_scales_tally *tally = QS_TALLY(scales, job, index);
     qs_site(job)->shards_fingerprint = tally->fingerprint;
     if (!tally->count[QS_STALE])
         return;
@@ -111,16 +117,17 @@ QS_COLD void qs_report_shards(const struct qs_job *job, uint32_t index)
     record.kind = QS_FOUND_SCALE_STALE;
     record.element.first =
         qs_scale_index(job, scaled, qs_shard_scale_number(scaled, matrix, up < gate));
-    record.values[QS_FLAW_AMONG] = qs_matrices(scaled);
-    record.values[QS_FLAW_RATIO] = qs_scale_ratio(gate, up);
-    record.values[QS_FLAW_PEAK] = qs_float_of_bits((uint32_t)tally->stale_peak);
+    QS_PAYLOAD(scales, &record)->among = qs_matrices(scaled);
+    QS_PAYLOAD(scales, &record)->ratio = qs_scale_ratio(gate, up);
+    QS_PAYLOAD(scales, &record)->peak = qs_float_of_bits((uint32_t)tally->stale_peak);
     qs_publish(job, &record);
 }
 
-/* Nothing says that the scale is static, but one that has changed since the last review is not. */
+/* No rule says that the scale is static, but one that has changed since the last scale check is
+ * not. */
 QS_COLD void qs_report_codes(const struct qs_job *job, uint32_t index)
 {
-    const struct qs_scale_tally *tally = &job->header.scratch->of[index].tally;
+    const struct qs_scales_tally *tally = QS_TALLY(scales, job, index);
     struct qs_site_memory *site = qs_site(job);
     bool is_dynamic = site->input_scale && site->input_scale != tally->largest;
     site->input_scale = tally->largest;
@@ -138,7 +145,7 @@ QS_COLD void qs_report_codes(const struct qs_job *job, uint32_t index)
 QS_COLD bool qs_report_scaled_tensor(const struct qs_job *job, uint32_t index)
 {
     const struct qs_scaled_tensor *scaled = &job->operands[index].scaled;
-    const struct qs_scale_tally *tally = &job->header.scratch->of[index].tally;
+    const struct qs_scales_tally *tally = QS_TALLY(scales, job, index);
     bool is_constant = qs_is_constant_scale(job, scaled);
     /* A "weight" that changes from run to run is an activation. */
     bool counts_unarmed =
@@ -154,7 +161,8 @@ QS_COLD bool qs_report_scaled_tensor(const struct qs_job *job, uint32_t index)
     /* A cache's scales are measured as they are applied. */
     if (label.role < QS_Q_SCALE)
         qs_measure_once(job, scaled->scale_operand, label, is_constant, QS_LEAST_AND_LARGEST,
-                        qs_float_of_key(~tally->least_inverted), qs_float_of_key(tally->largest));
+                        qs_float_of_sort_key(~tally->least_inverted),
+                        qs_float_of_sort_key(tally->largest));
     if (qs_report_invalid(job, index))
         return true;
     qs_report_underflow(job, index);
@@ -165,17 +173,13 @@ QS_COLD bool qs_report_scaled_tensor(const struct qs_job *job, uint32_t index)
     return false;
 }
 
-/* Returns whether there is an error, and leaves the call's reviews empty. */
-QS_COLD bool qs_report_scales(const struct qs_job *job)
+QS_INLINE bool qs_scales_report(const struct qs_job *job, uint32_t index,
+                                struct qs_scales_tally *tally)
 {
-    struct qs_scratch *scratch = job->header.scratch;
-    bool is_error = false;
-    QS_FOR_OPERANDS (i, job->header.scaled_tensors) {
-        is_error |= qs_report_scaled_tensor(job, i);
-        memset(&scratch->of[i].tally, 0, sizeof scratch->of[i].tally);
-    }
-    /* Zeros in padding would otherwise bring on a review at every run. */
-    qs_site(job)->tolerates_odd_scales = scratch->met_odd_scale && !is_error;
-    scratch->checked_scales = scratch->met_odd_scale = false;
+    (void)tally;
+    bool is_error = qs_report_scaled_tensor(job, index);
+    /* Zeros in padding would otherwise bring on this check at every run. */
+    job->header.scratch->met_odd_scale &= !is_error;
+    qs_site(job)->tolerates_odd_scales = job->header.scratch->met_odd_scale;
     return is_error;
 }

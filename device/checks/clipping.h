@@ -9,16 +9,31 @@
  * that takes them in pushes many small values under the least code. */
 enum { QS_CLIPPED_PER_MILLE = 1, QS_FLUSHED_PER_MILLE = 500, QS_FEWEST_OUTSIDE = 4 };
 
-QS_INLINE bool qs_has_static_scale(const struct qs_job *job, uint32_t index)
+/* A record's `detail`. */
+enum qs_excess { QS_CLIPPED, QS_FLUSHED, QS_EXCESS_COUNT };
+
+/* Of the values that are finite and not zero. */
+struct qs_clipping_tally {
+    uint64_t values, largest_code;
+    uint64_t outside[QS_EXCESS_COUNT], first_inverted[QS_EXCESS_COUNT];
+};
+
+struct qs_clipping_payload {
+    double amax, limit, scale, among;
+};
+
+QS_INLINE bool qs_clipping_precheck(const struct qs_job *job, uint32_t index, struct qs_share share)
 {
-    return job->operands[index].quantizer_input.clip_limit > 0;
+    (void)share;
+    return job->header.is_deep || qs_global_of(qs_quantizer_at(job, index), 0) <= 0;
 }
 
 QS_INLINE void qs_measure_block(const struct qs_job *job, uint32_t index, struct qs_block block,
-                                const float limits[QS_EXCESS_COUNT], struct qs_range *range)
+                                const float limits[QS_EXCESS_COUNT],
+                                struct qs_clipping_tally *range)
 {
-    const struct qs_quantizer_input *quantizer_input = &job->operands[index].quantizer_input;
-    const struct qs_grid *source = &quantizer_input->source;
+    const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
+    const struct qs_grid *source = &quantizer->source;
     const uint8_t *at = qs_block_in(job, index, source, block);
     QS_ROLLED
     for (uint32_t i = 0; i < block.values; i++, at += source->bits / 8) {
@@ -32,60 +47,55 @@ QS_INLINE void qs_measure_block(const struct qs_job *job, uint32_t index, struct
             continue;
         enum qs_excess excess = value > limits[QS_CLIPPED] ? QS_CLIPPED : QS_FLUSHED;
         range->outside[excess]++;
-        qs_keep_larger(&range->first_inverted[excess],
-                       ~(qs_block_index(quantizer_input, block) + i));
+        qs_keep_larger(&range->first_inverted[excess], ~(qs_block_index(quantizer, block) + i));
     }
 }
 
-QS_INLINE double qs_excess_limit(const struct qs_quantizer_input *quantizer_input,
-                                 enum qs_excess excess)
+QS_INLINE double qs_excess_limit(const struct qs_quantizer *quantizer, enum qs_excess excess)
 {
-    return (excess == QS_CLIPPED ? quantizer_input->clip_limit : quantizer_input->result_limit) *
-           qs_global_factor(quantizer_input, qs_global_of(quantizer_input, 0));
+    /* Midway from the largest code to the one that would come next. */
+    float clip_limit = quantizer->result.format == QS_E4M3 ? 464 : 61440;
+    return (excess == QS_CLIPPED ? clip_limit : quantizer->result_limit) *
+           qs_global_factor(quantizer, qs_global_of(quantizer, 0));
 }
 
-/* Run by one whole block. The judge must see every measure. */
-QS_COLD void qs_measure_range(const struct qs_job *job, uint32_t index, struct qs_share share)
+QS_COLD bool qs_clipping_run(const struct qs_job *job, uint32_t index, struct qs_share share,
+                             struct qs_clipping_tally *range)
 {
-    const struct qs_quantizer_input *quantizer_input = &job->operands[index].quantizer_input;
-    uint32_t total = quantizer_input->rows * quantizer_input->row_blocks;
+    const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
+    uint32_t total = quantizer->rows * quantizer->row_blocks;
     struct qs_row_classifier classifier = qs_classifier_for(job, index);
     float limits[QS_EXCESS_COUNT] = {0, 0};
-    if (qs_is_usable_global(qs_global_of(quantizer_input, 0))) {
-        limits[QS_CLIPPED] = (float)qs_excess_limit(quantizer_input, QS_CLIPPED);
-        limits[QS_FLUSHED] = (float)qs_excess_limit(quantizer_input, QS_FLUSHED);
+    if (qs_is_usable_global(qs_global_of(quantizer, 0))) {
+        limits[QS_CLIPPED] = (float)qs_excess_limit(quantizer, QS_CLIPPED);
+        limits[QS_FLUSHED] = (float)qs_excess_limit(quantizer, QS_FLUSHED);
     }
-    struct qs_range own;
+    struct qs_clipping_tally own;
     memset(&own, 0, sizeof own);
     QS_FOR_THREADS (thread) {
         QS_ROLLED
         for (uint32_t i = share.first * QS_THREADS + thread; i < total;
              i += share.step * QS_THREADS) {
             struct qs_block block = qs_block_numbered(job, index, i);
-            if (qs_classify_index(job, &classifier, qs_block_index(quantizer_input, block)) ==
-                QS_COUNTED)
+            if (qs_classify_index(job, &classifier, qs_block_index(quantizer, block)) == QS_COUNTED)
                 qs_measure_block(job, index, block, limits, &own);
         }
     }
 
-    struct qs_range *range = &job->header.scratch->ranges[quantizer_input->number];
     qs_add_pair(&range->values, &range->largest_code, own.values, own.largest_code);
     QS_ROLLED
     for (int excess = 0; excess < QS_EXCESS_COUNT; excess++)
         qs_add_pair(&range->outside[excess], &range->first_inverted[excess], own.outside[excess],
                     own.first_inverted[excess]);
-    if (qs_leads_block())
-        qs_or64(&job->header.scratch->measured, 1U << index);
-    qs_fence();
-    qs_any_in_block(false);
+    return true;
 }
 
-/* Returns whether there is an error. One lane runs this and the rest. */
-QS_COLD bool qs_publish_range(const struct qs_job *job, uint32_t index)
+/* Returns whether there is an error. */
+QS_INLINE bool qs_publish_range(const struct qs_job *job, uint32_t index,
+                                const struct qs_clipping_tally *range)
 {
-    const struct qs_quantizer_input *quantizer_input = &job->operands[index].quantizer_input;
-    const struct qs_range *range = &job->header.scratch->ranges[quantizer_input->number];
-    float scale = qs_global_of(quantizer_input, 0);
+    const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
+    float scale = qs_global_of(quantizer, 0);
     uint64_t clipped = range->outside[QS_CLIPPED], flushed = range->outside[QS_FLUSHED];
     bool clips =
         clipped >= QS_FEWEST_OUTSIDE && 1000 * clipped > QS_CLIPPED_PER_MILLE * range->values;
@@ -99,13 +109,14 @@ QS_COLD bool qs_publish_range(const struct qs_job *job, uint32_t index)
     enum qs_excess excess = clips ? QS_CLIPPED : QS_FLUSHED;
     struct qs_record record;
     qs_begin_record(job, index, is_invalid ? 0 : ~range->first_inverted[excess], &record);
+    struct qs_clipping_payload *payload = QS_PAYLOAD(clipping, &record);
     record.check = QS_CHECK_CLIPPING;
-    record.values[QS_RANGE_AMAX] =
-        qs_decode((enum qs_format)quantizer_input->source.format, (uint32_t)range->largest_code);
-    record.values[QS_RANGE_SCALE] = scale;
-    record.values[QS_RANGE_AMONG] = (double)range->values;
+    payload->amax =
+        qs_decode((enum qs_format)quantizer->source.format, (uint32_t)range->largest_code);
+    payload->scale = scale;
+    payload->among = (double)range->values;
     if (is_invalid) {
-        qs_mark(&record.element, &job->operands[index + 1], 0, QS_IN_LIVE);
+        qs_mark_global(&record, quantizer, 0);
         record.kind = QS_FOUND_SCALE_INVALID;
         record.count = 1;
         record.slot = -1;
@@ -114,38 +125,31 @@ QS_COLD bool qs_publish_range(const struct qs_job *job, uint32_t index)
         record.severity = QS_WARNING;
         record.count = range->outside[excess];
         record.detail = (uint8_t)excess;
-        record.values[QS_RANGE_LIMIT] = qs_excess_limit(quantizer_input, excess);
+        payload->limit = qs_excess_limit(quantizer, excess);
     }
     return qs_publish(job, &record);
 }
 
-QS_INLINE void qs_post_range(const struct qs_job *job, uint32_t index)
+QS_INLINE void qs_post_range(const struct qs_job *job, uint32_t index,
+                             const struct qs_clipping_tally *range)
 {
-    const struct qs_quantizer_input *quantizer_input = &job->operands[index].quantizer_input;
-    const struct qs_range *range = &job->header.scratch->ranges[quantizer_input->number];
+    const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
     if (!range->values || !qs_is_certain(job, index) || !qs_is_armed(job))
         return;
     qs_measure_once(job, index, job->operands[index].label, false, QS_CLIPPED_AND_FLUSHED,
                     (double)range->outside[QS_CLIPPED] / (double)range->values,
                     (double)range->outside[QS_FLUSHED] / (double)range->values);
-    const struct qs_label scale = job->operands[index + 1].label;
-    double factor = qs_global_factor(quantizer_input, qs_global_of(quantizer_input, 0));
+    const struct qs_label scale = quantizer->global_label;
+    double factor = qs_global_factor(quantizer, qs_global_of(quantizer, 0));
+    /* The arguments take up the next slot too, so its bit is free to stand for the scale. */
     if (scale.name && qs_is_finite((float)factor) && !job->header.kv.checked)
         qs_measure_once(job, index + 1, scale, scale.role != QS_OUTPUT_SCALE, QS_LEAST_AND_LARGEST,
                         factor, factor);
 }
 
-/* Returns whether there is an error, and leaves the call's ranges empty. */
-QS_COLD bool qs_report_ranges(const struct qs_job *job)
+QS_COLD bool qs_clipping_report(const struct qs_job *job, uint32_t index,
+                                struct qs_clipping_tally *range)
 {
-    struct qs_scratch *scratch = job->header.scratch;
-    bool is_error = false;
-    QS_FOR_OPERANDS (i, scratch->measured) {
-        qs_post_range(job, i);
-        is_error |= qs_publish_range(job, i);
-        memset(&scratch->ranges[job->operands[i].quantizer_input.number], 0,
-               sizeof(struct qs_range));
-    }
-    scratch->measured = 0;
-    return is_error;
+    qs_post_range(job, index, range);
+    return qs_publish_range(job, index, range);
 }

@@ -1,0 +1,29 @@
+/* A job while it is being planned. */
+#pragma once
+
+#include "core/plan/lower.h"
+
+/* The 16-bit masks hold one bit per slot of the job. */
+struct qs_plan {
+    struct qs_job job;   /* the executor adds its memory */
+    int operand_count;   /* the job's slots that are in use */
+    int operands_seen;   /* of the call */
+    uint64_t site_calls; /* made by the host; 0 if the call was given no site */
+    bool in_front;       /* the inputs must be scanned before the op starts */
+    bool first_run;      /* of the site, so sampled weights will be scanned whole */
+    bool closes;         /* a post-op launch is due */
+    bool is_after_op;
+
+    uint16_t free_tallies; /* slots of arguments whose scratch no check has taken */
+    uint16_t checks_in[2]; /* for each enum qs_phase, the checks with blocks there */
+    uint16_t unbudgeted;   /* checks that get all their blocks, however busy the GPU is */
+    uint64_t blocks[QS_MAX_OPERANDS]; /* that each planned check could use */
+
+    /* For each of the call's quantizations: how its lowering ended and, if well, its slot. */
+    struct {
+        enum qs_outcome outcome;
+        uint8_t slot;
+    } quantizers[QS_MAX_QUANTIZATIONS];
+};
+
+enum qs_phase { QS_PRE_OP, QS_POST_OP };

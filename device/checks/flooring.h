@@ -1,0 +1,187 @@
+/* Blocks that a quantizer has turned into zeros. A thread takes a block at a time. The clean path
+ * reads its scale and its codes up to the first that is not zero; the source is read only for a
+ * block that came out as zeros. */
+#pragma once
+
+#include "device/common/blocks.h"
+#include "device/format/thresholds.h"
+
+/* Why a block that is not zero decodes to zeros. */
+enum qs_loss { QS_FLOORED, QS_UNDERFLOWED, QS_BAD_GLOBAL, QS_LOSS_COUNT };
+
+/* In blocks. */
+struct qs_flooring_tally {
+    uint64_t count[QS_LOSS_COUNT], first_inverted[QS_LOSS_COUNT];
+};
+
+/* The first two are of the first lost block. A record's `detail` has the flags below. */
+struct qs_flooring_payload {
+    double amax, global, limit, among;
+};
+enum { QS_LOST_TO_EPSILON = 1, QS_LOST_WITH_ZERO_SCALE = 2, QS_LOST_UNDER_GLOBAL = 4 };
+
+QS_INLINE bool qs_is_all_zeros(const struct qs_grid *grid, const uint8_t *at, uint32_t values)
+{
+    const uint8_t *end = at + (uint64_t)values * grid->bits / 8;
+    uint32_t seen = 0;
+    QS_ROLLED
+    while (at < end && !(seen & grid->magnitudes)) {
+        if ((uintptr_t)at % QS_CHUNK_BYTES == 0 && end - at >= QS_CHUNK_BYTES) {
+            struct qs_chunk chunk = qs_load_chunk(at);
+            seen = chunk.word[0] | chunk.word[1] | chunk.word[2] | chunk.word[3];
+            at += QS_CHUNK_BYTES;
+        } else if ((uintptr_t)at % 4 == 0 && end - at >= 4) {
+            seen = *(const uint32_t *)at;
+            at += 4;
+        } else {
+            seen = (uint32_t)*at << (uintptr_t)at % 4 * 8;
+            at++;
+        }
+    }
+    return !(seen & grid->magnitudes);
+}
+
+QS_INLINE bool qs_decodes_to_zeros(const struct qs_job *job, uint32_t index, struct qs_block block)
+{
+    const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
+    const uint8_t *codes = qs_block_in(job, index, &quantizer->result, block);
+    if (!codes)
+        return false;
+    float global = qs_global_of(quantizer, block.row);
+    uint32_t scale = qs_block_scale_code(&quantizer->scales, block);
+    return qs_is_all_zeros(&quantizer->result, codes, block.values) ||
+           (quantizer->scales.magnitudes && !(scale & quantizer->scales.magnitudes)) ||
+           !qs_is_usable_global(global);
+}
+
+/* Whether this thread meets a block of zeros. The share's items are groups of QS_THREADS blocks. */
+QS_INLINE bool qs_flooring_precheck(const struct qs_job *job, uint32_t index, struct qs_share share)
+{
+    const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
+    uint32_t total = quantizer->rows * quantizer->row_blocks;
+    QS_FOR_THREADS (thread) {
+        QS_ROLLED
+        for (uint32_t i = share.first * QS_THREADS + thread; i < total;
+             i += share.step * QS_THREADS)
+            if (qs_decodes_to_zeros(job, index, qs_block_numbered(job, index, i)))
+                return true;
+    }
+    return false;
+}
+
+/* For a block that decodes to zeros. QS_LOSS_COUNT if it was zero, or is the NaN scan's to report.
+ */
+QS_COLD enum qs_loss qs_loss_of(const struct qs_job *job, uint32_t index, struct qs_block block)
+{
+    /* Kernels divide approximately, so a block just over the limit may round either way. */
+    const double slack = 1 + 1.0 / 64;
+    const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
+    const uint8_t *source = qs_block_in(job, index, &quantizer->source, block);
+    if (qs_is_all_zeros(&quantizer->source, source, block.values))
+        return QS_LOSS_COUNT;
+    float amax = qs_amax(&quantizer->source, source, block.values);
+    float global = qs_global_of(quantizer, block.row);
+    if (!qs_is_finite(amax) || (quantizer->global && !qs_is_finite(global)))
+        return QS_LOSS_COUNT;
+    if (!qs_is_usable_global(global))
+        return QS_BAD_GLOBAL;
+
+    const uint8_t *codes = qs_block_in(job, index, &quantizer->result, block);
+    uint32_t scale = qs_block_scale_code(&quantizer->scales, block);
+    if (!codes || !qs_is_finite(qs_decode((enum qs_format)quantizer->scales.format, scale)) ||
+        (quantizer->result.bits > 4 &&
+         !qs_is_finite(qs_amax(&quantizer->result, codes, block.values))))
+        return QS_LOSS_COUNT;
+    bool had_scale = amax > qs_format_limit(quantizer, global) * slack;
+    return had_scale && amax >= quantizer->epsilon ? QS_FLOORED : QS_UNDERFLOWED;
+}
+
+QS_COLD bool qs_flooring_run(const struct qs_job *job, uint32_t index, struct qs_share share,
+                             struct qs_flooring_tally *tally)
+{
+    const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
+    uint32_t total = quantizer->rows * quantizer->row_blocks;
+    struct qs_row_classifier classifier = qs_classifier_for(job, index);
+    struct qs_flooring_tally own;
+    memset(&own, 0, sizeof own);
+    QS_FOR_THREADS (thread) {
+        QS_ROLLED
+        for (uint32_t i = share.first * QS_THREADS + thread; i < total;
+             i += share.step * QS_THREADS) {
+            struct qs_block block = qs_block_numbered(job, index, i);
+            if (qs_classify_index(job, &classifier, qs_block_index(quantizer, block)) !=
+                    QS_COUNTED ||
+                !qs_decodes_to_zeros(job, index, block))
+                continue;
+            enum qs_loss loss = qs_loss_of(job, index, block);
+            if (loss == QS_LOSS_COUNT)
+                continue;
+            own.count[loss]++;
+            if (~(uint64_t)i > own.first_inverted[loss])
+                own.first_inverted[loss] = ~(uint64_t)i;
+        }
+    }
+
+    bool has_loss = false;
+    QS_ROLLED
+    for (int loss = 0; loss < QS_LOSS_COUNT; loss++) {
+        has_loss |= own.count[loss] != 0;
+        qs_add_pair(&tally->count[loss], &tally->first_inverted[loss], own.count[loss],
+                    own.first_inverted[loss]);
+    }
+    return has_loss;
+}
+
+/* Returns whether it is an error. */
+QS_COLD bool qs_publish_loss(const struct qs_job *job, uint32_t index,
+                             const struct qs_flooring_tally *losses, enum qs_loss loss)
+{
+    const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
+    const struct qs_grid *scales = &qs_quantizer_at(job, index)->scales;
+    uint64_t count = losses->count[loss],
+             among =
+                 qs_share_in_play(job, index, (uint64_t)quantizer->rows * quantizer->row_blocks);
+    bool is_live = qs_is_certain(job, index);
+    bool is_much = qs_is_much_underflow(count, among);
+    if (!count || (loss == QS_UNDERFLOWED && !(is_live && is_much)) || !qs_is_armed(job))
+        return false;
+
+    struct qs_block block = qs_block_numbered(job, index, (uint32_t)~losses->first_inverted[loss]);
+    float global = qs_global_of(quantizer, block.row);
+    struct qs_record record;
+    qs_begin_record(job, index, qs_block_index(quantizer, block), &record);
+    struct qs_flooring_payload *payload = QS_PAYLOAD(flooring, &record);
+    record.check = QS_CHECK_FLOORING;
+    record.count = count;
+    payload->among = (double)(among > count ? among : count);
+    payload->global = global;
+    payload->amax = qs_amax(&quantizer->source, qs_block_in(job, index, &quantizer->source, block),
+                            block.values);
+    if (loss == QS_BAD_GLOBAL) {
+        record.kind = QS_FOUND_SCALE_INVALID;
+        qs_mark_global(&record, quantizer, block.row);
+    } else {
+        double limit = qs_format_limit(quantizer, global);
+        bool by_epsilon = quantizer->epsilon > limit;
+        record.kind = loss == QS_FLOORED ? QS_FOUND_SCALE_FLOOR : QS_FOUND_SCALE_UNDERFLOW;
+        record.severity = loss == QS_UNDERFLOWED ? QS_WARNING : is_live ? QS_ERROR : QS_NOTE;
+        record.element.zone = is_live ? QS_IN_LIVE : QS_IN_UNKNOWN_ROW;
+        payload->limit = by_epsilon ? quantizer->epsilon : limit;
+        record.detail = by_epsilon ? QS_LOST_TO_EPSILON : 0;
+        if (scales->base && !qs_block_scale_code(scales, block))
+            record.detail |= QS_LOST_WITH_ZERO_SCALE;
+    }
+    if (quantizer->global_label.name)
+        record.detail |= QS_LOST_UNDER_GLOBAL;
+    return qs_publish(job, &record);
+}
+
+QS_COLD bool qs_flooring_report(const struct qs_job *job, uint32_t index,
+                                struct qs_flooring_tally *tally)
+{
+    bool is_error = false;
+    QS_ROLLED
+    for (int loss = 0; loss < QS_LOSS_COUNT; loss++)
+        is_error |= qs_publish_loss(job, index, tally, (enum qs_loss)loss);
+    return is_error;
+}
