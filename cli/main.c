@@ -1,4 +1,4 @@
-/* Hands the arguments to one of the commands. */
+/* The `quantsan` command: picks a subcommand, and passes it the remaining arguments. */
 #include <stdlib.h>
 #include <string.h>
 

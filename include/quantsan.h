@@ -51,8 +51,7 @@ struct quantsan_argument {
     double number;
 };
 
-/* What the shim exports as `quantsan_api_1`. It never changes: additions get a table of their own.
- */
+/* The shim exports this as `quantsan_api_1`. The layout is fixed: additions get a new table. */
 struct quantsan_api {
     int (*enabled)(void);
     void (*check)(const char *name, enum quantsan_role role, const struct quantsan_tensor *tensor,

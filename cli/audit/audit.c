@@ -1,10 +1,9 @@
-/* The order of the checks, and the summary of what they covered. */
+/* Runs the audit's checks in order, and summarises what they covered. */
 #include "cli/audit/audit.h"
 
 #include "cli/audit/checks/checks.h"
-#include "cli/audit/measure/measure.h"
+#include "cli/checkpoint/scan/scan.h"
 #include "cli/merge/fields.h"
-#include "cli/merge/report.h"
 
 enum { MAX_GROUPS = 64 };
 
@@ -16,8 +15,8 @@ char *qs_basis_text(const struct qs_checkpoint *checkpoint)
                : qs_sprintf("no quantization description, so going by names and dtypes");
 }
 
-/* Null if it was checked. */
-static const char *rescan_reason(const struct qs_tensor *tensor)
+/* Returns null for a tensor that was checked. */
+static const char *why_unchecked(const struct qs_module_tensor *tensor)
 {
     const struct qs_stored *stored = tensor->stored;
     bool is_integer =
@@ -58,9 +57,9 @@ static json_t *summary_of(const struct qs_audit *audit)
     json_t *groups = json_object(), *ops = json_array(), *group;
     json_int_t unchecked = 0;
     for (size_t i = 0; i < checkpoint->tensor_count; i++) {
-        const struct qs_tensor *tensor = &checkpoint->tensors[i];
+        const struct qs_module_tensor *tensor = &checkpoint->tensors[i];
         const struct qs_method *method = &tensor->module->method;
-        const char *reason = rescan_reason(tensor);
+        const char *reason = why_unchecked(tensor);
         unchecked += reason != NULL;
         if (reason && strstr(reason, "dtype"))
             count_in(groups, "dtype", tensor->stored->dtype, reason);
@@ -79,7 +78,7 @@ static json_t *summary_of(const struct qs_audit *audit)
 void qs_audit(struct qs_checkpoint *checkpoint, struct qs_report *report)
 {
     qs_scan_checkpoint(checkpoint, QS_SCAN_ALL);
-    qs_find_losses(checkpoint);
+    qs_count_lossy_scales(checkpoint);
 
     struct qs_audit audit = {checkpoint, qs_source_open(report, checkpoint->shards.folder),
                              json_object(), json_object(), 0};
@@ -94,6 +93,6 @@ void qs_audit(struct qs_checkpoint *checkpoint, struct qs_report *report)
     qs_add_layer_rows(checkpoint, audit.source);
     qs_source_add(audit.source, summary_of(&audit));
     qs_source_close(audit.source);
-    json_decref(audit.kin);
+    json_decref(audit.peers);
     json_decref(audit.alike);
 }

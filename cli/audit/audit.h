@@ -4,14 +4,14 @@
 #include "cli/checkpoint/checkpoint.h"
 #include "cli/merge/report.h"
 
-/* Scans and judges it, as one source of the report. */
+/* Scans and checks the checkpoint, and adds it to the report as one source. */
 void qs_audit(struct qs_checkpoint *checkpoint, struct qs_report *report);
 
-/* A `layer` line for each layer. It follows the checks, whose findings it counts. */
+/* Adds a `layer` line for each layer. Call it after the checks, whose findings it counts. */
 void qs_add_layer_rows(const struct qs_checkpoint *checkpoint, struct qs_source *source);
 
 /* Prints what a name resolves to, for --layer. Returns the exit status. */
 int qs_show_layer(struct qs_checkpoint *checkpoint, const char *name, bool as_json);
 
-/* Where its methods come from, as a phrase. The caller frees it. */
+/* A phrase that says where the checkpoint's methods come from. The caller frees it. */
 char *qs_basis_text(const struct qs_checkpoint *checkpoint);

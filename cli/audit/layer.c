@@ -1,22 +1,16 @@
-/* --layer: the method and the scales that a name resolves to. */
+/* `quantsan audit --layer`: prints the method and the scales that a name resolves to. */
 #include "cli/audit/audit.h"
-#include "cli/audit/checks/finding.h"
-#include "cli/audit/measure/measure.h"
+#include "cli/audit/checks/checks.h"
 #include "cli/checkpoint/lookup.h"
+#include "cli/checkpoint/scan/scan.h"
 #include "cli/commands.h"
 #include "cli/merge/fields.h"
 
-/* Past these, the text shows only modules whose method is not the first's. */
+/* After this many modules, the text shows only those whose method differs from the first's. */
 enum { MAX_SHOWN = 9 };
+enum { FLOAT_DIGITS = 9 };
 
-static void print_json(json_t *line)
-{
-    json_dumpf(line, stdout, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9));
-    putchar('\n');
-    json_decref(line);
-}
-
-static json_t *tensor_json(const struct qs_tensor *tensor)
+static json_t *tensor_json(const struct qs_module_tensor *tensor)
 {
     const struct qs_stored *stored = tensor->stored;
     json_t *entry = json_pack("{ss ss ss so}", "tensor", stored->name, "role",
@@ -35,12 +29,13 @@ static void print_module_json(const struct qs_module *module)
         if (module->tensors[slot])
             json_array_append_new(tensors, tensor_json(module->tensors[slot]));
     const struct qs_method *method = qs_declared_method(module);
-    print_json(json_pack("{ss ss so so}", "type", "module", "layer", module->name, "method",
-                         method->coding ? qs_json_text(method->name) : json_null(), "tensors",
-                         tensors));
+    qs_dump_line(FLOAT_DIGITS,
+                 json_pack("{ss ss so so}", "type", "module", "layer", module->name, "method",
+                           method->coding ? qs_json_text(method->name) : json_null(), "tensors",
+                           tensors));
 }
 
-static void print_tensor(const struct qs_tensor *tensor)
+static void print_tensor(const struct qs_module_tensor *tensor)
 {
     const struct qs_stored *stored = tensor->stored;
     char values[96] = "";
@@ -87,7 +82,7 @@ static struct qs_members find(struct qs_checkpoint *checkpoint, const char *name
     json_t *text = json_string(name);
     if (!members.count && text && !checkpoint->tensor_count && description->convention &&
         !description->lists_every_tensor) {
-        qs_suppose_name(checkpoint, name);
+        qs_add_virtual_modules(checkpoint, name);
         members = qs_look_up(checkpoint, name);
     }
     json_decref(text);
@@ -117,9 +112,11 @@ int qs_show_layer(struct qs_checkpoint *checkpoint, const char *name, bool as_js
     bool is_mismatch = is_mixed && members.are_fused;
     const struct qs_method *method = first ?: &qs_plain;
     if (as_json) {
-        print_json(json_pack("{ss so so sI sb}", "type", "resolution", "layer", qs_json_text(name),
-                             "method", qs_json_text(is_mixed ? "mixed" : method->name), "modules",
-                             (json_int_t)members.count, "mismatch", is_mismatch));
+        qs_dump_line(FLOAT_DIGITS,
+                     json_pack("{ss so so sI sb}", "type", "resolution", "layer",
+                               qs_json_text(name), "method",
+                               qs_json_text(is_mixed ? "mixed" : method->name), "modules",
+                               (json_int_t)members.count, "mismatch", is_mismatch));
         for (size_t i = 0; i < members.count; i++)
             print_module_json(members.at[i]);
     } else {
@@ -129,7 +126,8 @@ int qs_show_layer(struct qs_checkpoint *checkpoint, const char *name, bool as_js
         free(basis);
         print_modules(members, first);
         if (is_mismatch)
-            puts("[quantsan] ERROR method-mismatch: an engine loads these modules into one layer.");
+            printf("[quantsan] ERROR %s: an engine loads these modules into one layer.\n",
+                   qs_defect_names[QS_FOUND_METHOD_MISMATCH]);
     }
     free(members.at);
     return is_mismatch ? QS_EXIT_ERRORS : QS_EXIT_CLEAN;

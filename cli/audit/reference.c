@@ -1,27 +1,27 @@
-/* A site with a layer's name is held to that layer's scales, and any other to those of all layers.
- */
+/* Compares the scales that a run used with its checkpoint's. A named site is compared with its
+ * own layer, and an unnamed one with all layers. */
 #include "cli/audit/reference.h"
 
-#include "cli/audit/measure/measure.h"
+#include "cli/audit/checks/checks.h"
 #include "cli/checkpoint/lookup.h"
+#include "cli/checkpoint/scan/scan.h"
 #include "cli/commands.h"
 #include "cli/merge/fields.h"
-#include "cli/merge/report.h"
 #include "device/format/thresholds.h"
 
-static const struct sort {
-    const char *role;
+static const struct role {
+    const char *name;
     unsigned slots;
-    const char *lost, *other; /* the kinds of finding */
-} sorts[] = {
-    {"k_scale", QS_HAS(K) | QS_HAS(KV), "kv-scale-default", "kv-scale-mismatch"},
-    {"v_scale", QS_HAS(V) | QS_HAS(KV), "kv-scale-default", "kv-scale-mismatch"},
-    {"input_scale", QS_HAS(INPUT), "scale-stale", "scale-stale"},
+    enum qs_finding if_default, if_different;
+} roles[] = {
+    {"k_scale", QS_HAS(K) | QS_HAS(KV), QS_FOUND_KV_SCALE_DEFAULT, QS_FOUND_KV_SCALE_MISMATCH},
+    {"v_scale", QS_HAS(V) | QS_HAS(KV), QS_FOUND_KV_SCALE_DEFAULT, QS_FOUND_KV_SCALE_MISMATCH},
+    {"input_scale", QS_HAS(INPUT), QS_FOUND_SCALE_STALE, QS_FOUND_SCALE_STALE},
 };
 
-enum { SORTS = sizeof sorts / sizeof *sorts };
+enum { ROLES = sizeof roles / sizeof *roles };
 
-enum outcome { UNCOMPARED, AGREES, LOST, OTHER, OUTCOMES };
+enum outcome { UNCOMPARED, AGREES, DEFAULTED, DIFFERS, OUTCOMES };
 
 struct qs_reference {
     struct qs_checkpoint checkpoint;
@@ -31,7 +31,7 @@ struct qs_reference {
 struct result {
     enum outcome outcome;
     json_t *measure;
-    const struct qs_tensor *scale; /* the checkpoint's, or an example */
+    const struct qs_module_tensor *scale; /* the checkpoint's, or an example */
     float used;
     bool is_named;
 };
@@ -58,7 +58,7 @@ void qs_close_reference(struct qs_reference *reference)
     free(reference);
 }
 
-static void see(json_t *line, void *measures)
+static void collect_measure(json_t *line, void *measures)
 {
     static const char *const fields[] = {"layer",   "placed", "position", "op",
                                          "operand", "role",   "rank",     NULL};
@@ -77,19 +77,19 @@ static void see(json_t *line, void *measures)
 void qs_watch_scales(struct qs_reference *reference, struct qs_report *report)
 {
     reference->measures = json_object();
-    qs_report_watch(report, see, reference->measures);
+    qs_report_watch(report, collect_measure, reference->measures);
 }
 
 /* An engine may keep any part of a scale with several values. It may pass an activation's scale
  * inverted, or multiplied into the weight's. */
-static bool accounts_for(const struct qs_tensor *scale, float used)
+static bool accounts_for(const struct qs_module_tensor *scale, float used)
 {
     float least, most;
     if (!qs_dequantizing_range(scale, &least, &most))
         return false;
     float forms[] = {used, used, used};
     if (scale->slot == QS_SLOT_INPUT && !qs_is_default(used)) {
-        struct qs_tensor *const *tensors = scale->module->tensors;
+        struct qs_module_tensor *const *tensors = scale->module->tensors;
         forms[1] = 1 / used;
         forms[2] = used / (qs_scalar(tensors[QS_SLOT_GLOBAL] ?: tensors[QS_SLOT_SCALE]) ?: 1);
     }
@@ -100,7 +100,7 @@ static bool accounts_for(const struct qs_tensor *scale, float used)
     return false;
 }
 
-static void compare(struct result *result, const struct sort *sort, struct qs_members members)
+static void compare(struct result *result, const struct role *role, struct qs_members members)
 {
     float ends[] = {(float)qs_number_of(result->measure, "min"),
                     (float)qs_number_of(result->measure, "max")};
@@ -108,8 +108,8 @@ static void compare(struct result *result, const struct sort *sort, struct qs_me
         bool agrees = false;
         for (size_t i = 0; i < members.count && !agrees; i++) {
             for (int slot = 0; slot < QS_SLOT_NONE; slot++) {
-                const struct qs_tensor *scale = members.at[i]->tensors[slot];
-                if (!(sort->slots & 1U << slot) || !scale || !scale->least_inverted)
+                const struct qs_module_tensor *scale = members.at[i]->tensors[slot];
+                if (!(role->slots & 1U << slot) || !scale || !scale->least_inverted)
                     continue;
                 result->scale = result->scale ?: scale;
                 agrees |= accounts_for(scale, ends[end]);
@@ -117,7 +117,7 @@ static void compare(struct result *result, const struct sort *sort, struct qs_me
         }
         result->used = ends[end];
         if (result->scale)
-            result->outcome = agrees ? AGREES : qs_is_default(ends[end]) ? LOST : OTHER;
+            result->outcome = agrees ? AGREES : qs_is_default(ends[end]) ? DEFAULTED : DIFFERS;
     }
 }
 
@@ -135,52 +135,55 @@ static struct qs_members members_for(const struct qs_checkpoint *checkpoint, con
     return qs_look_up(checkpoint, qs_name_prefix(name, length ?: strlen(name)).text);
 }
 
-static struct result rule_on(const struct qs_checkpoint *checkpoint, const struct sort *sort,
-                             json_t *measure)
+static struct result compare_measure(const struct qs_checkpoint *checkpoint,
+                                     const struct role *role, json_t *measure)
 {
-    struct qs_members named = members_for(checkpoint, measure, sort->slots != QS_HAS(INPUT));
+    struct qs_members named = members_for(checkpoint, measure, role->slots != QS_HAS(INPUT));
     struct qs_members all = {checkpoint->modules, checkpoint->module_count, false};
     struct result result = {.measure = measure, .is_named = named.count};
-    compare(&result, sort, named.count ? named : all);
+    compare(&result, role, named.count ? named : all);
     free(named.at);
     return result;
 }
 
-/* A warm-up may pass made-up scales, so one measure that agrees clears its place. */
-static struct result rule_on_place(const struct qs_checkpoint *checkpoint, const struct sort *sort,
-                                   json_t *measures)
+/* Warm-up may pass dummy scales, so a site passes if any one of its measures agrees. */
+static struct result compare_site(const struct qs_checkpoint *checkpoint, const struct role *role,
+                                  json_t *measures)
 {
     struct result result = {0};
     const char *range;
     json_t *measure;
     json_object_foreach (measures, range, measure)
-        if (result.outcome != AGREES && qs_field_is(measure, "role", sort->role))
-            result = rule_on(checkpoint, sort, measure);
+        if (result.outcome != AGREES && qs_field_is(measure, "role", role->name))
+            result = compare_measure(checkpoint, role, measure);
     return result;
 }
 
-static json_t *finding_of(const struct result *result, const struct sort *sort, json_int_t sites,
+static json_t *finding_of(const struct result *result, const struct role *role, json_int_t sites,
                           bool any_agrees)
 {
     static const char *const fields[] = {"op",     "role",     "operand", "layer",
                                          "placed", "position", "caller",  NULL};
-    /* With no name, a site may be a draft model's, which has scales of its own or none. */
-    bool is_error = result->is_named || (result->outcome == LOST && !any_agrees);
+    /* An unnamed site may belong to a speculative draft model, which has other scales or none.
+     * */
+    bool is_error = result->is_named || (result->outcome == DEFAULTED && !any_agrees);
     float least, most;
     qs_dequantizing_range(result->scale, &least, &most);
     char *tensor = qs_escaped(result->scale->stored->name);
     char *others = qs_sprintf("\n%lld more sites differ likewise.", sites - 1);
     json_t *text = json_sprintf(
-        "%s: the run used %.4g, %s %s is %.4g.%s\nNext: %s", sort->role, result->used,
+        "%s: the run used %.4g, %s %s is %.4g.%s\nNext: %s", role->name, result->used,
         result->is_named ? "and the checkpoint's" : "which no layer of the checkpoint has. Its",
         tensor, most, sites > 1 ? others : "",
-        result->outcome == LOST
+        result->outcome == DEFAULTED
             ? "see that the loader knows this tensor's name, and copies its value."
             : "see that this is the checkpoint that was served, and what rescales it.");
     json_t *line = json_pack(
         "{ss ss ss ss ss sI s[] so}", "type", "finding", "severity", is_error ? "error" : "warning",
-        "kind", result->outcome == LOST ? sort->lost : sort->other, "format", "fp32", "tensor",
-        result->scale->stored->name, "count", sites, "first", "text", text);
+        "kind",
+        qs_defect_names[result->outcome == DEFAULTED ? role->if_default : role->if_different],
+        "format", "fp32", "tensor", result->scale->stored->name, "count", sites, "first", "text",
+        text);
     json_object_set_new(line, "used", json_real(result->used));
     json_object_set_new(line, "calibrated", json_real(most));
     qs_copy_fields(line, result->measure, fields);
@@ -197,7 +200,7 @@ static bool outranks(const struct result *left, const struct result *right)
 }
 
 /* Returns the summary's entry. The first site to show a fault reports it for all. */
-static json_t *check_sort(struct qs_reference *reference, const struct sort *sort,
+static json_t *check_role(struct qs_reference *reference, const struct role *role,
                           struct qs_source *source)
 {
     struct result firsts[OUTCOMES] = {0};
@@ -205,22 +208,22 @@ static json_t *check_sort(struct qs_reference *reference, const struct sort *sor
     const char *key;
     json_t *measures;
     json_object_foreach (reference->measures, key, measures) {
-        struct result result = rule_on_place(&reference->checkpoint, sort, measures);
+        struct result result = compare_site(&reference->checkpoint, role, measures);
         if (!result.measure)
             continue;
         if (!counts[result.outcome]++ || outranks(&result, &firsts[result.outcome]))
             firsts[result.outcome] = result;
     }
-    for (enum outcome outcome = LOST; outcome <= OTHER; outcome++)
+    for (enum outcome outcome = DEFAULTED; outcome <= DIFFERS; outcome++)
         if (firsts[outcome].scale)
             qs_source_add(source,
-                          finding_of(&firsts[outcome], sort, counts[outcome], counts[AGREES]));
+                          finding_of(&firsts[outcome], role, counts[outcome], counts[AGREES]));
     json_t *reasons = counts[UNCOMPARED]
                           ? json_pack("{sI}", "the checkpoint has none", counts[UNCOMPARED])
                           : json_object();
-    return json_pack("{ss ss sI sI so}", "op", sort->role, "kind", "checkpoint", "checked",
-                     counts[AGREES] + counts[LOST] + counts[OTHER], "unchecked", counts[UNCOMPARED],
-                     "reasons", reasons);
+    return json_pack("{ss ss sI sI so}", "op", role->name, "kind", "checkpoint", "checked",
+                     counts[AGREES] + counts[DEFAULTED] + counts[DIFFERS], "unchecked",
+                     counts[UNCOMPARED], "reasons", reasons);
 }
 
 bool qs_compare_scales(struct qs_reference *reference, struct qs_report *report)
@@ -231,10 +234,10 @@ bool qs_compare_scales(struct qs_reference *reference, struct qs_report *report)
     json_t *ops = json_array();
     json_int_t compared = 0;
     unsigned held = 0, wanted = 0;
-    for (const struct sort *sort = sorts; sort < sorts + SORTS; sort++) {
-        json_t *entry = check_sort(reference, sort, source);
+    for (const struct role *role = roles; role < roles + ROLES; role++) {
+        json_t *entry = check_role(reference, role, source);
         compared += qs_count_of(entry, "checked");
-        wanted |= sort->slots;
+        wanted |= role->slots;
         json_array_append_new(ops, entry);
     }
     qs_source_add(source, json_pack("{ss so sb}", "type", "summary", "ops", ops, "final", true));

@@ -1,4 +1,4 @@
-/* --checkpoint: holds the KV and activation scales that a run used to the checkpoint's. */
+/* --checkpoint: compares the KV and activation scales that a run used with the checkpoint's. */
 #pragma once
 
 #include <stdbool.h>

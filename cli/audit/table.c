@@ -1,10 +1,9 @@
-/* A row for each layer, and its ranges of scales for the page's plots. */
+/* Adds a table row for each layer to the report, and its ranges of scales for the plots. */
 #include "cli/audit/audit.h"
-#include "cli/audit/measure/measure.h"
+#include "cli/checkpoint/scan/scan.h"
 #include "cli/merge/fields.h"
-#include "cli/merge/report.h"
 
-/* The last row takes all that remains. */
+/* The last row sums all remaining layers. */
 enum { MAX_ROWS = 1000, MAX_METHODS = 4 };
 
 static const struct column {
@@ -23,7 +22,7 @@ struct row {
     float least[COLUMNS], most[COLUMNS];
 };
 
-static void widen(struct row *row, int column, const struct qs_tensor *scale)
+static void widen(struct row *row, int column, const struct qs_module_tensor *scale)
 {
     float least, most;
     if (!qs_dequantizing_range(scale, &least, &most))

@@ -1,7 +1,8 @@
-/* Gathers tensors into modules, and settles how each is to be read. */
+/* Groups a checkpoint's tensors into modules, and resolves each module's quantization method.
+ * */
 #include "cli/checkpoint/checkpoint.h"
 
-#include "cli/checkpoint/json_file.h"
+#include "cli/checkpoint/files.h"
 #include "cli/util/terminal.h"
 
 struct qs_module *qs_find_module(const struct qs_checkpoint *checkpoint, const char *name)
@@ -26,7 +27,7 @@ static struct qs_module *module_named(struct qs_checkpoint *checkpoint, const ch
     return checkpoint->modules[count] = module;
 }
 
-static void place(struct qs_checkpoint *checkpoint, struct qs_tensor *tensor)
+static void place(struct qs_checkpoint *checkpoint, struct qs_module_tensor *tensor)
 {
     struct qs_name name;
     tensor->slot = qs_split_tensor_name(tensor->stored->name, &name);
@@ -35,7 +36,7 @@ static void place(struct qs_checkpoint *checkpoint, struct qs_tensor *tensor)
     module->bytes += tensor->stored->bytes;
     if (tensor->slot == QS_SLOT_NONE)
         return;
-    const struct qs_tensor *rival = module->tensors[tensor->slot];
+    const struct qs_module_tensor *rival = module->tensors[tensor->slot];
     if (!rival)
         module->tensors[tensor->slot] = tensor;
     else if (rival->shard != tensor->shard && !tensor->shard->repeated)
@@ -44,8 +45,8 @@ static void place(struct qs_checkpoint *checkpoint, struct qs_tensor *tensor)
 
 static int by_offset(const void *left, const void *right)
 {
-    uint64_t a = ((const struct qs_tensor *)left)->stored->offset;
-    uint64_t b = ((const struct qs_tensor *)right)->stored->offset;
+    uint64_t a = ((const struct qs_module_tensor *)left)->stored->offset;
+    uint64_t b = ((const struct qs_module_tensor *)right)->stored->offset;
     return (a > b) - (a < b);
 }
 
@@ -54,13 +55,13 @@ static void list_tensors(struct qs_checkpoint *checkpoint)
     size_t total = 0;
     for (size_t i = 0; i < checkpoint->shards.count; i++)
         total += checkpoint->shards.at[i].file.count;
-    struct qs_tensor *next = checkpoint->tensors = qs_need(calloc(total + 1, sizeof *next));
+    struct qs_module_tensor *next = checkpoint->tensors = qs_need(calloc(total + 1, sizeof *next));
     for (size_t i = 0; i < checkpoint->shards.count; i++) {
         struct qs_shard *shard = &checkpoint->shards.at[i];
         for (size_t j = 0; j < shard->file.count; j++) {
             const struct qs_stored *stored = &shard->file.tensors[j];
-            next[j] =
-                (struct qs_tensor){.stored = stored, .shard = shard, .format = stored->format};
+            next[j] = (struct qs_module_tensor){
+                .stored = stored, .shard = shard, .format = stored->format};
         }
         qsort(next, shard->file.count, sizeof *next, by_offset);
         next += shard->file.count;
@@ -91,7 +92,7 @@ static void add_absent_tensors(struct qs_checkpoint *checkpoint)
 /* Norms and routers have a plain `scale` too, which may be any number. */
 static void drop_false_scale(struct qs_module *module, bool is_coded)
 {
-    struct qs_tensor *scale = module->tensors[QS_SLOT_SCALE];
+    struct qs_module_tensor *scale = module->tensors[QS_SLOT_SCALE];
     const char *leaf = scale ? qs_leaf(scale->stored->name) : "";
     if (!is_coded && (strcmp(leaf, "scale") == 0 || strcmp(leaf, "scales") == 0)) {
         scale->slot = QS_SLOT_NONE;
@@ -99,28 +100,28 @@ static void drop_false_scale(struct qs_module *module, bool is_coded)
     }
 }
 
-static void settle(struct qs_description *description, struct qs_module *module)
+static void resolve_method(struct qs_description *description, struct qs_module *module)
 {
-    const struct qs_tensor *weight = module->tensors[QS_SLOT_WEIGHT];
-    bool is_coded = weight && !qs_can_hold(weight->stored, QS_CODING_PLAIN);
+    const struct qs_module_tensor *weight = module->tensors[QS_SLOT_WEIGHT];
+    bool is_coded = qs_is_coded(module);
     drop_false_scale(module, is_coded);
     if (qs_has_method(module))
         module->described = qs_resolve(description, module->name, is_coded);
     module->method = module->described.method;
     if (!weight)
         return;
-    struct qs_tensor *scale = module->tensors[QS_SLOT_SCALE];
+    struct qs_module_tensor *scale = module->tensors[QS_SLOT_SCALE];
     if (!module->method.coding || !qs_can_hold(weight->stored, module->method.coding))
         module->method = qs_infer_method(weight->stored, scale ? scale->stored : NULL,
                                          module->tensors[QS_SLOT_GLOBAL]);
-    /* Embeddings, routers and heads are not among the linear layers that a class stands for. */
+    /* A method for the Linear class does not apply to embeddings, routers and heads. */
     if (module->described.by_class && !is_coded && !scale && !qs_is_projection(module->name))
         module->described.method = module->method = qs_plain;
     if (scale && qs_is_known(&module->method) && strcmp(scale->stored->dtype, "U8") == 0)
         scale->format = module->method.scale_format == QS_E4M3 ? QS_E4M3 : QS_E8M0;
 }
 
-void qs_suppose_module(struct qs_checkpoint *checkpoint, const char *name)
+void qs_add_virtual_module(struct qs_checkpoint *checkpoint, const char *name)
 {
     struct qs_module *module = module_named(checkpoint, name);
     module->listed |= QS_HAS(WEIGHT);
@@ -146,7 +147,7 @@ void qs_open_checkpoint(struct qs_checkpoint *checkpoint, const char *path)
         qsort(checkpoint->modules, checkpoint->module_count, sizeof(struct qs_module *), by_name);
     for (size_t i = 0; i < checkpoint->module_count; i++) {
         checkpoint->modules[i]->position = i + 1;
-        settle(description, checkpoint->modules[i]);
+        resolve_method(description, checkpoint->modules[i]);
     }
     if (description->ignored.gave_up || description->targets.gave_up)
         qs_unreadable(checkpoint->problems, description->path,
@@ -185,8 +186,14 @@ const struct qs_method *qs_declared_method(const struct qs_module *module)
 
 bool qs_has_method(const struct qs_module *module)
 {
-    const struct qs_tensor *weight = module->tensors[QS_SLOT_WEIGHT];
+    const struct qs_module_tensor *weight = module->tensors[QS_SLOT_WEIGHT];
     return weight ? weight->stored->rank >= 2 : module->listed & QS_HAS(WEIGHT);
+}
+
+bool qs_is_coded(const struct qs_module *module)
+{
+    const struct qs_module_tensor *weight = module->tensors[QS_SLOT_WEIGHT];
+    return weight && !qs_can_hold(weight->stored, QS_CODING_PLAIN);
 }
 
 unsigned qs_slots_of(const struct qs_module *module)

@@ -1,57 +1,61 @@
-/* A checkpoint: its tensors, gathered into modules, each with its method. */
+/* Opens a checkpoint as modules, each with its tensors and its quantization method. lookup.h
+ * finds modules by an engine's names, fit.h gives a scale's granularity, and scan/scan.h reads
+ * values. */
 #pragma once
 
 #include "cli/checkpoint/describe/description.h"
 #include "cli/checkpoint/shards.h"
 
-enum qs_badness {
+enum qs_bad_kind {
     QS_BAD_NAN,
     QS_BAD_INF,
     QS_BAD_NEGATIVE,
-    QS_BAD_UNEVEN, /* not a power of two, where that is needed */
-    QS_BAD_TINY,   /* zero or subnormal */
-    QS_BAD_LOSSY,  /* that, over data */
-    QS_BAD_SORTS
+    QS_BAD_NOT_POWER_OF_TWO,
+    QS_BAD_TINY,  /* zero or subnormal */
+    QS_BAD_LOSSY, /* tiny, and covering nonzero data */
+    QS_BAD_KINDS
 };
 
-/* Zeros are an empty tally, and threads add to one with atomic sums and maxima. */
-struct qs_flawed {
-    uint64_t count, first_inverted;
+/* Threads update this with atomic sums and maxima, so all zeros must mean none. */
+struct qs_bad_values {
+    uint64_t count;
+    uint64_t first_inverted; /* ~index of the first, so that a maximum keeps the lowest */
 };
 
-struct qs_tensor {
+struct qs_module_tensor {
     const struct qs_stored *stored;
     struct qs_shard *shard;
     struct qs_module *module;
     enum qs_slot slot;
     enum qs_format format; /* as the method reads it: bytes may be E8M0 */
 
-    /* From the scan. */
+    /* Filled in by qs_scan_checkpoint. */
     bool is_unread;
-    struct qs_flawed flaws[QS_BAD_SORTS];
-    uint64_t least_inverted, most; /* the codes of a scale's extremes, of those above zero */
+    struct qs_bad_values bad[QS_BAD_KINDS];
+    uint64_t least_inverted, most; /* ~smallest and largest code of a scale's positive values */
     uint64_t *peaks;               /* a weight's largest code in each of `spans` equal parts */
     uint32_t spans;
 };
 
 struct qs_module {
     char *name;
-    struct qs_tensor *tensors[QS_SLOT_NONE];
+    struct qs_module_tensor *tensors[QS_SLOT_NONE];
     struct qs_resolution described;
-    struct qs_method method; /* the described one if the weight can be that, else inferred */
+    struct qs_method method; /* as described if the weight's dtype allows, else inferred */
     unsigned listed;         /* QS_HAS bits of what the description names */
     bool is_partial;         /* some of its tensors may be in a file that was not read */
-    bool is_wanted;          /* by a scan of some modules */
-    size_t position;
-    uint64_t tensor_count, bytes, errors, warnings;
+    bool is_wanted;          /* selects the module for QS_SCAN_WANTED */
+    size_t position;         /* among the sorted modules, from 1 */
+    uint64_t tensor_count, bytes;
+    uint64_t errors, warnings; /* left at zero, for the caller to count its findings in */
 };
 
 struct qs_checkpoint {
     json_t *problems; /* strings: what could not be read */
     struct qs_shards shards;
     struct qs_description *description;
-    struct qs_tensor *tensors;  /* in the order of their files */
-    struct qs_module **modules; /* by name, with numbers in order */
+    struct qs_module_tensor *tensors; /* in the order of their files */
+    struct qs_module **modules;       /* by name, with numbers in order */
     size_t tensor_count, module_count;
     json_t *by_name;
 };
@@ -60,24 +64,34 @@ struct qs_checkpoint {
 void qs_open_checkpoint(struct qs_checkpoint *checkpoint, const char *path);
 void qs_close_checkpoint(struct qs_checkpoint *checkpoint);
 
-/* Prints its problems, and returns whether it has any. */
+/* Prints what could not be read, and returns whether there was any. */
 bool qs_complain_of_problems(const struct qs_checkpoint *checkpoint);
 
 struct qs_module *qs_find_module(const struct qs_checkpoint *checkpoint, const char *name);
 
-/* Adds a module that has no tensors, to see what the description makes of its name. */
-void qs_suppose_module(struct qs_checkpoint *checkpoint, const char *name);
+/* Adds a module with no tensors, to see which method the description gives its name. */
+void qs_add_virtual_module(struct qs_checkpoint *checkpoint, const char *name);
 
-/* What an engine would take it for: the described method, or else the inferred one. */
+/* The method that an engine would use: the described one, or else the inferred one. */
 const struct qs_method *qs_declared_method(const struct qs_module *module);
 
-/* Whether it has a matrix for a weight, or is described as having one. Norms have not. */
+/* Whether the module's weight is a matrix, or is described but absent. A norm has no method. */
 bool qs_has_method(const struct qs_module *module);
 
-/* QS_HAS bits. */
+/* Whether the module's weight is stored as quantized codes. */
+bool qs_is_coded(const struct qs_module *module);
+
+/* The QS_HAS bits of the module's tensors. */
 unsigned qs_slots_of(const struct qs_module *module);
 
-static inline bool qs_holds_scales(const struct qs_tensor *tensor)
+/* The tensor's name within its module, such as "weight_scale". */
+static inline const char *qs_tensor_suffix(const struct qs_module_tensor *tensor)
+{
+    const char *rest = tensor->stored->name + strlen(tensor->module->name);
+    return rest + (*tensor->module->name && *rest);
+}
+
+static inline bool qs_holds_scales(const struct qs_module_tensor *tensor)
 {
     return tensor->slot != QS_SLOT_WEIGHT && tensor->slot != QS_SLOT_NONE;
 }

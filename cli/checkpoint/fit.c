@@ -1,4 +1,5 @@
-/* Exporters differ in axes of one element, and in how they fold a row's blocks. */
+/* Finds the granularity that gives a scale its shape. Exporters differ in whether they keep
+ * axes of length 1 and in how they fold a row's blocks, so those differences are ignored. */
 #include "cli/checkpoint/fit.h"
 
 enum { MAX_GRANULARITIES = 48 };
@@ -12,8 +13,9 @@ static uint32_t value_bits(const struct qs_module *module)
 
 /* A weight named `blocks` has an axis of its own for each block's bytes. Any other with more than
  * three axes is a convolution's, with a row for each output channel. */
-static struct qs_shape basis_of(const struct qs_stored *weight, uint64_t values, uint64_t packing)
+static struct qs_shape basis_of(const struct qs_stored *weight, uint64_t packing)
 {
+    uint64_t values = weight->elements;
     size_t length = strlen(weight->name);
     bool is_blocked = length >= 6 && strcmp(weight->name + length - 6, "blocks") == 0;
     struct qs_shape basis = {.rank = weight->rank - is_blocked == 3 ? 3 : 2};
@@ -86,10 +88,10 @@ static struct qs_shape transposed_shape(struct qs_granularity granularity,
                              .rank = 3};
 }
 
-struct qs_scale_fit qs_fit_scale(const struct qs_tensor *scale)
+struct qs_scale_fit qs_fit_scale(const struct qs_module_tensor *scale)
 {
     const struct qs_module *module = scale->module;
-    const struct qs_tensor *data = module->tensors[QS_SLOT_WEIGHT];
+    const struct qs_module_tensor *data = module->tensors[QS_SLOT_WEIGHT];
     if (!data || !qs_is_known(&module->method) || data->stored->rank < 2 ||
         !data->stored->elements || scale->slot > QS_SLOT_INPUT ||
         (scale->slot == QS_SLOT_INPUT && !(module->method.needs & QS_HAS(INPUT))))
@@ -98,7 +100,7 @@ struct qs_scale_fit qs_fit_scale(const struct qs_tensor *scale)
     const struct qs_stored *weight = data->stored;
     struct qs_scale_fit fit = {QS_FIT_NONE, .value_bits = value_bits(module)};
     uint64_t packing = weight->bits / fit.value_bits;
-    fit.basis = basis_of(weight, weight->elements, packing);
+    fit.basis = basis_of(weight, packing);
     bool is_one = scale->slot == QS_SLOT_GLOBAL || scale->slot == QS_SLOT_INPUT;
     struct qs_granularity granularities[MAX_GRANULARITIES];
     int count =

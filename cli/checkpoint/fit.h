@@ -1,4 +1,5 @@
-/* Holds a scale's shape to its weight's, by the grains that the shim holds a kernel's to. */
+/* Matches a scale's shape to its weight's, with the granularities that kernels are checked by.
+ * */
 #pragma once
 
 #include "cli/checkpoint/checkpoint.h"
@@ -10,4 +11,4 @@ struct qs_scale_fit {
     uint32_t value_bits;
 };
 
-struct qs_scale_fit qs_fit_scale(const struct qs_tensor *scale);
+struct qs_scale_fit qs_fit_scale(const struct qs_module_tensor *scale);

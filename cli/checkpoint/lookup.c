@@ -1,22 +1,16 @@
-/* An engine's layer may be a checkpoint's module, several shards, or all of a layer's experts. */
+/* Maps an engine's layer to checkpoint modules: one, several fused shards, or a layer's
+ * experts. */
 #include "cli/checkpoint/lookup.h"
 
 #include "cli/util/terminal.h"
 
-/* Names for one thing: asking for the first finds any of them. */
+/* Asking for a row's first name finds a module with any name in the row. */
 static const char *const synonyms[][8] = {
     {"w13", "gate_up_proj", "gate_proj", "up_proj"},
     {"gate_up_proj", "w13", "w1", "w3"},
     {"w2", "down_proj"},
     {"down_proj", "w2"},
 };
-
-static bool is_among(const char *leaf, const char *const *leaves)
-{
-    while (*leaves && strcmp(leaf, *leaves) != 0)
-        leaves++;
-    return *leaves;
-}
 
 static bool is_loaded_into(const char *module, const char *asked)
 {
@@ -26,7 +20,7 @@ static bool is_loaded_into(const char *module, const char *asked)
         return true;
     for (size_t i = 0; i < sizeof synonyms / sizeof *synonyms; i++)
         if (strcmp(synonyms[i][0], asked) == 0)
-            return is_among(module, synonyms[i]);
+            return qs_is_among(module, synonyms[i]);
     return false;
 }
 
@@ -88,7 +82,7 @@ struct qs_members qs_look_up(const struct qs_checkpoint *checkpoint, const char 
     return members.count ? members : members_of(checkpoint, module_in(name).text, false);
 }
 
-void qs_suppose_name(struct qs_checkpoint *checkpoint, const char *name)
+void qs_add_virtual_modules(struct qs_checkpoint *checkpoint, const char *name)
 {
     struct qs_name module = module_in(name);
     const struct qs_fusion *fusion = qs_fusions;
@@ -96,13 +90,13 @@ void qs_suppose_name(struct qs_checkpoint *checkpoint, const char *name)
         fusion++;
     if (fusion->name) {
         for (const char *const *leaf = fusion->shards; *leaf; leaf++)
-            qs_suppose_module(checkpoint, qs_sibling(module.text, *leaf).text);
+            qs_add_virtual_module(checkpoint, qs_sibling(module.text, *leaf).text);
     } else if (qs_ends_with(module.text, "experts")) {
         static const char *const first[] = {"experts.0.down_proj", "experts.0.gate_proj",
                                             "experts.0.up_proj"};
         for (size_t i = 0; i < sizeof first / sizeof *first; i++)
-            qs_suppose_module(checkpoint, qs_sibling(module.text, first[i]).text);
+            qs_add_virtual_module(checkpoint, qs_sibling(module.text, first[i]).text);
     } else {
-        qs_suppose_module(checkpoint, module.text);
+        qs_add_virtual_module(checkpoint, module.text);
     }
 }

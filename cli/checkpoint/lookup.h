@@ -1,4 +1,4 @@
-/* From a name as a user or an engine gives it to the checkpoint's modules. */
+/* Finds a checkpoint's modules by the name that a user or an engine gives. */
 #pragma once
 
 #include "cli/checkpoint/checkpoint.h"
@@ -13,5 +13,5 @@ struct qs_members {
  * components. It must be within the limits. */
 struct qs_members qs_look_up(const struct qs_checkpoint *checkpoint, const char *name);
 
-/* For a checkpoint with no weights: adds the modules that such a name would stand for. */
-void qs_suppose_name(struct qs_checkpoint *checkpoint, const char *name);
+/* For a checkpoint that has only a description: adds the modules that the name would match. */
+void qs_add_virtual_modules(struct qs_checkpoint *checkpoint, const char *name);

@@ -1,4 +1,4 @@
-/* The methods that several conventions share, and telling one by its dtypes. */
+/* Defines the common quantization methods, and infers a module's method from its dtypes. */
 #include "cli/checkpoint/method.h"
 
 #include <stdio.h>
@@ -18,7 +18,7 @@ METHOD(qs_mxfp8, "MXFP8", QS_CODING_FP8, QS_E8M0, QS_HAS(SCALE), QS_BLOCKS(1, 32
 METHOD(qs_mxfp4, "MXFP4", QS_CODING_FP4, QS_E8M0, QS_HAS(SCALE), QS_BLOCKS(1, 32));
 METHOD(qs_nvfp4, "NVFP4", QS_CODING_FP4, QS_E4M3, QS_HAS(SCALE) | QS_HAS(GLOBAL), QS_BLOCKS(1, 16));
 
-/* A small weight fits several grains, so one that was inferred proves nothing. */
+/* A small weight fits several granularities, so an inferred one is not compared. */
 bool qs_methods_agree(const struct qs_method *left, const struct qs_method *right)
 {
     if (left->is_inferred || right->is_inferred)
@@ -84,13 +84,13 @@ struct qs_name qs_granularity_text(struct qs_granularity granularity)
                                         [QS_PER_ROW] = "per channel",
                                         [QS_PER_EXPERT] = "per expert",
                                         [QS_PER_SHARD] = "per half of an expert"};
-    struct qs_name words_for;
+    struct qs_name phrase;
     if (granularity.kind == QS_PER_BLOCK)
-        snprintf(words_for.text, sizeof words_for.text, "per %u x %u block", granularity.rows,
+        snprintf(phrase.text, sizeof phrase.text, "per %u x %u block", granularity.rows,
                  granularity.columns);
     else
-        snprintf(words_for.text, sizeof words_for.text, "%s", words[granularity.kind]);
-    return words_for;
+        snprintf(phrase.text, sizeof phrase.text, "%s", words[granularity.kind]);
+    return phrase;
 }
 
 struct qs_name qs_method_text(const struct qs_method *method)

@@ -6,7 +6,7 @@
 #include "core/call/granularity.h"
 
 enum qs_coding {
-    QS_CODING_UNSAID,
+    QS_CODING_UNSTATED,
     QS_CODING_PLAIN,
     QS_CODING_UNKNOWN,
     QS_CODING_FP8,

@@ -1,4 +1,4 @@
-/* Tensors' and modules' names. */
+/* Parses the dotted names of tensors and modules. */
 #include "cli/checkpoint/names.h"
 
 #include <stdio.h>
@@ -23,8 +23,7 @@ const struct qs_fusion qs_fusions[] = {{"qkv_proj", {"q_proj", "k_proj", "v_proj
                                        {"in_proj_ba", {"in_proj_b", "in_proj_a"}},
                                        {0}};
 
-/* Experts that are stacked in one tensor name their parts with an underscore: `down_proj_scales`.
- */
+/* Stacked experts name their parts with an underscore, as in `down_proj_scales`. */
 static const char *const stacks[] = {"gate_up_proj", "gate_proj", "up_proj", "down_proj",
                                      "w13",          "w2",        NULL};
 
@@ -167,7 +166,7 @@ long qs_expert_number(const char *name)
     return length && number_length(next) ? strtol(next, NULL, 10) : -1;
 }
 
-static bool is_among(const char *leaf, const char *const *leaves)
+bool qs_is_among(const char *leaf, const char *const *leaves)
 {
     while (*leaves && strcmp(leaf, *leaves) != 0)
         leaves++;
@@ -178,7 +177,7 @@ const struct qs_fusion *qs_fusion_of(const char *name)
 {
     const char *leaf = qs_leaf(name);
     for (const struct qs_fusion *fusion = qs_fusions; fusion->name; fusion++)
-        if (is_among(leaf, fusion->shards))
+        if (qs_is_among(leaf, fusion->shards))
             return fusion;
     return NULL;
 }
@@ -189,5 +188,5 @@ bool qs_is_projection(const char *name)
         "q_proj",   "k_proj",   "v_proj", "o_proj",    "qkv_proj",
         "q_a_proj", "q_b_proj", "w1",     "kv_b_proj", "kv_a_proj_with_mqa",
         "w3",       NULL};
-    return is_among(qs_leaf(name), leaves) || is_among(qs_leaf(name), stacks);
+    return qs_is_among(qs_leaf(name), leaves) || qs_is_among(qs_leaf(name), stacks);
 }

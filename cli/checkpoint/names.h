@@ -45,6 +45,10 @@ const char *qs_slot_role(enum qs_slot slot);
 /* Whether a scale is stored as the multiplier that quantizes. `weight_scale_inv` is not. */
 bool qs_is_inverted(const char *tensor);
 
+/* A null ends `leaves`. */
+bool qs_is_among(const char *leaf, const char *const *leaves);
+
+/* The last component of a name. */
 const char *qs_leaf(const char *name);
 bool qs_ends_with(const char *name, const char *components);
 struct qs_name qs_name_prefix(const char *name, size_t length);

@@ -1,4 +1,5 @@
-/* A file, a folder, shards with an index, or a model in the Hugging Face cache. */
+/* Opens the files at a path: one file, a folder, indexed shards, or a Hugging Face cache entry.
+ * */
 #include "cli/checkpoint/shards.h"
 
 #include <dirent.h>
@@ -8,7 +9,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-#include "cli/checkpoint/json_file.h"
+#include "cli/checkpoint/files.h"
 #include "cli/checkpoint/names.h"
 #include "cli/util/terminal.h"
 
@@ -71,7 +72,7 @@ static bool is_valid_map(struct search *search, json_t *map)
     return true;
 }
 
-/* Of several, Transformers' is the one that engines take. */
+/* If the folder has several indexes, engines use the one with Transformers' name. */
 static void read_index(struct search *search)
 {
     json_t *names = names_like(search->shards.folder, "*.safetensors.index.json", NULL), *name;
@@ -139,6 +140,7 @@ static unsigned long series_length(const char *name)
 
 static void open_folder(struct search *search)
 {
+    read_index(search);
     json_t *names = names_like(search->shards.folder, "*.safetensors", search->problems), *name;
     const char *tensor;
     size_t i, series = 0;
@@ -161,8 +163,9 @@ static void open_folder(struct search *search)
     json_decref(names);
 }
 
-/* A scale that is gone is left to the checks, which say what it costs. */
-static void hold_to_index(struct search *search)
+/* Reports weights that the index lists and their file lacks. Missing scales are left to the
+ * caller. */
+static void check_against_index(struct search *search)
 {
     const char *tensor, *lost = NULL, *lost_from = NULL;
     size_t losses = 0;
@@ -222,23 +225,16 @@ struct qs_shards qs_open_shards(const char *path, json_t *problems)
     struct stat status;
     if (stat(path, &status) != 0)
         qs_refuse("%s: %m", path);
-    if (S_ISDIR(status.st_mode)) {
-        search.shards.folder = snapshot_of(path);
-        read_index(&search);
+    bool is_folder = S_ISDIR(status.st_mode);
+    /* A link is not followed, since in the Hugging Face cache it leads to a folder of blobs. */
+    char *copy = qs_sprintf("%s", path);
+    search.shards.folder = is_folder ? snapshot_of(path) : qs_sprintf("%s", dirname(copy));
+    free(copy);
+    if (is_folder || fnmatch("*.json", path, 0) == 0)
         open_folder(&search);
-    } else {
-        /* Not the folder of a link's target: in the cache that is one of nameless blobs. */
-        char *copy = qs_sprintf("%s", path);
-        search.shards.folder = qs_sprintf("%s", dirname(copy));
-        free(copy);
-        if (fnmatch("*.json", path, 0) == 0) {
-            read_index(&search);
-            open_folder(&search);
-        } else {
-            open_one(&search, path);
-        }
-    }
-    hold_to_index(&search);
+    else
+        open_one(&search, path);
+    check_against_index(&search);
     json_decref(search.files);
     json_decref(search.index);
     free(search.index_path);

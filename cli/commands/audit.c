@@ -1,4 +1,4 @@
-/* audit. */
+/* `quantsan audit`: checks a checkpoint on disk. */
 #include "cli/audit/audit.h"
 
 #include "cli/commands.h"

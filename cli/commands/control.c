@@ -1,5 +1,5 @@
-/* arm, disarm and reset. A process obeys only the newest control file, so each waits for the
- * answers before another can replace it. */
+/* `quantsan arm`, `disarm` and `reset`: write the control file of a running server. A process
+ * sees only the newest file, so each command waits for the answers before it returns. */
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -14,8 +14,8 @@
 
 enum { PATIENCE_MS = 3000, POLL_MS = 20 };
 
-/* The outlines of the processes that may be running, by their files. Of those on other hosts, only
- * the latest run's are taken to be. */
+/* Returns the outlines of the processes that may be running, by log file. A process on another
+ * host counts only if it belongs to the latest run. */
 static json_t *listeners(char *const *paths)
 {
     json_t *files = qs_find_logs(paths), *latest = json_copy(files), *table = json_object(), *size;
@@ -108,10 +108,10 @@ static int send_word(int argc, char **argv, const char *word, const char *about)
     char **paths = argv + qs_parse_arguments(argc, argv, &usage);
     uint64_t deadline_ms = qs_now_ms() + PATIENCE_MS;
     json_t *waiting = listeners(paths);
-    bool is_compared = json_object_size(waiting);
+    bool has_listeners = json_object_size(waiting);
     /* A server that is still starting has no log yet, and obeys once it has. */
     write_control(paths[0], word);
-    if (!is_compared)
+    if (!has_listeners)
         qs_complain("no running process logs to %s yet. One that has started and logs there later "
                     "will obey.",
                     paths[0]);

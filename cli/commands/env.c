@@ -1,4 +1,4 @@
-/* env. */
+/* `quantsan env`: prints the shim's variables in the syntax of a launcher. */
 #include <ctype.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -15,7 +15,7 @@ static bool needs_quotes(const char *text)
     return *text;
 }
 
-/* Single quotes keep all but themselves from the shell. */
+/* Single quotes protect every character but the single quote. */
 static void print_shell_word(const char *text)
 {
     const char *quote = needs_quotes(text) ? "'" : "";
@@ -25,7 +25,7 @@ static void print_shell_word(const char *text)
     fputs(quote, stdout);
 }
 
-/* The lists of libraries and folders are added to, when the shell runs this. */
+/* LD_PRELOAD and LD_LIBRARY_PATH are appended to, not replaced. */
 static void print_shell(const char *name, const json_t *value)
 {
     printf("export %s=", name);

@@ -1,5 +1,5 @@
-/* report --follow. Each round merges the logs anew, so what it prints is ordered and folded as in
- * any report. */
+/* `quantsan report --follow`: prints faults as they appear. Each round merges the logs afresh,
+ * so faults are ordered and grouped as in any report. */
 #include <signal.h>
 #include <stdlib.h>
 #include <time.h>
@@ -8,11 +8,11 @@
 #include "cli/merge/request.h"
 #include "cli/render/render.h"
 
-/* It rests for ten times as long as a round took, since it shares the machine with a server. The
- * last rounds leave time for a launcher to start its next process. */
+/* Each pause is ten times as long as the round took, since a server shares the machine.
+ * LAST_ROUNDS quiet rounds give a launcher time to start its next process. */
 enum { LEAST_REST_MS = 250, REST_FACTOR = 10, LAST_ROUNDS = 8 };
 
-/* A fault's name may come late, so it is known by the log lines that tell of it. */
+/* A fault's layer name may arrive late, so a fault is identified by its log lines. */
 static json_t *lines_of(const struct qs_report *report, int fault)
 {
     json_t *lines = json_object();

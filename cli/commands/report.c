@@ -1,4 +1,4 @@
-/* report. */
+/* `quantsan report`: merges the logs of a run into one report. */
 #include "cli/merge/report.h"
 #include "cli/commands.h"
 #include "cli/merge/request.h"

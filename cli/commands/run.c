@@ -12,7 +12,6 @@
 #include "cli/merge/report.h"
 #include "cli/merge/request.h"
 #include "cli/run/child.h"
-#include "cli/run/leftovers.h"
 #include "cli/run/unlogged.h"
 #include "cli/util/files.h"
 #include "cli/util/variables.h"
@@ -21,17 +20,15 @@ enum { PATIENCE_MS = 3000, POLL_MS = 20 };
 
 static void prepare_log_folder(const char *given, char folder[PATH_MAX])
 {
-    const char *scratch = getenv("TMPDIR");
-    char *path = *given
-                     ? qs_sprintf("%s", given)
-                     : qs_sprintf("%s/quantsan-XXXXXX", scratch && *scratch ? scratch : P_tmpdir);
+    char *path =
+        *given ? qs_sprintf("%s", given) : qs_sprintf("%s/quantsan-XXXXXX", qs_temporary_folder());
     if ((!*given && !mkdtemp(path)) || !qs_make_folder(path, folder) ||
         access(folder, W_OK | X_OK) != 0)
         qs_refuse("cannot write logs to %s: %m", path);
     free(path);
 }
 
-/* Finds out now, and not after a day's run. */
+/* An unwritable report should fail now, and not after a long run. */
 static void check_writable(const char *path)
 {
     char *copy = qs_sprintf("%s", path ? path : "");
@@ -97,7 +94,7 @@ static bool has_log(const struct qs_report *report, json_int_t pid)
     return false;
 }
 
-/* What no log can tell. */
+/* Adds the problems that no log shows. */
 static void add_unlogged(struct qs_report *report, const json_t *leftovers)
 {
     if (qs_unlogged_count())

@@ -1,50 +1,42 @@
-/* selftest: holds the shim's log to the faults that were planted. */
-#include <string.h>
+/* `quantsan selftest`: compares the shim's log with the faults that were planted. */
 #include <sys/wait.h>
 
 #include "cli/commands.h"
+#include "cli/merge/fields.h"
 #include "cli/selftest/faults.h"
-#include "cli/selftest/trial.h"
+#include "cli/selftest/subprocess.h"
 #include "cli/util/arguments.h"
-#include "cli/util/terminal.h"
 
-static const char *text_of(const json_t *line, const char *field)
-{
-    const char *text = json_string_value(json_object_get(line, field));
-    return text ? text : "";
-}
-
-static bool is_of(const json_t *line, const struct qs_fault *fault, bool is_planted)
+static bool is_of(const json_t *line, const struct qs_planted_fault *fault, bool is_planted)
 {
     struct qs_prefix prefix = qs_fault_prefix(fault, is_planted);
-    return strncmp(text_of(line, "op"), prefix.text, strlen(prefix.text)) == 0;
+    return strncmp(qs_text_of(line, "op"), prefix.text, strlen(prefix.text)) == 0;
 }
 
 /* The first error or warning: for a planted fault, of its own kind. */
-static json_t *finding_of(const json_t *log, const struct qs_fault *fault, bool is_planted)
+static json_t *finding_of(const json_t *log, const struct qs_planted_fault *fault, bool is_planted)
 {
     for (size_t i = 0; i < json_array_size(log); i++) {
         json_t *line = json_array_get(log, i);
-        bool is_finding = strcmp(text_of(line, "type"), "finding") == 0 &&
-                          strcmp(text_of(line, "severity"), "note") != 0;
+        bool is_finding =
+            qs_field_is(line, "type", "finding") && !qs_field_is(line, "severity", "note");
         if (is_planted
-                ? is_finding && is_of(line, fault, true) &&
-                      strcmp(text_of(line, "kind"), fault->kind) == 0
+                ? is_finding && is_of(line, fault, true) && qs_field_is(line, "kind", fault->kind)
                 : (is_finding || json_object_get(line, "follows")) && is_of(line, fault, false))
             return line;
     }
     return NULL;
 }
 
-/* Silence counts only from a twin whose every call was checked. */
-static bool twin_was_checked(const json_t *summary, const struct qs_fault *fault)
+/* A twin's silence counts only if all its calls were checked. */
+static bool twin_was_checked(const json_t *summary, const struct qs_planted_fault *fault)
 {
     const json_t *ops = json_object_get(summary, "ops");
     int checked = 0;
     for (size_t i = 0; i < json_array_size(ops); i++) {
         const json_t *op = json_array_get(ops, i);
-        checked += is_of(op, fault, false) && json_integer_value(json_object_get(op, "checked")) &&
-                   !json_integer_value(json_object_get(op, "unchecked"));
+        checked +=
+            is_of(op, fault, false) && qs_count_of(op, "checked") && !qs_count_of(op, "unchecked");
     }
     return checked == __builtin_popcount(fault->ops);
 }
@@ -52,20 +44,13 @@ static bool twin_was_checked(const json_t *summary, const struct qs_fault *fault
 static const json_t *last_summary(const json_t *log)
 {
     for (size_t i = json_array_size(log); i--;)
-        if (strcmp(text_of(json_array_get(log, i), "type"), "summary") == 0)
+        if (qs_field_is(json_array_get(log, i), "type", "summary"))
             return json_array_get(log, i);
     return NULL;
 }
 
-static void print_json(json_t *line)
-{
-    json_dumpf(line, stdout, JSON_ENSURE_ASCII);
-    putchar('\n');
-    json_decref(line);
-}
-
 /* Returns whether it passed. */
-static bool check(const json_t *log, const struct qs_fault *fault, bool json)
+static bool check(const json_t *log, const struct qs_planted_fault *fault, bool json)
 {
     json_t *found = finding_of(log, fault, true);
     const char *twin = finding_of(log, fault, false)                ? "reported"
@@ -73,9 +58,9 @@ static bool check(const json_t *log, const struct qs_fault *fault, bool json)
                                                                     : "unchecked";
     bool passed = found && strcmp(twin, "silent") == 0;
     if (json)
-        print_json(json_pack("{ss ss ss sb ss sb sO*}", "type", "test", "kind", fault->kind,
-                             "fault", fault->what, "found", found != NULL, "twin", twin, "passed",
-                             passed, "finding", found));
+        qs_dump_line(0, json_pack("{ss ss ss sb ss sb sO*}", "type", "test", "kind", fault->kind,
+                                  "fault", fault->what, "found", found != NULL, "twin", twin,
+                                  "passed", passed, "finding", found));
     else
         printf("  %-4s  %-17s  %-6s  %-9s  %s\n", passed ? "ok" : "FAIL", fault->kind,
                found ? "found" : "missed", twin, fault->what);
@@ -87,9 +72,9 @@ static void print_start(const char *place, bool json)
     bool on_gpu = strncmp(place, "gpu ", 4) == 0;
     const char *detail = place + strcspn(place, " ") + 1;
     if (json)
-        print_json(json_pack("{ss si ss sb so*}", "type", "start", "schema", 1, "version",
-                             QS_VERSION, "on_gpu", on_gpu, on_gpu ? "device" : "why_host",
-                             json_string(detail)));
+        qs_dump_line(0, json_pack("{ss si ss sb so*}", "type", "start", "schema", 1, "version",
+                                  QS_VERSION, "on_gpu", on_gpu, on_gpu ? "device" : "why_host",
+                                  json_string(detail)));
     else
         qs_print_line(stdout,
                       on_gpu ? "Planting faults in CUDA graphs on %s."
@@ -99,37 +84,38 @@ static void print_start(const char *place, bool json)
         printf("\n        %-17s  %-6s  %s\n", "kind", "fault", "twin");
 }
 
-static void print_messages(const struct qs_trial *trial)
+static void print_messages(const struct qs_planter_result *result)
 {
     fflush(stdout);
-    for (size_t i = 0; i < json_array_size(trial->messages); i++)
-        qs_print_line(stderr, "%s", json_string_value(json_array_get(trial->messages, i)));
-    if (WIFSIGNALED(trial->status))
+    for (size_t i = 0; i < json_array_size(result->messages); i++)
+        qs_print_line(stderr, "%s", json_string_value(json_array_get(result->messages, i)));
+    if (WIFSIGNALED(result->status))
         qs_complain("the test's process was ended by a signal: %s.",
-                    strsignal(WTERMSIG(trial->status)));
+                    strsignal(WTERMSIG(result->status)));
 }
 
-static int report(const struct qs_trial *trial, bool json, bool verbose)
+static int report(const struct qs_planter_result *result, bool json, bool verbose)
 {
-    const char *place = json_string_value(json_array_get(trial->output, 0));
-    json_int_t checked = json_integer_value(json_object_get(last_summary(trial->log), "checked"));
+    const char *place = json_string_value(json_array_get(result->output, 0));
+    json_int_t checked = qs_count_of(last_summary(result->log), "checked");
     if (!place || !strchr(place, ' ') || !checked) {
-        print_messages(trial);
+        print_messages(result);
         qs_complain("nothing was checked.");
         return QS_EXIT_UNCHECKED;
     }
     print_start(place, json);
     int count = 0, passed = 0;
-    for (; qs_faults[count].kind; count++)
-        passed += check(trial->log, &qs_faults[count], json);
-    bool is_sound = passed == count && trial->status == 0;
+    for (; qs_planted_faults[count].kind; count++)
+        passed += check(result->log, &qs_planted_faults[count], json);
+    bool is_sound = passed == count && result->status == 0;
     if (json)
-        print_json(json_pack("{ss sI si si sb}", "type", "summary", "checked", checked, "passed",
-                             passed, "failed", count - passed, "final", trial->status == 0));
+        qs_dump_line(0,
+                     json_pack("{ss sI si si sb}", "type", "summary", "checked", checked, "passed",
+                               passed, "failed", count - passed, "final", result->status == 0));
     else
         printf("\n%d of %d faults were found beside a silent, healthy twin.\n", passed, count);
     if (verbose || !is_sound)
-        print_messages(trial);
+        print_messages(result);
     return is_sound ? QS_EXIT_CLEAN : QS_EXIT_ERRORS;
 }
 
@@ -155,10 +141,10 @@ int qs_selftest_command(int argc, char **argv)
             .flags = flags});
     if (gpu && host)
         qs_refuse("--gpu and --host exclude each other.");
-    struct qs_trial trial = qs_run_trial(gpu ? "gpu" : host ? "host" : "any");
-    int status = report(&trial, json, verbose);
-    json_decref(trial.log);
-    json_decref(trial.output);
-    json_decref(trial.messages);
+    struct qs_planter_result result = qs_run_planter(gpu ? "gpu" : host ? "host" : "any");
+    int status = report(&result, json, verbose);
+    json_decref(result.log);
+    json_decref(result.output);
+    json_decref(result.messages);
     return status;
 }

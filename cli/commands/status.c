@@ -1,4 +1,4 @@
-/* status. */
+/* `quantsan status`: shows the state of each process of a running server. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -11,8 +11,8 @@
 
 enum { ANSWER_MS = 200 };
 
-/* Summaries grow rare in a long run, so each process is asked for one. Whoever may not write there
- * gets the last ones. */
+/* Summaries become rare in a long run, so each process is asked for a new one. A user who
+ * cannot write to the folder sees the last ones. */
 static void ask_for_summaries(const char *folder)
 {
     char *path = qs_sprintf("%s/refresh", folder);

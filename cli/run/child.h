@@ -1,9 +1,8 @@
-/* Running another program in the user's place. */
+/* Runs the user's program as a child of `quantsan run`. */
 #pragma once
 
 #include "cli/run/endings.h"
 
-/* Runs it to its end, on this terminal, and passes on the signals that are sent to this process.
- * Returns its status as a shell gives it, or 0 if such a signal stopped it. If it cannot be
- * started, ends the process with a shell's status for that. */
+/* Runs the program to its end, forwarding signals. Returns its status as a shell gives it, or 0
+ * if a forwarded signal stopped it. Exits with 126 or 127 if it cannot be started. */
 int qs_run_child(char **argv, struct qs_endings *endings);

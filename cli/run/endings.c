@@ -1,4 +1,5 @@
-/* inotify tells of each new log, and a pidfd of its process's end. */
+/* Watches the processes of a run: inotify reports each new log, and a pidfd its process's exit.
+ * */
 #include "cli/run/endings.h"
 
 #include <errno.h>
@@ -17,7 +18,8 @@
 #include "base/runtime.h"
 #include "cli/merge/model.h"
 
-/* The members of a group get a signal one after another, and a large process is slow to go. */
+/* How long before and after a signal an exit is attributed to it. A group is signalled one
+ * member at a time, and a large process exits slowly. */
 enum { EARLIEST_MS = 20, LATEST_MS = 10000 };
 
 struct ending {
@@ -135,7 +137,8 @@ void qs_endings_note_stop(struct qs_endings *endings, int signal)
         endings->stopped_ms[signal] = endings->last_stop_ms;
 }
 
-/* A worker may ask the kernel for a signal at its parent's end. It has then been adopted alive. */
+/* A worker may have set PR_SET_PDEATHSIG. It is then adopted alive, and dies just afterwards.
+ * */
 static void note_orphan(struct qs_endings *endings, pid_t orphan, int status)
 {
     qs_endings_note(endings);

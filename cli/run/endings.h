@@ -1,6 +1,6 @@
-/* How the processes of a run end. When one rank crashes, its launcher stops the rest, and a signal
- * to the whole job ends them all with no last summary: only an onlooker can tell which was which.
- */
+/* Records how each process of a run ended. A crash, a launcher's clean-up and a signal to the
+ * whole job all leave logs with no last summary, so only an outside observer can tell them apart.
+ * */
 #pragma once
 
 #include <stdbool.h>
@@ -10,8 +10,8 @@
 
 struct qs_endings;
 
-/* Watches each process on this host that starts a log in `folder`. What the kernel will not let it
- * watch is merely not known. */
+/* Watches each process on this host that starts a log in `folder`. If the kernel refuses a
+ * watch, that process's ending stays unknown. */
 struct qs_endings *qs_endings_watch(const char *folder);
 void qs_endings_free(struct qs_endings *endings);
 
@@ -19,14 +19,14 @@ void qs_endings_free(struct qs_endings *endings);
 int qs_endings_descriptor(const struct qs_endings *endings);
 void qs_endings_note(struct qs_endings *endings);
 
-/* This process has been told to stop. */
+/* Records that this command received a stop signal. */
 void qs_endings_note_stop(struct qs_endings *endings, int signal);
 
 /* Collects the children that have ended, orphans among them. Returns whether `program` is one, and
  * then gives its status. */
 bool qs_endings_collect(struct qs_endings *endings, pid_t program, int *status);
 
-/* Whether the program was stopped, given the signal that its status stands for. */
+/* Whether the program's death by `signal` was caused by a stop signal to this command. */
 bool qs_endings_explain_status(const struct qs_endings *endings, int signal);
 
 /* Appends an `end` line to the log of each of the report's processes that left no last summary. */

@@ -1,4 +1,4 @@
-/* Each fault is a change to the healthy model. */
+/* Defines each planted fault as a change to the healthy model. */
 #include "cli/selftest/faults.h"
 
 #include <math.h>
@@ -82,8 +82,8 @@ static void plant_mismatch(struct qs_model *model)
     model->read_scale = 1 / model->scale;
 }
 
-/* KV writes come last: after one, ops are held to its batch. */
-const struct qs_fault qs_faults[] = {
+/* KV writes come last, since one sets the live rows for the ops that follow. */
+const struct qs_planted_fault qs_planted_faults[] = {
     {"nan", "an FP8 input of a GEMM holds 0x7F", QS_MULTIPLIES, plant_nan},
     {"inf", "a GEMM's output overflows", QS_MULTIPLIES, plant_inf},
     {"scale-nan", "an E8M0 weight scale is 0xFF", QS_MULTIPLIES, plant_scale_nan},
@@ -103,10 +103,10 @@ const struct qs_fault qs_faults[] = {
      plant_mismatch},
     {0}};
 
-struct qs_prefix qs_fault_prefix(const struct qs_fault *fault, bool is_planted)
+struct qs_prefix qs_fault_prefix(const struct qs_planted_fault *fault, bool is_planted)
 {
     struct qs_prefix prefix;
     snprintf(prefix.text, sizeof prefix.text, "%s%d_", is_planted ? "fault" : "twin",
-             (int)(fault - qs_faults) + 1);
+             (int)(fault - qs_planted_faults) + 1);
     return prefix;
 }

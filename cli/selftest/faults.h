@@ -5,20 +5,20 @@
 
 #include "cli/selftest/model.h"
 
-struct qs_fault {
+struct qs_planted_fault {
     const char *kind; /* null ends the table */
     const char *what;
     unsigned ops; /* enum qs_model_op */
     void (*plant)(struct qs_model *model);
 };
 
-extern const struct qs_fault qs_faults[];
+extern const struct qs_planted_fault qs_planted_faults[];
 
-/* What the names of its ops, or of its healthy twin's, begin with. */
+/* The prefix of the op names of a fault, or of its healthy twin. */
 struct qs_prefix {
     char text[48];
 };
-struct qs_prefix qs_fault_prefix(const struct qs_fault *fault, bool is_planted);
+struct qs_prefix qs_fault_prefix(const struct qs_planted_fault *fault, bool is_planted);
 
 /* The preloaded process: runs each twin and each fault, and prints where. `place` is "host", "gpu"
  * or "any". Returns its exit status. */

@@ -1,4 +1,4 @@
-/* Healthy operands, and the calls that declare them through quantsan.h. */
+/* Builds the healthy operands, and declares the ops on them through quantsan.h. */
 #include "cli/selftest/model.h"
 
 #include "device/format/decode.h"
@@ -31,8 +31,7 @@ static const struct {
 
 uint16_t qs_bf16_of(float value)
 {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
+    uint32_t bits = qs_bits_of_float(value);
     return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
 }
 
@@ -74,7 +73,7 @@ static void fill_token(struct qs_model *model, int token)
 void qs_model_make_healthy(struct qs_model *model)
 {
     *model = (struct qs_model){
-        .scale = 0x1p-6F, .read_scale = 0x1p-6F, .w_scales_shape = {QS_CHANNELS, QS_BLOCKS}};
+        .scale = 0x1p-6F, .read_scale = 0x1p-6F, .w_scales_shape = {QS_CHANNELS, QS_ROW_BLOCKS}};
     for (int channel = 0; channel < QS_CHANNELS; channel++) {
         model->shard_scales[channel] = channel < QS_CHANNELS / 2 ? 0x1p-8F : 0x1p-9F;
         for (int i = 0; i < QS_WIDTH; i++) {
@@ -102,7 +101,7 @@ static int launch_nothing(void *unused)
 void qs_model_run(const struct qs_model *model, const char *prefix, unsigned ops,
                   const void *memory, int device, void *stream)
 {
-    static const int64_t rows[] = {QS_TOKENS, QS_WIDTH}, blocks[] = {QS_TOKENS, QS_BLOCKS},
+    static const int64_t rows[] = {QS_TOKENS, QS_WIDTH}, blocks[] = {QS_TOKENS, QS_ROW_BLOCKS},
                          weight[] = {QS_CHANNELS, QS_WIDTH}, product[] = {QS_TOKENS, QS_CHANNELS},
                          pages[] = {QS_PAGES, QS_PAGE_TOKENS, QS_WIDTH}, list[] = {QS_TOKENS, 1};
 #define TENSOR(field, dtype, rank, shape)                                                          \

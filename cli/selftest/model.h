@@ -6,13 +6,13 @@
 #include <stdio.h>
 
 enum { QS_TOKENS = 16, QS_WIDTH = 128, QS_CHANNELS = 64, QS_MX_BLOCK = 32, QS_PAGE_TOKENS = 4 };
-enum { QS_BLOCKS = QS_WIDTH / QS_MX_BLOCK, QS_PAGES = QS_TOKENS + 1 };
+enum { QS_ROW_BLOCKS = QS_WIDTH / QS_MX_BLOCK, QS_PAGES = QS_TOKENS + 1 };
 
 struct qs_model {
     /* MXFP8: `x` is quantized to `codes`, which are multiplied with `w`. */
     _Alignas(256) uint16_t x[QS_TOKENS][QS_WIDTH];
-    uint8_t codes[QS_TOKENS][QS_WIDTH], scales[QS_TOKENS][QS_BLOCKS];
-    uint8_t w[QS_CHANNELS][QS_WIDTH], w_scales[QS_CHANNELS][QS_BLOCKS];
+    uint8_t codes[QS_TOKENS][QS_WIDTH], scales[QS_TOKENS][QS_ROW_BLOCKS];
+    uint8_t w[QS_CHANNELS][QS_WIDTH], w_scales[QS_CHANNELS][QS_ROW_BLOCKS];
     uint16_t y[QS_TOKENS][QS_CHANNELS];
     float shard_scales[QS_CHANNELS]; /* for `w` as a gate and an up projection */
 

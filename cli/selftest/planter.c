@@ -1,5 +1,5 @@
-/* Plays the user's program, under the shim. On a GPU, a model's ops are captured before it has any
- * data, so only a replay can find its fault. */
+/* The self-test's child, which stands in for a user's program under the shim. On a GPU, the ops
+ * are captured before their data is copied in, so only a replay can find a fault. */
 #include <cuda.h>
 #include <stdlib.h>
 #include <string.h>
@@ -52,7 +52,8 @@ static void open_gpu(void)
     printf("gpu %s\n", name);
 }
 
-/* Its memory is never freed: a new model at an old one's address would be taken for it. */
+/* Device memory is never freed, or the shim would take a new model for the one that was there.
+ * */
 static void run_on_gpu(const struct qs_model passes[2], const char *prefix, unsigned ops)
 {
     CUdeviceptr memory;
@@ -78,11 +79,11 @@ static void run_on_host(struct qs_model passes[2], const char *prefix, unsigned 
 }
 
 /* A healthy pass follows, or the next fault would be taken for a consequence of this one. */
-static void run(const struct qs_fault *fault, bool is_planted)
+static void run(const struct qs_planted_fault *fault, bool is_planted)
 {
     enum { MOST_RUNS = 64 };
     static struct qs_model models[MOST_RUNS][2];
-    struct qs_model *passes = models[2 * (fault - qs_faults) + is_planted];
+    struct qs_model *passes = models[2 * (fault - qs_planted_faults) + is_planted];
     qs_model_make_healthy(&passes[0]);
     passes[1] = passes[0];
     if (is_planted)
@@ -106,7 +107,7 @@ int qs_plant_faults(const char *place)
     else
         open_gpu();
     fflush(stdout);
-    for (const struct qs_fault *fault = qs_faults; fault->kind; fault++) {
+    for (const struct qs_planted_fault *fault = qs_planted_faults; fault->kind; fault++) {
         run(fault, false);
         run(fault, true);
     }

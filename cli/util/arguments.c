@@ -9,7 +9,7 @@
 
 const char *argp_program_version = "quantsan " QS_VERSION;
 
-/* Keys past the characters have no short form. */
+/* argp gives no short option to a key above the character range. */
 enum { MAX_FLAGS = 64, FIRST_KEY = 256 };
 
 struct parsing {

@@ -1,4 +1,4 @@
-/* Writing by rename, and finding the shim. */
+/* Writes files atomically, and finds the shim. */
 #include "cli/util/files.h"
 
 #include <fcntl.h>
@@ -17,12 +17,12 @@ struct qs_new_file qs_file_create(const char *path, mode_t mode)
     if (lstat(path, &old) == 0 && !S_ISREG(old.st_mode)) {
         file.stream = fopen(path, "we");
     } else {
-        file.draft = qs_sprintf("%s.XXXXXX", path);
+        file.temporary = qs_sprintf("%s.XXXXXX", path);
         mode_t mask = umask(0);
         umask(mask);
-        int draft = mkostemp(file.draft, O_CLOEXEC);
-        if (draft >= 0 && fchmod(draft, mode & ~mask) == 0)
-            file.stream = fdopen(draft, "w");
+        int temporary = mkostemp(file.temporary, O_CLOEXEC);
+        if (temporary >= 0 && fchmod(temporary, mode & ~mask) == 0)
+            file.stream = fdopen(temporary, "w");
     }
     if (!file.stream)
         qs_refuse("cannot write %s: %m", path);
@@ -32,14 +32,20 @@ struct qs_new_file qs_file_create(const char *path, mode_t mode)
 void qs_file_finish(struct qs_new_file *file)
 {
     if ((ferror(file->stream) | fclose(file->stream)) == 0 &&
-        (!file->draft || rename(file->draft, file->path) == 0)) {
-        free(file->draft);
+        (!file->temporary || rename(file->temporary, file->path) == 0)) {
+        free(file->temporary);
         return;
     }
     char *message = qs_sprintf("cannot write %s: %m", file->path);
-    if (file->draft)
-        unlink(file->draft);
+    if (file->temporary)
+        unlink(file->temporary);
     qs_refuse("%s", message);
+}
+
+const char *qs_temporary_folder(void)
+{
+    const char *folder = getenv("TMPDIR");
+    return folder && *folder ? folder : P_tmpdir;
 }
 
 char *qs_shim_path(void)

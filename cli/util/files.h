@@ -8,12 +8,15 @@
 struct qs_new_file {
     FILE *stream;
     const char *path;
-    char *draft;
+    char *temporary;
 };
 
 /* Both end the process, with a message, if the file cannot be written. */
 struct qs_new_file qs_file_create(const char *path, mode_t mode);
 void qs_file_finish(struct qs_new_file *file);
+
+/* $TMPDIR, or /tmp. */
+const char *qs_temporary_folder(void);
 
 /* The absolute path of the libquantsan.so that was built or installed with this command. Ends the
  * process if it is gone. The caller frees it. */

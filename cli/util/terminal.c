@@ -1,4 +1,5 @@
-/* Escaping is the shim's, so a name reads the same in its text and in the command's. */
+/* Prints messages and builds strings. Text is escaped as in the shim, so names read the same.
+ * */
 #include "cli/util/terminal.h"
 
 #include <stdlib.h>
@@ -18,7 +19,8 @@ void *qs_need(void *allocated)
 
 char *qs_escaped(const char *text)
 {
-    /* Nearly all text is plain, and the shim's way is slow for a report of many megabytes. */
+    /* The plain prefix is copied directly, since qs_put_text is slow for a report of megabytes.
+     * */
     size_t plain = 0;
     while (text[plain] >= ' ' && text[plain] <= '~')
         plain++;
@@ -62,6 +64,13 @@ void qs_print_line(FILE *stream, const char *format, ...)
     char *text;
     QS_FORMAT_ARGUMENTS(text, format);
     print_and_free(stream, "", text);
+}
+
+void qs_dump_line(int digits, json_t *line)
+{
+    json_dumpf(line, stdout, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(digits));
+    putchar('\n');
+    json_decref(line);
 }
 
 void qs_complain(const char *format, ...)

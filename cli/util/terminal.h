@@ -1,6 +1,7 @@
-/* Messages, and text from outside on its way to a terminal. */
+/* Error messages, allocation that cannot fail, and printing untrusted text safely. */
 #pragma once
 
+#include <jansson.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -12,6 +13,9 @@ void qs_print_text(FILE *stream, const char *text);
 
 /* Prints one line. All of it is escaped, so any argument may come from outside. */
 __attribute__((format(printf, 2, 3))) void qs_print_line(FILE *stream, const char *format, ...);
+
+/* Prints and releases one line of JSON, with `digits` in each real, or with 0, all of them. */
+void qs_dump_line(int digits, json_t *line);
 
 /* "quantsan: MESSAGE" on standard error, escaped likewise. */
 __attribute__((format(printf, 1, 2))) void qs_complain(const char *format, ...);

@@ -1,4 +1,4 @@
-/* Everything here comes from the rows of options.def. */
+/* Derives flags and environment settings from the rows of options.def. */
 #include "cli/util/variables.h"
 
 #include <ctype.h>
@@ -68,7 +68,7 @@ const struct qs_flag *qs_variable_flags(const struct qs_flag *more)
     return flags;
 }
 
-/* As the shim reads it. */
+/* The shim ignores surrounding whitespace too. */
 static char *trimmed(const char *text)
 {
     text += strspn(text, " \t\r\n");
@@ -78,7 +78,7 @@ static char *trimmed(const char *text)
     return qs_need(strndup(text, length));
 }
 
-/* Workers may start in other folders. */
+/* Paths are made absolute, since workers may start in other folders. */
 static char *made_absolute(char *paths, const char *separators, bool must_exist)
 {
     struct qs_string result;
@@ -120,7 +120,8 @@ static void set_variable(json_t *settings, const struct variable *variable, bool
     free(value);
 }
 
-/* It goes last, since other sanitizers insist on being first. Two copies would check twice. */
+/* The shim goes last, since other sanitizers must be first. An earlier copy would check twice.
+ * */
 static char *preloads_with(const char *shim, const char *old)
 {
     struct qs_string result;

@@ -1,15 +1,14 @@
-/* A layer with no KV scale is served with 1.0, and nothing says so. */
+/* Finds attention layers that lack a KV scale, which an engine would silently replace with 1.0.
+ * */
 #include "cli/audit/checks/checks.h"
 
 enum { KV = QS_HAS(K) | QS_HAS(V) };
 
 static bool projects_keys(const struct qs_module *module)
 {
-    static const char *const leaves[] = {"k_proj", "qkv_proj", "wk", "kv_a_proj_with_mqa"};
-    for (size_t i = 0; i < sizeof leaves / sizeof *leaves; i++)
-        if (strcmp(qs_leaf(module->name), leaves[i]) == 0 && strchr(module->name, '.'))
-            return module->tensors[QS_SLOT_WEIGHT];
-    return false;
+    static const char *const leaves[] = {"k_proj", "qkv_proj", "wk", "kv_a_proj_with_mqa", NULL};
+    return qs_is_among(qs_leaf(module->name), leaves) && strchr(module->name, '.') &&
+           module->tensors[QS_SLOT_WEIGHT];
 }
 
 static unsigned kv_slots(const struct qs_module *attention)
@@ -19,15 +18,15 @@ static unsigned kv_slots(const struct qs_module *attention)
 }
 
 static void report_absent(struct qs_audit *audit, struct qs_module *attention, unsigned absent,
-                          const char *const *spellings, bool is_warning, const char *cause)
+                          const char *const *suffixes, bool is_warning, const char *cause)
 {
     for (enum qs_slot slot = QS_SLOT_K; slot <= QS_SLOT_V; slot++) {
         struct qs_defect defect = {
-            "scale-missing",
+            QS_FOUND_SCALE_MISSING,
             is_warning,
             .module = attention,
             .slot = slot,
-            .absent = spellings[slot],
+            .absent = suffixes[slot],
             .next = "calibrate the KV cache and export again. An engine would use 1.0 here."};
         if (absent & 1U << slot)
             qs_report_defect(audit, defect, "it is absent, %s", cause);
@@ -38,22 +37,22 @@ void qs_audit_attention(struct qs_audit *audit)
 {
     struct qs_checkpoint *checkpoint = audit->checkpoint;
     const struct qs_description *description = checkpoint->description;
-    const char *spellings[] = {[QS_SLOT_K] = "k_scale", [QS_SLOT_V] = "v_scale"};
+    const char *suffixes[] = {[QS_SLOT_K] = "k_scale", [QS_SLOT_V] = "v_scale"};
     bool any = checkpoint->shards.lacks_some || json_object_size(checkpoint->shards.unread);
     for (size_t i = 0; i < checkpoint->module_count; i++) {
         const struct qs_module *module = checkpoint->modules[i];
         any |= kv_slots(module);
         if (kv_slots(module))
-            qs_add_to_kin(audit, module->name, kv_slots(module));
+            qs_add_to_peers(audit, module->name, kv_slots(module));
         for (enum qs_slot slot = QS_SLOT_K; slot <= QS_SLOT_V; slot++)
             if (module->tensors[slot] && *module->name)
-                spellings[slot] = module->tensors[slot]->stored->name + strlen(module->name) + 1;
+                suffixes[slot] = qs_tensor_suffix(module->tensors[slot]);
     }
     for (size_t i = 0; i < checkpoint->module_count; i++) {
         struct qs_module *module = checkpoint->modules[i];
         if (description->lists_every_tensor) {
             if (!module->is_partial)
-                report_absent(audit, module, module->listed & KV & ~kv_slots(module), spellings,
+                report_absent(audit, module, module->listed & KV & ~kv_slots(module), suffixes,
                               false, "though the description lists it");
             continue;
         }
@@ -68,10 +67,10 @@ void qs_audit_attention(struct qs_audit *audit)
         if (attention->is_partial)
             continue;
         report_absent(audit, attention,
-                      qs_slots_of_kin(audit, name.text) & KV & ~kv_slots(attention), spellings,
+                      qs_slots_of_peers(audit, name.text) & KV & ~kv_slots(attention), suffixes,
                       !description->has_quantized_kv, "though other layers have theirs");
         if (!any && description->has_quantized_kv)
-            report_absent(audit, attention, QS_HAS(K), spellings, true,
+            report_absent(audit, attention, QS_HAS(K), suffixes, true,
                           "as in all layers, though a quantized KV cache is described");
         any = true;
         module->errors += bare.errors;

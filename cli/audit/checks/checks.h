@@ -1,12 +1,55 @@
-/* The audit's checks. They follow the scan, and read only single values. */
+/* The audit's checks, and how they report. They run after the scan, and read only single
+ * values. */
 #pragma once
 
-#include "cli/audit/checks/finding.h"
+#include "cli/checkpoint/checkpoint.h"
+#include "cli/merge/report.h"
+#include "device/protocol/mailbox.h"
+
+/* The most findings listed for one kind, severity and role. The rest are only counted. */
+enum { QS_MAX_ALIKE = 200 };
+
+struct qs_audit {
+    struct qs_checkpoint *checkpoint;
+    struct qs_source *source;
+    json_t *peers; /* by qs_name_pattern: the QS_HAS bits seen in any layer */
+    json_t *alike; /* counts of findings, by kind, severity and role */
+    uint64_t unlisted;
+};
+
+/* The names of findings.def, by enum qs_finding. */
+extern const char *const qs_defect_names[];
+
+struct qs_defect {
+    enum qs_finding kind;
+    bool is_warning;
+    const struct qs_module_tensor *tensor; /* null if it is absent; the next three then name it */
+    struct qs_module *module;
+    enum qs_slot slot;
+    const char *absent;
+    struct qs_bad_values where; /* if empty, the tensor as a whole */
+    json_t *fields;             /* taken over; may be null */
+    const char *next;           /* what to try */
+};
+
+__attribute__((format(printf, 3, 4))) void
+qs_report_defect(struct qs_audit *audit, struct qs_defect defect, const char *format, ...);
+
+/* A defect on a module's weight, which it may lack. */
+struct qs_defect qs_about_weight(struct qs_module *module, enum qs_finding kind, const char *next);
+
+/* Such as "4096 x 448", and "[96, 12]". */
+struct qs_name qs_shape_text(const uint64_t *extents, int rank);
+struct qs_name qs_index_text(const struct qs_module_tensor *tensor, struct qs_bad_values where);
+json_t *qs_shape_json(const uint64_t *extents, int rank);
+
+/* The format's name in a log, or else the file's dtype. */
+const char *qs_format_name(const struct qs_module_tensor *tensor);
 
 /* values.c: what the scan counted in one tensor. */
-void qs_audit_values(struct qs_audit *audit, const struct qs_tensor *tensor);
+void qs_audit_values(struct qs_audit *audit, const struct qs_module_tensor *tensor);
 
-/* modules.c: each module against its description and its kin in other layers. */
+/* modules.c: each module against its description and its peers in other layers. */
 void qs_audit_modules(struct qs_audit *audit);
 
 /* attention.c: the KV scales of all layers. */
@@ -23,8 +66,8 @@ void qs_audit_experts(struct qs_audit *audit);
 bool qs_audit_methods(struct qs_audit *audit, struct qs_module *const *modules, size_t count,
                       const char *whole);
 
-/* The QS_HAS bits that modules named like this one have, and adding to them. */
-unsigned qs_slots_of_kin(const struct qs_audit *audit, const char *name);
-void qs_add_to_kin(struct qs_audit *audit, const char *name, unsigned slots);
+/* A module's peers have the same name in other layers. Get and add to their QS_HAS bits. */
+unsigned qs_slots_of_peers(const struct qs_audit *audit, const char *name);
+void qs_add_to_peers(struct qs_audit *audit, const char *name, unsigned slots);
 
 #define QS_RECALIBRATE "calibrate with data that reaches every expert, or on all experts at once."

@@ -1,15 +1,15 @@
-/* One kernel runs all the experts of a layer, so they need one method. And an expert that
- * calibration never reached keeps a default, or whatever was in memory, for its input scale. */
+/* Compares a layer's experts. One kernel runs them all, so they need one method. An expert that
+ * calibration never reached has a default or uninitialised input scale. */
 #include <math.h>
 
 #include "cli/audit/checks/checks.h"
-#include "cli/audit/measure/measure.h"
+#include "cli/checkpoint/scan/scan.h"
 #include "cli/util/terminal.h"
 
 enum { FEWEST_PEERS = 3, FAR_LOG2 = 20 };
 
 struct sample {
-    const struct qs_tensor *scale;
+    const struct qs_module_tensor *scale;
     uint64_t index;
     float value;
 };
@@ -17,7 +17,7 @@ struct sample {
 bool qs_audit_methods(struct qs_audit *audit, struct qs_module *const *modules, size_t count,
                       const char *whole)
 {
-    /* Boyer and Moore's vote. */
+    /* The Boyer-Moore majority vote finds the usual method. */
     const struct qs_module *usual = NULL;
     size_t lead = 0, odd_count = 0;
     for (size_t i = 0; i < count; i++) {
@@ -32,13 +32,13 @@ bool qs_audit_methods(struct qs_audit *audit, struct qs_module *const *modules, 
             odd = modules[i];
     if (!odd)
         return false;
-    struct qs_defect defect =
-        qs_about_weight(odd, "method-mismatch", "quantize all of them with one method, or none.");
+    struct qs_defect defect = qs_about_weight(odd, QS_FOUND_METHOD_MISMATCH,
+                                              "quantize all of them with one method, or none.");
     defect.fields = json_pack("{ss ss sI}", "fused", whole, "other", usual->name, "count",
                               (json_int_t)odd_count);
     qs_report_defect(audit, defect,
                      "it is %s and %s is %s, but an engine loads both into %s (%zu of its %zu "
-                     "modules so differ)",
+                     "modules differ)",
                      qs_method_text(qs_declared_method(odd)).text, usual->name,
                      qs_method_text(qs_declared_method(usual)).text, whole, odd_count, count);
     return true;
@@ -61,7 +61,7 @@ static void check_samples(struct qs_audit *audit, struct sample *samples, size_t
         float distance = fabsf(log2f(sample->value) - log2f(median));
         if (distance <= (float)(sample->value == 1 ? 2 : FAR_LOG2))
             continue;
-        struct qs_defect defect = {"scale-missing", .tensor = sample->scale,
+        struct qs_defect defect = {QS_FOUND_SCALE_MISSING, .tensor = sample->scale,
                                    .where = {1, ~sample->index}, .next = QS_RECALIBRATE};
         defect.is_warning = sample->value == 1;
         qs_report_defect(audit, defect,
@@ -72,14 +72,14 @@ static void check_samples(struct qs_audit *audit, struct sample *samples, size_t
     }
 }
 
-/* The down projection's input is on another scale than the others'. */
+/* A down projection's input has a different magnitude, so those are compared separately. */
 static void check_input_scales(struct qs_audit *audit, struct qs_module *const *modules,
                                size_t count, bool of_down)
 {
     struct sample *samples = NULL;
     size_t taken = 0;
     for (size_t i = 0; i < count; i++) {
-        const struct qs_tensor *scale = modules[i]->tensors[QS_SLOT_INPUT];
+        const struct qs_module_tensor *scale = modules[i]->tensors[QS_SLOT_INPUT];
         const char *leaf = qs_leaf(modules[i]->name);
         if (!scale || scale->stored->elements > QS_MAX_SCALARS ||
             of_down != (strcmp(leaf, "down_proj") == 0 || strcmp(leaf, "w2") == 0))
@@ -87,7 +87,7 @@ static void check_input_scales(struct qs_audit *audit, struct qs_module *const *
         samples =
             qs_need(reallocarray(samples, taken + scale->stored->elements + 1, sizeof *samples));
         for (uint64_t index = 0; index < scale->stored->elements; index++) {
-            samples[taken] = (struct sample){scale, index, qs_scale_at(scale, index)};
+            samples[taken] = (struct sample){scale, index, qs_dequantizing_scale(scale, index)};
             taken += samples[taken].value > 0;
         }
     }

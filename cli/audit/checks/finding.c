@@ -1,13 +1,14 @@
-/* What all of the audit's findings have in common. docs/audit.md describes the fields. */
-#include "cli/audit/checks/finding.h"
-
-#include <stdarg.h>
-
+/* Writes the audit's findings as log lines. */
 #include "base/line.h"
+#include "cli/audit/checks/checks.h"
 #include "cli/merge/fields.h"
-#include "cli/merge/report.h"
-#include "cli/util/terminal.h"
 #include "core/call/call.h"
+
+const char *const qs_defect_names[] = {
+#define QS_FINDING(id, name, ...) name,
+#include "device/protocol/findings.def"
+#undef QS_FINDING
+};
 
 struct qs_name qs_shape_text(const uint64_t *extents, int rank)
 {
@@ -24,16 +25,16 @@ json_t *qs_shape_json(const uint64_t *extents, int rank)
     return list;
 }
 
-static void unravel(const struct qs_stored *tensor, struct qs_flawed where, uint64_t *index)
+static void unravel(const struct qs_stored *tensor, struct qs_bad_values where, uint64_t *index)
 {
     uint64_t rest = where.count && tensor->elements ? ~where.first_inverted : 0;
     for (int axis = tensor->rank - 1; axis >= 0; axis--) {
-        index[axis] = rest ? rest % tensor->shape[axis] : 0;
-        rest = rest ? rest / tensor->shape[axis] : 0;
+        index[axis] = rest % (tensor->shape[axis] ?: 1);
+        rest /= tensor->shape[axis] ?: 1;
     }
 }
 
-struct qs_name qs_index_text(const struct qs_tensor *tensor, struct qs_flawed where)
+struct qs_name qs_index_text(const struct qs_module_tensor *tensor, struct qs_bad_values where)
 {
     uint64_t index[QS_STORED_MAX_RANK];
     unravel(tensor->stored, where, index);
@@ -45,7 +46,7 @@ struct qs_name qs_index_text(const struct qs_tensor *tensor, struct qs_flawed wh
     return text;
 }
 
-const char *qs_format_name(const struct qs_tensor *tensor)
+const char *qs_format_name(const struct qs_module_tensor *tensor)
 {
     if (tensor->slot == QS_SLOT_WEIGHT && tensor->module->method.coding == QS_CODING_FP4)
         return qs_formats[QS_E2M1].name;
@@ -53,7 +54,7 @@ const char *qs_format_name(const struct qs_tensor *tensor)
                                              : qs_formats[tensor->format].name;
 }
 
-struct qs_defect qs_about_weight(struct qs_module *module, const char *kind, const char *next)
+struct qs_defect qs_about_weight(struct qs_module *module, enum qs_finding kind, const char *next)
 {
     return (struct qs_defect){.kind = kind,
                               .tensor = module->tensors[QS_SLOT_WEIGHT],
@@ -66,7 +67,7 @@ struct qs_defect qs_about_weight(struct qs_module *module, const char *kind, con
 /* Returns how the text names the tensor. */
 static char *add_tensor(json_t *line, const struct qs_defect *defect)
 {
-    const struct qs_tensor *tensor = defect->tensor;
+    const struct qs_module_tensor *tensor = defect->tensor;
     if (!tensor) {
         char *name = qs_sprintf("%s.%s", defect->module->name, defect->absent);
         json_object_update_new(line, json_pack("{ss si s[]}", "tensor", name, "count", 1, "first"));
@@ -91,7 +92,7 @@ static char *add_tensor(json_t *line, const struct qs_defect *defect)
 static bool is_one_too_many(struct qs_audit *audit, const struct qs_defect *defect)
 {
     char key[64];
-    snprintf(key, sizeof key, "%s %d %d", defect->kind, defect->is_warning, defect->slot);
+    snprintf(key, sizeof key, "%d %d %d", defect->kind, defect->is_warning, defect->slot);
     json_int_t count = qs_count_of(audit->alike, key) + 1;
     qs_set_number(audit->alike, key, count);
     audit->unlisted += count > QS_MAX_ALIKE;
@@ -110,23 +111,22 @@ void qs_report_defect(struct qs_audit *audit, struct qs_defect defect, const cha
         json_decref(defect.fields);
         return;
     }
-    json_t *line = json_pack("{ss ss ss ss ss ss sI}", "type", "finding", "severity",
-                             defect.is_warning ? "warning" : "error", "kind", defect.kind, "op",
-                             "checkpoint", "role", qs_slot_role(defect.slot), "layer", module->name,
-                             "position", (json_int_t)module->position);
+    json_t *line =
+        json_pack("{ss ss ss ss ss ss sI}", "type", "finding", "severity",
+                  defect.is_warning ? "warning" : "error", "kind", qs_defect_names[defect.kind],
+                  "op", "checkpoint", "role", qs_slot_role(defect.slot), "layer", module->name,
+                  "position", (json_int_t)module->position);
     if (qs_expert_number(module->name) >= 0)
         qs_set_number(line, "expert", qs_expert_number(module->name));
-    char *subject = add_tensor(line, &defect), cause[8 * QS_MAX_NAME_BYTES];
+    char *subject = add_tensor(line, &defect), *cause;
     json_object_update_new(line, defect.fields);
 
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(cause, sizeof cause, format, arguments);
-    va_end(arguments);
+    QS_FORMAT_ARGUMENTS(cause, format);
     char *raw = qs_sprintf("%s: %s", subject, cause), *safe = qs_escaped(raw);
     json_object_set_new(line, "text", json_sprintf("%s\nNext: %s", safe, defect.next));
     qs_source_add(audit->source, line);
     free(subject);
+    free(cause);
     free(raw);
     free(safe);
 }

@@ -1,25 +1,26 @@
-/* An engine gives a fused layer one method, one global scale and one input scale. */
+/* Compares modules that an engine fuses, and gives one method, global scale and input scale. */
 #include <inttypes.h>
 
 #include "cli/audit/checks/checks.h"
-#include "cli/audit/measure/measure.h"
 #include "cli/checkpoint/fit.h"
+#include "cli/checkpoint/scan/scan.h"
 #include "device/format/thresholds.h"
 
 /* Two shards' scales, as dequantization scales. */
 struct pair {
-    const struct qs_tensor *tensors[2]; /* the smaller first */
+    const struct qs_module_tensor *tensors[2]; /* the smaller first */
     uint64_t indices[2];
     float values[2];
 };
 
 struct fusing {
     struct qs_audit *audit;
-    struct pair widest; /* of the per-tensor weight scales, which differ in most such checkpoints */
+    struct pair widest; /* per-tensor weight scales often differ, so one pair is reported */
     uint64_t differing;
 };
 
-static void include(struct pair *pair, const struct qs_tensor *scale, uint64_t index, float value)
+static void include(struct pair *pair, const struct qs_module_tensor *scale, uint64_t index,
+                    float value)
 {
     for (int side = 0; side < 2 && value > 0 && qs_is_finite(value); side++) {
         if (!pair->tensors[side] || (side ? value > pair->values[1] : value < pair->values[0])) {
@@ -35,12 +36,12 @@ static double ratio_of(const struct pair *pair)
     return pair->tensors[0] ? (double)pair->values[1] / pair->values[0] : 1;
 }
 
-static struct qs_flawed place_of(const struct pair *pair, int side)
+static struct qs_bad_values place_of(const struct pair *pair, int side)
 {
-    return (struct qs_flawed){1, ~pair->indices[side]};
+    return (struct qs_bad_values){1, ~pair->indices[side]};
 }
 
-static struct qs_defect about(const struct pair *pair, const char *kind, const char *next)
+static struct qs_defect about(const struct pair *pair, enum qs_finding kind, const char *next)
 {
     return (struct qs_defect){kind, .tensor = pair->tensors[0], .where = place_of(pair, 0),
                               .fields = json_pack("{sf ss}", "ratio", ratio_of(pair), "other",
@@ -50,10 +51,10 @@ static struct qs_defect about(const struct pair *pair, const char *kind, const c
 
 static void report_ratio(struct qs_audit *audit, const struct pair *pair, const char *more)
 {
-    struct qs_defect defect = about(pair, "fused-scale-mismatch",
+    struct qs_defect defect = about(pair, QS_FOUND_FUSED_SCALE_MISMATCH,
                                     "quantize the shards with one scale, taken from all of them.");
     defect.is_warning = true;
-    const struct qs_tensor *other = pair->tensors[1];
+    const struct qs_module_tensor *other = pair->tensors[1];
     qs_report_defect(audit, defect,
                      "it is %.4g and %s is %.4g, a ratio of %.3g. An engine merges them into one%s",
                      qs_value_at(pair->tensors[0], pair->indices[0]),
@@ -63,7 +64,7 @@ static void report_ratio(struct qs_audit *audit, const struct pair *pair, const 
 
 static float peak_under(const struct pair *pair, int side)
 {
-    const struct qs_tensor *weight = pair->tensors[side]->module->tensors[QS_SLOT_WEIGHT];
+    const struct qs_module_tensor *weight = pair->tensors[side]->module->tensors[QS_SLOT_WEIGHT];
     return weight && pair->indices[side] < weight->spans
                ? qs_decode(QS_E4M3, (uint32_t)weight->peaks[pair->indices[side]])
                : 0;
@@ -77,7 +78,8 @@ static bool check_staleness(struct qs_audit *audit, const struct pair *pair)
                             peak_under(pair, 1)))
         return false;
     qs_report_defect(
-        audit, about(pair, "scale-stale", "store the larger scale for both, or export again."),
+        audit,
+        about(pair, QS_FOUND_SCALE_STALE, "store the larger scale for both, or export again."),
         "it is %.4g, but its codes peak at %g and not 448, as if they were made with "
         "the %.4g of %s",
         pair->values[0], peak, pair->values[1], pair->tensors[1]->stored->name);
@@ -135,14 +137,14 @@ static void check_shards(struct fusing *fusing, const struct qs_fusion *fusion,
 static void check_halves(struct fusing *fusing, const struct qs_module *module)
 {
     for (enum qs_slot slot = QS_SLOT_SCALE; slot <= QS_SLOT_INPUT; slot++) {
-        const struct qs_tensor *scale = module->tensors[slot];
+        const struct qs_module_tensor *scale = module->tensors[slot];
         if (!is_merged(module, slot) || scale->stored->elements > QS_MAX_SCALARS ||
             qs_fit_scale(scale).granularity.kind != QS_PER_SHARD)
             continue;
         for (uint64_t first = 0; first < scale->stored->elements; first += 2) {
             struct pair pair = {0};
             for (uint64_t i = first; i < first + 2; i++)
-                include(&pair, scale, i, qs_scale_at(scale, i));
+                include(&pair, scale, i, qs_dequantizing_scale(scale, i));
             check_pair(fusing, &pair);
         }
     }

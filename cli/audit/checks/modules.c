@@ -1,4 +1,4 @@
-/* One module: is it stored as described, and are its scales there, in the shapes that fit? */
+/* Checks that each module is stored as described, and has its scales in the right shapes. */
 #include "cli/audit/checks/checks.h"
 #include "cli/checkpoint/fit.h"
 #include "cli/merge/fields.h"
@@ -6,45 +6,39 @@
 
 #define MEND_DESCRIPTION "correct the description, or export the module as it says."
 
-unsigned qs_slots_of_kin(const struct qs_audit *audit, const char *name)
+unsigned qs_slots_of_peers(const struct qs_audit *audit, const char *name)
 {
-    return (unsigned)qs_count_of(audit->kin, qs_name_pattern(name).text);
+    return (unsigned)qs_count_of(audit->peers, qs_name_pattern(name).text);
 }
 
-void qs_add_to_kin(struct qs_audit *audit, const char *name, unsigned slots)
+void qs_add_to_peers(struct qs_audit *audit, const char *name, unsigned slots)
 {
     struct qs_name pattern = qs_name_pattern(name);
-    json_int_t known = qs_count_of(audit->kin, pattern.text);
+    json_int_t known = qs_count_of(audit->peers, pattern.text);
     if (slots & ~known)
-        qs_set_number(audit->kin, pattern.text, known | slots);
-}
-
-static bool is_coded(const struct qs_module *module)
-{
-    const struct qs_tensor *weight = module->tensors[QS_SLOT_WEIGHT];
-    return weight && !qs_can_hold(weight->stored, QS_CODING_PLAIN);
+        qs_set_number(audit->peers, pattern.text, known | slots);
 }
 
 static void check_storage(struct qs_audit *audit, struct qs_module *module, bool any_is_coded)
 {
     const struct qs_description *description = audit->checkpoint->description;
     const struct qs_method *described = &module->described.method;
-    const struct qs_tensor *weight = module->tensors[QS_SLOT_WEIGHT];
-    struct qs_defect defect = qs_about_weight(module, "method-mismatch", MEND_DESCRIPTION);
+    const struct qs_module_tensor *weight = module->tensors[QS_SLOT_WEIGHT];
+    struct qs_defect defect = qs_about_weight(module, QS_FOUND_METHOD_MISMATCH, MEND_DESCRIPTION);
     if (!weight) {
-        /* Draft layers are often described, and shipped apart. */
+        /* Speculative draft layers are often described here but shipped separately. */
         defect.is_warning = !module->tensor_count;
         if (qs_is_known(described) && !module->is_partial && !qs_ends_with(module->name, "experts"))
             qs_report_defect(audit, defect, "%s describes it as %s, and no file holds it",
                              description->file, qs_method_text(described).text);
     } else if (!described->coding) {
-        if (description->lists_every_tensor && is_coded(module) && qs_has_method(module))
+        if (description->lists_every_tensor && qs_is_coded(module) && qs_has_method(module))
             qs_report_defect(audit, defect, "it is stored as %s, and %s does not list it",
                              module->method.name, description->file);
     } else if (weight->stored->bits && !qs_can_hold(weight->stored, described->coding)) {
         /* An engine may build a whole tower, such as a vision encoder, without quantization. */
-        defect.is_warning = module->described.by_class && !is_coded(module) && any_is_coded &&
-                            !qs_slots_of_kin(audit, module->name) &&
+        defect.is_warning = module->described.by_class && !qs_is_coded(module) && any_is_coded &&
+                            !qs_slots_of_peers(audit, module->name) &&
                             !module->tensors[QS_SLOT_SCALE];
         defect.fields = json_pack("{so ss}", "described", qs_json_text(described->name), "stored",
                                   weight->stored->dtype);
@@ -57,14 +51,14 @@ static void check_storage(struct qs_audit *audit, struct qs_module *module, bool
 static bool check_second_file(struct qs_audit *audit, struct qs_module *module)
 {
     struct qs_description *description = audit->checkpoint->description;
-    if (!description->second || !is_coded(module) || !module->described.method.coding)
+    if (!description->second || !qs_is_coded(module) || !module->described.method.coding)
         return false;
     struct qs_method other = qs_resolve(description->second, module->name, true).method;
     if (qs_methods_agree(&other, &module->described.method))
         return false;
     qs_report_defect(
         audit,
-        qs_about_weight(module, "method-mismatch",
+        qs_about_weight(module, QS_FOUND_METHOD_MISMATCH,
                         "make the two files agree. Engines differ in which they read."),
         "%s describes it as %s, and %s as %s", description->file,
         qs_method_text(&module->described.method).text, description->second->file,
@@ -72,16 +66,16 @@ static bool check_second_file(struct qs_audit *audit, struct qs_module *module)
     return true;
 }
 
-/* `spellings` are the names that the checkpoint's other modules give their scales. */
+/* `suffixes` are the names that other modules give their scales, used to name an absent one. */
 static void check_presence(struct qs_audit *audit, struct qs_module *module,
-                           const char *const *spellings, bool any_is_scaled)
+                           const char *const *suffixes, bool any_is_scaled)
 {
-    unsigned needs = module->method.needs, kin = qs_slots_of_kin(audit, module->name);
-    if (module->method.is_inferred && is_coded(module))
-        needs |= kin & (QS_HAS(SCALE) | (qs_experts_length(module->name) ? QS_HAS(INPUT) : 0));
+    unsigned needs = module->method.needs, peers = qs_slots_of_peers(audit, module->name);
+    if (module->method.is_inferred && qs_is_coded(module))
+        needs |= peers & (QS_HAS(SCALE) | (qs_experts_length(module->name) ? QS_HAS(INPUT) : 0));
     if (module->tensors[QS_SLOT_PRODUCT])
         needs &= ~QS_HAS(SCALE);
-    if (module->is_partial || !is_coded(module) ||
+    if (module->is_partial || !qs_is_coded(module) ||
         (!qs_is_known(&module->method) && !module->method.is_inferred))
         return;
     for (enum qs_slot slot = QS_SLOT_SCALE; slot <= QS_SLOT_INPUT; slot++) {
@@ -89,10 +83,10 @@ static void check_presence(struct qs_audit *audit, struct qs_module *module,
             continue;
         bool is_unreached = slot == QS_SLOT_INPUT && qs_experts_length(module->name);
         struct qs_defect defect = {
-            "scale-missing",
+            QS_FOUND_SCALE_MISSING,
             /* Weights that were only cast to FP8 have no scales at all. */
             .is_warning = module->method.is_inferred && !any_is_scaled, .module = module,
-            .slot = slot, .absent = spellings[slot],
+            .slot = slot, .absent = suffixes[slot],
             .next = is_unreached
                         ? QS_RECALIBRATE
                         : "export it again. An engine would use 1.0, or what is in memory."};
@@ -102,7 +96,7 @@ static void check_presence(struct qs_audit *audit, struct qs_module *module,
     }
 }
 
-static bool has_format(const struct qs_tensor *scale)
+static bool has_format(const struct qs_module_tensor *scale)
 {
     enum qs_format wanted = scale->module->method.scale_format;
     if (scale->slot != QS_SLOT_SCALE || !qs_is_known(&scale->module->method) ||
@@ -113,11 +107,11 @@ static bool has_format(const struct qs_tensor *scale)
     return scale->format == QS_E8M0 || qs_can_hold(scale->stored, QS_CODING_PLAIN);
 }
 
-static void check_shape(struct qs_audit *audit, const struct qs_tensor *scale)
+static void check_shape(struct qs_audit *audit, const struct qs_module_tensor *scale)
 {
     const struct qs_method *method = &scale->module->method;
     struct qs_defect defect = {
-        "scale-shape", .tensor = scale,
+        QS_FOUND_SCALE_SHAPE, .tensor = scale,
         .next = "check that it was made for this weight, with the described granularity."};
     struct qs_scale_fit fit = qs_fit_scale(scale);
     if (!has_format(scale)) {
@@ -149,26 +143,25 @@ void qs_audit_modules(struct qs_audit *audit)
 {
     struct qs_module **modules = audit->checkpoint->modules;
     size_t count = audit->checkpoint->module_count;
-    const char *spellings[] = {[QS_SLOT_SCALE] = "weight_scale",
-                               [QS_SLOT_GLOBAL] = "weight_scale_2",
-                               [QS_SLOT_PRODUCT] = "deq_scale",
-                               [QS_SLOT_INPUT] = "input_scale"};
+    const char *suffixes[] = {[QS_SLOT_SCALE] = "weight_scale",
+                              [QS_SLOT_GLOBAL] = "weight_scale_2",
+                              [QS_SLOT_PRODUCT] = "deq_scale",
+                              [QS_SLOT_INPUT] = "input_scale"};
     unsigned all = 0;
     for (size_t i = 0; i < count; i++) {
-        if (!is_coded(modules[i]))
+        if (!qs_is_coded(modules[i]))
             continue;
         all |= qs_slots_of(modules[i]);
-        qs_add_to_kin(audit, modules[i]->name, qs_slots_of(modules[i]));
+        qs_add_to_peers(audit, modules[i]->name, qs_slots_of(modules[i]));
         for (enum qs_slot slot = QS_SLOT_SCALE; slot <= QS_SLOT_INPUT; slot++)
             if (modules[i]->tensors[slot])
-                spellings[slot] = modules[i]->tensors[slot]->stored->name +
-                                  strlen(modules[i]->name) + (*modules[i]->name != '\0');
+                suffixes[slot] = qs_tensor_suffix(modules[i]->tensors[slot]);
     }
     bool files_differ = false;
     for (size_t i = 0; i < count; i++) {
         check_storage(audit, modules[i], all);
         files_differ = files_differ || check_second_file(audit, modules[i]);
-        check_presence(audit, modules[i], spellings, all & QS_HAS(SCALE));
+        check_presence(audit, modules[i], suffixes, all & QS_HAS(SCALE));
         for (enum qs_slot slot = QS_SLOT_SCALE; slot <= QS_SLOT_INPUT; slot++)
             if (modules[i]->tensors[slot])
                 check_shape(audit, modules[i]->tensors[slot]);

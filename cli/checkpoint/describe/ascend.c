@@ -1,4 +1,4 @@
-/* Ascend's ModelSlim: a type for each tensor, among a few settings. */
+/* Reads the description that Ascend's ModelSlim writes, which gives a type for each tensor. */
 #include "cli/checkpoint/describe/conventions.h"
 
 static const struct qs_method w8a8 = {.name = "W8A8",

@@ -1,8 +1,7 @@
-/* compressed-tensors: groups of targets, each with a scheme for weights and one for inputs. */
+/* Reads a compressed-tensors config: groups of targets, each with weight and input schemes. */
 #include <ctype.h>
 
 #include "cli/checkpoint/describe/conventions.h"
-#include "cli/merge/fields.h"
 
 static struct qs_method coded_as(const json_t *weights, const char *format)
 {
@@ -60,7 +59,7 @@ static bool read_group(struct qs_description *description, json_t *group, const 
     if (!json_is_object(weights))
         return true;
     struct qs_method method =
-        coded_as(weights, *qs_word_of(group, "format") ? qs_word_of(group, "format") : format);
+        coded_as(weights, *qs_text_of(group, "format") ? qs_text_of(group, "format") : format);
     if (qs_is_known(&method) && !read_granularity(description, weights, &method.granularity))
         return false;
     /* "local" leaves only the global scale static. */
@@ -82,9 +81,9 @@ bool qs_describe_compressed_tensors(struct qs_description *description, json_t *
         json_is_object(kv) && !json_is_true(json_object_get(kv, "dynamic"));
 
     /* A sparse weight is stored in parts of its own. */
-    const char *sparse = qs_word_of(json_object_get(config, "sparsity_config"), "format");
+    const char *sparse = qs_text_of(json_object_get(config, "sparsity_config"), "format");
     const char *format =
-        *sparse && strcmp(sparse, "dense") != 0 ? sparse : qs_word_of(config, "format");
+        *sparse && strcmp(sparse, "dense") != 0 ? sparse : qs_text_of(config, "format");
     json_t *groups = json_object_get(config, "config_groups"), *group;
     const char *name;
     if (groups && !json_is_object(groups) && !json_is_null(groups))

@@ -1,4 +1,4 @@
-/* Fields that several conventions have. */
+/* Parses the fields that the descriptions of several exporters share. */
 #include "cli/checkpoint/describe/conventions.h"
 
 #include <strings.h>
@@ -67,26 +67,20 @@ bool qs_add_names(struct qs_description *description, struct qs_patterns *patter
         if (!text)
             return QS_MISDESCRIBED(description, "entry %zu of `%s` is not a name", i + 1, field);
         bool is_regex = strncmp(text, "re:", 3) == 0;
-        const char *flaw = is_regex ? qs_add_pattern(patterns, text + 3, QS_REGEX, value)
-                                    : qs_add_pattern(patterns, text, syntax, value);
-        if (flaw)
-            return QS_MISDESCRIBED(description, "`%.200s` in `%s` %s", text, field, flaw);
+        const char *problem = is_regex ? qs_add_pattern(patterns, text + 3, QS_REGEX, value)
+                                       : qs_add_pattern(patterns, text, syntax, value);
+        if (problem)
+            return QS_MISDESCRIBED(description, "`%.200s` in `%s` %s", text, field, problem);
     }
     return true;
 }
 
-const char *qs_word_of(const json_t *config, const char *field)
-{
-    const char *word = json_string_value(json_object_get(config, field));
-    return word ? word : "";
-}
-
 bool qs_word_is(const json_t *config, const char *field, const char *word)
 {
-    return strcasecmp(qs_word_of(config, field), word) == 0;
+    return strcasecmp(qs_text_of(config, field), word) == 0;
 }
 
-/* 0 unless it is a whole number in range. Loaders take one in quotes too. */
+/* Returns 0 unless the value is a whole number in range. Loaders accept a quoted one too. */
 static uint16_t block_extent(const json_t *value)
 {
     double size =

@@ -1,4 +1,5 @@
-/* Which file describes a checkpoint, and what it says of one module. */
+/* Finds the file that describes a checkpoint's quantization, and resolves modules against it.
+ * */
 #include "cli/checkpoint/describe/description.h"
 
 #include "cli/checkpoint/describe/conventions.h"
@@ -103,7 +104,7 @@ static struct qs_description *read_config(struct qs_description *description)
         return read_as(description, NULL, NULL, NULL);
     if (json_object_get(config, "quant_algo") || json_object_get(config, "quantization"))
         return read_as(description, "modelopt", qs_describe_modelopt, config);
-    const char *method = qs_word_of(config, "quant_method");
+    const char *method = qs_text_of(config, "quant_method");
     if (!*method && json_object_get(config, "model_quant_type"))
         return read_as(description, "ascend", qs_describe_ascend, config);
     const struct convention *convention = conventions;
@@ -167,7 +168,7 @@ struct qs_resolution qs_resolve(struct qs_description *description, const char *
     int number = match_aliases(&description->targets, module);
     if (number == QS_NO_MATCH && experts)
         number = qs_match(&description->experts_of, qs_name_prefix(module, experts).text);
-    /* A pattern catches routers and norms too, which loaders then pass over by their class. */
+    /* A pattern also matches routers and norms, which loaders then skip by their class. */
     bool by_class = number == QS_NO_MATCH || description->targets.count;
     if (number == QS_NO_MATCH && experts)
         number = description->for_experts;

@@ -5,13 +5,14 @@
 
 struct qs_resolution {
     struct qs_method method;
-    bool by_class; /* it holds only if the module is a linear layer */
+    bool by_class; /* the method applies only if the module is a linear layer */
 };
 
 /* What cannot be read is added to `problems`, and the description then says nothing. */
 struct qs_description *qs_read_description(const char *folder, json_t *problems);
 void qs_free_description(struct qs_description *description);
 
-/* `is_coded` settles what only the model's code could: whether its weight is stored quantized. */
+/* `is_coded` says that the weight is stored quantized. It stands in for the module's class,
+ * which only the model's code knows. */
 struct qs_resolution qs_resolve(struct qs_description *description, const char *module,
                                 bool is_coded);

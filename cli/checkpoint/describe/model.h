@@ -4,7 +4,8 @@
 #include "cli/checkpoint/describe/patterns.h"
 #include "cli/checkpoint/method.h"
 
-/* What an entry of the ignore list does to a module of whose name it is only a part. */
+/* Whether an entry of the ignore list applies to a module if it matches only part of its name.
+ * */
 enum qs_partial_match {
     QS_PART_IS_NO_MATCH,
     QS_PART_MAY_MATCH, /* loaders differ, so either way of storing the module is right */
@@ -16,17 +17,17 @@ struct qs_description {
     char *path;
     json_t *root, *problems;
 
-    struct qs_method *methods; /* the numbers below are into this, or QS_NO_MATCH */
+    struct qs_method *methods; /* the ints and patterns below index this, or are QS_NO_MATCH */
     int method_count;
     struct qs_patterns ignored, targets;
     struct qs_patterns experts_of; /* a layer's `experts`, by the first of them that is listed */
     int for_linears, for_experts;
-    int for_other_classes; /* which a checkpoint does not show */
+    int for_other_classes; /* for targets that name a class other than Linear */
     enum qs_partial_match partial_match;
     bool lists_every_tensor;
     json_t *listed; /* as keys: tensors that it names */
 
     bool has_quantized_kv;
-    long layers;                   /* those beyond are a draft model's; 0 if unknown */
+    long layers; /* later layers belong to a speculative draft model; 0 if unknown */
     struct qs_description *second; /* ModelOpt's other file, which some engines read instead */
 };

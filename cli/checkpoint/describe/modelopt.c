@@ -1,4 +1,4 @@
-/* NVIDIA's ModelOpt, in hf_quant_config.json or config.json: one algorithm, or one per module. */
+/* Reads NVIDIA ModelOpt's description, from hf_quant_config.json or config.json. */
 #include "cli/checkpoint/describe/conventions.h"
 #include "cli/util/terminal.h"
 
@@ -21,7 +21,7 @@ static const struct qs_algorithm algorithms[] = {
 
 static bool read_method(struct qs_description *description, json_t *entry, struct qs_method *method)
 {
-    *method = qs_method_named(algorithms, qs_word_of(entry, "quant_algo"));
+    *method = qs_method_named(algorithms, qs_text_of(entry, "quant_algo"));
     if (!*method->name)
         return QS_MISDESCRIBED(description, "a `quant_algo` is missing");
     if (method->granularity.kind != QS_PER_BLOCK)
@@ -59,7 +59,7 @@ bool qs_describe_modelopt(struct qs_description *description, json_t *config)
     json_t *inner = json_object_get(config, "quantization");
     config = inner ? inner : config;
     description->partial_match = QS_PART_IS_A_MATCH;
-    const char *kv = qs_word_of(config, "kv_cache_quant_algo");
+    const char *kv = qs_text_of(config, "kv_cache_quant_algo");
     description->has_quantized_kv = qs_word_is(config, "kv_cache_quant_algo", "fp8") ||
                                     strcasestr(kv, "nvfp4") ||
                                     json_is_object(json_object_get(config, "kv_cache_scheme"));
@@ -69,7 +69,7 @@ bool qs_describe_modelopt(struct qs_description *description, json_t *config)
         return false;
     if (qs_word_is(config, "quant_algo", "MIXED_PRECISION"))
         return read_modules(description, json_object_get(config, "quantized_layers"));
-    if (description->has_quantized_kv && !*qs_word_of(config, "quant_algo"))
+    if (description->has_quantized_kv && !*qs_text_of(config, "quant_algo"))
         return true;
     struct qs_method method;
     if (!read_method(description, config, &method))

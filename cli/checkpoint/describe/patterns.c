@@ -1,4 +1,5 @@
-/* Literals are hashed, since a description may list every module. */
+/* Matches module names against patterns. Literals are hashed, since a description may list
+ * every module. */
 #include "cli/checkpoint/describe/patterns.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8

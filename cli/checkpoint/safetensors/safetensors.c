@@ -1,28 +1,188 @@
-/* The file around the header: its length prefix, its size, and the layout of its tensors. */
+/* Parses and validates a safetensors header, and reads the bytes of its tensors. */
 #include "cli/checkpoint/safetensors/safetensors.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <sys/stat.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <unistd.h>
 
-#include "cli/checkpoint/safetensors/header.h"
+#include "cli/checkpoint/files.h"
 
 enum { PREFIX_BYTES = 8, MAX_HEADER_BYTES = 100000000 };
 
-bool qs_read_at(int descriptor, uint64_t offset, void *buffer, size_t bytes)
+enum { MAX_ENTRY_BYTES = 1 << 16, MAX_METADATA_BYTES = 1 << 24 };
+
+static const struct {
+    const char *name;
+    uint8_t bits, format;
+} dtypes[] = {
+#define QS_DTYPE(name, bits, format) {name, bits, format},
+#include "cli/checkpoint/safetensors/dtypes.def"
+#undef QS_DTYPE
+};
+
+struct parser {
+    struct qs_safetensors *file;
+    const char *text;
+    size_t at, length, capacity;
+};
+
+__attribute__((format(printf, 2, 3))) static bool reject(struct qs_safetensors *file,
+                                                         const char *format, ...)
 {
-    for (size_t done = 0; done < bytes;) {
-        ssize_t got =
-            pread(descriptor, (char *)buffer + done, bytes - done, (off_t)(offset + done));
-        if (got == 0)
-            errno = ENODATA;
-        if (got <= 0)
-            return false;
-        done += (size_t)got;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(file->cause, sizeof file->cause, format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+static void skip_space(struct parser *parser)
+{
+    parser->at += strspn(parser->text + parser->at, " \t\r\n");
+}
+
+static bool accept_mark(struct parser *parser, char mark)
+{
+    skip_space(parser);
+    bool found = parser->at < parser->length && parser->text[parser->at] == mark;
+    parser->at += found;
+    return found;
+}
+
+static bool malformed(const struct parser *parser, const char *cause)
+{
+    return reject(parser->file, "its header is not valid at byte %zu: %s", parser->at, cause);
+}
+
+/* Jansson parses one entry at a time, since its tree of a whole header takes far more memory. */
+static json_t *take_value(struct parser *parser, size_t limit)
+{
+    size_t left = parser->length - parser->at;
+    json_error_t error;
+    json_t *value =
+        json_loadb(parser->text + parser->at, left < limit ? left : limit,
+                   JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES, &error);
+    parser->at += (size_t)error.position;
+    if (value)
+        return value;
+    if (json_error_code(&error) == json_error_stack_overflow)
+        reject(parser->file, "its header nests deeper than %d levels", JSON_PARSER_MAX_DEPTH);
+    else if (json_error_code(&error) == json_error_numeric_overflow)
+        malformed(parser, "a size overflows");
+    else if (left > limit && (size_t)error.position >= limit)
+        reject(parser->file, "an entry of its header is over the limit of %zu bytes", limit);
+    else
+        malformed(parser, error.text);
+    return NULL;
+}
+
+static bool read_shape(struct qs_safetensors *file, struct qs_stored *tensor, const json_t *shape)
+{
+    if (!json_is_array(shape) || json_array_size(shape) > QS_STORED_MAX_RANK)
+        return reject(file, "the shape of `%.200s` is not a list of at most %d sizes", tensor->name,
+                      QS_STORED_MAX_RANK);
+    tensor->rank = (uint8_t)json_array_size(shape);
+    tensor->elements = 1;
+    /* Empty axes are left out of the bound, so that no product of some of the axes overflows. */
+    int64_t most_bits = 64;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        const json_t *extent = json_array_get(shape, axis);
+        json_int_t size = json_is_integer(extent) ? json_integer_value(extent) : -1;
+        if (size < 0)
+            return reject(file, "the shape of `%.200s` holds what is not a size", tensor->name);
+        if (size && __builtin_mul_overflow(most_bits, size, &most_bits))
+            return reject(file, "the size of `%.200s` overflows", tensor->name);
+        tensor->shape[axis] = (uint64_t)size;
+        tensor->elements *= (uint64_t)size;
     }
     return true;
+}
+
+static bool read_entry(struct qs_safetensors *file, struct qs_stored *tensor, json_t *entry)
+{
+    const char *dtype;
+    json_t *shape;
+    json_int_t begin, end;
+    json_error_t error;
+    if (json_unpack_ex(entry, &error, 0, "{s:s, s:o, s:[II!]}", "dtype", &dtype, "shape", &shape,
+                       "data_offsets", &begin, &end))
+        return reject(file, "the entry of `%.200s` is not valid: %s", tensor->name, error.text);
+    if (begin < 0 || end < begin)
+        return reject(file, "the offsets of `%.200s` are out of range", tensor->name);
+    tensor->offset = (uint64_t)begin;
+    tensor->bytes = (uint64_t)(end - begin);
+
+    /* Only ASCII is kept, so that truncating the dtype cannot break its UTF-8. */
+    for (size_t i = 0; dtype[i] && i + 1 < sizeof tensor->dtype; i++)
+        tensor->dtype[i] = (char)(dtype[i] & 0x80 ? '?' : dtype[i]);
+    for (size_t i = 0; i < sizeof dtypes / sizeof *dtypes; i++) {
+        if (strcmp(dtype, dtypes[i].name) == 0) {
+            tensor->bits = dtypes[i].bits;
+            tensor->format = dtypes[i].format;
+        }
+    }
+    if (!read_shape(file, tensor, shape))
+        return false;
+    uint64_t bits = tensor->elements * tensor->bits;
+    if (tensor->bits && (bits % 8 || bits / 8 != tensor->bytes))
+        return reject(file,
+                      "the offsets of `%.200s` span %" PRIu64 " bytes, and its shape holds "
+                      "%" PRIu64 " values of %s",
+                      tensor->name, tensor->bytes, tensor->elements, tensor->dtype);
+    return true;
+}
+
+static bool add_tensor(struct parser *parser, const char *name, json_t *entry)
+{
+    struct qs_safetensors *file = parser->file;
+    if (file->count == parser->capacity) {
+        parser->capacity = 2 * parser->capacity + 16;
+        struct qs_stored *more = reallocarray(file->tensors, parser->capacity, sizeof *more);
+        if (!more)
+            return reject(file, "there is no memory for its header");
+        file->tensors = more;
+    }
+    struct qs_stored *tensor = &file->tensors[file->count++];
+    *tensor = (struct qs_stored){.name = strdup(name), .format = QS_NOT_A_FORMAT};
+    return tensor->name ? read_entry(file, tensor, entry)
+                        : reject(file, "there is no memory for its header");
+}
+
+static bool take_entry(struct parser *parser, const char *name)
+{
+    if (!name || !accept_mark(parser, ':'))
+        return malformed(parser, "a name and a colon were expected");
+    bool is_metadata = strcmp(name, "__metadata__") == 0;
+    json_t *entry = take_value(parser, is_metadata ? MAX_METADATA_BYTES : MAX_ENTRY_BYTES);
+    bool taken = entry && (is_metadata || add_tensor(parser, name, entry));
+    if (is_metadata && json_is_object(entry) && !parser->file->metadata)
+        parser->file->metadata = entry;
+    else
+        json_decref(entry);
+    return taken;
+}
+
+/* Lists the tensors with offsets from the start of the data. A NUL must follow the text. */
+static bool parse_header(struct qs_safetensors *file, const char *text, size_t length)
+{
+    struct parser parser = {.file = file, .text = text, .length = length};
+    if (!accept_mark(&parser, '{'))
+        return malformed(&parser, "an object was expected");
+    if (!accept_mark(&parser, '}')) {
+        do {
+            json_t *name = take_value(&parser, MAX_ENTRY_BYTES);
+            bool taken = name && take_entry(&parser, json_string_value(name));
+            json_decref(name);
+            if (!taken)
+                return false;
+        } while (accept_mark(&parser, ','));
+        if (!accept_mark(&parser, '}'))
+            return malformed(&parser, "a comma or a closing brace was expected");
+    }
+    skip_space(&parser);
+    return parser.at == length || malformed(&parser, "text follows the object");
 }
 
 static int by_place(const void *left, const void *right)
@@ -38,29 +198,28 @@ static int by_name(const void *left, const void *right)
     return strcmp(((const struct qs_stored *)left)->name, ((const struct qs_stored *)right)->name);
 }
 
-/* The format has its tensors fill the data exactly, and its own loader refuses any other file. */
+/* The format requires tensors to fill the data exactly, and its own loader enforces that. */
 static bool check_layout(struct qs_safetensors *file, uint64_t start, uint64_t size)
 {
     uint64_t end = 0;
     for (size_t i = 0; i < file->count; i++) {
         struct qs_stored *tensor = &file->tensors[i];
         if (tensor->offset < end)
-            return qs_reject(file, "tensors `%.200s` and `%.200s` overlap", tensor[-1].name,
-                             tensor->name);
+            return reject(file, "tensors `%.200s` and `%.200s` overlap", tensor[-1].name,
+                          tensor->name);
         if (tensor->offset > size - start && tensor->offset > end)
-            return qs_reject(file, "the offsets of `%.200s` are out of range", tensor->name);
+            return reject(file, "the offsets of `%.200s` are out of range", tensor->name);
         if (tensor->offset > end)
-            return qs_reject(file, "%" PRIu64 " bytes before `%.200s` belong to no tensor",
-                             tensor->offset - end, tensor->name);
+            return reject(file, "%" PRIu64 " bytes before `%.200s` belong to no tensor",
+                          tensor->offset - end, tensor->name);
         end += tensor->bytes;
         tensor->offset += start;
     }
     if (start + end > size)
-        return qs_reject(file, "it is truncated: it has %" PRIu64 " of %" PRIu64 " bytes", size,
-                         start + end);
+        return reject(file, "it is truncated: it has %" PRIu64 " of %" PRIu64 " bytes", size,
+                      start + end);
     if (start + end < size)
-        return qs_reject(file, "%" PRIu64 " bytes at its end belong to no tensor",
-                         size - start - end);
+        return reject(file, "%" PRIu64 " bytes at its end belong to no tensor", size - start - end);
     return true;
 }
 
@@ -74,48 +233,41 @@ static bool check_tensors(struct qs_safetensors *file, uint64_t start, uint64_t 
     qsort(file->tensors, file->count, sizeof *file->tensors, by_name);
     for (size_t i = 1; i < file->count; i++)
         if (by_name(&file->tensors[i - 1], &file->tensors[i]) == 0)
-            return qs_reject(file, "it lists `%.200s` twice", file->tensors[i].name);
+            return reject(file, "it lists `%.200s` twice", file->tensors[i].name);
     return true;
 }
 
-static bool load(struct qs_safetensors *file)
+static bool load(struct qs_safetensors *file, const char *path)
 {
-    struct stat status;
-    if (file->descriptor < 0 || fstat(file->descriptor, &status))
-        return qs_reject(file, "%s", strerror(errno));
-    if (!S_ISREG(status.st_mode))
-        return qs_reject(file, "it is not a regular file");
-    uint64_t size = (uint64_t)status.st_size, length;
+    uint64_t size, length;
+    const char *cause = qs_open_file(path, &file->descriptor, &size);
+    if (cause)
+        return reject(file, "%s", cause);
     if (size <= PREFIX_BYTES)
-        return qs_reject(file, "it is truncated: it has only %" PRIu64 " bytes", size);
+        return reject(file, "it is truncated: it has only %" PRIu64 " bytes", size);
 
-    char head[64] = "";
-    if (!qs_read_at(file->descriptor, 0, head, size < sizeof head ? size : sizeof head - 1))
-        return qs_reject(file, "%s", strerror(errno));
-    if (qs_is_lfs_pointer(head))
-        return qs_reject(file, QS_LFS_CAUSE);
+    char head[PREFIX_BYTES + 1];
+    if (!qs_read_at(file->descriptor, 0, head, sizeof head))
+        return reject(file, "%m");
     memcpy(&length, head, sizeof length);
     if (!strchr("{ \t\r\n", head[PREFIX_BYTES]) || !head[PREFIX_BYTES])
-        return qs_reject(file, "it is not a safetensors file: no JSON header follows its length");
+        return reject(file, "it is not a safetensors file: no JSON header follows its length");
     if (length > MAX_HEADER_BYTES)
-        return qs_reject(file, "its header of %" PRIu64 " bytes is over the limit of 100 MB",
-                         length);
+        return reject(file, "its header of %" PRIu64 " bytes is over the limit of 100 MB", length);
     if (length > size - PREFIX_BYTES)
-        return qs_reject(file, "it is truncated inside its header of %" PRIu64 " bytes", length);
+        return reject(file, "it is truncated inside its header of %" PRIu64 " bytes", length);
 
     char *text = calloc(length + 1, 1);
     bool read = text && qs_read_at(file->descriptor, PREFIX_BYTES, text, length);
-    bool parsed =
-        read ? qs_parse_header(file, text, length) : qs_reject(file, "%s", strerror(errno));
+    bool parsed = read ? parse_header(file, text, length) : reject(file, "%m");
     free(text);
     return parsed && check_tensors(file, PREFIX_BYTES + length, size);
 }
 
 bool qs_safetensors_open(struct qs_safetensors *file, const char *path)
 {
-    /* Without O_NONBLOCK, opening a FIFO would wait for a writer. */
-    *file = (struct qs_safetensors){.descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
-    if (load(file))
+    *file = (struct qs_safetensors){0};
+    if (load(file, path))
         return true;
     qs_safetensors_close(file);
     return false;

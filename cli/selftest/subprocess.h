@@ -1,4 +1,4 @@
-/* One run of the planter under the shim, in a folder that is gone afterwards. */
+/* Runs planter.c under the shim in a temporary folder, and collects what it wrote. */
 #pragma once
 
 #include <jansson.h>
@@ -6,9 +6,9 @@
 
 #define QS_PLANTER_WORD "--as-planter"
 
-struct qs_trial {
+struct qs_planter_result {
     int status;                      /* as from waitpid */
     json_t *log, *output, *messages; /* a list of lines each; those of the log are parsed */
 };
 
-struct qs_trial qs_run_trial(const char *place);
+struct qs_planter_result qs_run_planter(const char *place);

@@ -1,11 +1,11 @@
-/* A zero scale is right over zeros, as in a padded or pruned block. So where a scale is zero or
- * subnormal, the codes under it are looked at. A healthy checkpoint never comes here. */
+/* Counts the zero and subnormal scales that cover nonzero codes. A zero scale over zeros, as in
+ * a padded or pruned block, is harmless. Weights are read only where such scales exist. */
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "cli/audit/measure/measure.h"
-#include "cli/audit/measure/workers.h"
 #include "cli/checkpoint/fit.h"
+#include "cli/checkpoint/scan/scan.h"
+#include "cli/checkpoint/scan/workers.h"
 #include "device/format/thresholds.h"
 
 struct mapping {
@@ -20,7 +20,7 @@ struct cover {
     bool is_evidence[UINT8_MAX + 1];
 };
 
-static struct mapping map(const struct qs_tensor *tensor)
+static struct mapping map(const struct qs_module_tensor *tensor)
 {
     uint64_t lead = tensor->stored->offset % sysconf(_SC_PAGESIZE);
     struct mapping mapping = {.length = lead + tensor->stored->bytes};
@@ -31,7 +31,7 @@ static struct mapping map(const struct qs_tensor *tensor)
     return mapping;
 }
 
-static bool is_evidence(const struct qs_tensor *weight, uint8_t byte)
+static bool is_evidence(const struct qs_module_tensor *weight, uint8_t byte)
 {
     const struct qs_method *method = &weight->module->method;
     if (method->coding == QS_CODING_FP4)
@@ -41,9 +41,9 @@ static bool is_evidence(const struct qs_tensor *weight, uint8_t byte)
     return weight->format == QS_NOT_A_FORMAT ? byte != 0 : qs_is_evidence(weight->format, byte);
 }
 
-static bool lay_out(const struct qs_tensor *scale, struct cover *cover)
+static bool lay_out(const struct qs_module_tensor *scale, struct cover *cover)
 {
-    const struct qs_tensor *weight = scale->module->tensors[QS_SLOT_WEIGHT];
+    const struct qs_module_tensor *weight = scale->module->tensors[QS_SLOT_WEIGHT];
     struct qs_scale_fit fit = qs_fit_scale(scale);
     if (fit.outcome != QS_FIT_PLAIN)
         return false;
@@ -79,12 +79,13 @@ static bool covers_data(const struct cover *cover, const uint8_t *weight, uint64
     return false;
 }
 
-static struct qs_flawed count_losses(const struct qs_tensor *scale, const struct cover *cover,
-                                     const uint8_t *scales, const uint8_t *weight)
+static struct qs_bad_values count_losses(const struct qs_module_tensor *scale,
+                                         const struct cover *cover, const uint8_t *scales,
+                                         const uint8_t *weight)
 {
-    struct qs_flawed losses = {0};
+    struct qs_bad_values losses = {0};
     size_t bytes = scale->stored->bits / 8;
-    for (uint64_t i = ~scale->flaws[QS_BAD_TINY].first_inverted; i < scale->stored->elements; i++) {
+    for (uint64_t i = ~scale->bad[QS_BAD_TINY].first_inverted; i < scale->stored->elements; i++) {
         uint32_t code = 0;
         memcpy(&code, scales + i * bytes, bytes);
         enum qs_scale_class class = qs_classify_scale(scale->format, code);
@@ -95,26 +96,26 @@ static struct qs_flawed count_losses(const struct qs_tensor *scale, const struct
     return losses;
 }
 
-static uint64_t look_under(void *tensors, size_t number, uint8_t *buffer)
+static uint64_t check_tiny_scales(void *tensors, size_t number, uint8_t *buffer)
 {
     (void)buffer;
-    struct qs_tensor *scale = (struct qs_tensor *)tensors + number;
-    struct qs_flawed tiny = scale->flaws[QS_BAD_TINY];
+    struct qs_module_tensor *scale = (struct qs_module_tensor *)tensors + number;
+    struct qs_bad_values tiny = scale->bad[QS_BAD_TINY];
     if (!tiny.count || scale->is_unread ||
         (qs_is_narrow_scale(scale->format) &&
          !qs_is_much_underflow(tiny.count, scale->stored->elements)))
         return 0;
-    /* Activations are never all zeros. */
+    /* An activation's scale always covers nonzero data. */
     if (scale->slot >= QS_SLOT_INPUT) {
-        scale->flaws[QS_BAD_LOSSY] = tiny;
+        scale->bad[QS_BAD_LOSSY] = tiny;
         return 0;
     }
     struct cover cover;
-    const struct qs_tensor *weight = scale->module->tensors[QS_SLOT_WEIGHT];
+    const struct qs_module_tensor *weight = scale->module->tensors[QS_SLOT_WEIGHT];
     if (!lay_out(scale, &cover) || weight->is_unread)
         return 0;
     struct mapping scales = map(scale), codes = map(weight);
-    scale->flaws[QS_BAD_LOSSY] =
+    scale->bad[QS_BAD_LOSSY] =
         scales.pages && codes.pages ? count_losses(scale, &cover, scales.bytes, codes.bytes) : tiny;
     if (scales.pages)
         munmap(scales.pages, scales.length);
@@ -123,7 +124,8 @@ static uint64_t look_under(void *tensors, size_t number, uint8_t *buffer)
     return 0;
 }
 
-void qs_find_losses(struct qs_checkpoint *checkpoint)
+void qs_count_lossy_scales(struct qs_checkpoint *checkpoint)
 {
-    qs_work_through((struct qs_work){checkpoint->tensor_count, look_under, checkpoint->tensors, 0});
+    qs_run_parallel((struct qs_parallel_loop){checkpoint->tensor_count, check_tiny_scales,
+                                              checkpoint->tensors, 0});
 }

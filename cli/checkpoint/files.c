@@ -1,24 +1,23 @@
-/* JSON as Python writes it and editors save it. */
-#include "cli/checkpoint/json_file.h"
+/* Opens and reads a checkpoint's files. JSON may have Python's NaN, and a byte-order mark. */
+#include "cli/checkpoint/files.h"
 
+#include <errno.h>
 #include <fcntl.h>
-#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/checkpoint/safetensors/header.h"
 #include "cli/util/terminal.h"
 
 enum { MAX_BYTES = 100000000, MAX_DEPTH = 64, MAX_CONTAINERS = 1000000, MAX_VALUES = 2000000 };
 
 bool qs_unreadable(json_t *problems, const char *path, const char *format, ...)
 {
-    char cause[2 * QS_CAUSE_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(cause, sizeof cause, format, arguments);
-    va_end(arguments);
+    char *cause;
+    QS_FORMAT_ARGUMENTS(cause, format);
     char *text = qs_sprintf("%s: %s", path, cause);
+    free(cause);
     json_array_append_new(problems, json_string_nocheck(text));
     free(text);
     return false;
@@ -28,6 +27,38 @@ bool qs_path_exists(const char *path)
 {
     struct stat status;
     return lstat(path, &status) == 0;
+}
+
+bool qs_read_at(int descriptor, uint64_t offset, void *buffer, size_t bytes)
+{
+    for (size_t done = 0; done < bytes;) {
+        ssize_t got =
+            pread(descriptor, (char *)buffer + done, bytes - done, (off_t)(offset + done));
+        if (got == 0)
+            errno = ENODATA;
+        if (got <= 0)
+            return false;
+        done += (size_t)got;
+    }
+    return true;
+}
+
+const char *qs_open_file(const char *path, int *descriptor, uint64_t *size)
+{
+    static const char lfs_mark[] = "version https://git-lfs";
+    char head[sizeof lfs_mark] = "";
+    struct stat status;
+    /* Without O_NONBLOCK, opening a FIFO would wait for a writer. */
+    *descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    *size = 0;
+    if (*descriptor < 0 || fstat(*descriptor, &status))
+        return strerror(errno);
+    if (!S_ISREG(status.st_mode))
+        return "it is not a regular file";
+    if (qs_read_at(*descriptor, 0, head, sizeof head - 1) && strcmp(head, lfs_mark) == 0)
+        return "it is a Git LFS pointer, not the file itself. Run `git lfs pull`";
+    *size = (uint64_t)status.st_size;
+    return NULL;
 }
 
 /* Python writes Infinity and NaN, as in Mamba's config.json. They become zeros of their length. */
@@ -42,7 +73,7 @@ static void blank_python_number(char *at)
     }
 }
 
-/* A tree takes many times the memory of its text, so the limits are held before it is built. */
+/* A parsed tree takes many times the memory of its text, so the limits are checked first. */
 static bool prepare(char *text, const char *path, json_t *problems)
 {
     long depth = 0, containers = 0, values = 0;
@@ -72,9 +103,7 @@ static json_t *parse(char *text, size_t length, const char *path, json_t *proble
 {
     static const char mark[] = "\xEF\xBB\xBF";
     size_t start = strncmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
-    if (qs_is_lfs_pointer(text)) {
-        qs_unreadable(problems, path, QS_LFS_CAUSE);
-    } else if (strlen(text) < length) {
+    if (strlen(text) < length) {
         qs_unreadable(problems, path, "it is not UTF-8 text: it holds zero bytes, as UTF-16 does");
     } else if (prepare(text, path, problems)) {
         json_error_t error;
@@ -93,19 +122,18 @@ static json_t *parse(char *text, size_t length, const char *path, json_t *proble
 
 json_t *qs_read_json(const char *path, json_t *problems)
 {
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    struct stat status;
+    int descriptor;
+    uint64_t size;
     json_t *root = NULL;
-    if (descriptor < 0 || fstat(descriptor, &status)) {
-        qs_unreadable(problems, path, "%m");
-    } else if (!S_ISREG(status.st_mode)) {
-        qs_unreadable(problems, path, "it is not a regular file");
-    } else if (status.st_size > MAX_BYTES) {
+    const char *cause = qs_open_file(path, &descriptor, &size);
+    if (cause) {
+        qs_unreadable(problems, path, "%s", cause);
+    } else if (size > MAX_BYTES) {
         qs_unreadable(problems, path, "it is over the limit of 100 MB");
     } else {
-        char *text = qs_need(calloc(status.st_size + 1, 1));
-        if (qs_read_at(descriptor, 0, text, status.st_size))
-            root = parse(text, status.st_size, path, problems);
+        char *text = qs_need(calloc(size + 1, 1));
+        if (qs_read_at(descriptor, 0, text, size))
+            root = parse(text, size, path, problems);
         else
             qs_unreadable(problems, path, "%m");
         free(text);

@@ -1,12 +1,12 @@
-/* Work on all cores, with a progress bar if standard error is a terminal. */
+/* A parallel loop over all cores, with a progress bar if standard error is a terminal. */
 #pragma once
 
 #include <stddef.h>
 #include <stdint.h>
 
-enum { QS_BUFFER_BYTES = 1 << 17 }; /* it stays in L2 between the read and the scan */
+enum { QS_BUFFER_BYTES = 1 << 17 }; /* small enough to stay in L2 from the read to the scan */
 
-struct qs_work {
+struct qs_parallel_loop {
     size_t items;
     /* Returns the bytes that it covered. Each thread has a buffer of its own. */
     uint64_t (*run)(void *context, size_t item, uint8_t *buffer);
@@ -14,4 +14,4 @@ struct qs_work {
     uint64_t bytes; /* of all items; 0 for no bar */
 };
 
-void qs_work_through(struct qs_work work);
+void qs_run_parallel(struct qs_parallel_loop loop);

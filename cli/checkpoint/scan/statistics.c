@@ -1,6 +1,6 @@
-/* The shim's tests, over bytes from a file. A strip gets the quick test, and is counted only if it
- * fails that. */
-#include "cli/audit/measure/measure.h"
+/* Classifies the values in one buffer of a tensor, with the tests that the GPU checks use. Each
+ * strip gets a vectorised test first, and is counted value by value only if it fails. */
+#include "cli/checkpoint/scan/scan.h"
 #include "core/call/call.h"
 #include "device/format/thresholds.h"
 
@@ -16,11 +16,11 @@ struct range {
     uint32_t least, most;
 };
 
-static void tally(struct qs_flawed *flawed, uint64_t count, uint64_t first)
+static void tally(struct qs_bad_values *bad, uint64_t count, uint64_t first)
 {
-    flawed->count += count;
-    if (~first > flawed->first_inverted)
-        flawed->first_inverted = ~first;
+    bad->count += count;
+    if (~first > bad->first_inverted)
+        bad->first_inverted = ~first;
 }
 
 /* A chunk's words are a quarter of the strip apart, so that its neighbours fill a vector. */
@@ -34,13 +34,13 @@ VECTORISED static bool is_nonfinite(struct qs_codes codes, const uint32_t *words
 }
 
 static void count_nonfinite(struct qs_codes codes, const uint8_t *strip, size_t bytes,
-                            uint64_t first, struct qs_flawed *flaws)
+                            uint64_t first, struct qs_bad_values *bad)
 {
     for (size_t at = 0; at < bytes; at += sizeof(uint32_t)) {
         for (enum qs_class wanted = QS_NAN; wanted <= QS_INF; wanted++) {
             uint32_t bits = qs_elements_of_class(&codes, *(const uint32_t *)(strip + at), wanted);
             if (bits)
-                tally(&flaws[wanted == QS_NAN ? QS_BAD_NAN : QS_BAD_INF], qs_bits_set(bits),
+                tally(&bad[wanted == QS_NAN ? QS_BAD_NAN : QS_BAD_INF], qs_bits_set(bits),
                       first + (at + __builtin_ctz(bits) / 8) / codes.bytes);
         }
     }
@@ -70,8 +70,9 @@ RANGE_OF(uint8_t)
 RANGE_OF(uint16_t)
 RANGE_OF(uint32_t)
 
-/* QS_BAD_SORTS for a sound one. */
-static enum qs_badness flaw_of(const struct qs_tensor *scale, struct qs_codes codes, uint32_t code)
+/* Returns QS_BAD_KINDS for a valid scale. */
+static enum qs_bad_kind bad_kind_of(const struct qs_module_tensor *scale, struct qs_codes codes,
+                                    uint32_t code)
 {
     enum qs_class class = qs_classify(&codes, code);
     if (class != QS_FINITE)
@@ -81,8 +82,8 @@ static enum qs_badness flaw_of(const struct qs_tensor *scale, struct qs_codes co
         return sort == QS_SCALE_NEGATIVE ? QS_BAD_NEGATIVE : QS_BAD_TINY;
     if (scale->slot == QS_SLOT_SCALE && scale->module->method.needs_powers_of_two &&
         qs_bits_of_float(qs_decode(scale->format, code)) & 0x7FFFFF)
-        return QS_BAD_UNEVEN;
-    return QS_BAD_SORTS;
+        return QS_BAD_NOT_POWER_OF_TWO;
+    return QS_BAD_KINDS;
 }
 
 static void widen(struct range *range, struct range more)
@@ -91,48 +92,50 @@ static void widen(struct range *range, struct range more)
     range->most = more.most > range->most ? more.most : range->most;
 }
 
-/* Codes rise with their values, so if the extremes are sound, all are. */
-static void survey_scales(const struct qs_tensor *scale, struct qs_codes codes, const void *strip,
-                          size_t count, uint64_t first, struct qs_flawed *flaws, struct range *all)
+/* Codes rise with their values, so if the extremes are valid, all are. */
+static void classify_scales(const struct qs_module_tensor *scale, struct qs_codes codes,
+                            const void *strip, size_t count, uint64_t first,
+                            struct qs_bad_values *bad, struct range *all)
 {
     struct range range = codes.bytes == 1   ? range_of_uint8_t(strip, count)
                          : codes.bytes == 2 ? range_of_uint16_t(strip, count)
                                             : range_of_uint32_t(strip, count);
-    if (flaw_of(scale, codes, range.least) == QS_BAD_SORTS &&
-        flaw_of(scale, codes, range.most) == QS_BAD_SORTS &&
+    if (bad_kind_of(scale, codes, range.least) == QS_BAD_KINDS &&
+        bad_kind_of(scale, codes, range.most) == QS_BAD_KINDS &&
         (scale->format == QS_E8M0 || !scale->module->method.needs_powers_of_two)) {
         widen(all, range);
         return;
     }
     for (size_t i = 0; i < count; i++) {
         uint32_t code = qs_load_code(&codes, (const uint8_t *)strip + i * codes.bytes);
-        enum qs_badness flaw = flaw_of(scale, codes, code);
-        if (flaw != QS_BAD_SORTS)
-            tally(&flaws[flaw], 1, first + i);
-        if (flaw >= QS_BAD_UNEVEN && qs_decode(scale->format, code) > 0)
+        enum qs_bad_kind kind = bad_kind_of(scale, codes, code);
+        if (kind != QS_BAD_KINDS)
+            tally(&bad[kind], 1, first + i);
+        if (kind >= QS_BAD_NOT_POWER_OF_TWO && qs_decode(scale->format, code) > 0)
             widen(all, (struct range){code, code});
     }
 }
 
-void qs_survey(struct qs_tensor *tensor, uint64_t first, uint8_t *buffer, size_t bytes)
+void qs_gather_statistics(struct qs_module_tensor *tensor, uint64_t first, uint8_t *buffer,
+                          size_t bytes)
 {
     struct qs_codes codes = qs_codes_of(tensor->format);
-    struct qs_flawed flaws[QS_BAD_SORTS] = {{0}};
+    struct qs_bad_values bad[QS_BAD_KINDS] = {{0}};
     struct range range = {UINT32_MAX, 0};
     memset(buffer + bytes, 0, -bytes % QS_CHUNK_BYTES);
     for (size_t at = 0; at < bytes; at += STRIP_BYTES) {
         size_t size = bytes - at < STRIP_BYTES ? bytes - at : STRIP_BYTES;
         uint64_t index = first + at / codes.bytes;
         if (qs_holds_scales(tensor))
-            survey_scales(tensor, codes, buffer + at, size / codes.bytes, index, flaws, &range);
+            classify_scales(tensor, codes, buffer + at, size / codes.bytes, index, bad, &range);
         else if (is_nonfinite(codes, (const uint32_t *)(buffer + at),
                               qs_divide_up(size, QS_CHUNK_BYTES)))
-            count_nonfinite(codes, buffer + at, size, index, flaws);
+            count_nonfinite(codes, buffer + at, size, index, bad);
     }
-    for (int flaw = 0; flaw < QS_BAD_SORTS; flaw++) {
-        if (flaws[flaw].count) {
-            qs_add64(&tensor->flaws[flaw].count, flaws[flaw].count);
-            qs_raise64(&tensor->flaws[flaw].first_inverted, flaws[flaw].first_inverted);
+    for (int kind = 0; kind < QS_BAD_KINDS; kind++) {
+        if (bad[kind].count) {
+            qs_add64(&tensor->bad[kind].count, bad[kind].count);
+            qs_raise64(&tensor->bad[kind].first_inverted, bad[kind].first_inverted);
         }
     }
     if (range.least <= range.most) {

@@ -1,5 +1,5 @@
 /* Starts this command again with the shim preloaded, and with none of the user's options. */
-#include "cli/selftest/trial.h"
+#include "cli/selftest/subprocess.h"
 
 #include <fcntl.h>
 #include <ftw.h>
@@ -18,7 +18,7 @@ enum { PATIENCE_S = 120 };
 
 static int folder;
 
-/* By its descriptor: LD_PRELOAD cannot hold a path with a space or a colon. */
+/* Paths go through the folder's descriptor, since LD_PRELOAD cannot hold a space or a colon. */
 static char *in_folder(const char *name)
 {
     static char path[64];
@@ -29,7 +29,7 @@ static char *in_folder(const char *name)
 static void write_rules(void)
 {
     struct qs_new_file file = qs_file_create(in_folder("rules"), 0600);
-    for (const struct qs_fault *fault = qs_faults; fault->kind; fault++)
+    for (const struct qs_planted_fault *fault = qs_planted_faults; fault->kind; fault++)
         for (int is_planted = 0; is_planted < 2; is_planted++)
             qs_model_write_rules(qs_fault_prefix(fault, is_planted).text, fault->ops, file.stream);
     qs_file_finish(&file);
@@ -90,11 +90,10 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
     return remove(path);
 }
 
-struct qs_trial qs_run_trial(const char *place)
+struct qs_planter_result qs_run_planter(const char *place)
 {
     char *shim = qs_shim_path();
-    const char *parent = getenv("TMPDIR");
-    parent = parent && *parent ? parent : "/tmp";
+    const char *parent = qs_temporary_folder();
     char *template = qs_sprintf("%s/quantsan-selftest-XXXXXX", parent);
     folder = mkdtemp(template) ? open(template, O_PATH) : -1;
     if (folder < 0)
@@ -103,15 +102,15 @@ struct qs_trial qs_run_trial(const char *place)
     pid_t planter = fork();
     if (planter == 0)
         become_planter(shim, place);
-    struct qs_trial trial;
-    if (planter < 0 || waitpid(planter, &trial.status, 0) < 0)
+    struct qs_planter_result result;
+    if (planter < 0 || waitpid(planter, &result.status, 0) < 0)
         qs_refuse("cannot start the test: %m");
-    trial.log = read_lines("*.jsonl", true);
-    trial.output = read_lines("output", false);
-    trial.messages = read_lines("messages", false);
+    result.log = read_lines("*.jsonl", true);
+    result.output = read_lines("output", false);
+    result.messages = read_lines("messages", false);
     nftw(template, remove_entry, 2, FTW_DEPTH | FTW_PHYS);
     close(folder);
     free(template);
     free(shim);
-    return trial;
+    return result;
 }

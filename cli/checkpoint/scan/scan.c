@@ -1,0 +1,150 @@
+/* Scans tensors piece by piece on all cores, and reads single values of a scanned scale. */
+#include "cli/checkpoint/scan/scan.h"
+
+#include <errno.h>
+#include <math.h>
+
+#include "cli/checkpoint/files.h"
+#include "cli/checkpoint/fit.h"
+#include "cli/checkpoint/scan/workers.h"
+#include "cli/util/terminal.h"
+#include "device/format/decode.h"
+
+enum { PIECE_BYTES = 32 * QS_BUFFER_BYTES };
+
+struct piece {
+    struct qs_module_tensor *tensor;
+    uint64_t begin, end;
+};
+
+/* How many peaks to record. A stale scale shows in the peak of an E4M3 shard that has its own.
+ * */
+static uint32_t spans_of(const struct qs_module_tensor *tensor)
+{
+    const struct qs_module_tensor *scale = tensor->module->tensors[QS_SLOT_SCALE];
+    if (tensor->slot != QS_SLOT_WEIGHT || tensor->format != QS_E4M3 || !scale)
+        return 0;
+    struct qs_scale_fit fit = qs_fit_scale(scale);
+    if (fit.outcome != QS_FIT_PLAIN)
+        return 0;
+    if (fit.granularity.kind == QS_PER_TENSOR)
+        return qs_fusion_of(tensor->module->name) != NULL;
+    bool has_halves = fit.granularity.kind == QS_PER_SHARD && fit.basis.extent[1] % 2 == 0;
+    return has_halves && scale->stored->elements <= QS_MAX_SCALARS ? scale->stored->elements : 0;
+}
+
+/* Integers and FP4 have no NaN or infinity, so they are not read. */
+static bool is_worth_reading(const struct qs_module_tensor *tensor, enum qs_scope scope)
+{
+    if (tensor->format == QS_NOT_A_FORMAT || tensor->stored->bits < 8)
+        return false;
+    if (scope == QS_SCAN_ALL || !qs_holds_scales(tensor))
+        return scope == QS_SCAN_ALL;
+    return scope == QS_SCAN_WANTED ? tensor->module->is_wanted
+                                   : tensor->slot != QS_SLOT_SCALE || tensor->stored->elements == 1;
+}
+
+/* Counts the tensor's pieces, and lists them unless `pieces` is null. None crosses a span. */
+static size_t cut(struct qs_module_tensor *tensor, struct piece *pieces)
+{
+    uint64_t bytes = tensor->stored->bytes, span = tensor->spans ? bytes / tensor->spans : bytes;
+    size_t count = 0;
+    for (uint64_t at = 0, size; at < bytes; at += size, count++) {
+        size = span - at % span < PIECE_BYTES ? span - at % span : PIECE_BYTES;
+        if (pieces)
+            pieces[count] = (struct piece){tensor, at, at + size};
+    }
+    return count;
+}
+
+static uint64_t read_piece(void *pieces, size_t number, uint8_t *buffer)
+{
+    struct piece piece = ((const struct piece *)pieces)[number];
+    struct qs_module_tensor *tensor = piece.tensor;
+    for (uint64_t at = piece.begin; at < piece.end; at += QS_BUFFER_BYTES) {
+        size_t bytes = piece.end - at < QS_BUFFER_BYTES ? piece.end - at : QS_BUFFER_BYTES;
+        if (!qs_safetensors_read(&tensor->shard->file, tensor->stored, at, buffer, bytes)) {
+            __atomic_store_n(&tensor->shard->read_error, errno, __ATOMIC_RELAXED);
+            __atomic_store_n(&tensor->is_unread, true, __ATOMIC_RELAXED);
+            break;
+        }
+        qs_gather_statistics(tensor, at / (tensor->stored->bits / 8), buffer, bytes);
+    }
+    return piece.end - piece.begin;
+}
+
+void qs_scan_checkpoint(struct qs_checkpoint *checkpoint, enum qs_scope scope)
+{
+    struct qs_module_tensor *tensors = checkpoint->tensors,
+                            *end = tensors + checkpoint->tensor_count;
+    struct qs_parallel_loop loop = {.run = read_piece};
+    for (struct qs_module_tensor *tensor = tensors; tensor < end; tensor++) {
+        if (!is_worth_reading(tensor, scope))
+            continue;
+        tensor->spans = spans_of(tensor);
+        if (tensor->spans)
+            tensor->peaks = qs_need(calloc(tensor->spans, sizeof *tensor->peaks));
+        loop.items += cut(tensor, NULL);
+        loop.bytes += tensor->stored->bytes;
+    }
+    struct piece *next = loop.context = qs_need(calloc(loop.items + 1, sizeof *next));
+    for (struct qs_module_tensor *tensor = tensors; tensor < end; tensor++)
+        if (is_worth_reading(tensor, scope))
+            next += cut(tensor, next);
+    qs_run_parallel(loop);
+    free(loop.context);
+
+    for (size_t i = 0; i < checkpoint->shards.count; i++) {
+        const struct qs_shard *shard = &checkpoint->shards.at[i];
+        if (shard->read_error)
+            qs_unreadable(checkpoint->problems, shard->path, "reading its data failed: %s",
+                          strerror(shard->read_error));
+    }
+}
+
+bool qs_scale_range(const struct qs_module_tensor *scale, float *least, float *most)
+{
+    if (!scale || !scale->least_inverted)
+        return false;
+    *least = qs_decode(scale->format, (uint32_t)~scale->least_inverted);
+    *most = qs_decode(scale->format, (uint32_t)scale->most);
+    return true;
+}
+
+bool qs_dequantizing_range(const struct qs_module_tensor *scale, float *least, float *most)
+{
+    if (!qs_scale_range(scale, least, most))
+        return false;
+    if (qs_is_inverted(scale->stored->name)) {
+        float largest = *most;
+        *most = 1 / *least;
+        *least = 1 / largest;
+    }
+    return true;
+}
+
+float qs_value_at(const struct qs_module_tensor *tensor, uint64_t index)
+{
+    uint32_t code = 0, bytes = tensor->stored->bits / 8;
+    if (tensor->format == QS_NOT_A_FORMAT || !bytes ||
+        !qs_safetensors_read(&tensor->shard->file, tensor->stored, index * bytes, &code, bytes))
+        return NAN;
+    return qs_decode(tensor->format, code);
+}
+
+float qs_dequantizing_scale(const struct qs_module_tensor *scale, uint64_t index)
+{
+    float least, value;
+    if (!qs_scale_range(scale, &least, &value))
+        return 0;
+    if (scale->stored->elements > 1)
+        value = qs_value_at(scale, index);
+    if (!isnormal(value) || value < 0)
+        return 0;
+    return qs_is_inverted(scale->stored->name) ? 1 / value : value;
+}
+
+float qs_scalar(const struct qs_module_tensor *scale)
+{
+    return scale && scale->stored->elements == 1 ? qs_dequantizing_scale(scale, 0) : 0;
+}
