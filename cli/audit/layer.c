@@ -1,7 +1,6 @@
 /* `quantsan audit --layer`: prints the method and the scales that a name resolves to. */
 #include "cli/audit/audit.h"
 #include "cli/audit/checks/checks.h"
-#include "cli/checkpoint/lookup.h"
 #include "cli/checkpoint/scan/scan.h"
 #include "cli/commands.h"
 #include "cli/merge/fields.h"

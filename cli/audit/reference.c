@@ -3,7 +3,6 @@
 #include "cli/audit/reference.h"
 
 #include "cli/audit/checks/checks.h"
-#include "cli/checkpoint/lookup.h"
 #include "cli/checkpoint/scan/scan.h"
 #include "cli/commands.h"
 #include "cli/merge/fields.h"

@@ -1,6 +1,5 @@
-/* Opens a checkpoint as modules, each with its tensors and its quantization method. lookup.h
- * finds modules by an engine's names, fit.h gives a scale's granularity, and scan/scan.h reads
- * values. */
+/* Opens a checkpoint as modules, each with its tensors and its quantization method. Only
+ * headers are read here; scan/scan.h reads values. */
 #pragma once
 
 #include "cli/checkpoint/describe/description.h"
@@ -95,3 +94,27 @@ static inline bool qs_holds_scales(const struct qs_module_tensor *tensor)
 {
     return tensor->slot != QS_SLOT_WEIGHT && tensor->slot != QS_SLOT_NONE;
 }
+
+/* How a scale's shape matches its weight's, by the granularities that kernels are checked with. */
+struct qs_scale_fit {
+    enum { QS_FIT_UNKNOWN, QS_FIT_NONE, QS_FIT_PLAIN, QS_FIT_TRANSPOSED } outcome;
+    struct qs_granularity granularity; /* the one that fits, or the first that was expected */
+    struct qs_shape basis;             /* the weight, in values: a matrix, or a stack of them */
+    uint32_t value_bits;
+};
+
+struct qs_scale_fit qs_fit_scale(const struct qs_module_tensor *scale);
+
+/* The modules that a name from a user or an engine stands for. */
+struct qs_members {
+    struct qs_module **at; /* the caller frees it */
+    size_t count;
+    bool are_fused; /* an engine loads them into one layer */
+};
+
+/* The name may be a module's, a tensor's, a parent's or a fused layer's, and may lack its leading
+ * components. It must be within the limits. */
+struct qs_members qs_look_up(const struct qs_checkpoint *checkpoint, const char *name);
+
+/* For a checkpoint that has only a description: adds the modules that the name would match. */
+void qs_add_virtual_modules(struct qs_checkpoint *checkpoint, const char *name);

@@ -1,6 +1,6 @@
 /* Finds the granularity that gives a scale its shape. Exporters differ in whether they keep
  * axes of length 1 and in how they fold a row's blocks, so those differences are ignored. */
-#include "cli/checkpoint/fit.h"
+#include "cli/checkpoint/checkpoint.h"
 
 enum { MAX_GRANULARITIES = 48 };
 

@@ -1,6 +1,6 @@
 /* Maps an engine's layer to checkpoint modules: one, several fused shards, or a layer's
  * experts. */
-#include "cli/checkpoint/lookup.h"
+#include "cli/checkpoint/checkpoint.h"
 
 #include "cli/util/terminal.h"
 
@@ -88,15 +88,11 @@ void qs_add_virtual_modules(struct qs_checkpoint *checkpoint, const char *name)
     const struct qs_fusion *fusion = qs_fusions;
     while (fusion->name && strcmp(fusion->name, qs_leaf(module.text)) != 0)
         fusion++;
-    if (fusion->name) {
-        for (const char *const *leaf = fusion->shards; *leaf; leaf++)
-            qs_add_virtual_module(checkpoint, qs_sibling(module.text, *leaf).text);
-    } else if (qs_ends_with(module.text, "experts")) {
-        static const char *const first[] = {"experts.0.down_proj", "experts.0.gate_proj",
-                                            "experts.0.up_proj"};
-        for (size_t i = 0; i < sizeof first / sizeof *first; i++)
-            qs_add_virtual_module(checkpoint, qs_sibling(module.text, first[i]).text);
-    } else {
+    static const char *const experts[] = {"experts.0.down_proj", "experts.0.gate_proj",
+                                          "experts.0.up_proj", NULL};
+    if (!fusion->name && !qs_ends_with(module.text, "experts"))
         qs_add_virtual_module(checkpoint, module.text);
-    }
+    else
+        for (const char *const *leaf = fusion->name ? fusion->shards : experts; *leaf; leaf++)
+            qs_add_virtual_module(checkpoint, qs_sibling(module.text, *leaf).text);
 }

@@ -4,7 +4,6 @@
 #include "cli/commands.h"
 #include "cli/merge/fields.h"
 #include "cli/selftest/faults.h"
-#include "cli/selftest/subprocess.h"
 #include "cli/util/arguments.h"
 
 static bool is_of(const json_t *line, const struct qs_planted_fault *fault, bool is_planted)

@@ -1,5 +1,5 @@
 /* Starts this command again with the shim preloaded, and with none of the user's options. */
-#include "cli/selftest/subprocess.h"
+#include "cli/selftest/faults.h"
 
 #include <fcntl.h>
 #include <ftw.h>
@@ -9,7 +9,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli/selftest/faults.h"
 #include "cli/util/files.h"
 #include "cli/util/terminal.h"
 

@@ -2,7 +2,6 @@
 #include <inttypes.h>
 
 #include "cli/audit/checks/checks.h"
-#include "cli/checkpoint/fit.h"
 #include "cli/checkpoint/scan/scan.h"
 #include "device/format/thresholds.h"
 

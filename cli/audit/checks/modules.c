@@ -1,6 +1,5 @@
 /* Checks that each module is stored as described, and has its scales in the right shapes. */
 #include "cli/audit/checks/checks.h"
-#include "cli/checkpoint/fit.h"
 #include "cli/merge/fields.h"
 #include "core/call/call.h"
 

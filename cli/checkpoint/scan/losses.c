@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "cli/checkpoint/fit.h"
 #include "cli/checkpoint/scan/scan.h"
 #include "cli/checkpoint/scan/workers.h"
 #include "device/format/thresholds.h"

@@ -5,7 +5,6 @@
 #include <math.h>
 
 #include "cli/checkpoint/files.h"
-#include "cli/checkpoint/fit.h"
 #include "cli/checkpoint/scan/workers.h"
 #include "cli/util/terminal.h"
 #include "device/format/decode.h"
