@@ -1,4 +1,4 @@
-/* The native code that made a hooked call. */
+/* Finds the native code that made a hooked call. */
 #pragma once
 
 /* Such as "libmodel.so+0x1a2b (run_layer)", valid for the life of the process, or null. The offset

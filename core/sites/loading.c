@@ -1,6 +1,7 @@
-/* Before the model's first op has run, every quantizer call is taken for a weight's; later, only a
- * run of calls on tensors that have the shape of known weights. In both cases a call is let off
- * when the next op takes its output, or when it is one of a chain that keeps its row count. */
+/* Tells quantizer calls on weights from those on activations. Before the model's first op, every
+ * call is assumed to be on a weight; after it, only a run of calls on tensors shaped like known
+ * weights. A call counts as an activation's after all if the next op takes its output, or if it is
+ * one of a chain of calls with the same row count. */
 #include "core/sites/loading.h"
 
 #include <search.h>
@@ -14,12 +15,12 @@ struct matrix {
 };
 
 static struct {
-    _Atomic uint32_t latest, decided; /* calls up to `decided` have their verdict */
+    _Atomic uint32_t latest, decided; /* calls up to `decided` are classified */
     atomic_bool model_has_run;
     bool is_activation[REMEMBERED_CALLS];
     struct matrix input; /* of the latest call */
     const void *output;
-    uint32_t chain_start; /* of the calls with the latest's row count */
+    uint32_t chain_start; /* of the run of calls with the latest row count */
     bool chain_changes_width;
     void *weight_shapes;
 } state;
@@ -54,7 +55,7 @@ static void learn_shape(const struct qs_view *weight)
         free(shape);
 }
 
-static void let_off(uint32_t first)
+static void mark_activations(uint32_t first)
 {
     for (uint32_t number = first; number <= state.latest; number++)
         state.is_activation[number % REMEMBERED_CALLS] = true;
@@ -78,7 +79,7 @@ static uint32_t note_quantizer(const struct qs_primary_operands *primary)
     state.is_activation[number % REMEMBERED_CALLS] = false;
     state.latest = number;
     if (state.chain_changes_width && number - state.chain_start + 1 >= SHORTEST_CHAIN) {
-        let_off(state.chain_start);
+        mark_activations(state.chain_start);
         state.chain_start = number + 1 - SHORTEST_CHAIN;
     }
     return number;
@@ -93,17 +94,17 @@ static void note_consumer(const struct qs_primary_operands *primary)
 {
     const struct qs_view *input = primary->input ? &primary->input->view : NULL;
     if (is_too_short()) {
-        let_off(state.decided + 1);
+        mark_activations(state.decided + 1);
     } else if (input && state.latest != state.decided) {
-        /* With a cache, the GEMMs in between were out of sight. */
+        /* If a KV write follows a quantizer, the GEMMs between them were not hooked. */
         if (primary->cache && input->shape[0] == state.input.rows)
-            let_off(state.chain_start);
+            mark_activations(state.chain_start);
         else if (input->data == state.output ||
                  (primary->weight && primary->weight->view.data != state.output &&
                   as_matrix(input).rows == state.input.rows &&
                   unordered_shape(input).rows * unordered_shape(input).columns ==
                       state.input.rows * state.input.columns))
-            let_off(state.latest);
+            mark_activations(state.latest);
     }
     state.model_has_run = true;
     state.decided = state.latest;
@@ -131,9 +132,9 @@ enum qs_quantized qs_loading_verdict(uint32_t number, bool at_exit)
 {
     if (number > state.decided && !at_exit)
         return QS_NOT_KNOWN_YET;
-    bool let_go = state.is_activation[number % REMEMBERED_CALLS] ||
-                  (number > state.decided && is_too_short());
-    return let_go ? QS_AN_ACTIVATION : QS_A_WEIGHT;
+    bool is_activation = state.is_activation[number % REMEMBERED_CALLS] ||
+                         (number > state.decided && is_too_short());
+    return is_activation ? QS_AN_ACTIVATION : QS_A_WEIGHT;
 }
 
 void qs_loading_forget(void)

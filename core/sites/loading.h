@@ -1,5 +1,5 @@
 /* Online quantization. An engine passes weights through the same quantizers as activations, before
- * the run is armed, and only what runs afterwards tells which a call had. */
+ * the run is armed, and only what runs afterwards shows which of the two a call was given. */
 #pragma once
 
 #include "core/sites/sites.h"
@@ -10,7 +10,7 @@ enum qs_quantized { QS_NOT_KNOWN_YET, QS_A_WEIGHT, QS_AN_ACTIVATION };
 uint32_t qs_loading_note_call(const struct qs_call *call, const struct qs_primary_operands *primary,
                               struct qs_site site);
 
-/* Takes no lock. At exit, no more calls will come to tell. */
+/* Takes no lock. With `at_exit`, the answer is never QS_NOT_KNOWN_YET. */
 enum qs_quantized qs_loading_verdict(uint32_t number, bool at_exit);
 
 void qs_loading_forget(void);

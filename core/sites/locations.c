@@ -1,5 +1,6 @@
-/* A site with a weight is named after the module that owns it. Any other is named after the module
- * of its static scale or cache, or else placed beside a neighbour. */
+/* Gives each site a position and a layer name. A site with a weight is named after the module that
+ * owns the weight. Any other is named after the module of its static scale or cache, or else placed
+ * beside a neighbour. */
 #include "core/sites/locations.h"
 
 #include "core/sites/callers.h"
@@ -49,8 +50,8 @@ static enum qs_clue clue_in(const struct qs_call_operand *operand)
         return QS_CACHE_CLUE;
     if (qs_is_weight(role))
         return role == QS_WEIGHT ? QS_WEIGHT_CLUE : QS_WEIGHT_SCALE_CLUE;
-    bool is_kept = operand->is_static || role == QS_K_SCALE || role == QS_V_SCALE;
-    return qs_is_scale(role) && is_kept ? QS_SCALE_CLUE : QS_CLUES;
+    bool is_persistent = operand->is_static || role == QS_K_SCALE || role == QS_V_SCALE;
+    return qs_is_scale(role) && is_persistent ? QS_SCALE_CLUE : QS_CLUES;
 }
 
 static void add(uint32_t site, const struct qs_call *call,
@@ -83,7 +84,7 @@ static void add(uint32_t site, const struct qs_call *call,
 void qs_location_visit(uint32_t site, bool is_new, const struct qs_call *call,
                        const struct qs_primary_operands *primary)
 {
-    /* A model whose weights are not quantized has only its caches to be counted by. */
+    /* A model whose weights are not quantized is numbered by its caches. */
     bool has_ordinal = primary->cache ? !here.weight : primary->weight != NULL;
     here.steps += here.steps < POSITIONS_PER_WEIGHT - 1;
     if (is_new)
@@ -112,7 +113,7 @@ void qs_location_copy(uint32_t site, uint32_t original)
 }
 
 /* Returns whether the search for a name ends here. */
-static bool borrow(struct qs_location *location, uint32_t site, const char *placed)
+static bool take_name_from(struct qs_location *location, uint32_t site, const char *placed)
 {
     const struct entry *entry = &entries[site];
     if (!entry->ready)
@@ -135,14 +136,14 @@ struct qs_location qs_locate(uint32_t site)
                                    .region = entry->region,
                                    .caller = entry->caller,
                                    .expert = -1};
-    if (borrow(&location, site, NULL) || entry->has_weight)
+    if (take_name_from(&location, site, NULL) || entry->has_weight)
         return location;
     /* A quantizer belongs to the op that it feeds; a KV write to the projection before it. */
     uint32_t next = entry->next;
     location.is_pending |= entry->quantizes && entry->may_be_named && !next;
-    if (!(entry->quantizes && borrow(&location, next, "before")) &&
-        !borrow(&location, entry->previous, "after"))
-        borrow(&location, next, "before");
+    if (!(entry->quantizes && take_name_from(&location, next, "before")) &&
+        !take_name_from(&location, entry->previous, "after"))
+        take_name_from(&location, next, "before");
     return location;
 }
 
@@ -200,7 +201,7 @@ bool qs_location_take_new_owner(uint32_t site)
     return atomic_exchange(&entries[site].has_new_owner, false);
 }
 
-/* Any site may borrow one of the new names. */
+/* Any site may take_name_from one of the new names. */
 void qs_locations_asked(uint32_t end)
 {
     asked = end - 1;

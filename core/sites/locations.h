@@ -1,5 +1,5 @@
-/* What a person calls a site: its order in the model, its layer, and the code that calls it. Hooks
- * add to this, names come later from another thread, and reading takes no lock. */
+/* Where a site is, in a user's terms: its order in the model, its layer, and the code that calls
+ * it. Hooks add to this, names come later from another thread, and reading takes no lock. */
 #pragma once
 
 #include "core/call/call.h"
@@ -14,14 +14,14 @@ struct qs_location {
 
 struct qs_location qs_locate(uint32_t site);
 
-/* Also knows the expert in a stack of weights. */
+/* As qs_locate, but also finds the expert in a stack of weights. */
 struct qs_location qs_locate_finding(const struct qs_record *record);
 
 /* Sees every call that has a site. */
 void qs_location_visit(uint32_t site, bool is_new, const struct qs_call *call,
                        const struct qs_primary_operands *primary);
 
-/* For a site that has turned out to be another. */
+/* For a site that turns out to be a duplicate of `original`. */
 void qs_location_copy(uint32_t site, uint32_t original);
 
 /* The sites from `first` up to `end` may have changed since this was last asked. */
@@ -39,7 +39,7 @@ void qs_locations_asked(uint32_t end);
 
 void qs_locations_forget(void);
 
-/* Whatever finds the layers' names. Without one, sites keep their numbers. */
+/* Finds the layers' names. Without a namer, sites keep their numbers. */
 struct qs_namer {
     bool (*is_available)(void);
     void (*wake)(void); /* there are new sites to name */

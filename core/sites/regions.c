@@ -1,4 +1,4 @@
-/* Each thread's stack of labels. */
+/* Keeps each thread's stack of region labels. */
 #include "core/sites/regions.h"
 
 #include <search.h>

@@ -5,5 +5,6 @@
 void qs_region_enter(const char *label);
 void qs_region_leave(void);
 
-/* This thread's, or null. Equal labels are one pointer, valid for the life of the process. */
+/* This thread's current label, or null. Equal labels are one pointer, valid for the life of the
+ * process. */
 const char *qs_region_label(void);

@@ -1,6 +1,6 @@
-/* A site is an op plus the address and shape of its anchor: its cache or its weight. An op with
- * neither is counted from the last anchored site on its thread. Row counts are left out, so all
- * batch sizes share a site. */
+/* Finds a call's site. A site is an op plus the address and shape of its anchor: its cache or its
+ * weight. An op with neither is counted from the last anchored site on its thread. Row counts are
+ * left out, so all batch sizes share a site. */
 #include "core/sites/sites.h"
 
 #include <search.h>
@@ -9,11 +9,11 @@
 #include "core/sites/locations.h"
 #include "core/sites/regions.h"
 
-/* Ops with no anchor past this many in a row share their sites, or a loop of them would never end.
- */
+/* Past this many ops in a row with no anchor, they share sites. A loop of such ops would otherwise
+ * make new sites for ever. */
 enum { MAX_STEPS = 8 };
 
-/* All 64-bit, so that it has no padding to compare. */
+/* Every member is 64 bits wide, so memcmp meets no padding. */
 struct key {
     uint64_t op, device, anchor, previous_site, step, region;
     int64_t shape[QS_MAX_RANK];
@@ -23,7 +23,7 @@ struct known_site {
     struct key key;
     uint32_t id;
     bool opens_pass;
-    bool is_permuted;          /* it has run between two ops on the rows of experts */
+    bool is_permuted;          /* seen between two ops on the rows of experts */
     uint32_t earlier_writer;   /* for a KV write: the next in its buffer's list */
     struct known_site *before; /* what ran just before its first run */
     uint64_t calls;
@@ -34,7 +34,7 @@ struct writer {
     const void *cache;
     enum qs_format format;
     uint32_t site;       /* that ran last */
-    uint32_t newest;     /* the head of the list of all */
+    uint32_t newest;     /* the head of the list of writers */
     bool is_read;        /* by attention, since it ran */
     uint32_t read_after; /* the last weight before that attention */
 };
@@ -121,7 +121,7 @@ static int compare_caches(const void *left, const void *right)
     return memcmp(left, right, sizeof(void *));
 }
 
-/* The writes to any of the call's caches, if their elements were as wide. */
+/* The writer of any of the call's caches that used the same element width, or null. */
 static struct writer *writers_of(const struct qs_call *call, bool written)
 {
     for (int i = 0; i < call->count; i++) {
@@ -149,8 +149,9 @@ static void note_write(const struct qs_view *cache, uint32_t site)
         free(writer);
 }
 
-/* Attention that finds the last write read already has none of its own: it reads another layer's
- * entries, or is the second call of its layer. Only the former follows a further weight. */
+/* If the last KV write was read already, this attention has no write of its own. It either reads
+ * another layer's entries, and then a further weight has run since, or is its layer's second call.
+ */
 static void note_read(struct writer *writer, struct key *key, struct qs_site *site)
 {
     key->step = site->writer = writer->site;

@@ -3,7 +3,7 @@
 
 #include "core/call/call.h"
 
-/* Most fields are as in a job's header. */
+/* Members that struct qs_job_header also has are explained there. */
 struct qs_site {
     uint32_t id; /* QS_NO_SITE past the limit */
     uint32_t position, writer, any_writer, rejoined_site, rejoined_count;
