@@ -1,7 +1,8 @@
-/* explain: what a dump holds, and what the checks make of it now. */
+/* explain: shows what a dump holds, and runs the checks on it again. */
 #include "cli/commands.h"
 #include "cli/explain/blocks.h"
 #include "cli/explain/text.h"
+#include "cli/merge/fields.h"
 #include "cli/util/arguments.h"
 
 static bool agree(const json_t *left, const json_t *right, const char *field)
@@ -39,7 +40,7 @@ static bool is_of_later_op(const struct qs_saved *saved)
 static bool is_complete(const struct qs_saved *saved, const struct qs_rerun *rerun)
 {
     bool complete = !saved->is_partial && !is_of_later_op(saved) && rerun->outcome == QS_CHECKED &&
-                    !json_is_true(json_object_get(saved->description, "needs_producer"));
+                    !qs_flag_of(saved->description, "needs_producer");
     for (int i = 0; i < saved->call.count; i++)
         complete &= saved->operands[i].omission != QS_OVERWRITTEN;
     return complete;
@@ -52,7 +53,7 @@ static int add_findings(const struct qs_saved *saved, const struct qs_rerun *rer
     bool reproduced = false, checked = rerun->outcome == QS_CHECKED;
     for (int i = 0; i < count; i++) {
         json_t *finding = json_array_get(rerun->findings, i);
-        errors += strcmp(json_string_value(json_object_get(finding, "severity")), "error") == 0;
+        errors += qs_field_is(finding, "severity", "error");
         reproduced |= agree(finding, saved->finding, "kind") &&
                       agree(finding, saved->finding, "operand") && !is_of_later_op(saved);
         json_array_append(lines, finding);
@@ -89,11 +90,11 @@ int qs_explain_command(int argc, char **argv)
     qs_rerun(&saved, &rerun);
 
     json_object_set_new(saved.finding, "type", json_string("recorded"));
-    json_t *lines = json_pack("[{ss si ss} O {ss ss ss sb sb}]", "type", "start", "schema", 1,
-                              "version", QS_VERSION, saved.finding, "type", "call", "op",
-                              json_string_value(json_object_get(saved.description, "op")), "level",
-                              qs_level_names[saved.level], "after_op", saved.seen.after_op,
-                              "is_later", is_of_later_op(&saved));
+    json_t *lines =
+        json_pack("[{ss si ss} O {ss ss ss sb sb}]", "type", "start", "schema", 1, "version",
+                  QS_VERSION, saved.finding, "type", "call", "op",
+                  qs_text_of(saved.description, "op"), "level", qs_level_names[saved.level],
+                  "after_op", saved.seen.after_op, "is_later", is_of_later_op(&saved));
     add_operands(&saved, lines);
     int status = add_findings(&saved, &rerun, lines);
     for (size_t i = 0; json && i < json_array_size(lines); i++) {

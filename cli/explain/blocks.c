@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "cli/explain/scaled_tensor.h"
+#include "cli/merge/fields.h"
 #include "device/format/decode.h"
 
 enum { MOST_BLOCKS = 4, MOST_VALUES = 32 };
@@ -49,7 +50,7 @@ static json_t *scale_at(const struct qs_saved *saved, int operand, const int64_t
     return part;
 }
 
-/* The stretch of the cell's block, of `width` values, that the cell is in. */
+/* Up to MOST_VALUES values around the cell, all within its block of `width` values. */
 static json_t *data_at(const struct qs_saved *saved, int operand, struct qs_matrix matrix,
                        struct qs_cell cell, int64_t width)
 {
@@ -72,8 +73,8 @@ static json_t *data_at(const struct qs_saved *saved, int operand, struct qs_matr
     return part;
 }
 
-/* `width` is for data with no scale. */
-static void add_pair(const struct qs_saved *saved, const struct qs_partners *pair,
+/* `width` is the size of a block if the data has no scale. */
+static void add_pair(const struct qs_saved *saved, const struct qs_operand_pair *pair,
                      struct qs_cell cell, int64_t width, json_t *block)
 {
     int64_t index[QS_MAX_RANK];
@@ -86,27 +87,29 @@ static void add_pair(const struct qs_saved *saved, const struct qs_partners *pai
                         data_at(saved, pair->data, qs_data_of(&saved->call, pair), cell, width));
 }
 
-/* A quantizer's source is shown with what it became, and its result with what it was. */
+/* Shows a quantizer's source and result side by side. Returns false if the operand is neither. */
 static bool add_quantized(const struct qs_saved *saved, int operand, const int64_t *index,
                           json_t *block)
 {
     const struct qs_call *call = &saved->call;
     for (int i = 0; i < call->traits.quantization_count; i++) {
-        const struct qs_quantization *made = &call->traits.quantizations[i];
-        const struct qs_call_operand *result = &call->operands[made->result];
-        if (made->source != operand && (made->result != operand || result->is_cache))
+        const struct qs_quantization *quantization = &call->traits.quantizations[i];
+        const struct qs_call_operand *result = &call->operands[quantization->result];
+        if (quantization->source != operand &&
+            (quantization->result != operand || result->is_cache))
             continue;
         struct qs_matrix own = qs_matrix_of(&call->operands[operand].view, false);
-        struct qs_matrix source = qs_matrix_of(&call->operands[made->source].view, false);
+        struct qs_matrix source = qs_matrix_of(&call->operands[quantization->source].view, false);
         struct qs_cell cell = qs_cell_at(&own, index);
-        json_object_set_new(block, "source",
-                            data_at(saved, made->source, source, cell, made->block));
-        struct qs_partners pair = qs_pair(call, made->result);
-        if (result->is_cache || pair.data != made->result)
+        json_object_set_new(
+            block, "source",
+            data_at(saved, quantization->source, source, cell, quantization->block));
+        struct qs_operand_pair pair = qs_find_pair(call, quantization->result);
+        if (result->is_cache || pair.data != quantization->result)
             return true;
         struct qs_matrix codes = qs_data_of(call, &pair);
         if (cell.row < codes.rows && codes.columns >= source.columns)
-            add_pair(saved, &pair, cell, made->block, block);
+            add_pair(saved, &pair, cell, quantization->block, block);
         return true;
     }
     return false;
@@ -115,7 +118,7 @@ static bool add_quantized(const struct qs_saved *saved, int operand, const int64
 static json_t *block_at(const struct qs_saved *saved, int operand, const int64_t *index)
 {
     json_t *block = json_pack("{ss}", "type", "block");
-    struct qs_partners pair = qs_pair(&saved->call, operand);
+    struct qs_operand_pair pair = qs_find_pair(&saved->call, operand);
     struct qs_cell cell;
     if (pair.scale != operand) {
         struct qs_matrix matrix = qs_data_of(&saved->call, &pair);
@@ -140,7 +143,8 @@ static bool advance(const struct qs_window *window, int rank, int64_t *index)
     return false;
 }
 
-/* The blocks of the `count` values that are as non-finite as the one at `index`. */
+/* Adds the blocks of the finding's other values, `count` in all, if the first is NaN or infinite.
+ */
 static void add_later_blocks(const struct qs_saved *saved, const struct qs_rerun *rerun,
                              int operand, int64_t *index, int64_t count, json_t *blocks)
 {
@@ -164,12 +168,6 @@ static void add_later_blocks(const struct qs_saved *saved, const struct qs_rerun
     }
 }
 
-static bool says(const json_t *finding, const char *field, const char *word)
-{
-    const char *text = json_string_value(json_object_get(finding, field));
-    return text && strcmp(text, word) == 0;
-}
-
 json_t *qs_blocks_of(const struct qs_saved *saved, const struct qs_rerun *rerun,
                      const json_t *finding)
 {
@@ -180,8 +178,8 @@ json_t *qs_blocks_of(const struct qs_saved *saved, const struct qs_rerun *rerun,
         int64_t index[QS_MAX_RANK] = {0};
         for (int axis = 0; axis < operand->view.rank; axis++)
             index[axis] = json_integer_value(json_array_get(first, axis));
-        if (!says(finding, "operand", operand->name) ||
-            !says(finding, "role", qs_role_names[operand->role]) ||
+        if (!qs_field_is(finding, "operand", operand->name) ||
+            !qs_field_is(finding, "role", qs_role_names[operand->role]) ||
             json_array_size(first) != (size_t)operand->view.rank || !qs_is_saved(saved, i, index))
             continue;
         json_array_append_new(blocks, block_at(saved, i, index));

@@ -5,26 +5,21 @@
 #include "cli/explain/saved.h"
 #include "cli/util/terminal.h"
 
-/* Of an extent, a stride, or all that a view spans: more than any device holds. */
-#define MOST ((int64_t)1 << 40)
-
-static void read_geometry(const json_t *from, struct qs_view *view)
+static void read_description(const json_t *from, struct qs_call_operand *operand)
 {
-    view->format = qs_format_field(from, "format");
-    view->layout = qs_word_field(from, "layout", qs_layout_words, QS_UNTIL_NULL);
+    struct qs_view *view = &operand->view;
     size_t rank = json_array_size(qs_field(from, "shape", JSON_ARRAY));
-    if (rank > QS_MAX_RANK || rank < (view->layout == QS_STRIDED ? 1U : 2U))
+    if (rank < 1 || rank > QS_MAX_RANK)
         qs_bad_field("shape");
     view->rank = (int)rank;
-    qs_integers_field(from, "shape", view->rank, 0, MOST, view->shape);
-    if (view->layout == QS_STRIDED)
-        qs_integers_field(from, "strides", view->rank, -MOST, MOST, view->stride);
+    qs_read_fields(from, qs_operand_fields, operand, NULL, view);
     double elements = 1, span = 0;
     for (int axis = 0; axis < view->rank; axis++) {
         elements *= (double)(view->shape[axis] ? view->shape[axis] : 1);
         span += (double)(view->shape[axis] - 1) * (double)llabs(view->stride[axis]);
     }
-    if (elements > (double)MOST || span > (double)MOST)
+    if (elements > (double)QS_MAX_EXTENT || span > (double)QS_MAX_EXTENT ||
+        (view->layout != QS_STRIDED && rank < 2))
         qs_bad_field("shape");
 }
 
@@ -34,8 +29,7 @@ static void read_window(const json_t *from, const struct qs_view *view, struct q
     to->is_cut = json_object_get(from, "window_shape") != NULL;
     if (!to->is_cut)
         return;
-    qs_integers_field(from, "window_start", view->rank, 0, MOST, to->window.start);
-    qs_integers_field(from, "window_shape", view->rank, 1, MOST, to->window.shape);
+    qs_read_fields(from, qs_window_fields, &to->window, NULL, view);
     for (int axis = 0; axis < view->rank; axis++)
         if (to->window.start[axis] + to->window.shape[axis] > view->shape[axis])
             qs_bad_field("window_shape");
@@ -82,37 +76,23 @@ static void fill_pages(const struct qs_saved *saved, const struct qs_call_operan
 
 static void read_use(const struct qs_saved *saved, const json_t *from, struct qs_scale_use *use)
 {
-    uint8_t kind = qs_word_field(from, "grain", qs_granularity_words, QS_UNTIL_NULL);
-    use->granularity = (struct qs_granularity){
-        qs_integer_field(from, "columns", kind >= QS_PER_BLOCK, UINT32_MAX),
-        qs_integer_field(from, "rows", kind >= QS_PER_BLOCK, UINT16_MAX), kind};
-    if (json_object_get(from, "of"))
-        use->of = qs_integer_field(from, "of", 0, saved->call.count - 1) + 1;
-    if (json_object_get(from, "power_of_two"))
-        use->power_of_two_from = qs_integer_field(from, "power_of_two", 0, UINT8_MAX - 1) + 1;
-    use->is_bare = qs_flag_field(from, "bare");
-    use->is_factor = qs_flag_field(from, "factor");
+    qs_read_fields(from, qs_scale_use_fields, use, &saved->call, NULL);
+    struct qs_granularity block = use->granularity;
+    if (block.kind >= QS_PER_BLOCK && !(block.rows && block.columns))
+        qs_bad_field(block.rows ? "columns" : "rows");
 }
 
 static void read_operand(struct qs_saved *saved, const json_t *from, int index)
 {
     struct qs_call_operand *operand = &saved->call.operands[index];
     struct qs_saved_operand *kept = &saved->operands[index];
-    operand->name = qs_text_field(from, "name");
-    operand->role = qs_word_field(from, "role", qs_role_names, QS_ROLE_COUNT);
-    operand->written = qs_flag_field(from, "written");
-    operand->is_static = qs_flag_field(from, "static");
-    operand->is_cache = qs_flag_field(from, "cache");
-    read_geometry(from, &operand->view);
-    if (json_object_get(from, "omitted")) {
-        kept->omission = qs_word_field(from, "omitted", qs_omission_words + 1, QS_UNTIL_NULL) + 1;
+    read_description(from, operand);
+    qs_read_fields(from, qs_omission_fields, kept, NULL, NULL);
+    if (kept->omission)
         return;
-    }
     if (qs_view_elements(&operand->view) == 0)
         qs_bad_field("shape");
-    operand->has_token_axis = json_object_get(from, "token_axis") != NULL;
-    if (operand->has_token_axis)
-        operand->token_axis = qs_integer_field(from, "token_axis", 0, operand->view.rank - 1);
+    qs_read_fields(from, qs_token_axis_fields, operand, NULL, &operand->view);
     if (json_object_get(from, "use"))
         read_use(saved, qs_field(from, "use", JSON_OBJECT), &operand->use);
     operand->use.reach = qs_view_reach(&operand->view);

@@ -1,4 +1,4 @@
-/* Opens a dump, and reads what is not an operand's or a trait's. */
+/* Opens a dump, and reads its metadata and live rows. operands.c and traits.c read the rest. */
 #include "cli/explain/saved.h"
 
 #include "cli/explain/fields.h"
@@ -25,14 +25,6 @@ void *qs_read_tensor(const struct qs_saved *saved, const struct qs_stored *tenso
     void *bytes = qs_need(malloc(tensor->bytes + 1));
     qs_read_bytes(saved, tensor, 0, bytes, tensor->bytes);
     return bytes;
-}
-
-enum qs_format qs_format_field(const json_t *object, const char *name)
-{
-    const char *words[QS_FORMAT_COUNT];
-    for (int i = 0; i < QS_FORMAT_COUNT; i++)
-        words[i] = qs_formats[i].name;
-    return qs_word_field(object, name, words, QS_FORMAT_COUNT);
 }
 
 static json_t *nested(const json_t *metadata, const char *name)

@@ -1,17 +1,11 @@
 /* A dump, read back into a call on host memory. Each operand has its whole extent again, with zeros
- * where nothing was kept, so that every index means what it meant. */
+ * where nothing was kept, so that indices keep their meaning. */
 #pragma once
 
 #include "cli/checkpoint/safetensors/safetensors.h"
 #include "core/call/dump_format.h"
 #include "core/options.h"
 #include "device/protocol/dump_buffer.h"
-
-struct qs_saved_operand {
-    enum qs_omission omission;
-    struct qs_window window;
-    bool is_cut;
-};
 
 struct qs_saved {
     const char *path;
@@ -28,11 +22,11 @@ struct qs_saved {
     bool is_partial;
 };
 
-/* Ends the process, with a message, unless the file is a dump that is safe to walk. Its memory is
- * the process's from then on. */
+/* Ends the process, with a message, unless the file is a dump that is safe to walk. The memory
+ * that it takes is never freed. */
 void qs_read_dump(const char *path, struct qs_saved *saved);
 
-/* The parts of that: the operands come first. */
+/* Steps of qs_read_dump, in their order. */
 void qs_read_operands(struct qs_saved *saved);
 void qs_read_traits(struct qs_saved *saved);
 
@@ -40,7 +34,6 @@ const struct qs_stored *qs_saved_tensor(const struct qs_saved *saved, const json
 void qs_read_bytes(const struct qs_saved *saved, const struct qs_stored *tensor, uint64_t offset,
                    void *to, size_t bytes);
 void *qs_read_tensor(const struct qs_saved *saved, const struct qs_stored *tensor);
-enum qs_format qs_format_field(const json_t *object, const char *name);
 
 /* Whether the dump holds the element. */
 bool qs_is_saved(const struct qs_saved *saved, int operand, const int64_t *index);

@@ -1,4 +1,5 @@
-/* Pairs data with its scale as the checks do, and only where one pair fits best. */
+/* Finds the scale to show beside a block of data, and the reverse. A scale's `use.of` decides if it
+ * has one. Otherwise the largest scale that fits is shown, unless two tie. */
 #include "cli/explain/scaled_tensor.h"
 
 #include "core/plan/lower.h"
@@ -57,13 +58,13 @@ static bool may_be_scale_of(const struct qs_call_operand *scale, const struct qs
                : scale->role == data->role + 1 && qs_formats[data->view.format].bits <= 8;
 }
 
-/* A block scale outranks the global one beside it. */
-struct qs_partners qs_pair(const struct qs_call *call, int operand)
+/* Taking the largest scale prefers a block scale to the global one beside it. */
+struct qs_operand_pair qs_find_pair(const struct qs_call *call, int operand)
 {
     bool is_scale = qs_is_scale(call->operands[operand].role);
-    struct qs_partners alone = {.data = is_scale ? QS_NO_OPERAND : operand,
-                                .scale = is_scale ? operand : QS_NO_OPERAND};
-    struct qs_partners best = alone;
+    struct qs_operand_pair alone = {.data = is_scale ? QS_NO_OPERAND : operand,
+                                    .scale = is_scale ? operand : QS_NO_OPERAND};
+    struct qs_operand_pair best = alone;
     int64_t most = 0;
     for (int other = 0; other < call->count; other++) {
         int data = is_scale ? other : operand, scale = is_scale ? operand : other;
@@ -72,18 +73,18 @@ struct qs_partners qs_pair(const struct qs_call *call, int operand)
         if (count < most || !may_be_scale_of(&call->operands[scale], call, data) ||
             !qs_lower_scaled_tensor(&call->operands[data], &call->operands[scale], &lowered))
             continue;
-        best = count == most ? alone : (struct qs_partners){data, scale, lowered.scaled};
+        best = count == most ? alone : (struct qs_operand_pair){data, scale, lowered.scaled};
         most = count;
     }
     return best;
 }
 
-struct qs_matrix qs_data_of(const struct qs_call *call, const struct qs_partners *pair)
+struct qs_matrix qs_data_of(const struct qs_call *call, const struct qs_operand_pair *pair)
 {
     return qs_matrix_of(&call->operands[pair->data].view, pair->scaled.flags & QS_DATA_IS_SWAPPED);
 }
 
-bool qs_cell_of_scale(const struct qs_call *call, const struct qs_partners *pair,
+bool qs_cell_of_scale(const struct qs_call *call, const struct qs_operand_pair *pair,
                       const int64_t *index, struct qs_cell *cell)
 {
     const struct qs_view *view = &call->operands[pair->scale].view;
@@ -100,7 +101,7 @@ bool qs_cell_of_scale(const struct qs_call *call, const struct qs_partners *pair
     return number >= 0 && number < qs_scale_count(scaled);
 }
 
-void qs_scale_of_cell(const struct qs_call *call, const struct qs_partners *pair,
+void qs_scale_of_cell(const struct qs_call *call, const struct qs_operand_pair *pair,
                       struct qs_cell cell, int64_t *index)
 {
     const struct qs_call_operand *scale = &call->operands[pair->scale];

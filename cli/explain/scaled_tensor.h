@@ -19,21 +19,21 @@ struct qs_matrix qs_matrix_of(const struct qs_view *view, bool is_swapped);
 struct qs_cell qs_cell_at(const struct qs_matrix *matrix, const int64_t *index);
 void qs_index_of_cell(const struct qs_matrix *matrix, struct qs_cell cell, int64_t *index);
 
-/* Between an index and its place in row-major order. */
+/* Convert between an index and its place in row-major order. */
 int64_t qs_flatten(const struct qs_view *view, const int64_t *index);
 void qs_unflatten(const struct qs_view *view, int64_t place, int64_t *index);
 
-struct qs_partners {
+struct qs_operand_pair {
     int data, scale; /* one is QS_NO_OPERAND if the other has no single partner */
     struct qs_scaled_tensor scaled;
 };
 
-struct qs_partners qs_pair(const struct qs_call *call, int operand);
+struct qs_operand_pair qs_find_pair(const struct qs_call *call, int operand);
 
-struct qs_matrix qs_data_of(const struct qs_call *call, const struct qs_partners *pair);
+struct qs_matrix qs_data_of(const struct qs_call *call, const struct qs_operand_pair *pair);
 
-/* Between a scale's index and the first cell of its block. False if it covers no data. */
-bool qs_cell_of_scale(const struct qs_call *call, const struct qs_partners *pair,
+/* Convert between a scale's index and the first cell of its block. False if it covers no data. */
+bool qs_cell_of_scale(const struct qs_call *call, const struct qs_operand_pair *pair,
                       const int64_t *index, struct qs_cell *cell);
-void qs_scale_of_cell(const struct qs_call *call, const struct qs_partners *pair,
+void qs_scale_of_cell(const struct qs_call *call, const struct qs_operand_pair *pair,
                       struct qs_cell cell, int64_t *index);

@@ -1,18 +1,11 @@
-/* Words each type of line. Every name comes from the dump, so all goes through terminal.h. */
+/* Prints each type of line. Names come from the dump and are not trusted, so terminal.h escapes
+ * them. */
 #include "cli/explain/text.h"
 
-#include <stdbool.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "cli/util/terminal.h"
+#include "cli/merge/fields.h"
 #include "core/call/call.h"
-
-static const char *text_of(const json_t *line, const char *field)
-{
-    const char *text = json_string_value(json_object_get(line, field));
-    return text ? text : "";
-}
 
 static void print_list(const json_t *line, const char *field, const char *separator)
 {
@@ -23,8 +16,8 @@ static void print_list(const json_t *line, const char *field, const char *separa
 
 static void print_name(const json_t *line)
 {
-    printf("%s `", text_of(line, "role"));
-    qs_print_text(stdout, text_of(line, "operand"));
+    printf("%s `", qs_text_of(line, "role"));
+    qs_print_text(stdout, qs_text_of(line, "operand"));
     putchar('`');
 }
 
@@ -32,13 +25,13 @@ static void print_recorded(const json_t *line)
 {
     const json_t *rank = json_object_get(line, "rank");
     char *of_rank = rank ? qs_sprintf("rank %lld, ", json_integer_value(rank)) : NULL;
-    const char *place = text_of(line, *text_of(line, "layer") ? "layer" : "region");
-    qs_print_line(stdout, "Recorded: ERROR %s in %s%s%s (%s%s %lld)", text_of(line, "kind"),
-                  text_of(line, "op"), *place ? ", " : "", place, of_rank ? of_rank : "",
-                  json_is_true(json_object_get(line, "in_graph")) ? "graph replay" : "run",
+    const char *place = qs_text_of(line, *qs_text_of(line, "layer") ? "layer" : "region");
+    qs_print_line(stdout, "Recorded: ERROR %s in %s%s%s (%s%s %lld)", qs_text_of(line, "kind"),
+                  qs_text_of(line, "op"), *place ? ", " : "", place, of_rank ? of_rank : "",
+                  qs_flag_of(line, "in_graph") ? "graph replay" : "run",
                   json_integer_value(json_object_get(line, "run")));
     free(of_rank);
-    char *text = qs_need(strdup(text_of(line, "text")));
+    char *text = qs_need(strdup(qs_text_of(line, "text")));
     for (char *rest = text, *row; (row = strsep(&rest, "\n"));)
         if (*row)
             qs_print_line(stdout, "  %s", row + strspn(row, " "));
@@ -47,9 +40,9 @@ static void print_recorded(const json_t *line)
 
 static void print_call(const json_t *line)
 {
-    qs_print_line(stdout, "Operands of %s, as they were %s it ran:", text_of(line, "op"),
-                  json_is_true(json_object_get(line, "after_op")) ? "after" : "before");
-    if (json_is_true(json_object_get(line, "is_later")))
+    qs_print_line(stdout, "Operands of %s, as they were %s it ran:", qs_text_of(line, "op"),
+                  qs_flag_of(line, "after_op") ? "after" : "before");
+    if (qs_flag_of(line, "is_later"))
         puts("  (The error is from an earlier op. This one showed that its row was live.)");
 }
 
@@ -62,11 +55,11 @@ static void print_operand(const json_t *line)
         {"too-large", "it is over the size cap"}};
     printf("  ");
     print_name(line);
-    printf(" (%s, ", text_of(line, "format"));
+    printf(" (%s, ", qs_text_of(line, "format"));
     print_list(line, "shape", " x ");
     putchar(')');
     for (size_t i = 0; i < sizeof omissions / sizeof *omissions; i++)
-        if (strcmp(text_of(line, "omitted"), omissions[i][0]) == 0)
+        if (qs_field_is(line, "omitted", omissions[i][0]))
             printf(": not saved: %s", omissions[i][1]);
     if (json_object_get(line, "pages"))
         printf(": %lld of its pages", json_integer_value(json_object_get(line, "pages")));
@@ -87,7 +80,7 @@ static void print_part(const json_t *part, bool is_scale)
         return;
     int digits = 2;
     for (int format = 0; format < QS_FORMAT_COUNT; format++)
-        if (strcmp(qs_formats[format].name, text_of(part, "format")) == 0)
+        if (strcmp(qs_formats[format].name, qs_text_of(part, "format")) == 0)
             digits = (int)qs_formats[format].bits / 4;
     printf("    ");
     print_name(part);
@@ -120,22 +113,22 @@ static void print_block(const json_t *line)
 static void print_finding(const json_t *line)
 {
     qs_print_line(stdout, "Checked again: %s %s",
-                  strcmp(text_of(line, "severity"), "error") == 0 ? "ERROR" : "WARNING",
-                  text_of(line, "kind"));
-    qs_print_line(stdout, "  %s", text_of(line, "text"));
+                  qs_field_is(line, "severity", "error") ? "ERROR" : "WARNING",
+                  qs_text_of(line, "kind"));
+    qs_print_line(stdout, "  %s", qs_text_of(line, "text"));
 }
 
 static void print_summary(const json_t *line)
 {
-    bool is_complete = json_is_true(json_object_get(line, "complete"));
-    if (json_is_true(json_object_get(line, "reproduced")))
+    bool is_complete = qs_flag_of(line, "complete");
+    if (qs_flag_of(line, "reproduced"))
         puts("The recorded error is in the saved operands.");
     else if (is_complete)
         puts("The checks do NOT find the recorded error in the saved operands.");
     else
         puts("The recorded error could NOT be checked again: the dump lacks some of what it rests "
              "on.");
-    if (json_is_true(json_object_get(line, "partial")))
+    if (qs_flag_of(line, "partial"))
         puts("The operands were over the size cap, so counts cover only what was saved.");
 }
 
@@ -151,7 +144,7 @@ void qs_print_explanation(const json_t *lines)
     for (size_t i = 0; i < json_array_size(lines); i++) {
         const json_t *line = json_array_get(lines, i);
         for (size_t p = 0; p < sizeof printers / sizeof *printers; p++) {
-            if (strcmp(text_of(line, "type"), printers[p].type) != 0)
+            if (strcmp(qs_text_of(line, "type"), printers[p].type) != 0)
                 continue;
             if (printers[p].after_gap)
                 putchar('\n');

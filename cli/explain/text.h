@@ -1,4 +1,4 @@
-/* The lines of `quantsan explain --json`, for a terminal. */
+/* Prints the lines of `quantsan explain --json` as text. */
 #pragma once
 
 #include <jansson.h>

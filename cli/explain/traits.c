@@ -1,48 +1,43 @@
-/* Reads what a dump says of a call besides its operands. What rests on bytes that were not kept is
- * left out: the zeros in their place would make findings. */
+/* Reads a call's traits from a dump. A trait that needs bytes which were not saved is left out,
+ * because the zeros in their place would cause false findings. */
 #include "cli/explain/fields.h"
 #include "cli/explain/saved.h"
 
 static void read_rows(struct qs_saved *saved, const json_t *from)
 {
-    struct qs_rows rows = {.source =
-                               qs_word_field(from, "source", qs_row_source_words, QS_UNTIL_NULL),
-                           .has_null_slot = qs_flag_field(from, "null_slot"),
-                           .has_padding_slot = json_object_get(from, "padding_slot") != NULL};
-    if (rows.has_padding_slot)
-        rows.padding_slot = (int32_t)qs_integer_field(from, "padding_slot", 0, INT32_MAX);
+    struct qs_rows rows = {0};
+    qs_read_fields(from, qs_rows_fields, &rows, NULL, NULL);
     for (int i = 0; i < QS_MAX_ROW_LISTS; i++) {
         const json_t *list = json_array_get(qs_field(from, "lists", JSON_ARRAY), i);
-        int64_t count = qs_integer_field(list, "count", 0, INT32_MAX);
-        if (!count)
+        if (!qs_integer_field(list, "count", 0, INT32_MAX))
             continue;
         if (!json_object_get(list, "tensor"))
             return;
-        int64_t width = qs_integer_field(list, "width", 1, INT32_MAX);
-        int64_t stride = qs_integer_field(list, "stride", 0, INT32_MAX);
+        struct qs_indices *to = &rows.lists[i];
+        qs_read_fields(list, qs_row_list_fields, to, NULL, NULL);
         const struct qs_stored *tensor = qs_saved_tensor(saved, list);
         if ((tensor->bits != 32 && tensor->bits != 64) ||
-            tensor->elements != (uint64_t)((count - 1) * stride + width))
+            tensor->elements != (uint64_t)(to->count - 1) * to->stride + to->width)
             qs_bad_field("lists");
-        rows.lists[i] = (struct qs_indices){qs_read_tensor(saved, tensor), count, width, stride,
-                                            tensor->bits / 8};
+        to->data = qs_read_tensor(saved, tensor);
+        to->bytes = tensor->bits / 8;
     }
     saved->call.traits.rows = rows;
 }
 
-/* False if its tensor was not kept. */
+/* Returns false if the global scale's tensor was not saved. */
 static bool read_global(const struct qs_saved *saved, const json_t *from,
                         struct qs_quantization *to)
 {
-    to->global_form = qs_word_field(from, "form", qs_global_form_words, QS_UNTIL_NULL);
+    qs_read_fields(from, qs_global_fields, to, NULL, NULL);
     to->global_count = 1;
-    if (json_object_get(from, "name"))
-        to->global_label =
-            (struct qs_label){qs_text_field(from, "name"),
-                              qs_word_field(from, "role", qs_role_names, QS_ROLE_COUNT), QS_FP32};
-    else if (json_object_get(from, "tensor") ||
-             !(qs_real_of(json_object_get(from, "value"), "value") == 1))
+    if (json_object_get(from, "name")) {
+        qs_read_fields(from, qs_label_fields, &to->global_label, NULL, NULL);
+        to->global_label.format = QS_FP32;
+    } else if (json_object_get(from, "tensor") ||
+               !(qs_real_of(json_object_get(from, "value"), "value") == 1)) {
         qs_bad_field("global");
+    }
     if (json_object_get(from, "value")) {
         to->global_number = qs_real_of(json_object_get(from, "value"), "value");
         return true;
@@ -86,17 +81,8 @@ static bool covers_source(const struct qs_saved *saved, int operand, int source)
 
 static void read_quantization(struct qs_saved *saved, const json_t *from)
 {
-    int last = saved->call.count - 1;
-    struct qs_quantization found = {
-        .source = (int)qs_integer_field(from, "source", 0, last),
-        .result = (int)qs_integer_field(from, "result", 0, last),
-        .scales = json_object_get(from, "scales") ? (int)qs_integer_field(from, "scales", 0, last)
-                                                  : QS_NO_OPERAND,
-        .code_format = qs_format_field(from, "code_format"),
-        .scale_format = qs_format_field(from, "scale_format"),
-        .is_static = qs_flag_field(from, "static"),
-        .block = qs_integer_field(from, "block", 1, INT32_MAX),
-        .epsilon = qs_real_of(json_object_get(from, "epsilon"), "epsilon")};
+    struct qs_quantization found = {0};
+    qs_read_fields(from, qs_quantization_fields, &found, &saved->call, NULL);
     if (saved->call.operands[found.source].is_cache)
         qs_bad_field("source");
     struct qs_call_traits *traits = &saved->call.traits;
@@ -108,18 +94,14 @@ static void read_quantization(struct qs_saved *saved, const json_t *from)
 
 static void read_multiplication(struct qs_saved *saved, const json_t *from)
 {
-    struct qs_multiplication found = {
-        .is_known = true,
-        .promotes = qs_flag_field(from, "promotes"),
-        .alpha_number = qs_real_of(json_object_get(from, "alpha_value"), "alpha_value")};
-    for (int i = 0; i < QS_TERMS; i++) {
-        int *term = qs_term(&found, i);
-        *term = QS_NO_OPERAND;
-        if (i >= QS_NEEDED_TERMS && !json_object_get(from, qs_term_words[i]))
-            continue;
-        *term = (int)qs_integer_field(from, qs_term_words[i], 0, saved->call.count - 1);
-        if (saved->operands[*term].omission || saved->operands[*term].is_cut ||
-            saved->call.operands[*term].is_cache)
+    struct qs_multiplication found = {.is_known = true};
+    qs_read_fields(from, qs_multiplication_fields, &found, &saved->call, NULL);
+    for (const struct qs_dump_field *field = qs_multiplication_fields; field->name; field++) {
+        int term = field->type == QS_FIELD_OPERAND ? *(int *)((char *)&found + field->offset)
+                                                   : QS_NO_OPERAND;
+        if (term != QS_NO_OPERAND &&
+            (saved->operands[term].omission || saved->operands[term].is_cut ||
+             saved->call.operands[term].is_cache))
             return;
     }
     saved->call.traits.multiplication = found;
@@ -142,19 +124,19 @@ static void read_kv_scales(struct qs_saved *saved, const json_t *from)
         read_heads(one, "used", seen->kv_used[side]);
         if (side < QS_Q_SIDE)
             read_heads(one, "written", seen->kv_written[side]);
-        *(side < QS_SIDE_COUNT ? &kv->sides[side] : &kv->query) =
-            (struct qs_factor){.name = json_string_value(json_object_get(one, "name")),
-                               .tensors = {seen->kv_used[side]},
-                               .last_head = {1},
-                               .constant = 1,
-                               .kind = qs_word_field(one, "kind", qs_factor_words, QS_UNTIL_NULL)};
+        *(side < QS_SIDE_COUNT ? &kv->sides[side] : &kv->query) = (struct qs_factor){
+            .name = json_string_value(json_object_get(one, "name")),
+            .tensors = {seen->kv_used[side]},
+            .last_head = {1},
+            .constant = 1,
+            .kind = qs_word_field(one, "kind", qs_factor_words, QS_WITH_SOFTMAX + 1)};
     }
 }
 
 void qs_read_traits(struct qs_saved *saved)
 {
     const json_t *call = saved->description;
-    saved->call.traits.receives = qs_flag_field(call, "receives");
+    qs_read_fields(call, qs_trait_fields, &saved->call.traits, NULL, NULL);
     read_rows(saved, qs_field(call, "rows", JSON_OBJECT));
     const json_t *quantizations = qs_field(call, "quantizations", JSON_ARRAY);
     if (json_array_size(quantizations) > QS_MAX_QUANTIZATIONS)

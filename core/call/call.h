@@ -1,4 +1,5 @@
-/* The one neutral description of a hooked call, whatever library and ABI it came through. */
+/* Describes a hooked call in one form, whatever library and ABI it came through. A member that a
+ * check reads needs a row in dump_fields.c too. */
 #pragma once
 
 #include "core/call/gemm.h"
@@ -22,10 +23,10 @@ struct qs_view {
 struct qs_scale_use {
     struct qs_granularity granularity;
     uint32_t reach;            /* bytes from its address to the end of what was passed */
-    uint8_t of;                /* its data among the call's operands, plus one */
+    uint8_t of;                /* the index of its data among the operands, plus one */
     uint8_t power_of_two_from; /* as in qs_scaled_tensor */
-    bool is_bare;   /* it is dense in the grain's order. Otherwise the view is [rows, blocks] */
-    bool is_factor; /* no quantizer made it, and it may be any number */
+    bool is_bare;   /* dense, in its granularity's order. If false, the view is [rows, blocks] */
+    bool is_factor; /* a plain multiplier that no quantizer made, so any value is valid */
 };
 
 struct qs_call_operand {
@@ -35,9 +36,9 @@ struct qs_call_operand {
     const char *name; /* valid for the life of the process */
     enum qs_role role;
     bool written;
-    bool is_static;  /* a constant of the model, though no weight */
+    bool is_static;  /* a constant of the model, but not a weight */
     bool is_cache;   /* paged: only some of its entries are ever scanned */
-    bool is_guessed; /* it came as bytes, and its rule's format is only the usual one */
+    bool is_guessed; /* passed as raw bytes, so the format is its rule's default */
     bool has_token_axis;
     uint8_t token_axis;
     const float *gate; /* as in qs_operand */
@@ -45,17 +46,17 @@ struct qs_call_operand {
 
 enum { QS_CURRENT_DEVICE = -1 };
 
-/* What only some rules say. All zeros is an op that says nothing. */
+/* Optional facts that a rule gives about an op. All zeros means none. */
 struct qs_call_traits {
     struct qs_rows rows;
     struct qs_kv_factors kv;
-    bool warms_up; /* it is called on uninitialised weights before the run is armed */
+    bool warms_up; /* the op is called on uninitialised weights before the run is armed */
     bool receives; /* its outputs hold other ranks' data too */
     bool prepares; /* the op's own kernel is the thread's next launch */
     bool has_tactic;
     int32_t tactic;
     int quantization_count;
-    enum qs_outcome quantizations_outcome; /* of finding them */
+    enum qs_outcome quantizations_outcome; /* of binding `quantizations` */
     struct qs_quantization quantizations[QS_MAX_QUANTIZATIONS];
     struct qs_multiplication multiplication;
 };
@@ -64,7 +65,7 @@ struct qs_call {
     struct qs_op *op;
     struct qs_call_traits traits;
     bool expects_results;            /* more outputs are added once the op has returned them */
-    enum qs_outcome results_outcome; /* of adding them */
+    enum qs_outcome results_outcome; /* of adding those outputs */
     /* For a call that could not be described: what its tensors showed. If they could not be read,
      * `is_placed` is false, and nothing is known of its device or stream. */
     bool has_low_precision, has_byte_matrix, is_placed;
@@ -75,7 +76,7 @@ struct qs_call {
     struct qs_call_operand operands[QS_MAX_OPERANDS];
 };
 
-/* The first operand of each sort, or null. */
+/* The first operand of each role, or null. */
 struct qs_primary_operands {
     const struct qs_call_operand *input, *weight, *output, *cache;
 };
@@ -100,7 +101,7 @@ struct qs_extent {
 };
 struct qs_extent qs_view_extent(const struct qs_view *view);
 
-/* Its end, as far as qs_scale_use can hold it. */
+/* The bytes from the view's `data` to its end, capped at INT32_MAX. */
 uint32_t qs_view_reach(const struct qs_view *view);
 
 /* QS_NOTE if the scale fits its data. */

@@ -1,31 +1,8 @@
-/* The words of a dump, and where its elements lie. */
+/* Finds the bytes of an element, or of a window, in strided and swizzled views. */
 #include "core/call/dump_format.h"
 
-const char *const qs_omission_words[] = {"",          "unused", "unwritten", "overwritten",
-                                         "too-large", NULL};
-const char *const qs_layout_words[] = {"strided", "128x4", "8x4", NULL};
-const char *const qs_factor_words[] = {"unseen", "explicit", "unless-1", "softmax", NULL};
-const char *const qs_global_form_words[] = {"global", "inverse-global", "global-amax", NULL};
-const char *const qs_side_words[] = {"k", "v", "q", "queries", NULL};
-const char *const qs_granularity_words[] = {"unknown", "tensor", "row",    "expert",
-                                            "shard",   "block",  "linear", "transposed",
-                                            "128x4",   "8x4",    NULL};
-const char *const qs_term_words[] = {"input",        "weight", "output", "input_scale",
-                                     "weight_scale", "alpha",  "bias",   NULL};
-const char *const qs_row_source_words[] = {"batch",
-#define QS_ROW_SOURCE(id, line, name, lists) name,
-#include "device/protocol/row_sources.def"
-#undef QS_ROW_SOURCE
-                                           NULL};
-
-int *qs_term(struct qs_multiplication *multiplication, int number)
-{
-    int *terms[QS_TERMS] = {&multiplication->input,        &multiplication->weight,
-                            &multiplication->output,       &multiplication->input_scale,
-                            &multiplication->weight_scale, &multiplication->alpha,
-                            &multiplication->bias};
-    return terms[number];
-}
+const char *const qs_factor_words[] = {"unseen", "explicit", "unless-1", "softmax"};
+const char *const qs_side_words[] = {"k", "v", "q", "queries"};
 
 struct qs_window qs_window_of_all(const struct qs_view *view)
 {

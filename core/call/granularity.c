@@ -1,7 +1,5 @@
-/* The shape of scale that each grain stands for. */
+/* Computes the shape of the scales for each granularity. */
 #include "core/call/granularity.h"
-
-#include <stdio.h>
 
 enum { SHARDS = 2 };
 

@@ -1,4 +1,4 @@
-/* Grains: how much data one scale covers, and so which shape of scale a kernel reads. */
+/* Granularity: how much data one scale covers, and so which shape of scale a kernel reads. */
 #pragma once
 
 #include "device/format/region.h"
@@ -25,7 +25,7 @@ struct qs_granularity {
     uint8_t kind; /* enum qs_granularity_kind */
 };
 
-/* What a kernel reads. It travels in the values of a record. */
+/* The scales that a kernel expects. A record carries this in its `values`. */
 struct qs_expectation {
     struct qs_granularity granularities[QS_MAX_GRANULARITIES]; /* any one of them */
     uint8_t format;                                            /* enum qs_format */
@@ -38,7 +38,7 @@ enum qs_mismatch_cause {
     QS_WRONG_ORDER,
     QS_WRONG_STRIDES,
     QS_WRONG_DTYPE,
-    QS_ONLY_FIRST_READ, /* which is right if the rest are copies, so it is no error */
+    QS_ONLY_FIRST_READ, /* a warning only: the other scales may be copies of the first */
 };
 
 static inline bool qs_mismatch_is_error(enum qs_mismatch_cause cause)
@@ -46,7 +46,7 @@ static inline bool qs_mismatch_is_error(enum qs_mismatch_cause cause)
     return cause != QS_FITS && cause != QS_ONLY_FIRST_READ;
 }
 
-/* How a scale fails to fit its data. The rest means nothing if it fits. */
+/* How a scale fails to fit its data. The other members are unset if `cause` is QS_FITS. */
 struct qs_shape_mismatch {
     enum qs_mismatch_cause cause;
     struct qs_expectation expected;
@@ -54,6 +54,7 @@ struct qs_shape_mismatch {
 };
 
 /* The scales in the order of memory, padding included. `basis` is the data's shape in values, with
- * its contiguous axis last or, for a grain with a layout, the rows and blocks to be laid out. */
+ * its contiguous axis last or, for a granularity with a layout, the rows and blocks to be laid out.
+ */
 struct qs_shape qs_granularity_shape(struct qs_granularity granularity,
                                      const struct qs_shape *basis);

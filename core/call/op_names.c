@@ -1,4 +1,4 @@
-/* Sorts ops by the words in their names. A name that fits no pattern is taken for one that matters,
+/* Sorts ops by the words in their names. A name that fits no pattern is assumed to matter,
  * so a wrong guess shows as a gap, which a suppression can accept. */
 #include "core/call/op_names.h"
 
@@ -79,8 +79,8 @@ static enum qs_op_work work_of(const char *name, size_t length)
     return QS_WORK_UNKNOWN;
 }
 
-/* In _ZN4vllm11copy_kernelIfEEv, the last identifier in front of the template arguments. Those
- * speak of copies and layouts in any CUTLASS GEMM. */
+/* In _ZN4vllm11copy_kernelIfEEv, the last identifier in front of the template arguments. The
+ * arguments mention copies and layouts in any CUTLASS GEMM. */
 static const char *own_name(const char *name, size_t *length)
 {
     const char *own = name;

@@ -56,7 +56,8 @@ struct qs_op *qs_op_with_no_rule(const char *module, const char *function)
     struct qs_op *op = qs_op_named(name, QS_OP_OTHER);
     if (op == &ops[QS_MAX_OPS - 1])
         return op;
-    /* Mangled names that differ only past the cut share an op, and the gravest of them counts. */
+    /* Mangled names that differ only past the cut share an op, and the most important one counts.
+     */
     if (op->work != QS_WORK_MAIN && (work != QS_WORK_MINOR || !op->is_low_precision))
         op->work = work;
     if (qs_name_shows_low_precision(module) || qs_name_shows_low_precision(function) ||
@@ -65,7 +66,7 @@ struct qs_op *qs_op_with_no_rule(const char *module, const char *function)
     return op;
 }
 
-/* The summary speaks of a failure inside quantsan by itself. */
+/* QS_STOPPED is no gap, because the summary reports a failure inside quantsan separately. */
 bool qs_is_gap(enum qs_outcome why, bool matters)
 {
     return why == QS_OVER_LIMIT ||

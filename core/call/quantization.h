@@ -1,4 +1,4 @@
-/* What a call says of a quantizer: which of its operands are source and result, and how the
+/* Describes a quantizer: which of its operands are source and result, and how the
  * result is decoded. */
 #pragma once
 
@@ -9,14 +9,14 @@ enum { QS_NO_OPERAND = -1 };
 
 struct qs_quantization {
     int source, result, scales;               /* among the call's operands */
-    enum qs_format code_format, scale_format; /* a fake quantizer's are in no operand */
-    bool is_static;                           /* it has no block scales, only the global one */
+    enum qs_format code_format, scale_format; /* no operand of a fake quantizer has these */
+    bool is_static;                           /* no block scales, only the global one */
     int64_t block;
     double epsilon;
 
     struct qs_label global_label; /* with no name if there is no global scale */
     enum qs_global_form global_form;
-    const float *global; /* if null, it is `global_number` */
+    const float *global; /* if null, `global_number` is the scale */
     int64_t global_count;
     double global_number;
 };

@@ -16,13 +16,7 @@ struct qs_dumped {
     int64_t parts, part_bytes, step;
 };
 
-struct qs_dumped_operand {
-    enum qs_omission omission;
-    struct qs_window window; /* of a cache: its first page */
-    bool is_cut;
-};
-
-/* Where each tensor is among a dump's. */
+/* Indices into a dump's `tensors`. The operands come first. */
 enum {
     QS_DUMPED_LISTS = QS_MAX_OPERANDS,
     QS_DUMPED_GLOBALS = QS_DUMPED_LISTS + QS_MAX_ROW_LISTS,
@@ -34,17 +28,17 @@ enum {
 struct qs_dump {
     struct qs_kept_call kept;
     struct qs_record error;
-    struct qs_dumped_operand operands[QS_MAX_OPERANDS];
+    struct qs_saved_operand operands[QS_MAX_OPERANDS]; /* a cache's window is one page */
     struct qs_dumped tensors[QS_DUMPED_COUNT];
-    const uint8_t *gates[QS_MAX_OPERANDS]; /* in the desk */
+    const uint8_t *gates[QS_MAX_OPERANDS]; /* in the dump buffer */
     int64_t pages[QS_MAX_COPIES];
-    int64_t used;    /* of the desk's bytes */
-    bool is_partial; /* the size cap has cost something */
+    int64_t used;    /* bytes of the dump buffer */
+    bool is_partial; /* something was left out to keep under the size cap */
 };
 
-/* The two orders, each left in the desk. The second depends on what the first has brought. */
-void qs_order_indices(struct qs_dump *dump);
-void qs_order_operands(struct qs_dump *dump);
+/* Each puts a copy list in the dump buffer. The second reads the indices that the first copied. */
+void qs_list_index_copies(struct qs_dump *dump);
+void qs_list_operand_copies(struct qs_dump *dump);
 
 /* Lists the pages that the op names, those nearest the error first. Returns how many. */
 int64_t qs_choose_pages(struct qs_dump *dump, int64_t pages_in_cache, int64_t most);

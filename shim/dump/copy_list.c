@@ -1,4 +1,4 @@
-/* Shares the desk's bytes out among a call's operands, and orders their copies. */
+/* Divides the dump buffer among a call's operands, and lists the copies that fill it. */
 #include <stdio.h>
 
 #include "shim/dump/contents.h"
@@ -7,7 +7,7 @@ static const char *const dtypes[QS_FORMAT_COUNT] = {
     [QS_E4M3] = "F8_E4M3", [QS_E5M2] = "F8_E5M2", [QS_E8M0] = "F8_E8M0", [QS_FP16] = "F16",
     [QS_BF16] = "BF16",    [QS_FP32] = "F32",     [QS_E2M1] = "U8",      [QS_INT4] = "U8"};
 
-/* What a copy may waste on being aligned as its source is. */
+/* The bytes that a copy may lose to matching its source's alignment. */
 enum { SLACK = 2 * QS_CHUNK_BYTES };
 
 static int64_t room(const struct qs_dump *dump)
@@ -15,7 +15,7 @@ static int64_t room(const struct qs_dump *dump)
     return QS_DUMP_BYTES - dump->used - SLACK;
 }
 
-static const uint8_t *order(struct qs_dump *dump, const void *from, int64_t bytes)
+static const uint8_t *add_copy(struct qs_dump *dump, const void *from, int64_t bytes)
 {
     struct qs_dump_buffer *dump_buffer = dump->kept.dump_buffer;
     int64_t to = dump->used + (int64_t)(((uintptr_t)from - dump->used) % QS_CHUNK_BYTES);
@@ -32,39 +32,39 @@ static struct qs_dumped vector(const char *dtype, int64_t element_bytes, int64_t
                               at, 1,     count * element_bytes, 0};
 }
 
-static void order_vector(struct qs_dump *dump, struct qs_dumped *tensor, struct qs_dumped source,
-                         const char *stem, int number)
+static void add_vector(struct qs_dump *dump, struct qs_dumped *tensor, struct qs_dumped source,
+                       const char *stem, int number)
 {
     if (source.part_bytes > room(dump) / 2) {
         dump->is_partial = true;
         return;
     }
     *tensor = source;
-    tensor->at = order(dump, source.at, source.part_bytes);
+    tensor->at = add_copy(dump, source.at, source.part_bytes);
     snprintf(tensor->key, sizeof tensor->key, "%s.%d", stem, number);
 }
 
-void qs_order_indices(struct qs_dump *dump)
+void qs_list_index_copies(struct qs_dump *dump)
 {
     const struct qs_call *call = &dump->kept.call;
     dump->kept.dump_buffer->copy_count = 0;
     for (int i = 0; i < call->count; i++)
         if (call->operands[i].gate)
-            dump->gates[i] = order(dump, call->operands[i].gate, sizeof(float));
+            dump->gates[i] = add_copy(dump, call->operands[i].gate, sizeof(float));
     for (int i = 0; i < QS_MAX_ROW_LISTS; i++) {
         const struct qs_indices *list = &call->traits.rows.lists[i];
         int64_t span = ((int64_t)list->count - 1) * list->stride + list->width;
         if (list->count)
-            order_vector(dump, &dump->tensors[QS_DUMPED_LISTS + i],
-                         vector(list->bytes == 4 ? "I32" : "I64", list->bytes, span, list->data),
-                         "rows", i);
+            add_vector(dump, &dump->tensors[QS_DUMPED_LISTS + i],
+                       vector(list->bytes == 4 ? "I32" : "I64", list->bytes, span, list->data),
+                       "rows", i);
     }
     for (int i = 0; i < call->traits.quantization_count; i++) {
         const struct qs_quantization *quantization = &call->traits.quantizations[i];
         if (quantization->global)
-            order_vector(dump, &dump->tensors[QS_DUMPED_GLOBALS + i],
-                         vector("F32", 4, quantization->global_count, quantization->global),
-                         "global", i);
+            add_vector(dump, &dump->tensors[QS_DUMPED_GLOBALS + i],
+                       vector("F32", 4, quantization->global_count, quantization->global), "global",
+                       i);
     }
 }
 
@@ -125,15 +125,15 @@ static int64_t whole_bytes(const struct qs_dump *dump, uint32_t index)
     return extent.end - extent.begin;
 }
 
-/* The smallest goes first, and leaves what it does not need to the rest. */
-static void order_windows(struct qs_dump *dump, uint32_t operands, int64_t held_back)
+/* The smallest operand goes first, and leaves what it does not need to the rest. */
+static void add_windows(struct qs_dump *dump, uint32_t operands, int64_t held_back)
 {
     for (uint32_t next; operands; operands &= ~(1U << next)) {
         next = __builtin_ctz(operands);
         QS_FOR_OPERANDS (i, operands)
             next = whole_bytes(dump, i) < whole_bytes(dump, next) ? i : next;
         int64_t share = (room(dump) - held_back) / __builtin_popcount(operands);
-        struct qs_dumped_operand *operand = &dump->operands[next];
+        struct qs_saved_operand *operand = &dump->operands[next];
         operand->is_cut = whole_bytes(dump, next) > share;
         dump->is_partial |= operand->is_cut;
         if (!qs_choose_window(&dump->kept.call.operands[next].view, &dump->error.element, share,
@@ -142,12 +142,12 @@ static void order_windows(struct qs_dump *dump, uint32_t operands, int64_t held_
             continue;
         }
         struct qs_dumped *tensor = lay_out(dump, (int)next);
-        tensor->at = order(dump, tensor->at, tensor->part_bytes);
+        tensor->at = add_copy(dump, tensor->at, tensor->part_bytes);
     }
 }
 
 /* A call's caches share their page numbers. */
-static void order_pages(struct qs_dump *dump, uint32_t caches, int64_t bytes)
+static void add_pages(struct qs_dump *dump, uint32_t caches, int64_t bytes)
 {
     int64_t pages_in_cache = INT32_MAX, page_bytes = 0;
     QS_FOR_OPERANDS (i, caches) {
@@ -180,7 +180,7 @@ static void order_pages(struct qs_dump *dump, uint32_t caches, int64_t bytes)
     }
 }
 
-void qs_order_operands(struct qs_dump *dump)
+void qs_list_operand_copies(struct qs_dump *dump)
 {
     const struct qs_call *call = &dump->kept.call;
     struct qs_dump_buffer *dump_buffer = dump->kept.dump_buffer;
@@ -200,10 +200,10 @@ void qs_order_operands(struct qs_dump *dump)
         *(operand->is_cache ? &caches : qs_is_scale(operand->role) ? &scales : &data) |= 1U << i;
         wanted += data >> i & 1 ? whole_bytes(dump, i) + SLACK : 0;
     }
-    order_windows(dump, scales, caches || wanted > room(dump) / 4 ? room(dump) / 4 : wanted);
+    add_windows(dump, scales, caches || wanted > room(dump) / 4 ? room(dump) / 4 : wanted);
     if (caches)
-        order_pages(dump, caches,
-                    room(dump) - (wanted < room(dump) / 2 ? wanted : room(dump) / 2) -
-                        QS_MAX_OPERANDS * SLACK);
-    order_windows(dump, data, 0);
+        add_pages(dump, caches,
+                  room(dump) - (wanted < room(dump) / 2 ? wanted : room(dump) / 2) -
+                      QS_MAX_OPERANDS * SLACK);
+    add_windows(dump, data, 0);
 }

@@ -1,4 +1,5 @@
-/* The reporter's part in a dump, from the error to the file. */
+/* Makes a dump on the reporter's thread: picks the error, has its operands copied, names the file.
+ */
 #include "shim/dump/dump.h"
 
 #include <pthread.h>
@@ -11,12 +12,12 @@
 #include "shim/dump/contents.h"
 
 static _Atomic enum qs_dump_state state;
-static _Atomic pid_t writer; /* the thread */
+static _Atomic pid_t writer; /* a thread id */
 
-/* The reporter's lock guards these. */
+/* The reporter's lock guards the next three. */
 static struct qs_dump dump;
 static char path[PATH_MAX];
-static bool has_passed_over;
+static bool has_skipped_error;
 
 static pthread_once_t folder_once = PTHREAD_ONCE_INIT;
 static char folder[PATH_MAX];
@@ -48,7 +49,7 @@ struct qs_dump_buffer *qs_dump_buffer_new(void)
         qs_say("QUANTSAN_DUMP: no memory could be set aside (%m). Nothing will be saved.");
         return NULL;
     }
-    /* Copy-on-write after a fork could part these pages from the ones that the GPU writes. */
+    /* Copy-on-write after a fork could separate these pages from the ones that the GPU writes. */
     madvise(dump_buffer, sizeof *dump_buffer, MADV_DONTFORK);
     return dump_buffer;
 }
@@ -64,13 +65,13 @@ static void enter(enum qs_dump_state next)
     state = next;
 }
 
-static bool have_filled(void (*make_order)(struct qs_dump *))
+static bool run_copies(void (*list_copies)(struct qs_dump *))
 {
     struct qs_dump_buffer *dump_buffer = dump.kept.dump_buffer;
-    make_order(&dump);
-    uint32_t order = __atomic_add_fetch(&dump_buffer->ordered, 1, __ATOMIC_SEQ_CST);
+    list_copies(&dump);
+    uint32_t request = __atomic_add_fetch(&dump_buffer->ordered, 1, __ATOMIC_SEQ_CST);
     for (uint64_t start = qs_nanoseconds();
-         __atomic_load_n(&dump_buffer->filled, __ATOMIC_ACQUIRE) != order; qs_pause())
+         __atomic_load_n(&dump_buffer->filled, __ATOMIC_ACQUIRE) != request; qs_pause())
         if (qs_nanoseconds() - start > QS_DUMP_FILLING_NS)
             return false;
     return true;
@@ -95,11 +96,13 @@ const char *qs_dump_take(const struct qs_record *record)
 {
     if (!qs_dump_is_pending() || record->severity != QS_ERROR || record->follows)
         return NULL;
-    /* It was found on the host, or long after its op, or its executor has no desk. */
+    /* No check is waiting to copy operands if the error was found on the host or long after its
+     * op, or if its executor has no dump buffer. */
     if (!record->call || record->loading || record->is_provisional) {
-        if (!has_passed_over && (record->loading || record->check == QS_CHECK_SCALE_SHAPE))
-            qs_say("no check stood still for the next error, so the dump is kept for a later one.");
-        has_passed_over = true;
+        if (!has_skipped_error && (record->loading || record->check == QS_CHECK_SCALE_SHAPE))
+            qs_say("the next error was found when its operands could not be copied, so a later "
+                   "error will be dumped instead.");
+        has_skipped_error = true;
         return NULL;
     }
     if (!qs_saved_calls_copy(record->call, &dump.kept)) {
@@ -110,7 +113,7 @@ const char *qs_dump_take(const struct qs_record *record)
     dump.error = *record;
     dump.kept.dump_buffer->call = record->call;
     enter(QS_DUMP_COPYING);
-    if (!have_filled(qs_order_indices) || !have_filled(qs_order_operands)) {
+    if (!run_copies(qs_list_index_copies) || !run_copies(qs_list_operand_copies)) {
         enter(QS_DUMP_CLOSED);
         qs_say("the next error's operands were not copied in time, so they are not saved.");
         return NULL;
@@ -146,5 +149,5 @@ void qs_dump_forget(void)
     if (state != QS_DUMP_OPEN)
         memset(&dump, 0, sizeof dump);
     state = QS_DUMP_OPEN;
-    has_passed_over = false;
+    has_skipped_error = false;
 }

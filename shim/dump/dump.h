@@ -1,5 +1,5 @@
-/* QUANTSAN_DUMP: saving the operands of a process's first error. device/protocol/dump_buffer.h says
- * how. */
+/* QUANTSAN_DUMP: saves the operands of a process's first error. The protocol with the device is in
+ * device/protocol/dump_buffer.h. */
 #pragma once
 
 #include "device/protocol/dump_buffer.h"
@@ -8,7 +8,7 @@
 struct qs_dump_buffer *qs_dump_buffer_new(void);
 void qs_dump_buffer_free(struct qs_dump_buffer *dump_buffer);
 
-/* Whether calls must still be kept for it. */
+/* Whether a dump is wanted and not yet made, so that calls must be saved. */
 bool qs_dump_is_pending(void);
 
 /* For the reporter, before the record is marked as taken. If this is the error to be saved, its
@@ -21,4 +21,5 @@ void qs_dump_write(const char *finding);
 /* At exit: lets a file that is being written be finished. */
 void qs_dump_await(void);
 
+/* For the child of a fork. */
 void qs_dump_forget(void);

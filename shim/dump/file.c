@@ -2,7 +2,6 @@
 #include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -28,12 +27,14 @@ static int in_file_order(const struct qs_dump *dump, const struct qs_dumped **te
 static void put_metadata(const struct qs_dump *dump, const char *finding, struct qs_line *line)
 {
     qs_describe_call(dump, &QS_LINE(description));
-    qs_put(line, "\"__metadata__\": {\"quantsan_dump\": \"%d\", \"version\": \"%s\", \"call\": ",
-           QS_DUMP_VERSION, QS_VERSION);
-    qs_put_json_string(line, description);
-    qs_put(line, ", \"finding\": ");
-    qs_put_json_string(line, finding);
-    qs_put(line, "}");
+    char version[16];
+    snprintf(version, sizeof version, "%d", QS_DUMP_VERSION);
+    qs_put_json_open(line, "__metadata__", '{');
+    qs_put_json_field(line, "quantsan_dump", version);
+    qs_put_json_field(line, "version", QS_VERSION);
+    qs_put_json_field(line, "call", description);
+    qs_put_json_field(line, "finding", finding);
+    qs_put_json_close(line, '}');
 }
 
 static bool write_contents(const struct qs_dump *dump, const char *finding, int descriptor)
@@ -41,19 +42,22 @@ static bool write_contents(const struct qs_dump *dump, const char *finding, int 
     const struct qs_dumped *tensors[QS_DUMPED_COUNT];
     int count = in_file_order(dump, tensors);
     struct qs_line line = QS_LINE(header);
-    qs_put(&line, "{");
+    qs_put_json_open(&line, NULL, '{');
     put_metadata(dump, finding, &line);
-    int64_t offset = 0;
+    uint64_t offsets[2] = {0, 0};
     for (int i = 0; i < count; i++) {
-        int64_t end = offset + tensors[i]->parts * tensors[i]->part_bytes;
-        qs_put(&line, ", ");
-        qs_put_json_string(&line, tensors[i]->key);
-        qs_put(&line, ": {\"dtype\": \"%s\", \"shape\": [", tensors[i]->dtype);
-        qs_put_numbers(&line, (const uint64_t *)tensors[i]->shape, tensors[i]->rank, ", ");
-        qs_put(&line, "], \"data_offsets\": [%" PRId64 ", %" PRId64 "]}", offset, end);
-        offset = end;
+        offsets[0] = offsets[1];
+        offsets[1] += tensors[i]->parts * tensors[i]->part_bytes;
+        /* A key comes from a rule, so it is written as a string, which escapes it. */
+        qs_put_json_field(&line, NULL, tensors[i]->key);
+        qs_put(&line, ": {");
+        qs_put_json_field(&line, "dtype", tensors[i]->dtype);
+        qs_put_json_integers(&line, "shape", (const uint64_t *)tensors[i]->shape, tensors[i]->rank);
+        qs_put_json_integers(&line, "data_offsets", offsets, 2);
+        qs_put_json_close(&line, '}');
     }
-    qs_put(&line, "}%*s", (int)(7 - line.length % 8), "");
+    qs_put_json_close(&line, '}');
+    qs_put(&line, "%*s", (int)(-line.length % 8), "");
 
     uint64_t length = htole64(line.length);
     bool written = qs_write_all(descriptor, &length, sizeof length) &&
@@ -65,19 +69,19 @@ static bool write_contents(const struct qs_dump *dump, const char *finding, int 
     return written && fdatasync(descriptor) == 0;
 }
 
-/* mkostemp gives mode 0600. */
+/* A dump holds model data, so the file keeps mkostemp's mode of 0600. */
 bool qs_write_dump(const struct qs_dump *dump, const char *finding, const char *path)
 {
-    char draft[PATH_MAX + 16];
-    snprintf(draft, sizeof draft, "%s.part-XXXXXX", path);
-    int descriptor = mkostemp(draft, O_CLOEXEC);
+    char temporary[PATH_MAX + 16];
+    snprintf(temporary, sizeof temporary, "%s.part-XXXXXX", path);
+    int descriptor = mkostemp(temporary, O_CLOEXEC);
     if (descriptor < 0)
         return false;
     bool written = write_contents(dump, finding, descriptor);
-    written = close(descriptor) == 0 && written && rename(draft, path) == 0;
+    written = close(descriptor) == 0 && written && rename(temporary, path) == 0;
     int error = errno;
     if (!written)
-        unlink(draft);
+        unlink(temporary);
     errno = error;
     return written;
 }

@@ -32,7 +32,7 @@ static void take_sequence(struct choice *choice, const struct qs_job *job, int64
         take(choice, qs_page_of(job, sequence, number));
 }
 
-/* The checks' own reading of the lists, on the copies that are now in the desk. */
+/* Reads the op's index lists as the checks do, from their copies in the dump buffer. */
 static void take_named(struct choice *choice)
 {
     const struct qs_dump *dump = choice->dump;

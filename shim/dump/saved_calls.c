@@ -1,4 +1,4 @@
-/* A tree of calls by number. Each is cut short after its last operand. */
+/* Keeps saved calls in a tree, by number. Each is allocated only up to its last operand. */
 #include "shim/dump/saved_calls.h"
 
 #include <search.h>

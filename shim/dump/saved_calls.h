@@ -10,7 +10,8 @@ struct qs_kept_call {
     uint64_t number;
     struct qs_kept_call *older;         /* in the same capture */
     struct qs_dump_buffer *dump_buffer; /* as the host sees it */
-    uint64_t row_count;                 /* these four are as in the job */
+    /* Copied from the job's header. */
+    uint64_t row_count;
     uint32_t page_size, site, generation;
     struct qs_call call;
 };
@@ -20,7 +21,7 @@ struct qs_kept_call {
 void qs_saved_calls_add(const struct qs_call *call, struct qs_job_header *job,
                         struct qs_dump_buffer *dump_buffer, struct qs_kept_call **capture);
 
-/* For the outputs that the op has returned. */
+/* Adds the outputs that the op has returned. */
 void qs_saved_calls_update(const struct qs_call *call, const struct qs_job_header *job);
 
 /* The caller holds qs_tables_lock. */

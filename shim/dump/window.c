@@ -14,7 +14,7 @@ static int64_t focus(const struct qs_view *view, int axis, const struct qs_eleme
     return (int64_t)((unsigned __int128)place * extent / shape->extent[match]);
 }
 
-/* -1 once every axis that can be cut has been. */
+/* Returns -1 once every axis that can be cut has been. */
 static int slowest_uncut(const struct qs_view *view, uint32_t cut)
 {
     bool is_strided = view->layout == QS_STRIDED;

@@ -128,7 +128,7 @@ def test_a_misshapen_scale_leaves_the_dump_to_the_next_error(standin):
     result, dump = run_dumping(standin, program, rules)
     assert [finding["kind"] for finding in result.findings] == ["scale-shape", "nan"]
     assert dump.finding["kind"] == "nan"
-    assert "kept for a later one" in result.messages[0]
+    assert "a later error will be dumped" in result.messages[0]
 
 
 def test_padding_rows_are_not_counted_on_the_rerun(shim):
