@@ -10,9 +10,9 @@
 #include "cli/merge/model.h"
 #include "cli/merge/outline.h"
 #include "cli/merge/report.h"
+#include "core/log/summary_lines.h"
 
-/* A line's limit is twice that of the shim's longest summary. */
-enum { SCHEMA = 1, MAX_LINE_MIB = 4 };
+enum { SCHEMA = 1 };
 
 static int by_name(const FTSENT **left, const FTSENT **right)
 {
@@ -65,7 +65,7 @@ struct reading {
     size_t damaged, first_damaged;
 };
 
-static char text[MAX_LINE_MIB << 20];
+static char text[QS_LOG_LINE_LIMIT];
 
 static bool read_line(struct reading *log)
 {
@@ -113,7 +113,7 @@ static bool is_cut_start(const struct reading *log)
 static bool take_line(struct reading *log)
 {
     if (log->length == sizeof text)
-        return refuse(log, "is not a quantsan log: it has a line of 4 MiB or more.");
+        return refuse(log, "is not a quantsan log: it has a line of 8 MiB or more.");
     text[log->length] = '\0';
     size_t skipped = strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
     if (skipped + strspn(text + skipped, " \t\r") == log->length)

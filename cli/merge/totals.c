@@ -12,6 +12,7 @@ static const struct list {
     const char *field, *names[4], *sums[4];
 } lists[] = {
     {"ops", {"op", "kind"}, {"checked", "unchecked", "reasons"}},
+    {"checks", {"check"}, {"planned", "skipped", "completed"}},
     {"suppressions", {"line", "entry"}, {"hits"}},
     {"kernels", {"kernel"}, {"runs"}},
 };

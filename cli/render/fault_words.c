@@ -4,6 +4,8 @@
 
 #include "cli/merge/ranks.h"
 #include "cli/render/render.h"
+#include "core/log/heading.h"
+#include "core/log/summary_lines.h"
 
 void qs_add_words(json_t *lines, const char *format, ...)
 {
@@ -13,51 +15,52 @@ void qs_add_words(json_t *lines, const char *format, ...)
     free(text);
 }
 
-static void print_place(FILE *stream, const json_t *line)
+struct qs_line qs_scratch_line(void)
 {
-    const char *layer = qs_text_of(line, "layer"), *placed = qs_text_of(line, "placed");
-    const char *comma = *qs_text_of(line, "op") ? ", " : "";
-    fputs(qs_text_of(line, "op"), stream);
-    if (*layer)
-        fprintf(stream, "%s%s%s%s", comma, placed, *placed ? " " : "", layer);
-    else if (qs_id_of(line, "site") != QS_NONE)
-        fprintf(stream, "%ssite %lld", comma, qs_id_of(line, "site"));
-    else if (*qs_text_of(line, "tensor"))
-        fprintf(stream, "%s%s", comma, qs_text_of(line, "tensor"));
-    if (qs_id_of(line, "expert") != QS_NONE)
-        fprintf(stream, ", expert %lld", qs_id_of(line, "expert"));
-    if (*qs_text_of(line, "region"))
-        fprintf(stream, ", region %s", qs_text_of(line, "region"));
-    if (!*layer && *qs_text_of(line, "caller"))
-        fprintf(stream, ", called from %s", qs_text_of(line, "caller"));
+    static char buffer[QS_LOG_LINE_LIMIT];
+    buffer[0] = '\0';
+    return QS_LINE(buffer);
 }
 
-static void add_heading(json_t *lines, const json_t *line, enum qs_fault_severity severity,
-                        const char *who)
-{
-    static const char *const severities[QS_SEVERITIES] = {"ERROR", "WARNING", "NOTE", "SUPPRESSED"};
-    struct qs_string heading;
-    FILE *stream = qs_string_open(&heading);
-    fprintf(stream, "%s %s in ", severities[severity], qs_text_of(line, "kind"));
-    print_place(stream, line);
-    if (*who) {
-        fprintf(stream, " (%s", who);
-        if (qs_count_of(line, "run"))
-            fprintf(stream, ", %s %lld", qs_flag_of(line, "in_graph") ? "graph replay" : "run",
-                    qs_id_of(line, "run"));
-        fputc(')', stream);
-    }
-    qs_add_words(lines, "%s", qs_string_close(&heading));
-    free(heading.text);
-}
-
-static void add_text(json_t *lines, const char *text)
+void qs_add_lines(json_t *lines, const char *text)
 {
     while (*(text += strspn(text, " \n"))) {
         int length = (int)strcspn(text, "\n");
         qs_add_words(lines, "%.*s", length, text);
         text += length;
     }
+}
+
+static const char *text_or_null(const json_t *line, const char *field)
+{
+    return *qs_text_of(line, field) ? qs_text_of(line, field) : NULL;
+}
+
+static void add_heading(json_t *lines, const json_t *line, enum qs_fault_severity severity,
+                        const char *who)
+{
+    static const char *const severities[QS_SEVERITIES] = {"ERROR", "WARNING", "NOTE", "SUPPRESSED"};
+    const json_t *tactic = json_object_get(line, "tactic");
+    struct qs_heading heading = {.severity = severities[severity],
+                                 .kind = qs_text_of(line, "kind"),
+                                 .op = qs_text_of(line, "op"),
+                                 .process = who,
+                                 .location = {.layer = text_or_null(line, "layer"),
+                                              .region = text_or_null(line, "region"),
+                                              .caller = text_or_null(line, "caller"),
+                                              .placed = text_or_null(line, "placed"),
+                                              .expert = qs_id_of(line, "expert")},
+                                 .site = qs_id_of(line, "site"),
+                                 .run = qs_id_of(line, "run"),
+                                 .in_graph = qs_flag_of(line, "in_graph"),
+                                 .has_tactic = json_is_integer(tactic),
+                                 .tactic = (int)json_integer_value(tactic)};
+    /* A finding in a checkpoint has no site, and may have no layer. */
+    if (!heading.location.layer && heading.site == QS_NONE)
+        heading.location.layer = text_or_null(line, "tensor");
+    struct qs_line text = qs_scratch_line();
+    qs_put_heading(&text, &heading);
+    qs_add_lines(lines, text.text);
 }
 
 struct qs_date qs_date_of(double unix_seconds)
@@ -148,7 +151,7 @@ json_t *qs_word_fault(const struct qs_report *report, int number)
     json_t *processes = qs_processes_with(report, number, false);
     char *who = qs_group_name(processes);
     add_heading(lines, line, fault->severity, who);
-    add_text(lines, qs_text_of(line, "text"));
+    qs_add_lines(lines, qs_text_of(line, "text"));
     if (*qs_text_of(line, "dump"))
         qs_add_words(lines, "Its operands are in %s, for `quantsan explain`.",
                      qs_text_of(line, "dump"));

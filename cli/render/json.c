@@ -2,7 +2,7 @@
 #include "cli/merge/ranks.h"
 #include "cli/render/render.h"
 
-void qs_print_json(FILE *stream, const json_t *line)
+static void print_json(FILE *stream, const json_t *line)
 {
     /* As ASCII, a name cannot act on a terminal. Measures come from the shim with 7 digits. */
     json_dumpf(line, stream, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
@@ -63,7 +63,7 @@ json_t *qs_merged_finding(const struct qs_report *report, int number)
 void qs_print_json_fault(FILE *stream, const struct qs_report *report, int fault)
 {
     json_t *origin = qs_merged_finding(report, fault);
-    qs_print_json(stream, origin);
+    print_json(stream, origin);
     for (int i = report->faults.at[fault].first_spread; i != QS_NONE;
          i = report->faults.at[i].next_spread) {
         json_t *line = qs_merged_finding(report, i);
@@ -71,7 +71,7 @@ void qs_print_json_fault(FILE *stream, const struct qs_report *report, int fault
         json_object_update_new(line, json_pack("{ss sI sI}", "type", "consequence", "follows",
                                                qs_id_of(origin, "site"), "follows_rank",
                                                qs_id_of(origin, "rank")));
-        qs_print_json(stream, line);
+        print_json(stream, line);
         json_decref(line);
     }
     json_decref(origin);
@@ -90,8 +90,8 @@ void qs_print_json_end(FILE *stream, const struct qs_report *report)
     json_t *process;
     json_array_foreach (report->ranked, i, process)
         if (qs_id_of(process, "pid") != QS_NONE)
-            qs_print_json(stream, process);
-    qs_print_json(stream, report->summary);
+            print_json(stream, process);
+    print_json(stream, report->summary);
 }
 
 void qs_render_json(FILE *stream, const struct qs_report *report)
@@ -103,11 +103,11 @@ void qs_render_json(FILE *stream, const struct qs_report *report)
     const char *key;
     json_t *line;
     json_array_foreach (report->layers, i, line)
-        qs_print_json(stream, line);
+        print_json(stream, line);
     json_object_foreach (report->measures, key, line) {
         json_t *measure = json_copy(line);
         json_object_del(measure, "place");
-        qs_print_json(stream, measure);
+        print_json(stream, measure);
         json_decref(measure);
     }
     qs_print_json_end(stream, report);

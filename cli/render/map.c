@@ -19,11 +19,11 @@ enum { LONGEST_STRETCH = 8, THIN_HEIGHT = 34 };
 enum mark { NOTE, SUPPRESSED, WARNING, SPREAD, ORIGIN, MARKS };
 static const struct {
     const char *class, *meaning;
-} primary[MARKS] = {{"note", "note"},
-                    {"suppressed", "suppressed"},
-                    {"warning", "warning"},
-                    {"spread", "spreads"},
-                    {"origin", "starts"}};
+} legend[MARKS] = {{"note", "note"},
+                   {"suppressed", "suppressed"},
+                   {"warning", "warning"},
+                   {"spread", "spreads"},
+                   {"origin", "starts"}};
 
 struct cell {
     int row, column, fault;
@@ -37,7 +37,7 @@ struct column {
 
 struct row {
     double top, height;
-    bool needs_slow_path, is_named;
+    bool has_finding, is_named;
 };
 
 struct map {
@@ -118,7 +118,7 @@ static void gather_cells(struct map *map, const json_t *columns)
         cell.column = (int)json_integer_value(column);
         if (column)
             QS_APPEND(map->cells, cell);
-        map->rows[cell.row].needs_slow_path |= cell.mark == ORIGIN || cell.mark == WARNING;
+        map->rows[cell.row].has_finding |= cell.mark == ORIGIN || cell.mark == WARNING;
     }
     if (map->cells.count)
         qsort(map->cells.at, map->cells.count, sizeof *map->cells.at, by_cell);
@@ -130,8 +130,8 @@ static void lay_out_rows(struct map *map)
     int count = map->report->places.count;
     map->bottom = TOP;
     for (int first = 0, end; first < count; first = end) {
-        for (end = first + 1; end < count && !map->rows[first].needs_slow_path; end++)
-            if (map->rows[end].needs_slow_path)
+        for (end = first + 1; end < count && !map->rows[first].has_finding; end++)
+            if (map->rows[end].has_finding)
                 break;
         for (int i = first; i < end; i++) {
             struct row *row = &map->rows[i];
@@ -174,8 +174,8 @@ static void draw_frame(FILE *stream, const struct map *map)
             fprintf(stream, "<text x=\"%d\" y=\"%.0f\">&#8942; %d more</text>\n", map->left - 8,
                     row->top - 13, hidden);
         hidden = 0;
-        fprintf(stream, "<text class=\"%s\" x=\"%d\" y=\"%.0f\">",
-                row->needs_slow_path ? "named" : "", map->left - 8, row->top + 12);
+        fprintf(stream, "<text class=\"%s\" x=\"%d\" y=\"%.0f\">", row->has_finding ? "named" : "",
+                map->left - 8, row->top + 12);
         qs_print_markup(stream, map->report->places.at[map->places[i]].name);
         fputs("</text>\n", stream);
     }
@@ -211,7 +211,7 @@ static void draw_cells(FILE *stream, const struct map *map)
                 break;
         const struct row *row = &map->rows[cell->row];
         fprintf(stream, cell->fault == QS_NONE ? "<a>" : "<a href=\"#fault-%d\">", cell->fault);
-        print_rect(stream, map, primary[cell->mark].class, cell->column,
+        print_rect(stream, map, legend[cell->mark].class, cell->column,
                    last->column - cell->column + 1, row->top, row->height);
         fputs("<title>", stream);
         qs_print_markup(stream, map->report->places.at[map->places[cell->row]].name);
@@ -221,7 +221,7 @@ static void draw_cells(FILE *stream, const struct map *map)
             fputs(" to ", stream);
             print_column_name(stream, &map->columns.at[last->column]);
         }
-        fprintf(stream, ": %s</title></rect></a>\n", primary[cell->mark].meaning);
+        fprintf(stream, ": %s</title></rect></a>\n", legend[cell->mark].meaning);
     }
 }
 
@@ -233,8 +233,8 @@ static void draw(FILE *stream, struct map *map)
     fputs("<h2>Where it starts and spreads</h2>\n<p class=\"faint\">Layers run from the top down.",
           stream);
     for (int mark = MARKS - 1; mark >= 0; mark--)
-        fprintf(stream, "<span class=\"key %s\"></span>%s", primary[mark].class,
-                primary[mark].meaning);
+        fprintf(stream, "<span class=\"key %s\"></span>%s", legend[mark].class,
+                legend[mark].meaning);
     fprintf(stream,
             "<span class=\"key silent\"></span>log missing or incomplete</p>\n"
             "<div class=\"scroll\"><svg id=\"map\" width=\"%.0f\" height=\"%.0f\" "

@@ -1,6 +1,7 @@
 /* The forms of a concluded report. */
 #pragma once
 
+#include "base/line.h"
 #include "cli/merge/model.h"
 #include "cli/merge/report.h"
 
@@ -23,6 +24,12 @@ struct qs_date qs_date_of(double unix_seconds);
 /* Appends a string to such a list. */
 __attribute__((format(printf, 2, 3))) void qs_add_words(json_t *lines, const char *format, ...);
 
+/* Appends each line of `text`, without its indent. */
+void qs_add_lines(json_t *lines, const char *text);
+
+/* An empty line for the wording in core/log/ to fill. All calls share one buffer. */
+struct qs_line qs_scratch_line(void);
+
 /* A list of rows, each a list of strings. The first holds the titles: the objects' fields, in
  * order of appearance. */
 json_t *qs_table_of(json_t *objects);
@@ -30,16 +37,12 @@ json_t *qs_table_of(json_t *objects);
 /* A row for each process: whether it runs and is armed, and what it has seen. */
 json_t *qs_process_table(const struct qs_report *report);
 
-/* A value as a person reads it. The caller frees it. */
-char *qs_plain_value(const json_t *value);
-
 void qs_print_paragraph(FILE *stream, const json_t *lines);
 void qs_print_table(FILE *stream, const json_t *table);
 
 /* Returns false for what the text leaves out. `zones` is an object in which it keeps track. */
 bool qs_print_fault(FILE *stream, const struct qs_report *report, int fault, json_t *zones);
 
-void qs_print_json(FILE *stream, const json_t *line);
 void qs_print_json_fault(FILE *stream, const struct qs_report *report, int fault);
 void qs_print_json_start(FILE *stream);
 

@@ -3,14 +3,9 @@
 
 #include "cli/merge/ranks.h"
 #include "cli/render/render.h"
+#include "core/log/summary_lines.h"
 
 enum { MAX_KERNELS = 16 };
-
-static void print_count(FILE *stream, const json_t *summary, const char *lead, const char *plural)
-{
-    json_int_t count = qs_count_of(summary, plural);
-    fprintf(stream, "%s%lld %.*s", lead, count, (int)strlen(plural) - (count == 1), plural);
-}
 
 static void add_heading(json_t *lines, const struct qs_report *report)
 {
@@ -21,35 +16,46 @@ static void add_heading(json_t *lines, const struct qs_report *report)
     const json_t *summary = report->summary;
     const char *unit = qs_text_of(json_array_get(report->processes, 0), "unit");
     char *who = qs_group_name(report->ranked);
-    struct qs_string heading;
-    FILE *stream = qs_string_open(&heading);
-    fprintf(stream, "REPORT%s%s%s", *who ? " (" : "", who, *who ? ")" : "");
-    print_count(stream, summary, ": ", "errors");
+    struct qs_line text = qs_scratch_line();
+    qs_put(&text, "REPORT%s", *who ? " (" : "");
+    qs_put_text(&text, who);
+    qs_put_plural(&text, *who ? "): " : ": ", qs_count_of(summary, "errors"), "error");
     if (qs_count_of(summary, "warnings"))
-        print_count(stream, summary, ", ", "warnings");
+        qs_put_plural(&text, ", ", qs_count_of(summary, "warnings"), "warning");
     if (qs_count_of(summary, "notes"))
-        print_count(stream, summary, ", ", "notes");
-    fprintf(stream, "%s; %s checked: %lld, unchecked: %lld", caveats[report->status],
-            *unit ? unit : "calls", qs_count_of(summary, "checked"),
-            qs_count_of(summary, "unchecked"));
-    qs_add_words(lines, "%s", qs_string_close(&heading));
-    free(heading.text);
+        qs_put_plural(&text, ", ", qs_count_of(summary, "notes"), "note");
+    qs_put(&text, "%s", caveats[report->status]);
+    qs_put_checked_totals(&text, *unit ? unit : "calls", qs_count_of(summary, "checked"),
+                          qs_count_of(summary, "unchecked"));
+    qs_add_lines(lines, text.text);
     free(who);
 }
 
 static void add_op(json_t *lines, const json_t *op)
 {
-    struct qs_string text;
-    FILE *stream = qs_string_open(&text);
-    fprintf(stream, "%s %s: %lld checked", qs_text_of(op, "kind"), qs_text_of(op, "op"),
-            qs_count_of(op, "checked"));
+    json_t *by_reason = json_object_get(op, "reasons"), *count;
+    struct qs_unchecked_calls *reasons =
+        qs_need(calloc(json_object_size(by_reason) + 1, sizeof *reasons));
+    struct qs_op_totals totals = {qs_text_of(op, "kind"), qs_text_of(op, "op"),
+                                  qs_count_of(op, "checked"), reasons, 0};
     const char *reason;
-    json_t *count;
-    json_object_foreach (json_object_get(op, "reasons"), reason, count)
-        fprintf(stream, ", %lld unchecked (%s)", json_integer_value(count),
-                qs_meaning_of_reason(reason));
-    qs_add_words(lines, "%s", qs_string_close(&text));
-    free(text.text);
+    json_object_foreach (by_reason, reason, count)
+        reasons[totals.reason_count++] = (struct qs_unchecked_calls){
+            qs_meaning_of_reason(reason), qs_count_of(by_reason, reason)};
+    struct qs_line text = qs_scratch_line();
+    qs_put_op_totals(&text, &totals);
+    qs_add_lines(lines, text.text);
+    free(reasons);
+}
+
+static void put_never_checked(struct qs_line *text, const json_t *kinds)
+{
+    size_t count = json_array_size(kinds);
+    const char **names = qs_need(calloc(count + 1, sizeof *names));
+    for (size_t i = 0; i < count; i++)
+        names[i] = json_string_value(json_array_get(kinds, i));
+    qs_put_never_checked(text, names, (int)count);
+    free(names);
 }
 
 static int by_share(const void *left, const void *right)
@@ -86,11 +92,12 @@ static void add_coverage(json_t *lines, const json_t *summary)
     json_t *entry;
     json_array_foreach (json_object_get(summary, "ops"), i, entry)
         add_op(lines, entry);
-    char *kinds = qs_plain_value(json_object_get(summary, "never_checked"));
-    if (json_array_size(json_object_get(summary, "never_checked")))
-        qs_add_words(lines, "No call of these kinds was checked: %.*s.", (int)strlen(kinds) - 2,
-                     kinds + 1);
-    free(kinds);
+    struct qs_line text = qs_scratch_line();
+    put_never_checked(&text, json_object_get(summary, "never_checked"));
+    json_array_foreach (json_object_get(summary, "checks"), i, entry)
+        qs_put_skipped_check(&text, qs_text_of(entry, "check"), qs_count_of(entry, "planned"),
+                             qs_count_of(entry, "skipped"));
+    qs_add_lines(lines, text.text);
     if (qs_count_of(summary, "kernel_runs"))
         qs_add_words(lines,
                      "Of %lld kernel runs, low-precision ones with no check took up to %.1f%% of a "
@@ -105,25 +112,17 @@ static void add_coverage(json_t *lines, const json_t *summary)
 
 static void add_counted_apart(json_t *lines, const json_t *summary)
 {
-    static const struct {
-        const char *field, *meaning;
-    } counts[] = {{"repeats", "Times that a fault was seen again"},
-                  {"unarmed", "Op runs with non-finite values while not armed"},
-                  {"ungraded", "Op runs with non-finite values in rows not known to be live"}};
+    if (qs_count_of(summary, "repeats"))
+        qs_add_words(lines, "Times that a fault was seen again: %lld.",
+                     qs_count_of(summary, "repeats"));
+    struct qs_line text = qs_scratch_line();
+    qs_put_counted_apart(&text, qs_count_of(summary, "unarmed"), qs_count_of(summary, "ungraded"));
     size_t i;
-    for (i = 0; i < sizeof counts / sizeof *counts; i++)
-        if (qs_count_of(summary, counts[i].field))
-            qs_add_words(lines, "%s: %lld.", counts[i].meaning,
-                         qs_count_of(summary, counts[i].field));
     json_t *entry;
-    json_array_foreach (json_object_get(summary, "suppressions"), i, entry) {
-        json_int_t hits = qs_count_of(entry, "hits");
-        qs_add_words(lines, "Suppression at line %lld, `%s`: %lld hit%s",
-                     qs_count_of(entry, "line"), qs_text_of(entry, "entry"), hits,
-                     hits == 0   ? "s, so it is unused"
-                     : hits == 1 ? ""
-                                 : "s");
-    }
+    json_array_foreach (json_object_get(summary, "suppressions"), i, entry)
+        qs_put_suppression_hits(&text, qs_count_of(entry, "line"), qs_text_of(entry, "entry"),
+                                qs_count_of(entry, "hits"));
+    qs_add_lines(lines, text.text);
 }
 
 static void add_accepted_gaps(json_t *lines, const json_t *summary)

@@ -35,7 +35,7 @@ static void print_value(FILE *stream, json_t *value)
     }
 }
 
-char *qs_plain_value(const json_t *value)
+static char *plain_value(const json_t *value)
 {
     struct qs_string text;
     print_value(qs_string_open(&text), (json_t *)value);
@@ -56,7 +56,7 @@ json_t *qs_table_of(json_t *objects)
     json_array_foreach (objects, i, object) {
         json_t *row = json_array();
         json_object_foreach (columns, key, value) {
-            char *cell = qs_plain_value(json_object_get(object, key));
+            char *cell = plain_value(json_object_get(object, key));
             qs_add_words(row, "%s", cell);
             free(cell);
         }

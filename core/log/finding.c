@@ -1,9 +1,8 @@
 /* What all findings have in common. docs/log.md describes the fields. */
 #include "core/log/finding.h"
 
-#include <inttypes.h>
-
 #include "base/json.h"
+#include "core/log/heading.h"
 #include "core/log/location.h"
 #include "core/log/rank.h"
 #include "core/log/wording.h"
@@ -34,20 +33,19 @@ void qs_finding_text(const struct qs_record *record, const struct qs_location *l
 {
     static const char *const severities[] = {
         [QS_ERROR] = "ERROR", [QS_WARNING] = "WARNING", [QS_NOTE] = "NOTE"};
-    qs_put(line, "[quantsan] %s %s in ", severities[record->severity], kinds[record->kind]);
-    qs_put_text(line, qs_site_op(record->site)->name);
-    qs_put(line, ", ");
-    qs_put_location(line, record->site, location);
-    qs_put(line, " (");
-    qs_put_process(line);
-    qs_put(line, ", %s %" PRIu64, record->in_graph ? "graph replay" : "run", record->run);
-    if (record->has_tactic)
-        qs_put(line, ", tactic %d", record->tactic);
-    if (!location->layer && location->caller) {
-        qs_put(line, ", called from ");
-        qs_put_text(line, location->caller);
-    }
-    qs_put(line, ")\n");
+    char process[32];
+    qs_put_process(&QS_LINE(process));
+    qs_put(line, "[quantsan] ");
+    qs_put_heading(line, &(struct qs_heading){.severity = severities[record->severity],
+                                              .kind = kinds[record->kind],
+                                              .op = qs_site_op(record->site)->name,
+                                              .process = process,
+                                              .location = *location,
+                                              .site = record->site,
+                                              .run = (int64_t)record->run,
+                                              .in_graph = record->in_graph,
+                                              .has_tactic = record->has_tactic,
+                                              .tactic = record->tactic});
     wordings[record->check].text(record, line);
 }
 
@@ -63,10 +61,11 @@ static void put_wording_json(const struct qs_record *record, struct qs_line *lin
 
 void qs_put_finding_type(const struct qs_record *record, int suppression, struct qs_line *line)
 {
+    qs_put_json_type(line, suppression       ? "suppressed"
+                           : record->follows ? "consequence"
+                                             : "finding");
     if (suppression)
-        qs_put(line, "{\"type\": \"suppressed\", \"line\": %d, ", suppression);
-    else
-        qs_put(line, "{\"type\": \"%s\", ", record->follows ? "consequence" : "finding");
+        qs_put_json_integer(line, "line", suppression);
 }
 
 void qs_finding_fields(const struct qs_record *record, const struct qs_location *location,
@@ -75,22 +74,24 @@ void qs_finding_fields(const struct qs_record *record, const struct qs_location 
     static const char *const severities[] = {
         [QS_ERROR] = "error", [QS_WARNING] = "warning", [QS_NOTE] = "note"};
     if (record->follows)
-        qs_put(line, "\"follows\": %u", record->follows);
+        qs_put_json_integer(line, "follows", record->follows);
     else
-        qs_put(line, "\"severity\": \"%s\"", severities[record->severity]);
-    qs_put(line, ", \"kind\": \"%s\", \"op\": ", kinds[record->kind]);
-    qs_put_json_string(line, qs_site_op(record->site)->name);
-    qs_put(line, ", ");
+        qs_put_json_field(line, "severity", severities[record->severity]);
+    qs_put_json_field(line, "kind", kinds[record->kind]);
+    qs_put_json_field(line, "op", qs_site_op(record->site)->name);
     qs_put_operand_json(line, &record->element);
-    qs_put(line, ", \"count\": %" PRIu64 ", \"site\": %u, \"run\": %" PRIu64 ", \"in_graph\": %s",
-           record->count, record->site, record->run, record->in_graph ? "true" : "false");
+    qs_put_json_integer(line, "count", (int64_t)record->count);
+    qs_put_json_integer(line, "site", record->site);
+    qs_put_json_integer(line, "run", (int64_t)record->run);
+    qs_put_json_flag(line, "in_graph", record->in_graph);
     if (record->slot >= 0)
-        qs_put(line, ", \"slot\": %" PRId64, record->slot);
+        qs_put_json_integer(line, "slot", record->slot);
     if (record->has_tactic)
-        qs_put(line, ", \"tactic\": %d", record->tactic);
+        qs_put_json_integer(line, "tactic", record->tactic);
     if (qs_rank() >= 0)
-        qs_put(line, ", \"rank\": %d", qs_rank());
-    qs_put_location_json(line, location);
+        qs_put_json_integer(line, "rank", qs_rank());
+    qs_put_name_json(line, location);
+    qs_put_place_json(line, location);
     wordings[record->check].json(record, line);
     if (!record->follows)
         put_wording_json(record, line);
@@ -101,5 +102,5 @@ void qs_finding_json(const struct qs_record *record, struct qs_line *line)
     struct qs_location location = qs_locate_finding(record);
     qs_put_finding_type(record, 0, line);
     qs_finding_fields(record, &location, line);
-    qs_put(line, "}\n");
+    qs_put_json_end(line);
 }

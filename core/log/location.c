@@ -7,8 +7,10 @@
 
 void qs_put_location(struct qs_line *line, uint32_t site, const struct qs_location *location)
 {
-    if (location->placed)
-        qs_put(line, "%s ", location->placed);
+    if (location->placed) {
+        qs_put_text(line, location->placed);
+        qs_put(line, " ");
+    }
     if (location->layer || location->region)
         qs_put_text(line, location->layer ? location->layer : location->region);
     if (!location->layer)
@@ -19,7 +21,7 @@ void qs_put_location(struct qs_line *line, uint32_t site, const struct qs_locati
 
 void qs_put_place_json(struct qs_line *line, const struct qs_location *location)
 {
-    qs_put(line, ", \"position\": %u", location->position);
+    qs_put_json_integer(line, "position", location->position);
     qs_put_json_field(line, "region", location->region);
     qs_put_json_field(line, "caller", location->caller);
 }
@@ -29,11 +31,5 @@ void qs_put_name_json(struct qs_line *line, const struct qs_location *location)
     qs_put_json_field(line, "layer", location->layer);
     qs_put_json_field(line, "placed", location->placed);
     if (location->expert >= 0)
-        qs_put(line, ", \"expert\": %" PRId64, location->expert);
-}
-
-void qs_put_location_json(struct qs_line *line, const struct qs_location *location)
-{
-    qs_put_name_json(line, location);
-    qs_put_place_json(line, location);
+        qs_put_json_integer(line, "expert", location->expert);
 }

@@ -130,9 +130,9 @@ void qs_put_process(struct qs_line *line)
 void qs_put_rank_json(struct qs_line *line)
 {
     if (known.rank != UNKNOWN)
-        qs_put(line, ", \"rank\": %d", known.rank);
+        qs_put_json_integer(line, "rank", known.rank);
     if (known.world_size != UNKNOWN)
-        qs_put(line, ", \"world_size\": %d", known.world_size);
+        qs_put_json_integer(line, "world_size", known.world_size);
     if (title[0])
         qs_put_json_field(line, "title", title);
 }

@@ -24,6 +24,15 @@ static bool is_outside_shape(const struct qs_element_location *element)
     return element->zone == QS_IN_K_PADDING || element->zone == QS_IN_SCALE_PADDING;
 }
 
+static void index_of(const struct qs_element_location *element, uint64_t index[QS_MAX_RANK])
+{
+    uint64_t rest = element->first;
+    for (int axis = element->shape.rank - 1; axis >= 0; axis--) {
+        index[axis] = rest % element->shape.extent[axis];
+        rest /= element->shape.extent[axis];
+    }
+}
+
 void qs_put_index(struct qs_line *line, const struct qs_element_location *element)
 {
     if (is_outside_shape(element)) {
@@ -31,11 +40,7 @@ void qs_put_index(struct qs_line *line, const struct qs_element_location *elemen
         return;
     }
     uint64_t index[QS_MAX_RANK];
-    uint64_t rest = element->first;
-    for (int axis = element->shape.rank - 1; axis >= 0; axis--) {
-        index[axis] = rest % element->shape.extent[axis];
-        rest /= element->shape.extent[axis];
-    }
+    index_of(element, index);
     qs_put(line, "[");
     qs_put_numbers(line, index, element->shape.rank, ", ");
     qs_put(line, "]");
@@ -57,15 +62,16 @@ void qs_put_operand(struct qs_line *line, const struct qs_element_location *elem
 
 void qs_put_operand_json(struct qs_line *line, const struct qs_element_location *element)
 {
-    qs_put(line, "\"role\": \"%s\", \"operand\": ", qs_role_names[element->label.role]);
-    qs_put_json_string(line, element->label.name);
-    qs_put(line, ", \"format\": \"%s\", \"shape\": [", qs_formats[element->label.format].name);
-    qs_put_numbers(line, element->shape.extent, element->shape.rank, ", ");
-    qs_put(line, "], \"zone\": \"%s\"", zones[element->zone].name);
+    qs_put_json_field(line, "role", qs_role_names[element->label.role]);
+    qs_put_json_field(line, "operand", element->label.name);
+    qs_put_json_field(line, "format", qs_formats[element->label.format].name);
+    qs_put_json_integers(line, "shape", element->shape.extent, element->shape.rank);
+    qs_put_json_field(line, "zone", zones[element->zone].name);
     if (is_outside_shape(element)) {
-        qs_put(line, ", \"byte\": %" PRIu64, element->first);
+        qs_put_json_integer(line, "byte", (int64_t)element->first);
     } else {
-        qs_put(line, ", \"first\": ");
-        qs_put_index(line, element);
+        uint64_t index[QS_MAX_RANK];
+        index_of(element, index);
+        qs_put_json_integers(line, "first", index, element->shape.rank);
     }
 }

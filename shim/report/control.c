@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/json.h"
 #include "base/message.h"
 #include "base/words.h"
 #include "core/arming.h"
@@ -52,7 +53,9 @@ static void obey(const char *word, int line_number)
     commands[i].obey();
     char buffer[64];
     struct qs_line line = QS_LINE(buffer);
-    qs_put(&line, "{\"type\": \"control\", \"command\": \"%s\"}\n", commands[i].word);
+    qs_put_json_type(&line, "control");
+    qs_put_json_field(&line, "command", commands[i].word);
+    qs_put_json_end(&line);
     qs_log_append(&line);
 }
 

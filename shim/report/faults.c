@@ -2,8 +2,6 @@
  * long after the first, or once the first has healed, is another. */
 #include "shim/report/faults.h"
 
-#include <inttypes.h>
-
 #include "base/json.h"
 #include "base/runtime.h"
 #include "device/protocol/scaled_tensor.h"
@@ -110,18 +108,17 @@ void qs_faults_poll(void)
 
 void qs_faults_json(struct qs_line *line)
 {
-    const char *comma = "";
-    qs_put(line, ", \"last_seen\": [");
+    qs_put_json_open(line, "last_seen", '[');
     for (const struct fault *fault = faults; fault < end(); fault++) {
         if (!fault->last_ms)
             continue;
-        qs_put(line, "%s{\"number\": %" PRIu64 ", \"run\": %" PRIu64, comma, fault->number,
-               fault->last_run);
+        qs_put_json_open(line, NULL, '{');
+        qs_put_json_integer(line, "number", (int64_t)fault->number);
+        qs_put_json_integer(line, "run", (int64_t)fault->last_run);
         qs_put_json_time(line, "time", fault->last_ms);
-        qs_put(line, "}");
-        comma = ", ";
+        qs_put_json_close(line, '}');
     }
-    qs_put(line, "]");
+    qs_put_json_close(line, ']');
 }
 
 void qs_faults_forget(void)

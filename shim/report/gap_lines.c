@@ -46,11 +46,13 @@ void qs_report_gaps(struct qs_summary *summary)
         int suppression = qs_accept_gap(gap.op->name);
         char buffer[2048];
         struct qs_line line = QS_LINE(buffer);
-        qs_put(&line, "{\"type\": \"gap\"");
+        qs_put_json_type(&line, "gap");
         qs_put_json_field(&line, "op", gap.op->name);
         qs_put_json_field(&line, "reason", qs_outcomes[gap.why].name);
         qs_put_json_time(&line, "time", qs_unix_ms());
-        qs_put(&line, suppression ? ", \"line\": %d}\n" : "}\n", suppression);
+        if (suppression)
+            qs_put_json_integer(&line, "line", suppression);
+        qs_put_json_end(&line);
         qs_log_append(&line);
         summary->gaps += !suppression;
         if (!suppression)

@@ -104,6 +104,11 @@ void qs_log_append(const struct qs_line *line)
 {
     if (!file.folder)
         return;
+    /* A cut line has no line end, so writing it would spoil the next line too. */
+    if (line->is_cut) {
+        file.lost++;
+        return;
+    }
     size_t written = qs_log_catch_up() ? write_out(line->text, line->length) : 0;
     size_t left = line->length - written;
     if (left > sizeof backlog - file.waiting) {

@@ -152,16 +152,8 @@ void qs_mailboxes_count(struct qs_summary *summary)
 
 static void put_one_held(const struct qs_received_record *received)
 {
-    if (held_listed == MAX_HELD_LISTED)
-        return;
-    size_t before = held_line->length;
-    qs_put(held_line, "%s", held_listed ? ", " : "");
-    size_t start = held_line->length;
-    qs_put_held_finding(received, held_line);
-    if (held_line->length > start)
-        held_listed++;
-    else
-        held_line->length = before;
+    if (held_listed < MAX_HELD_LISTED)
+        held_listed += qs_put_held_finding(received, held_line);
 }
 
 uint64_t qs_put_held(struct qs_line *line)

@@ -1,8 +1,6 @@
 /* From a record to its lines. */
 #include "shim/report/records.h"
 
-#include <inttypes.h>
-
 #include "base/json.h"
 #include "base/message.h"
 #include "base/runtime.h"
@@ -112,10 +110,12 @@ bool qs_report(const struct qs_received_record *received, struct qs_summary *sum
     qs_put_json_field(&json, "dump", dump);
     uint32_t like = QS_NO_SITE;
     if (!suppression && !record->follows && record->severity != QS_NOTE) {
-        qs_put(&json, ", \"number\": %" PRIu64, ++told.findings);
+        qs_put_json_integer(&json, "number", (int64_t)++told.findings);
         like = qs_faults_add(record, received->mailbox, told.findings);
     }
-    qs_put(&json, like ? ", \"like\": %u}\n" : "}\n", like);
+    if (like)
+        qs_put_json_integer(&json, "like", like);
+    qs_put_json_end(&json);
     qs_log_append(&json);
     summary->suppressed += suppression != 0;
     summary->alike += like != QS_NO_SITE;
@@ -128,19 +128,20 @@ bool qs_report(const struct qs_received_record *received, struct qs_summary *sum
     return !suppression;
 }
 
-void qs_put_held_finding(const struct qs_received_record *received, struct qs_line *line)
+bool qs_put_held_finding(const struct qs_received_record *received, struct qs_line *line)
 {
     const struct qs_record *record = &received->record;
     if (!is_finding(record) || record->severity == QS_NOTE)
-        return;
+        return false;
     struct qs_location location = qs_locate_finding(record);
     if (qs_would_suppress(record, &location))
-        return;
+        return false;
     /* It has no type, so that a search of the log for findings passes over it. */
-    qs_put(line, "{");
+    qs_put_json_open(line, NULL, '{');
     qs_finding_fields(record, &location, line);
     qs_put_json_time(line, "time", received->unix_ms);
-    qs_put(line, "}");
+    qs_put_json_close(line, '}');
+    return true;
 }
 
 /* A user whose checkpoint is bad hears of it at start-up, as one who loads dummies does. */

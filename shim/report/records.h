@@ -13,7 +13,7 @@ bool qs_awaits_name(const struct qs_record *record, uint64_t since_ms);
 bool qs_handle_record(const struct qs_received_record *received, struct qs_summary *summary);
 
 /* As a `finding` line with no line end, or nothing if it would be no error or warning. */
-void qs_put_held_finding(const struct qs_received_record *received, struct qs_line *line);
+bool qs_put_held_finding(const struct qs_received_record *received, struct qs_line *line);
 
 /* As qs_handle_record, for one that was held. */
 bool qs_report(const struct qs_received_record *received, struct qs_summary *summary);

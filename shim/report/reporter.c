@@ -15,6 +15,7 @@
 #include "core/arming.h"
 #include "core/call/ops.h"
 #include "core/log/rank.h"
+#include "core/log/summary_lines.h"
 #include "core/options.h"
 #include "shim/dump/dump.h"
 #include "shim/report/control.h"
@@ -47,6 +48,7 @@ static struct {
 
 /* Room for a summary that lists every op and suppression, escaped. Untouched pages cost nothing. */
 static char buffer[QS_MAX_OPS * 6144];
+_Static_assert(sizeof buffer <= QS_LOG_LINE_LIMIT, "the command must be able to read any summary");
 
 static void hasten_summary(uint64_t within_ms)
 {
@@ -67,9 +69,10 @@ static void log_summary(bool final)
 {
     struct qs_line line = QS_LINE(buffer);
     qs_summary_fields(&reporter.summary, final, &line);
-    qs_put(&line, ", \"held\": [");
+    qs_put_json_open(&line, "held", '[');
     reporter.summary.held = qs_put_held(&line);
-    qs_put(&line, "]}\n");
+    qs_put_json_close(&line, ']');
+    qs_put_json_end(&line);
     qs_log_append(&line);
     reporter.logged = reporter.summary;
 }
@@ -195,19 +198,21 @@ static void announce(void)
     const char *level = qs_level_names[qs_options.level];
     qs_rank_start();
     struct qs_line line = QS_LINE(buffer);
-    qs_put(&line,
-           "{\"type\": \"start\", \"schema\": 1, \"version\": \"%s\", \"pid\": %d, "
-           "\"level\": \"%s\", \"trap\": %s",
-           QS_VERSION, getpid(), level, qs_options.trap ? "true" : "false");
+    qs_put_json_type(&line, "start");
+    qs_put_json_integer(&line, "schema", 1);
+    qs_put_json_field(&line, "version", QS_VERSION);
+    qs_put_json_integer(&line, "pid", getpid());
+    qs_put_json_field(&line, "level", level);
+    qs_put_json_flag(&line, "trap", qs_options.trap);
     qs_put_json_field(&line, "host", host);
     qs_put_json_field(&line, "run_id", run_id);
     /* prctl(2): each thread has its own, and programs set it on the first. */
     int signal;
     if (gettid() == getpid() && prctl(PR_GET_PDEATHSIG, &signal) == 0)
-        qs_put(&line, ", \"parent_death_signal\": %d", signal);
+        qs_put_json_integer(&line, "parent_death_signal", signal);
     qs_put_rank_json(&line);
     qs_put_json_time(&line, "time", qs_unix_ms());
-    qs_put(&line, "}\n");
+    qs_put_json_end(&line);
     qs_log_append(&line);
 
     const char *path = qs_log_path();

@@ -42,18 +42,20 @@ static void put_news(struct qs_line *lines, uint32_t site, bool at_exit)
     struct told *before = told_of(site);
     if (location.position != before->position) {
         before->position = location.position;
-        qs_put(lines, "{\"type\": \"site\", \"site\": %u", site);
+        qs_put_json_type(lines, "site");
+        qs_put_json_integer(lines, "site", site);
         qs_put_json_field(lines, "op", qs_site_op(site)->name);
         qs_put_place_json(lines, &location);
-        qs_put(lines, "}\n");
+        qs_put_json_end(lines);
     }
     if (!location.layer || (location.is_pending && !at_exit))
         return;
     if (location.layer != before->layer) {
         before->layer = location.layer;
-        qs_put(lines, "{\"type\": \"name\", \"site\": %u", site);
+        qs_put_json_type(lines, "name");
+        qs_put_json_integer(lines, "site", site);
         qs_put_name_json(lines, &location);
-        qs_put(lines, "}\n");
+        qs_put_json_end(lines);
     }
     if (before->owed)
         print_name(site, &location);
@@ -68,15 +70,15 @@ void qs_log_sites(bool at_exit)
         return;
     struct qs_line lines = QS_LINE(buffer);
     if (qs_rank_update()) {
-        qs_put(&lines, "{\"type\": \"rank\"");
+        qs_put_json_type(&lines, "rank");
         qs_put_rank_json(&lines);
-        qs_put(&lines, "}\n");
+        qs_put_json_end(&lines);
     }
     for (site = at_exit ? 1 : site; site < end; site++) {
         put_news(&lines, site, at_exit);
         if (lines.length > BATCH_BYTES) {
             qs_log_append(&lines);
-            lines.length = 0;
+            lines = QS_LINE(buffer);
         }
     }
     if (lines.length)

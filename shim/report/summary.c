@@ -8,6 +8,7 @@
 #include "core/arming.h"
 #include "core/call/ops.h"
 #include "core/log/rank.h"
+#include "core/log/summary_lines.h"
 #include "shim/report/faults.h"
 #include "shim/report/kernel_stats.h"
 #include "shim/report/suppressed.h"
@@ -59,50 +60,24 @@ void qs_summary_count_calls(struct qs_summary *summary)
     summary->ever_armed = qs_ever_armed();
 }
 
-/* Lists the vital kinds of which no call was checked. Returns whether there are any. */
-static bool put_never_checked(struct qs_line *line, const char *lead, const char *quote)
+/* Lists the vital kinds of op of which no call was checked. Returns how many there are. */
+static int list_never_checked(const char *names[QS_OP_KIND_COUNT])
 {
-    bool any = false;
-    for (int kind = 0; kind < QS_OP_KIND_COUNT; kind++) {
-        if (is_vital[kind] && calls_of_kind(kind).checked == 0) {
-            qs_put(line, "%s%s%s%s", any ? ", " : lead, quote, qs_op_kind_names[kind], quote);
-            any = true;
-        }
-    }
-    return any;
+    int count = 0;
+    for (int kind = 0; kind < QS_OP_KIND_COUNT; kind++)
+        if (is_vital[kind] && calls_of_kind(kind).checked == 0)
+            names[count++] = qs_op_kind_names[kind];
+    return count;
 }
 
 static void put_op_text(const struct qs_op *op, struct calls calls, struct qs_line *line)
 {
-    qs_put(line, "  %s ", qs_op_kind_names[op->kind]);
-    qs_put_text(line, op->name);
-    qs_put(line, ": %" PRIu64 " checked", calls.checked);
+    struct qs_unchecked_calls reasons[QS_OUTCOME_COUNT];
+    struct qs_op_totals totals = {qs_op_kind_names[op->kind], op->name, calls.checked, reasons, 0};
     for (int why = QS_CHECKED + 1; why < QS_OUTCOME_COUNT; why++)
-        if (op->calls[why])
-            qs_put(line, ", %" PRIu64 " unchecked (%s)", op->calls[why], qs_outcomes[why].meaning);
-    qs_put(line, "\n");
-}
-
-static void put_count(struct qs_line *line, const char *lead, uint64_t count, const char *noun)
-{
-    qs_put(line, "%s%" PRIu64 " %s%s", lead, count, noun, count == 1 ? "" : "s");
-}
-
-static void put_runs_apart(const struct qs_summary *summary, struct qs_line *line)
-{
-    static const char *const where[QS_COUNTER_COUNT] = {[QS_UNARMED_RUNS] = "while not armed",
-                                                        [QS_UNCLASSED_RUNS] =
-                                                            "in rows not known to be live"};
-    for (int i = 0; i < QS_COUNTER_COUNT; i++) {
-        if (where[i] && summary->counters[i]) {
-            qs_put(line, "  Non-finite values %s, counted apart", where[i]);
-            put_count(line, ": ", summary->counters[i], "op run");
-            qs_put(line, ".\n");
-        }
-    }
-    if (!summary->ever_armed)
-        qs_put(line, "  NEVER ARMED, so faults in activations were not reported. Serve a request, "
-                     "or set QUANTSAN_ARM=now.\n");
+        reasons[totals.reason_count++] =
+            (struct qs_unchecked_calls){qs_outcomes[why].meaning, op->calls[why]};
+    qs_put_op_totals(line, &totals);
 }
 
 void qs_summary_text(const struct qs_summary *summary, struct qs_line *line)
@@ -114,18 +89,17 @@ void qs_summary_text(const struct qs_summary *summary, struct qs_line *line)
     if (summary->checked == 0 && findings[QS_ERROR] == 0)
         qs_put(line, "NOTHING WAS CHECKED");
     else
-        put_count(line, "", findings[QS_ERROR], "error");
+        qs_put_plural(line, "", findings[QS_ERROR], "error");
     if (findings[QS_WARNING])
-        put_count(line, ", ", findings[QS_WARNING], "warning");
+        qs_put_plural(line, ", ", findings[QS_WARNING], "warning");
     if (summary->gaps)
-        put_count(line, ", ", summary->gaps, "gap");
+        qs_put_plural(line, ", ", summary->gaps, "gap");
     if (summary->suppressed)
         qs_put(line, ", %" PRIu64 " suppressed", summary->suppressed);
     if (findings[QS_ERROR] || findings[QS_WARNING] || summary->suppressed)
         qs_put(line, " (repeats: %" PRIu64 ", consequences: %" PRIu64 ")",
                summary->counters[QS_REPEATS], summary->counters[QS_FOLDED]);
-    qs_put(line, "; calls checked: %" PRIu64 ", unchecked: %" PRIu64 "\n", summary->checked,
-           summary->unchecked);
+    qs_put_checked_totals(line, "calls", summary->checked, summary->unchecked);
 
     int count;
     const struct qs_op *ops = qs_coverage_ops(&count);
@@ -134,12 +108,16 @@ void qs_summary_text(const struct qs_summary *summary, struct qs_line *line)
         if (calls.checked || calls.unchecked)
             put_op_text(&ops[i], calls, line);
     }
-    if (put_never_checked(line, "  No call of these kinds was checked: ", ""))
-        qs_put(line, ".\n");
+    const char *kinds[QS_OP_KIND_COUNT];
+    qs_put_never_checked(line, kinds, list_never_checked(kinds));
     if (summary->alike)
         qs_put(line, "  Findings in other layers that are like one above: %" PRIu64 ".\n",
                summary->alike);
-    put_runs_apart(summary, line);
+    qs_put_counted_apart(line, summary->counters[QS_UNARMED_RUNS],
+                         summary->counters[QS_UNCLASSED_RUNS]);
+    if (!summary->ever_armed)
+        qs_put(line, "  NEVER ARMED, so faults in activations were not reported. Serve a request, "
+                     "or set QUANTSAN_ARM=now.\n");
     qs_unchecked_kernels_text(line);
     qs_suppressed_text(line);
     if (summary->counters[QS_DROPPED])
@@ -149,22 +127,28 @@ void qs_summary_text(const struct qs_summary *summary, struct qs_line *line)
         qs_put(line, "  Checking stopped early, after a failure.\n");
 }
 
-static void put_op_json(const struct qs_op *op, struct calls calls, struct qs_line *line)
+static void put_ops_json(struct qs_line *line)
 {
-    qs_put(line, "{\"op\": ");
-    qs_put_json_string(line, op->name);
-    qs_put(line,
-           ", \"kind\": \"%s\", \"checked\": %" PRIu64 ", \"unchecked\": %" PRIu64
-           ", \"reasons\": {",
-           qs_op_kind_names[op->kind], calls.checked, calls.unchecked);
-    const char *comma = "";
-    for (int why = QS_CHECKED + 1; why < QS_OUTCOME_COUNT; why++) {
-        if (op->calls[why]) {
-            qs_put(line, "%s\"%s\": %" PRIu64, comma, qs_outcomes[why].name, op->calls[why]);
-            comma = ", ";
-        }
+    int count;
+    const struct qs_op *ops = qs_coverage_ops(&count);
+    qs_put_json_open(line, "ops", '[');
+    for (const struct qs_op *op = ops; op < ops + count; op++) {
+        struct calls calls = calls_of_op(op);
+        if (!calls.checked && !calls.unchecked)
+            continue;
+        qs_put_json_open(line, NULL, '{');
+        qs_put_json_field(line, "op", op->name);
+        qs_put_json_field(line, "kind", qs_op_kind_names[op->kind]);
+        qs_put_json_integer(line, "checked", (int64_t)calls.checked);
+        qs_put_json_integer(line, "unchecked", (int64_t)calls.unchecked);
+        qs_put_json_open(line, "reasons", '{');
+        for (int why = QS_CHECKED + 1; why < QS_OUTCOME_COUNT; why++)
+            if (op->calls[why])
+                qs_put_json_integer(line, qs_outcomes[why].name, (int64_t)op->calls[why]);
+        qs_put_json_close(line, '}');
+        qs_put_json_close(line, '}');
     }
-    qs_put(line, "}}");
+    qs_put_json_close(line, ']');
 }
 
 void qs_summary_fields(const struct qs_summary *summary, bool final, struct qs_line *line)
@@ -190,34 +174,29 @@ void qs_summary_fields(const struct qs_summary *summary, bool final, struct qs_l
                  {"never_armed", !summary->ever_armed},
                  {"stopped", summary->stopped},
                  {"final", final}};
-    qs_put(line, "{\"type\": \"summary\"");
+    qs_put_json_type(line, "summary");
     for (size_t i = 0; i < sizeof counts / sizeof *counts; i++)
-        qs_put(line, ", \"%s\": %" PRIu64, counts[i].name, counts[i].value);
+        qs_put_json_integer(line, counts[i].name, (int64_t)counts[i].value);
     for (size_t i = 0; i < sizeof flags / sizeof *flags; i++)
-        qs_put(line, ", \"%s\": %s", flags[i].name, flags[i].value ? "true" : "false");
+        qs_put_json_flag(line, flags[i].name, flags[i].value);
     qs_put_json_time(line, "time", qs_unix_ms());
     qs_faults_json(line);
     qs_unchecked_kernels_json(line);
     qs_suppressed_json(line);
-    qs_put(line, ", \"never_checked\": [");
-    put_never_checked(line, "", "\"");
 
-    qs_put(line, "], \"sites\": [");
-    for (uint64_t i = 0; i < summary->site_count; i++)
-        qs_put(line, "%s{\"site\": %" PRIu64 ", \"repeats\": %" PRIu64 "}", i ? ", " : "",
-               summary->sites[i].site, summary->sites[i].repeats);
+    const char *kinds[QS_OP_KIND_COUNT];
+    qs_put_json_open(line, "never_checked", '[');
+    for (int i = 0, count = list_never_checked(kinds); i < count; i++)
+        qs_put_json_field(line, NULL, kinds[i]);
+    qs_put_json_close(line, ']');
 
-    qs_put(line, "], \"ops\": [");
-    int count;
-    const struct qs_op *ops = qs_coverage_ops(&count);
-    const char *comma = "";
-    for (int i = 0; i < count; i++) {
-        struct calls calls = calls_of_op(&ops[i]);
-        if (calls.checked || calls.unchecked) {
-            qs_put(line, "%s", comma);
-            put_op_json(&ops[i], calls, line);
-            comma = ", ";
-        }
+    qs_put_json_open(line, "sites", '[');
+    for (uint64_t i = 0; i < summary->site_count; i++) {
+        qs_put_json_open(line, NULL, '{');
+        qs_put_json_integer(line, "site", (int64_t)summary->sites[i].site);
+        qs_put_json_integer(line, "repeats", (int64_t)summary->sites[i].repeats);
+        qs_put_json_close(line, '}');
     }
-    qs_put(line, "]");
+    qs_put_json_close(line, ']');
+    put_ops_json(line);
 }

@@ -89,18 +89,19 @@ void qs_unchecked_kernels_json(struct qs_line *line)
         return;
     struct listing listing;
     list_kernels(&listing);
-    qs_put(line, ", \"kernel_runs\": %" PRIu64, qs_kernel_stats.runs);
+    qs_put_json_integer(line, "kernel_runs", (int64_t)qs_kernel_stats.runs);
     qs_put_json_number(line, "unchecked_share", share_of(listing.nanoseconds));
-    qs_put(line, ", \"kernels\": [");
+    qs_put_json_open(line, "kernels", '[');
     for (int i = 0; i < listing.listed; i++) {
         const struct qs_counted_kernel *kernel = listing.rows[i].kernel;
         char name[MAX_NAME + 1];
         snprintf(name, sizeof name, "%s", kernel->name);
-        qs_put(line, "%s{\"runs\": %" PRIu64 ", \"partly\": %s", i ? ", " : "", kernel->runs,
-               kernel->was_checked ? "true" : "false");
+        qs_put_json_open(line, NULL, '{');
+        qs_put_json_integer(line, "runs", (int64_t)kernel->runs);
+        qs_put_json_flag(line, "partly", kernel->was_checked);
         qs_put_json_field(line, "kernel", name);
         qs_put_json_number(line, "share", share_of(listing.rows[i].nanoseconds));
-        qs_put(line, "}");
+        qs_put_json_close(line, '}');
     }
-    qs_put(line, "]");
+    qs_put_json_close(line, ']');
 }

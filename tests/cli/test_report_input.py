@@ -41,7 +41,7 @@ def test_a_damaged_line_is_named_and_the_rest_is_read(tmp_path):
         (b'{"type": "start", "schema": 2}\n', "was written by a newer quantsan"),
         ('{"type": "start", "schema": 1}\n'.encode("utf-16"), "UTF-16"),
         (b'{"type": "start", "schema": 1, "merged": true}\n', "is a merged report"),
-        (b"[" * (5 << 20), "4 MiB"),
+        (b"[" * (9 << 20), "8 MiB"),
         (None, "is not a plain file"),
     ],
     ids=["json", "text", "schema", "newer", "utf-16", "merged", "long", "fifo"],

@@ -56,7 +56,7 @@ static void a_number_that_json_cannot_hold_is_left_out(void **state)
     qs_put_json_number(&line, "min", __builtin_nan(""));
     qs_put_json_number(&line, "max", __builtin_inf());
     qs_put_json_number(&line, "share", 0.25);
-    assert_string_equal(buffer, ", \"share\": 0.25");
+    assert_string_equal(buffer, "\"share\": 0.25");
 }
 
 int main(void)
