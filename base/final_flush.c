@@ -1,5 +1,6 @@
-/* The request is a signal to the reporter's thread alone. That thread blocks every signal, so it
- * stays pending and no handler of the host's sees it. The thread answers by taking it. */
+/* Requests a final flush from another process, and answers such requests. A request is a signal
+ * sent to the reporter's thread alone. That thread blocks every signal, so the request stays
+ * pending and no handler of the host's sees it. The thread answers by consuming it. */
 #include "base/final_flush.h"
 
 #include <signal.h>
@@ -32,8 +33,8 @@ bool qs_signal_is_fatal(pid_t process, int signal)
     return !mask_has(status, "\nSigCgt:", signal) && !mask_has(status, "\nSigIgn:", signal);
 }
 
-/* The command has the same name, but does not block the signal in a thread that is not its first.
- */
+/* The command's main thread has the same name as a reporter thread, so main threads are passed
+ * over. */
 static bool ask_if_reporter(pid_t thread, void *context)
 {
     static const char name[] = "Name:\t" QS_REPORTER_THREAD "\n",

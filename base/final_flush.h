@@ -6,7 +6,8 @@
 
 #define QS_REPORTER_THREAD "quantsan"
 
-/* Whether a job stops its processes with this signal. The others are crashes, or mean no end. */
+/* Whether a launcher would use this signal to stop a process. Other signals mean a crash, or do not
+ * end the process. */
 bool qs_is_stop_signal(int signal);
 
 /* Whether the signal ends the process with no handler running. Safe in a signal handler. */

@@ -1,4 +1,4 @@
-/* Chains that only ever grow at the head, so readers need no lock. */
+/* The handle map: a hash table whose chains only ever grow at the head, so readers need no lock. */
 #include "base/handle_map.h"
 
 #include <stdatomic.h>

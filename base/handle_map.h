@@ -10,5 +10,5 @@ struct qs_handle_map {
 /* Null if there is none. */
 void *qs_handle_get(struct qs_handle_map *map, const void *handle);
 
-/* Out of memory, a new handle is left out. */
+/* If memory runs out, a new handle is not stored. */
 void qs_handle_set(struct qs_handle_map *map, const void *handle, void *value);

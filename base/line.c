@@ -4,8 +4,8 @@
 
 #include <inttypes.h>
 #include <stdarg.h>
-#include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
 
 void qs_put(struct qs_line *line, const char *format, ...)
 {
@@ -43,14 +43,14 @@ static int printable_length(const unsigned char *text)
 static void put_escaped(struct qs_line *line, const char *text, bool json)
 {
     for (const unsigned char *at = (const unsigned char *)text; *at;) {
-        int length = printable_length(at);
-        if (length == 0)
+        const unsigned char *plain = at;
+        for (int length; (length = printable_length(at)) && !(json && strchr("\"\\", *at));)
+            at += length;
+        qs_put(line, "%.*s", (int)(at - plain), (const char *)plain);
+        if (printable_length(at))
+            qs_put(line, "\\%c", *at++);
+        else if (*at)
             qs_put(line, json ? "\\u%04x" : "\\x%02x", *at++);
-        else if (json && (*at == '"' || *at == '\\'))
-            qs_put(line, "\\%c", *at);
-        else
-            qs_put(line, "%.*s", length, (const char *)at);
-        at += length;
     }
 }
 

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Text past the capacity is cut. */
+/* Text past the capacity is dropped, and `is_cut` is set. */
 struct qs_line {
     char *text;
     size_t capacity, length;

@@ -1,5 +1,5 @@
-/* Each line leaves in one write, past stdio, so that nothing is lost with a killed process and
- * nothing is printed twice by a forked one. */
+/* Writes messages and files. Each line leaves in one write, bypassing stdio, so that nothing is
+ * lost with a killed process and nothing is printed twice by a forked one. */
 #include "base/message.h"
 
 #include <errno.h>

@@ -9,15 +9,17 @@
 /* One line on standard error, all of it escaped. */
 __attribute__((format(printf, 1, 2))) void qs_say(const char *format, ...);
 
+/* Writes the line to standard error as it is. */
 void qs_write_text(const struct qs_line *line);
 
-/* With its parents. Gives its absolute path, since the host may change directory. */
+/* Creates the folder and its parents. Gives its absolute path, since the host may change directory.
+ */
 bool qs_make_folder(const char *folder, char absolute[PATH_MAX]);
 
-/* The host has put another file in standard error's place, on purpose. */
+/* Call this when the host has redirected standard error on purpose, as with dup2. */
 void qs_adopt_standard_error(void);
 
-/* Neither a reader that has gone away nor a limit on the size of files raises a signal. The first
- * returns how many bytes were written. */
+/* Writes that raise neither SIGPIPE nor SIGXFSZ, which would kill the host. qs_write_some returns
+ * how many bytes were written. */
 size_t qs_write_some(int file, const void *bytes, size_t size);
 bool qs_write_all(int file, const void *bytes, size_t size);

@@ -1,4 +1,5 @@
-/* A run is named after its first process: the host, the pid and the time of its start. */
+/* Finds a process's run id. A run is named after its first process: the host, the pid and the time
+ * of its start. */
 #include "base/run_id.h"
 
 #include <fcntl.h>
@@ -11,7 +12,7 @@
 
 #include "base/process_tree.h"
 
-/* Containers and reboots repeat pids and start times, so the kernel's boot id is part of it. */
+/* Containers and reboots repeat pids and start times, so the id includes the kernel's boot id. */
 static void name_after(const char *prefix, pid_t first, char id[QS_MAX_RUN_ID])
 {
     char host[HOST_NAME_MAX + 1] = "", boot[5];
@@ -32,7 +33,8 @@ bool qs_is_command(const char *name)
     return strcmp(name, "quantsan") == 0;
 }
 
-/* The environment will not do: an engine's processes write their titles over it. */
+/* Reads the memory map and not LD_PRELOAD, since an engine's processes write their titles over
+ * their environment. */
 static bool has_shim(pid_t process)
 {
     static const char shim[] = "/libquantsan.so";

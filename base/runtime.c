@@ -1,4 +1,4 @@
-/* The lock, the threads and the clock. */
+/* The process-wide lock, quantsan's own threads, and the clocks. */
 #include "base/runtime.h"
 
 #include <errno.h>
@@ -47,8 +47,9 @@ void qs_thread_ends(void)
     own_threads--;
 }
 
-/* proc(5): the link to the program is gone once the main thread has left. That thread stays in the
- * list of tasks, whose folder has a link for each, and two more. No descriptor is needed. */
+/* Once the main thread has exited, /proc/self/exe is gone, but the thread stays in /proc/self/task.
+ * That folder's link count is its number of tasks plus two. Neither test needs a file descriptor.
+ */
 bool qs_host_threads_have_ended(void)
 {
     char program;

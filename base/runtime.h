@@ -15,14 +15,15 @@ bool qs_process_stopped(void);
 /* A detached thread, on which the host's signals never land. Returns 0 or an error number. */
 int qs_start_thread(const char *name, void *(*run)(void *));
 
-/* For such a thread that does not run for the life of the process. */
+/* A thread from qs_start_thread calls this if it returns before the process ends. */
 void qs_thread_ends(void);
 
-/* Whether only those threads are left, as after pthread_exit in `main`. */
+/* Whether only quantsan's own threads are left, as after pthread_exit in `main`. */
 bool qs_host_threads_have_ended(void);
 
 /* On the monotonic clock, and on the wall clock. */
 uint64_t qs_now_ms(void);
 uint64_t qs_unix_ms(void);
 
+/* Resets the state in a forked child, as every function named *_forget does. */
 void qs_runtime_forget(void);

@@ -1,4 +1,5 @@
-/* Finds the next dlsym. It may run before any constructor, and from an allocator's set-up. */
+/* Finds the next dlsym. This code may run before any constructor, and from an allocator's set-up.
+ */
 #include "base/symbols.h"
 
 #include <dlfcn.h>

@@ -1,4 +1,4 @@
-/* Refuses what is too long, or no text. */
+/* Reads a text file whole, and refuses one that is too long or binary. */
 #include "base/text_file.h"
 
 #include <errno.h>

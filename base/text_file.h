@@ -1,5 +1,5 @@
 /* Reading a small file that a person wrote. */
 #pragma once
 
-/* The whole text, which the caller frees; or null, and why. */
+/* Returns the whole text, which the caller frees. On failure, returns null and sets `problem`. */
 char *qs_read_text_file(const char *path, const char **problem);

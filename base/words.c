@@ -1,4 +1,4 @@
-/* The lexer of rule files. */
+/* The lexer for rule files, suppression files and the control file. */
 #include "base/words.h"
 
 #include <string.h>

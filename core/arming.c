@@ -1,4 +1,5 @@
-/* A command outranks QUANTSAN_ARM, which outranks what the shim has noticed. */
+/* Tracks whether the process is armed. A command in the control file overrides QUANTSAN_ARM, which
+ * overrides the detection of a serving engine. */
 #include "core/arming.h"
 
 #include <stdatomic.h>
@@ -86,7 +87,8 @@ uint32_t qs_commands_obeyed(void)
 uint32_t qs_number_write(void)
 {
     uint32_t number = writes;
-    /* The count matters only up to the first request, so it may stop short of the special value. */
+    /* The count matters only up to the first request, so it may saturate below QS_SERVED_IN_GRAPH.
+     */
     return number < QS_SERVED_IN_GRAPH - 1 ? ++writes : number;
 }
 

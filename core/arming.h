@@ -1,5 +1,5 @@
-/* When findings in activations count. The answer is mirrored into every mailbox, where the checks
- * read it, so a change reaches graphs that are already captured. */
+/* Arming decides whether findings in activations are reported. The state is mirrored into every
+ * mailbox, where the checks read it, so a change reaches graphs that are already captured. */
 #pragma once
 
 #include "device/protocol/mailbox.h"
@@ -17,7 +17,8 @@ void qs_arm(void);
 void qs_disarm(void);
 void qs_reset(void);
 
-/* The rest take no lock. This counts the commands that restart the schedule of sampled checks. */
+/* The functions below take no lock. This one counts the commands that restart the schedule of
+ * sampled checks. */
 uint32_t qs_commands_obeyed(void);
 
 /* KV writes are numbered from 1 as the host makes them. */
@@ -27,7 +28,8 @@ uint32_t qs_writes_made(void);
 /* Whether the device has seen a request in one of the writes up to this number. */
 bool qs_was_served_by(uint32_t write_number);
 
-/* Whether the site's weight ran just in front of that write, in the pass that it armed. */
+/* Whether the site's weight was used just before the KV write that armed the process, in the same
+ * forward pass. */
 bool qs_ran_before_first_request(uint32_t site);
 
 bool qs_arms_by_write(void);

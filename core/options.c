@@ -1,4 +1,4 @@
-/* Reads the options. The only file that calls getenv. */
+/* Reads the options from the environment. */
 #include "core/options.h"
 
 #include <stdlib.h>

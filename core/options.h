@@ -25,7 +25,8 @@ extern const char *const qs_level_names[QS_LEVEL_COUNT];
 /* A wrong value gets one message, and the default. */
 void qs_options_read(void);
 
-/* A glance at the variable, which neither allocates nor complains. False is certain. */
+/* A quick test of QUANTSAN_LEVEL that neither allocates nor prints. If it returns false, the level
+ * is certainly not `off`. */
 bool qs_level_may_be_off(void);
 
 /* Whether the shim would take this value for this variable. */

@@ -74,7 +74,7 @@ static struct qs_fault new_fault(const struct qs_source *source, const json_t *l
                              .follows = QS_NONE,
                              .first_spread = QS_NONE,
                              .next_bad_layer = QS_NONE};
-    /* Only the check for NaN and infinity gives a verdict. */
+    /* Only the check for NaN and infinity writes a `verdict` field. */
     fault.is_non_finite = *qs_text_of(line, "verdict") &&
                           !qs_field_is(line, "severity", "warning") &&
                           !qs_field_is(line, "severity", "note");
@@ -85,8 +85,9 @@ static struct qs_fault new_fault(const struct qs_source *source, const json_t *l
     return fault;
 }
 
-/* A process may have several faults that are alike, at two ops of one layer or in a weight that is
- * damaged twice, so they are numbered. */
+/* The key under which findings of different processes merge. One process may have several faults
+ * that are alike, at two ops of one layer or in a weight that is damaged twice, so they are
+ * numbered. */
 static char *fault_key(const json_t *line, int place, json_t *seen, bool *is_repeat)
 {
     static const char *const alike[] = {"type",    "severity", "kind",   "op",     "role",
@@ -181,7 +182,8 @@ static void add_alike(struct qs_report *report, struct qs_sighting sighting)
     QS_APPEND(report->sightings, sighting);
 }
 
-/* A site may have several faults. NaN follows from NaN, and any other kind from its like. */
+/* A site may have several faults, so the key has the kind too. NaN and infinity share one key,
+ * since either can follow from the other. */
 static const char *origin_key(const json_t *line, const char *field, char key[64])
 {
     snprintf(key, 64, "%lld %s", qs_id_of(line, field),

@@ -1,4 +1,4 @@
-/* Small steps on Jansson's values. */
+/* Helpers for building and keying Jansson values. */
 #include "cli/merge/fields.h"
 
 #include <stdlib.h>

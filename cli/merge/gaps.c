@@ -1,144 +1,79 @@
-/* The gaps in the record: which ranks are missing, dead or blind. */
-#include <signal.h>
+/* Merges the gaps: the ops that ran unchecked while their process was armed. */
 #include <stdlib.h>
 
 #include "cli/merge/model.h"
 #include "cli/merge/ranks.h"
+#include "core/call/ops.h"
 
-/* With no world size, or one that spans other folders too, only gaps can be named. */
-static void find_missing_ranks(struct qs_report *report)
+/* Past this many, the rest share one problem. */
+enum { MAX_NAMED = 16 };
+
+static enum qs_outcome outcome_named(const char *reason)
 {
-    json_t *present = qs_group_ranks(report->ranked), *missing = json_array(), *item;
-    json_int_t world = 0;
-    size_t i, count = json_array_size(present);
-    json_array_foreach (report->ranked, i, item)
-        world = qs_id_of(item, "world_size") > world ? qs_id_of(item, "world_size") : world;
-    if (report->expected_ranks && report->expected_ranks != world)
-        world = 0;
-
-    json_int_t next = world ? 0 : json_integer_value(json_array_get(present, 0));
-    for (i = 0; count && i <= count && (world || !report->expected_ranks); i++) {
-        json_int_t rank = i < count ? json_integer_value(json_array_get(present, i)) : world;
-        for (; next < rank; next++)
-            json_array_append_new(missing, json_integer(next));
-        next = rank + 1;
-    }
-    json_int_t reported = (json_int_t)count;
-    json_array_foreach (report->ranked, i, item)
-        reported += !count && qs_id_of(item, "pid") != QS_NONE;
-    if (json_array_size(missing)) {
-        struct qs_string names;
-        qs_print_ranks(qs_string_open(&names), missing);
-        qs_add_problem(report, QS_EXIT_UNCHECKED,
-                       "MISSING: no log from %s. Check that the variables reach every worker, and "
-                       "that every host's logs are here.",
-                       qs_string_close(&names));
-        free(names.text);
-    } else if (reported < report->expected_ranks) {
-        qs_add_problem(report, QS_EXIT_UNCHECKED, "MISSING: only %lld of %lld ranks left a log.",
-                       reported, report->expected_ranks);
-    }
-    json_object_set_new(report->summary, "missing_ranks", missing);
-    json_decref(present);
+    int outcome = 0;
+    while (outcome < QS_OUTCOME_COUNT && strcmp(qs_outcomes[outcome].name, reason) != 0)
+        outcome++;
+    return (enum qs_outcome)outcome;
 }
 
-static const struct trouble {
-    const char *field, *value; /* a null value stands for true, or a count above 0 */
-    const char *title, *meaning;
-} troubles[] = {
-    {"state", "unfinished", "INCOMPLETE",
-     "left no last summary: dead, or running on another host."},
-    {"idle", NULL, "UNCHECKED", "had no call checked."},
-    {"never_armed", NULL, "NEVER ARMED",
-     "reported no faults in activations. Serve a request, or use --arm now."},
-    {"stopped", NULL, "STOPPED", "gave up checking after a failure inside quantsan."},
-    {"dropped", NULL, "INCOMPLETE", "had no room to record some findings."},
-};
-
-static void blame(struct qs_report *report, const json_t *group, const char *title,
-                  const char *meaning)
+const char *qs_meaning_of_reason(const char *reason)
 {
-    char *names = json_array_size(group) == 1 ? qs_process_name(json_array_get(group, 0))
-                                              : qs_group_name(group);
-    if (*names)
-        qs_add_problem(report, QS_EXIT_UNCHECKED, "%s: %s %s", title, names, meaning);
-    free(names);
+    enum qs_outcome outcome = outcome_named(reason);
+    return outcome < QS_OUTCOME_COUNT ? qs_outcomes[outcome].meaning : reason;
 }
 
-static void find_trouble(struct qs_report *report, const struct trouble *trouble)
+void qs_add_gap(struct qs_source *source, const json_t *line)
 {
-    json_t *group = json_array(), *process;
+    static const char *const fields[] = {"op", "reason", "line", NULL};
+    char *key = qs_key_of(line, fields);
+    json_t *gap = qs_member(source->report->gaps, key, json_object);
+    qs_copy_fields(gap, line, fields);
+    json_array_append(qs_member(gap, "processes", json_array), source->process);
+    free(key);
+}
+
+/* A summary with no count of `gaps` is from a release that logged none, so its counts of calls have
+ * to tell. They do not say whether the process was armed at the time. */
+void qs_infer_gaps(struct qs_source *source)
+{
     size_t i;
-    json_array_foreach (report->ranked, i, process)
-        if (trouble->value
-                ? qs_field_is(process, trouble->field, trouble->value)
-                : qs_flag_of(process, trouble->field) || qs_count_of(process, trouble->field))
-            json_array_append(group, process);
-    blame(report, group, trouble->title, trouble->meaning);
-    json_decref(group);
-}
-
-/* Those that ended alike are named together. */
-static void find_deaths(struct qs_report *report, bool first)
-{
-    json_t *groups = json_object(), *item;
-    size_t i;
-    json_array_foreach (report->ranked, i, item) {
-        if (!qs_field_is(item, "state", "died") || qs_flag_of(item, "first") != first)
-            continue;
-        json_int_t number = qs_count_of(item, "signal");
-        char *cause = number && number < NSIG
-                          ? qs_sprintf(" by signal %lld (%s),", number, strsignal((int)number))
-                          : qs_sprintf("%s", "");
-        char *meaning =
-            qs_sprintf("ended%s with no last summary, so the record is incomplete.", cause);
-        json_array_append(qs_member(groups, meaning, json_array), item);
-        free(meaning);
-        free(cause);
-    }
-    const char *meaning;
-    json_object_foreach (groups, meaning, item)
-        blame(report, item, first ? "DIED FIRST" : "DIED", meaning);
-    json_decref(groups);
-}
-
-/* A launcher or a helper may check nothing, and so never arm. A whole rank may not. */
-static void find_idle_ranks(struct qs_report *report)
-{
-    json_t *process;
-    for (size_t i = 0, end; (process = json_array_get(report->ranked, i)); i = end) {
-        json_int_t rank = qs_id_of(process, "rank");
-        bool checked = false;
-        json_t *other;
-        for (end = i;
-             (other = json_array_get(report->ranked, end)) && qs_id_of(other, "rank") == rank;
-             end++) {
-            checked |= qs_count_of(other, "checked") > 0;
-            if (!qs_count_of(other, "checked"))
-                json_object_del(other, "never_armed");
+    json_t *op, *count;
+    const char *reason;
+    if (json_object_get(source->summary, "gaps") || qs_id_of(source->process, "pid") == QS_NONE)
+        return;
+    json_array_foreach (json_object_get(source->summary, "ops"), i, op) {
+        bool is_minor = qs_field_is(op, "kind", "other") || qs_field_is(op, "kind", "quantize");
+        json_object_foreach (json_object_get(op, "reasons"), reason, count) {
+            json_t *line = json_pack("{ss ss}", "op", qs_text_of(op, "op"), "reason", reason);
+            if (qs_is_gap(outcome_named(reason), !is_minor))
+                qs_add_gap(source, line);
+            json_decref(line);
         }
-        if (!checked && rank != QS_NONE && qs_id_of(process, "checked") == 0 &&
-            qs_count_of(report->summary, "checked"))
-            json_object_set(process, "idle", json_true());
     }
 }
 
-void qs_list_rank_problems(struct qs_report *report)
+void qs_list_gaps(struct qs_report *report)
 {
-    report->ranked = qs_sorted_by_rank(report->processes);
-    if (!json_array_size(report->ranked) && !json_array_size(report->problems))
+    json_t *listed = json_array(), *gap;
+    const char *key;
+    int open = 0;
+    json_object_foreach (report->gaps, key, gap) {
+        const json_t *processes = json_object_get(gap, "processes");
+        if (qs_id_of(gap, "line") == QS_NONE && ++open <= MAX_NAMED) {
+            char *who = qs_group_name(processes);
+            qs_add_problem(report, QS_EXIT_UNCHECKED,
+                           "UNCHECKED: %s went unchecked in %s, since %s.", qs_text_of(gap, "op"),
+                           who, qs_meaning_of_reason(qs_text_of(gap, "reason")));
+            free(who);
+        }
+        json_t *entry = json_copy(gap);
+        json_object_set_new(entry, "ranks", qs_group_ranks(processes));
+        json_object_del(entry, "processes");
+        json_array_append_new(listed, entry);
+    }
+    if (open > MAX_NAMED)
         qs_add_problem(report, QS_EXIT_UNCHECKED,
-                       "NOTHING WAS CHECKED: no process left a log. Either none reached a hooked "
-                       "library, or LD_PRELOAD did not reach the workers.");
-    else if (!qs_count_of(report->summary, "checked") && !report->faults.count)
-        qs_add_problem(report, QS_EXIT_UNCHECKED, "NOTHING WAS CHECKED.");
-    find_missing_ranks(report);
-    find_deaths(report, true);
-    find_deaths(report, false);
-    find_idle_ranks(report);
-    for (size_t i = 0; i < sizeof troubles / sizeof *troubles; i++)
-        find_trouble(report, &troubles[i]);
-    if (!report->is_live)
-        find_trouble(report,
-                     &(struct trouble){"state", "running", "RUNNING", "may have more to report."});
+                       "UNCHECKED: so did %d more ops, which `quantsan report --json` lists.",
+                       open - MAX_NAMED);
+    json_object_set_new(report->summary, "gaps", listed);
 }

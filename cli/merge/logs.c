@@ -1,4 +1,5 @@
-/* A log may be cut anywhere, be still growing, or be no log at all. */
+/* Finds logs and reads them line by line. A log may be cut anywhere, be still growing, or be no log
+ * at all. */
 #include "cli/merge/logs.h"
 
 #include <errno.h>
@@ -96,8 +97,8 @@ static bool start_source(struct reading *log, json_t *start)
     if (log->source)
         qs_source_close(log->source);
     log->source = qs_source_open(log->report, log->path);
-    /* Asked before the rest is read, so that a process that ends meanwhile is not taken for dead.
-     */
+    /* The state is read before the rest of the log, so that a process that ends meanwhile is not
+     * taken for dead. */
     json_object_set_new(log->source->process, "state",
                         json_string(qs_state_of(start, log->has_grown)));
     return true;

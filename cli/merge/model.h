@@ -1,5 +1,6 @@
 /* What a report holds. Findings are kept as text and as small records, since Jansson's tree of one
- * takes several kilobytes and a large job has a hundred thousand. Its objects serve as hash tables.
+ * takes several kilobytes and a large job has a hundred thousand. Jansson's objects serve as hash
+ * tables.
  */
 #pragma once
 
@@ -48,11 +49,11 @@ struct qs_sighting {
     int next;   /* the fault's next finding */
     int serial; /* its number in the process's log */
     bool is_consequence;
-    bool is_alike; /* it is the fault's like in another layer, and kept as a consequence is */
+    bool is_alike; /* the same fault in another layer; stored as a consequence */
     json_int_t run;
 };
 
-/* A finding, and its like in the other processes. */
+/* One finding, merged over all the processes that reported it. */
 struct qs_fault {
     char *line;          /* of the earliest sighting, as JSON */
     int earliest, first; /* sightings: the earliest by run, and the head of their list */
@@ -66,7 +67,7 @@ struct qs_fault {
     bool tied; /* with another fault, of another process, at the same position */
     json_int_t consequences;
     json_int_t next_bad_layer; /* the first later one that it reached in its own rank, or QS_NONE */
-    json_t *also_in;           /* the set of other places that have its like, or null */
+    json_t *also_in;           /* the other places with the same fault, or null */
     double time, last_time;    /* in Unix seconds; 0 if the logs do not say */
     json_int_t last_run;       /* 0 unless it was seen again */
     json_int_t return_run;     /* in which it was last reported again, after a reset; or 0 */
@@ -108,7 +109,8 @@ struct qs_source {
 
 int qs_compare_order(struct qs_order left, struct qs_order right);
 
-/* Why the record cannot be called clean; `status` is the exit status that this calls for. */
+/* Adds a reason why the run cannot be called clean. `status` is the exit status that it calls for.
+ */
 __attribute__((format(printf, 3, 4))) void
 qs_add_problem(struct qs_report *report, enum qs_exit status, const char *format, ...);
 
@@ -125,13 +127,13 @@ json_t *qs_total_summary(const struct qs_report *report);
 /* origin.c: sets `follows`, `tied` and the list. */
 void qs_order_faults(struct qs_report *report);
 
-/* unchecked.c: gathers the `gap` lines, and turns them into problems. */
+/* gaps.c: gathers the `gap` lines, and turns them into problems. */
 void qs_add_gap(struct qs_source *source, const json_t *line);
 void qs_infer_gaps(struct qs_source *source);
 void qs_list_gaps(struct qs_report *report);
 const char *qs_meaning_of_reason(const char *reason);
 
-/* gaps.c: sets `ranked`, and adds what is wrong with the processes to the problems. */
+/* rank_problems.c: sets `ranked`, and adds what is wrong with the processes to the problems. */
 void qs_list_rank_problems(struct qs_report *report);
 
 /* Call it once, when all sources are closed. */

@@ -35,22 +35,24 @@ static int by_position(const void *left_number, const void *right_number, void *
     return ranks ? (int)ranks : left - right;
 }
 
-/* `clues` says which fault explains bad activations in a run: in one place, or in any. */
-static int clue(json_t *clues, int place, json_int_t run, int fault)
+/* `origins` maps a place and a run to the fault that explains bad activations there. QS_NONE stands
+ * for any place. Stores `fault` unless it is QS_NONE or the key is taken, and returns the stored
+ * fault. */
+static int origin_at(json_t *origins, int place, json_int_t run, int fault)
 {
     char key[48];
     snprintf(key, sizeof key, "%d %lld", place, run);
-    if (fault != QS_NONE && !json_object_get(clues, key))
-        qs_set_number(clues, key, fault);
-    return (int)qs_id_of(clues, key);
+    if (fault != QS_NONE && !json_object_get(origins, key))
+        qs_set_number(origins, key, fault);
+    return (int)qs_id_of(origins, key);
 }
 
-static void leave_clues(const struct qs_report *report, json_t *clues, int fault)
+static void offer_as_origin(const struct qs_report *report, json_t *origins, int fault)
 {
     json_int_t run = earliest(report, fault)->run;
     int runs = report->faults.at[fault].is_weight ? SAMPLING_RUNS : 1;
     for (int back = 0; back < runs && run - back > 0; back++)
-        clue(clues, QS_NONE, run - back, fault);
+        origin_at(origins, QS_NONE, run - back, fault);
 }
 
 /* The 1 of VLLM::Worker_DP1_TP0, or QS_NONE. Under expert parallelism the replicas share work. */
@@ -125,12 +127,12 @@ static bool repeats_ranks(const json_t *processes)
 
 /* The best evidence is that the origin's own rank went bad in the same place and run: that holds
  * even if the origin's op runs in only some steps, and so has a lower count. */
-static int origin_of(const struct qs_report *report, json_t *clues, int fault)
+static int origin_of(const struct qs_report *report, json_t *origins, int fault)
 {
     const struct qs_sighting *seen = earliest(report, fault);
-    int origin = clue(clues, seen->place, seen->run, QS_NONE);
+    int origin = origin_at(origins, seen->place, seen->run, QS_NONE);
     if (!explains(report, origin, fault))
-        origin = clue(clues, QS_NONE, seen->run, QS_NONE);
+        origin = origin_at(origins, QS_NONE, seen->run, QS_NONE);
     if (!explains(report, origin, fault))
         return QS_NONE;
     return report->faults.at[origin].follows == QS_NONE ? origin
@@ -139,13 +141,13 @@ static int origin_of(const struct qs_report *report, json_t *clues, int fault)
 
 static void trace_spread(struct qs_report *report, const int *sorted)
 {
-    json_t *clues = json_object();
+    json_t *origins = json_object();
     report->repeats_ranks = repeats_ranks(report->processes);
     for (int i = 0; i < report->sightings.count; i++) {
         const struct qs_sighting *seen = &report->sightings.at[i];
         if (seen->is_consequence && seen->fault != QS_NONE &&
             report->faults.at[seen->fault].is_non_finite) {
-            clue(clues, seen->place, seen->run, seen->fault);
+            origin_at(origins, seen->place, seen->run, seen->fault);
             note_reach(report, seen);
         }
     }
@@ -154,11 +156,11 @@ static void trace_spread(struct qs_report *report, const int *sorted)
         if (!fault->is_non_finite || rank_of(report, sorted[i]) == QS_NONE)
             continue;
         if (fault->may_have_spread)
-            fault->follows = origin_of(report, clues, sorted[i]);
+            fault->follows = origin_of(report, origins, sorted[i]);
         if (fault->follows == QS_NONE)
-            leave_clues(report, clues, sorted[i]);
+            offer_as_origin(report, origins, sorted[i]);
     }
-    json_decref(clues);
+    json_decref(origins);
 }
 
 static void gather_followers(struct qs_report *report, const int *sorted)

@@ -11,7 +11,8 @@
 #include "base/process_tree.h"
 #include "cli/merge/fields.h"
 
-/* A rank is known by the time of a process's first names. Findings are longer than rank lines. */
+/* A process logs its rank along with its first names, so the first PART_BYTES hold it.
+ * LONGEST_RANK_LINE spares the parsing of findings, which are longer. */
 enum { PART_BYTES = 1 << 20, LONGEST_RANK_LINE = 300 };
 
 static char part[PART_BYTES + 1];
@@ -75,7 +76,7 @@ static json_t *read_head(int file)
     return outline;
 }
 
-/* From the end, up to the last summary. */
+/* Reads backwards from the end of the log, as far as the last summary. */
 static void read_tail(int file, off_t size, json_t *outline)
 {
     size_t length = read_part(file, size > PART_BYTES ? size - PART_BYTES : 0);

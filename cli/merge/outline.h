@@ -8,8 +8,8 @@
  * Null if the file does not begin with a start line. */
 json_t *qs_outline_log(const char *path);
 
-/* Of a process whose log has no last summary. `has_grown` shows that it runs, even on another
- * host. */
+/* The state of a process whose log has no last summary. `has_grown` shows that it runs, even on
+ * another host. */
 const char *qs_state_of(const json_t *start, bool has_grown);
 
 bool qs_is_on_this_host(const json_t *start);

@@ -1,4 +1,4 @@
-/* Processes are named by rank where they have one, and ranks in runs. */
+/* Names processes: by rank where they have one, with consecutive ranks as ranges. */
 #include "cli/merge/ranks.h"
 
 #include <stdlib.h>

@@ -7,12 +7,12 @@
 /* "rank 3 (pid 4242 on node1)", or what is known of that. */
 char *qs_process_name(const json_t *process);
 
-/* "ranks 0-2, 5", with pids for those that have no rank. It is empty if none is a process. */
+/* "ranks 0-2, 5", with pids for processes that have no rank. Empty if no source is a process. */
 char *qs_group_name(const json_t *processes);
 
-/* Their ranks, sorted, each once. */
+/* The processes' ranks, sorted, each once. */
 json_t *qs_group_ranks(const json_t *processes);
 void qs_print_ranks(FILE *stream, const json_t *ranks);
 
-/* Those with no rank come last. */
+/* Processes with no rank come last. */
 json_t *qs_sorted_by_rank(const json_t *processes);

@@ -1,4 +1,4 @@
-/* A report's life, and its verdict. */
+/* Creates and frees a report, and decides its exit status. */
 #include <stdlib.h>
 
 #include "cli/merge/model.h"
@@ -62,7 +62,8 @@ void qs_add_problem(struct qs_report *report, enum qs_exit status, const char *f
     free(text);
 }
 
-/* Errors are an answer even if the record has gaps, but not if some input was never read. */
+/* Errors decide the status even if the logs are incomplete, but not if some input was never read.
+ */
 static enum qs_exit verdict(const struct qs_report *report, bool has_errors)
 {
     size_t i;

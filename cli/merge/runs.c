@@ -10,7 +10,8 @@
 #include "cli/merge/model.h"
 #include "cli/merge/outline.h"
 
-/* Between the clocks of two hosts; and between a clock and the stamps on files. */
+/* The tolerated difference between two hosts' clocks, and between a clock and the stamps on files.
+ */
 enum { CLOCK_SKEW_S = 5, STAMP_LAG_S = 1 };
 
 struct run {

@@ -5,7 +5,8 @@
 
 #define QS_ALL_RUNS "all"
 
-/* These take a table from qs_find_logs, and delete from it what they do not pick. */
+/* Both functions take a table from qs_find_logs, and delete from it the logs that they do not pick.
+ */
 
 /* Keeps each folder's latest run, or the run `id` if that is not null, and the files that `paths`
  * names. Returns a list of the runs that were left out, each with `run_id`, `time` and `logs`. */

@@ -1,4 +1,5 @@
-/* One source's lines, held until its names are all in. */
+/* Collects one source's lines, and merges them into the report once all its layer names are known.
+ */
 #include <stdlib.h>
 
 #include "cli/checkpoint/names.h"
@@ -113,7 +114,7 @@ static void describe_process(struct qs_source *source)
         json_object_set_new(source->process, "state", json_string("unfinished"));
 }
 
-/* What a process was holding back counts if it ended with no chance to decide. */
+/* Findings that a process was still holding count if it ended before it could resolve them. */
 static void add_held(struct qs_source *source)
 {
     if (!qs_field_is(source->process, "state", "died") &&

@@ -27,7 +27,7 @@ static void add_count(json_t *total, const json_t *part, const char *field)
     qs_set_number(total, field, sum);
 }
 
-/* A count, or an object of counts. */
+/* Adds up a field that is a count, or an object of counts. */
 static void add_field(json_t *total, const json_t *part, const char *field)
 {
     json_t *value = json_object_get(part, field), *count;

@@ -44,7 +44,7 @@ void qs_render_junit(FILE *stream, const struct qs_report *report)
         print_case(stream, "record", lines, "error");
         json_decref(lines);
     }
-    /* Under a name that stays the same from run to run. */
+    /* The summary's test case has a name that stays the same from run to run. */
     json_t *summary = qs_word_summary(report);
     json_array_insert_new(summary, 0, json_string("summary"));
     print_case(stream, "record", summary, "system-out");

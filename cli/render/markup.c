@@ -1,4 +1,5 @@
-/* XML cannot hold control characters even as references, so they are spelt as on a terminal. */
+/* Escapes text for HTML, SVG and XML, and orders the figures' rows. XML cannot hold control
+ * characters even as references, so they are spelt as on a terminal. */
 #include "cli/render/markup.h"
 
 #include <stdlib.h>
@@ -7,7 +8,7 @@ void qs_print_markup(FILE *stream, const char *text)
 {
     char *escaped = qs_escaped(text);
     for (const char *at = escaped; *at; at++) {
-        /* Nor can it hold U+FFFE and U+FFFF. */
+        /* XML cannot hold U+FFFE or U+FFFF. */
         if (strncmp(at, "\xEF\xBF\xBE", 3) == 0 || strncmp(at, "\xEF\xBF\xBF", 3) == 0) {
             fputs("&#xFFFD;", stream);
             at += 2;

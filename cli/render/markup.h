@@ -3,7 +3,7 @@
 
 #include "cli/render/render.h"
 
-/* Fit for an element's content and for a quoted attribute. */
+/* Prints text, escaped for an element's content or for a quoted attribute. */
 void qs_print_markup(FILE *stream, const char *text);
 
 /* The strings of a list from `first` on, with `separator` between them. */

@@ -125,7 +125,8 @@ static void draw_plot(FILE *stream, struct plot plot, const char *title, const b
     free(plot.bars.at);
 }
 
-/* And the modules that hold it, since a bar may stand for a whole block of the model. */
+/* Marks the place and the modules that contain it, since a bar may stand for a whole block of the
+ * model. */
 static void mark_faulty(const struct qs_report *report, int place, bool *is_faulty)
 {
     const char *name = report->places.at[place].name;

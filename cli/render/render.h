@@ -1,4 +1,4 @@
-/* The forms of a concluded report. */
+/* The output formats of a concluded report: text, JSON Lines, JUnit XML and HTML. */
 #pragma once
 
 #include "base/line.h"
@@ -21,7 +21,7 @@ struct qs_date {
 };
 struct qs_date qs_date_of(double unix_seconds);
 
-/* Appends a string to such a list. */
+/* Appends one escaped string to a list of lines. */
 __attribute__((format(printf, 2, 3))) void qs_add_words(json_t *lines, const char *format, ...);
 
 /* Appends each line of `text`, without its indent. */
@@ -40,7 +40,8 @@ json_t *qs_process_table(const struct qs_report *report);
 void qs_print_paragraph(FILE *stream, const json_t *lines);
 void qs_print_table(FILE *stream, const json_t *table);
 
-/* Returns false for what the text leaves out. `zones` is an object in which it keeps track. */
+/* Returns false for a fault that the text leaves out. `zones` remembers the zones for which a note
+ * was printed. */
 bool qs_print_fault(FILE *stream, const struct qs_report *report, int fault, json_t *zones);
 
 void qs_print_json_fault(FILE *stream, const struct qs_report *report, int fault);

@@ -1,4 +1,4 @@
-/* The report on a terminal. Its strings were escaped as they were worded. */
+/* The report on a terminal. The strings that reach this file are escaped already. */
 #include <stdlib.h>
 
 #include "cli/render/render.h"
@@ -30,7 +30,8 @@ void qs_print_table(FILE *stream, const json_t *table)
     free(widths);
 }
 
-/* A healthy server has a note at each site that padding reaches, so one stands for its zone. */
+/* A healthy server has a note at each site that padding reaches, so only each zone's first is
+ * printed. */
 static bool is_routine(const struct qs_fault *fault, json_t *zones)
 {
     if (fault->severity != QS_SEVERITY_NOTE)

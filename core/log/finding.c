@@ -1,4 +1,5 @@
-/* What all findings have in common. docs/log.md describes the fields. */
+/* Writes the text and the JSON fields that all findings have in common. docs/log.md describes the
+ * fields. */
 #include "core/log/finding.h"
 
 #include "base/json.h"

@@ -15,5 +15,5 @@ void qs_put_finding_type(const struct qs_record *record, int suppression, struct
 void qs_finding_fields(const struct qs_record *record, const struct qs_location *location,
                        struct qs_line *line);
 
-/* The whole line. */
+/* A whole log line, without the fields that only the reporter knows. */
 void qs_finding_json(const struct qs_record *record, struct qs_line *line);

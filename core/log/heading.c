@@ -5,7 +5,7 @@
 
 #include "core/log/location.h"
 
-static void put_occasion(struct qs_line *line, const struct qs_heading *heading)
+static void put_context(struct qs_line *line, const struct qs_heading *heading)
 {
     qs_put(line, " (");
     qs_put_text(line, heading->process);
@@ -31,6 +31,6 @@ void qs_put_heading(struct qs_line *line, const struct qs_heading *heading)
         qs_put_location(line, (uint32_t)heading->site, &heading->location);
     }
     if (*heading->process)
-        put_occasion(line, heading);
+        put_context(line, heading);
     qs_put(line, "\n");
 }

@@ -1,4 +1,4 @@
-/* Words a site's location. */
+/* Writes a site's location as text and as JSON. */
 #include "core/log/location.h"
 
 #include <inttypes.h>

@@ -1,4 +1,5 @@
-/* Measures, which go to the log alone. */
+/* Measures: statistics of an operand, such as the range of its scales. They go to the log and are
+ * never printed. */
 #pragma once
 
 #include "base/line.h"

@@ -1,5 +1,6 @@
-/* The nearer a source is to the process, the more it counts: the workers of an engine that srun has
- * started all inherit one SLURM_PROCID. */
+/* Finds the process's rank. torch.distributed is trusted first, then the process title, then the
+ * launcher's variables: the workers of an engine that srun has started all inherit one
+ * SLURM_PROCID. */
 #include "core/log/rank.h"
 
 #include <ctype.h>
@@ -62,11 +63,12 @@ void qs_rank_from_torch(int rank, int world_size)
     in_torch = (struct rank){rank, world_size};
 }
 
-/* As in VLLM::Worker_PP1_TP3 or sglang::scheduler_TP0. Empty for any other. */
+/* Reads an engine's process title, such as VLLM::Worker_PP1_TP3 or sglang::scheduler_TP0. Gives an
+ * empty string for any other title. */
 static void read_title(char text[sizeof title])
 {
     qs_read_proc(text, sizeof title, "/proc/self/cmdline");
-    /* With no descriptor to spare, it stays as it was. */
+    /* If the process is out of file descriptors, the last title is kept. */
     if (!text[0])
         memcpy(text, title, sizeof title);
     text[strcspn(text, " ")] = '\0';

@@ -6,7 +6,8 @@
 
 #include "base/line.h"
 
-/* Reads the launchers' variables, so it is called on a thread of the host's. */
+/* Reads the launchers' variables. Call it on a host thread, since getenv could otherwise race with
+ * the host's setenv. */
 void qs_rank_start(void);
 
 void qs_rank_from_torch(int rank, int world_size);
@@ -20,7 +21,7 @@ int qs_rank(void);
 /* "rank 3", or else "pid 4242". */
 void qs_put_process(struct qs_line *line);
 
-/* Those of `rank`, `world_size` and `title` that are known, each after a comma. */
+/* Writes whichever of `rank`, `world_size` and `title` are known. */
 void qs_put_rank_json(struct qs_line *line);
 
 void qs_rank_forget(void);

@@ -6,7 +6,7 @@
 #include "device/protocol/mailbox.h"
 
 /* The text is the lines under the heading: what happened first, what to try last. The JSON is the
- * check's own fields, each after a comma. */
+ * check's own fields. */
 #define QS_CHECK(id, name, ...)                                                                    \
     void qs_##name##_text(const struct qs_record *record, struct qs_line *line);                   \
     void qs_##name##_json(const struct qs_record *record, struct qs_line *line);
@@ -17,7 +17,7 @@
 void qs_put_operand(struct qs_line *line, const struct qs_element_location *element);
 void qs_put_operand_json(struct qs_line *line, const struct qs_element_location *element);
 
-/* Such as [96, 12] or, for a spot outside its operand's shape, "byte 35". */
+/* Such as [96, 12] or, for an element outside its operand's shape, "byte 35". */
 void qs_put_index(struct qs_line *line, const struct qs_element_location *element);
 
 const char *qs_zone_phrase(const struct qs_element_location *element);

@@ -27,7 +27,7 @@ static char path[PATH_MAX], refresh_path[PATH_MAX];
 static struct stat seen, refresh_seen;
 static struct timespec process_start;
 
-/* The clock that stamps files. */
+/* The kernel stamps files with the coarse clock, so the same one is read here. */
 __attribute__((constructor)) static void note_process_start(void)
 {
     clock_gettime(CLOCK_REALTIME_COARSE, &process_start);
@@ -100,7 +100,7 @@ bool qs_control_poll(void)
 {
     if (!has_changed(path, &seen))
         return false;
-    /* What an earlier run was told must not arm this one in its warm-up. */
+    /* A control file left by an earlier run must not arm this one during its warm-up. */
     if (compare_times(seen.st_mtim, process_start) < 0)
         return false;
 

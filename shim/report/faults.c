@@ -1,5 +1,6 @@
-/* A loader or a recipe goes wrong in every layer alike, and that is one report. A fault that begins
- * long after the first, or once the first has healed, is another. */
+/* Groups findings that are alike. A bug in a loader or a recipe shows in every layer, and should be
+ * reported once. A fault that begins long after the first, or after the first has stopped, is
+ * reported separately. */
 #include "shim/report/faults.h"
 
 #include "base/json.h"
@@ -8,16 +9,16 @@
 
 enum { MAX_FAULTS = 256 };
 
-/* In runs. A site may lag its neighbours, and data may take the early turns of the sampling
- * schedule to show a fault in every layer. */
+/* Both are counted in runs. A site may lag its neighbours by LAG, and a sampled check may take up
+ * to LONGEST_ONSET to find a fault in every layer. */
 enum { LAG = 2, LONGEST_ONSET = 256 };
 
 static struct fault {
     struct qs_record record;
     const struct qs_mailbox *mailbox;
     uint32_t resets;
-    uint32_t printed;                   /* the site of the finding that stands for its group */
-    uint64_t number, last_run, last_ms; /* the time is 0 until it has been repeated */
+    uint32_t printed;                   /* the site of the group's printed finding */
+    uint64_t number, last_run, last_ms; /* last_ms is 0 until the fault repeats */
 } faults[MAX_FAULTS];
 static uint64_t added;
 
@@ -26,8 +27,8 @@ static struct fault *end(void)
     return faults + (added < MAX_FAULTS ? added : MAX_FAULTS);
 }
 
-/* NaN is traced to its origin on the device. A constant scale that is invalid is its layer's own.
- */
+/* Whether the same finding in several layers may have one cause. NaN is left out because the device
+ * traces it to its origin, and an invalid constant scale because it belongs to its own layer. */
 static bool may_span_layers(const struct qs_record *record)
 {
     if (record->check == QS_CHECK_NON_FINITE)
@@ -80,11 +81,13 @@ uint32_t qs_faults_add(const struct qs_record *record, const struct qs_mailbox *
             continue;
         if (is_in_other_layer(fault, record))
             return fault->printed;
-        /* It is kept too, for this op's findings in the other layers to be held to. */
+        /* This finding is stored too, so that the same op's findings in other layers can be matched
+         * against it. */
         if (is_of_same_cache(&fault->record, record))
             like = fault->printed;
     }
-    /* A fault that is reported anew takes its repeats with it. */
+    /* If this fault was reported before, the new entry takes over its repeats, so the old entry's
+     * key is invalidated. */
     for (struct fault *fault = faults; fault < end(); fault++)
         if (fault->record.site == record->site && fault->record.key == record->key)
             fault->record.key = ~record->key;

@@ -5,8 +5,8 @@
 #include "base/line.h"
 #include "device/protocol/mailbox.h"
 
-/* For a finding that no suppression has matched. Returns the site of an earlier one that it is
- * like, or else QS_NO_SITE, and then keeps this one. */
+/* Takes a finding that is not suppressed. Returns the site of an earlier finding that stands for
+ * it, or QS_NO_SITE if it is the first of its group. */
 uint32_t qs_faults_add(const struct qs_record *record, const struct qs_mailbox *mailbox,
                        uint64_t number);
 

@@ -1,4 +1,4 @@
-/* Words a gap. docs/log.md describes the fields. */
+/* Logs each new gap and prints its warning. docs/log.md describes the fields. */
 #include "shim/report/gap_lines.h"
 
 #include "base/json.h"
@@ -15,7 +15,7 @@ static const char *advice(enum qs_outcome why)
     case QS_NO_RULE:
         return "write a rule for it";
     case QS_REFUSED_RULE:
-        return "mend the rule that the message above names";
+        return "fix the rule that the message above names";
     case QS_UNKNOWN_ROWS:
         return "write a rule for the kernel that writes the KV cache in such passes";
     case QS_OVER_LIMIT:

@@ -4,12 +4,12 @@
 
 #include "core/arming.h"
 
-/* As `since`: the call is in a graph. */
+/* A value of `since` for a call in a graph, which becomes a gap whenever the process is armed. */
 #define ONCE_ARMED UINT32_MAX
 
 static struct entry {
     _Atomic enum qs_outcome why; /* QS_CHECKED if the op has had no such call */
-    _Atomic uint32_t since;      /* the KV writes that the host had made at its latest */
+    _Atomic uint32_t since;      /* the count of KV writes at the op's latest unchecked call */
     atomic_bool is_gap;
     bool is_taken;
 } entries[QS_MAX_OPS];
@@ -73,7 +73,7 @@ bool qs_gap_take(struct qs_gap *gap)
     return false;
 }
 
-/* A forked child keeps the rules, and so the lack of those that were refused. */
+/* A forked child inherits the rules, so the gaps that refused rules left stay open in it. */
 void qs_gaps_forget(void)
 {
     for (int i = 0; has_entries && i < QS_MAX_OPS; i++) {

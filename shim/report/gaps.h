@@ -11,11 +11,11 @@ struct qs_gap {
 /* Whether a call that went unchecked in this way leaves a gap, if it runs while armed. */
 bool qs_leaves_gap(const struct qs_call *call, enum qs_outcome why);
 
-/* For such a call. One that `may_replay` counts once the process is armed. Returns whether this has
- * made a new gap. */
+/* Records a call for which qs_leaves_gap is true. One that `may_replay` in a graph counts once the
+ * process is armed. Returns whether the call has made a new gap. */
 bool qs_gap_note_call(const struct qs_op *op, enum qs_outcome why, bool may_replay);
 
-/* A gap whether or not the process is armed. */
+/* Adds a gap whether or not the process is armed. */
 void qs_gap_add(const struct qs_op *op, enum qs_outcome why);
 
 /* Gives each op's gap once. The reporter's lock guards this. */

@@ -1,4 +1,4 @@
-/* The list of held findings. */
+/* Keeps the held findings, and decides when each is confirmed or cleared. */
 #include "shim/report/held.h"
 
 #include "core/arming.h"
@@ -9,7 +9,7 @@ enum { MAX_HELD = 4096 };
 static struct qs_received_record held[MAX_HELD];
 static int held_count;
 
-enum fate { STILL_OPEN, CLEARED, BORNE_OUT };
+enum resolution { STILL_OPEN, CLEARED, CONFIRMED };
 
 bool qs_hold(const struct qs_received_record *received)
 {
@@ -33,27 +33,28 @@ void qs_withdraw(uint32_t site)
             held[i].record.site = QS_NO_SITE;
 }
 
-/* Once the run is armed, each site finds its flaws again if they are served. The one in front of
- * the first request's KV write has served before that. */
-static enum fate fate_of(const struct qs_record *record, bool at_exit)
+/* Once the process is armed, each site finds its bad weights again if they are really served, so
+ * the held finding is dropped. The exception is the site that ran just before the first request's
+ * KV write: it has served its weight already. */
+static enum resolution resolve(const struct qs_record *record, bool at_exit)
 {
     if (record->loading) {
         enum qs_quantized what = qs_loading_verdict(record->loading, at_exit);
-        return what == QS_NOT_KNOWN_YET ? STILL_OPEN : what == QS_A_WEIGHT ? BORNE_OUT : CLEARED;
+        return what == QS_NOT_KNOWN_YET ? STILL_OPEN : what == QS_A_WEIGHT ? CONFIRMED : CLEARED;
     }
     if (!record->site || (qs_weights_are_served() && !qs_ran_before_first_request(record->site)))
         return CLEARED;
-    return at_exit ? BORNE_OUT : STILL_OPEN;
+    return at_exit ? CONFIRMED : STILL_OPEN;
 }
 
 void qs_release_held(bool at_exit, void (*report)(const struct qs_received_record *))
 {
     int kept = 0;
     for (int i = 0; i < held_count; i++) {
-        enum fate fate = fate_of(&held[i].record, at_exit);
-        if (fate == BORNE_OUT)
+        enum resolution resolution = resolve(&held[i].record, at_exit);
+        if (resolution == CONFIRMED)
             report(&held[i]);
-        else if (fate == STILL_OPEN && kept++ != i)
+        else if (resolution == STILL_OPEN && kept++ != i)
             held[kept - 1] = held[i];
     }
     held_count = kept;
@@ -62,7 +63,7 @@ void qs_release_held(bool at_exit, void (*report)(const struct qs_received_recor
 void qs_preview_held(void (*see)(const struct qs_received_record *))
 {
     for (int i = 0; i < held_count; i++)
-        if (fate_of(&held[i].record, true) == BORNE_OUT)
+        if (resolve(&held[i].record, true) == CONFIRMED)
             see(&held[i]);
 }
 

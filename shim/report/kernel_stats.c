@@ -1,4 +1,4 @@
-/* The table of kernel names. */
+/* Counts the runs and the GPU time of each kernel, in a table by name. */
 #include "shim/report/kernel_stats.h"
 
 #include <search.h>

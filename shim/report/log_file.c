@@ -21,7 +21,7 @@ static struct {
     bool is_behind, has_complained;
 } file;
 
-/* Untouched pages cost nothing. */
+/* What could not be written yet. Pages that are never touched cost no memory. */
 static char backlog[16 << 20];
 
 /* Process ids repeat, in containers and across exec, and an earlier log is never touched. */

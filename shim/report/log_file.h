@@ -6,7 +6,8 @@
 
 #include "base/line.h"
 
-/* Creates the file in `folder`, and the folder too. Until then, lines go nowhere. */
+/* Sets where the log goes. The file and its folder are created with the first line. Lines appended
+ * before this call are dropped. */
 void qs_log_open(const char *folder, const char *host, const char *run_id);
 
 /* Null until the file exists. */
@@ -14,10 +15,10 @@ const char *qs_log_path(void);
 
 void qs_log_append(const struct qs_line *line);
 
-/* Tries again. Returns whether all lines are in the file. */
+/* Retries the lines that are waiting. Returns whether all lines are now in the file. */
 bool qs_log_catch_up(void);
 
-/* Lines for which there was no room to wait. */
+/* Counts the lines that overflowed their buffer, or found the backlog full. */
 uint64_t qs_log_lines_lost(void);
 
 void qs_log_forget(void);

@@ -1,4 +1,5 @@
-/* Takes records out of the mailboxes, in order, and watches what the checks show beside them. */
+/* Takes records out of the mailboxes, in order, and watches each mailbox's suspect: a NaN finding
+ * that waits for a later op to tell whether its row is live. */
 #include "shim/report/mailboxes.h"
 
 #include "base/runtime.h"
@@ -17,7 +18,7 @@ enum { LASTING_SUSPECT_MS = 20 };
 
 static struct box {
     struct qs_mailbox *mailbox;
-    uint64_t waiting_since_ms; /* for a name; 0 if the mailbox was emptied */
+    uint64_t waiting_since_ms; /* for a layer's name; 0 if no record waits */
     uint64_t error_since_ms;   /* 0 unless the suspect is an error if no further op runs */
     bool suspect_is_reported;
 } boxes[QS_MAX_MAILBOXES];
@@ -52,8 +53,8 @@ static struct qs_received_record receive(const struct box *box, const struct qs_
     return received;
 }
 
-/* A check in trap mode goes by `skips_trap` once its records are taken, so they are marked as taken
- * last. */
+/* In trap mode, a check reads `skips_trap` as soon as its records are marked as taken, so `taken`
+ * is stored last. */
 static void drain(struct box *box, bool at_exit, void (*before_trap)(void))
 {
     uint32_t number = box->mailbox->taken;
@@ -85,7 +86,8 @@ static void note_unclassed(uint32_t site)
         qs_gap_add(qs_site_op(site), QS_UNKNOWN_ROWS);
 }
 
-/* False unless the suspect has this outlook, before and after it is copied. */
+/* Copies the suspect. The device may change it meanwhile, so this fails unless its default outcome
+ * is the given one both before and after the copy. */
 static bool read_suspect(const struct box *box, enum qs_suspect_outcome default_outcome,
                          struct qs_received_record *suspect)
 {

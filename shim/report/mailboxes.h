@@ -5,7 +5,7 @@
 
 void qs_mailboxes_add(struct qs_mailbox *mailbox);
 
-/* Takes in what is waiting. `before_trap` is called before a check is let go on to its trap. */
+/* Handles the waiting records. `before_trap` is called just before a check is allowed to trap. */
 void qs_mailboxes_drain(struct qs_summary *summary, bool at_exit, void (*before_trap)(void));
 
 /* Fills in the summary's counters. */

@@ -1,4 +1,4 @@
-/* From a record to its lines. */
+/* Turns each record into a log line and, where it is worth printing, a message. */
 #include "shim/report/records.h"
 
 #include "base/json.h"
@@ -16,15 +16,16 @@
 
 enum { LINE_BYTES = 64 << 10 };
 
-/* The first is within the patience of a check that waits to trap or to dump. */
+/* How long a finding waits for its layer's name. NAME_PATIENCE_MS must be shorter than the time for
+ * which a check waits to trap or to dump. */
 enum { NAME_PATIENCE_MS = 1000, SUPPRESSION_PATIENCE_MS = 30000 };
 
 static struct {
     uint32_t noted_zones;       /* the terminal gets one note for each zone outside live data */
-    uint32_t noted_kv_statuses; /* and the log one for each of these */
+    uint32_t noted_kv_statuses; /* the log gets one note for each KV scale status */
     bool noted_provisional;
     uint64_t findings;
-} told;
+} reported;
 
 static char json_buffer[LINE_BYTES], text_buffer[LINE_BYTES];
 
@@ -74,7 +75,7 @@ static void print(const struct qs_record *record, const struct qs_location *loca
                   const char *remark)
 {
     if (record->severity == QS_NOTE && record->element.zone != QS_IN_LIVE &&
-        !is_first(&told.noted_zones, record->element.zone))
+        !is_first(&reported.noted_zones, record->element.zone))
         return;
     struct qs_line text = QS_LINE(text_buffer);
     qs_finding_text(record, location, &text);
@@ -84,21 +85,22 @@ static void print(const struct qs_record *record, const struct qs_location *loca
         qs_owe_name(record->site);
 }
 
-/* Every layer has the same notes on KV scales. A new model's scales have not changed. */
-static bool is_worth_telling(const struct qs_record *record)
+/* Every layer has the same notes on KV scales, so only the first is kept. Scales that differ
+ * because another model has taken over the memory are no change. */
+static bool is_worth_reporting(const struct qs_record *record)
 {
     if (record->check != QS_CHECK_KV_SCALES)
         return true;
     bool has_changed = record->detail == QS_KV_RESET || record->detail == QS_KV_CHANGED;
     if (has_changed && qs_location_take_new_owner(record->site))
         return false;
-    return record->severity != QS_NOTE || is_first(&told.noted_kv_statuses, record->detail);
+    return record->severity != QS_NOTE || is_first(&reported.noted_kv_statuses, record->detail);
 }
 
 bool qs_report(const struct qs_received_record *received, struct qs_summary *summary)
 {
     const struct qs_record *record = &received->record;
-    if (!is_worth_telling(record))
+    if (!is_worth_reporting(record))
         return false;
     struct qs_location location = qs_locate_finding(record);
     int suppression = record->follows ? 0 : qs_suppress(record, &location);
@@ -110,8 +112,8 @@ bool qs_report(const struct qs_received_record *received, struct qs_summary *sum
     qs_put_json_field(&json, "dump", dump);
     uint32_t like = QS_NO_SITE;
     if (!suppression && !record->follows && record->severity != QS_NOTE) {
-        qs_put_json_integer(&json, "number", (int64_t)++told.findings);
-        like = qs_faults_add(record, received->mailbox, told.findings);
+        qs_put_json_integer(&json, "number", (int64_t)++reported.findings);
+        like = qs_faults_add(record, received->mailbox, reported.findings);
     }
     if (like)
         qs_put_json_integer(&json, "like", like);
@@ -136,7 +138,7 @@ bool qs_put_held_finding(const struct qs_received_record *received, struct qs_li
     struct qs_location location = qs_locate_finding(record);
     if (qs_would_suppress(record, &location))
         return false;
-    /* It has no type, so that a search of the log for findings passes over it. */
+    /* The object has no `type`, so that a search of the log for findings passes over it. */
     qs_put_json_open(line, NULL, '{');
     qs_finding_fields(record, &location, line);
     qs_put_json_time(line, "time", received->unix_ms);
@@ -144,13 +146,14 @@ bool qs_put_held_finding(const struct qs_received_record *received, struct qs_li
     return true;
 }
 
-/* A user whose checkpoint is bad hears of it at start-up, as one who loads dummies does. */
+/* Prints one note at start-up for bad weights, since a bad checkpoint cannot yet be told from dummy
+ * weights. */
 static void note_provisional(struct qs_record record)
 {
     struct qs_location location = qs_locate_finding(&record);
-    if (told.noted_provisional || qs_would_suppress(&record, &location))
+    if (reported.noted_provisional || qs_would_suppress(&record, &location))
         return;
-    told.noted_provisional = true;
+    reported.noted_provisional = true;
     location.is_pending = false;
     record.severity = QS_NOTE;
     print(&record, &location,
@@ -168,7 +171,7 @@ bool qs_handle_record(const struct qs_received_record *received, struct qs_summa
     } else if (record->check == QS_A_WITHDRAWAL) {
         qs_withdraw(record->site);
     } else if (record->is_provisional) {
-        /* One for which there is no room is found again if it is served. */
+        /* If there is no room to hold the finding, it is found again once the weight is served. */
         qs_hold(received);
         note_provisional(*record);
     } else if (record->loading) {
@@ -181,5 +184,5 @@ bool qs_handle_record(const struct qs_received_record *received, struct qs_summa
 
 void qs_records_forget(void)
 {
-    memset(&told, 0, sizeof told);
+    memset(&reported, 0, sizeof reported);
 }

@@ -28,7 +28,8 @@
 
 enum { POLL_MS = 5, FIRST_SUMMARY_MS = 50, SLOWEST_SUMMARY_MS = 60000, EXIT_PATIENCE_S = 2 };
 
-/* For what costs system calls or formatting, and is not urgent. */
+/* Work that costs system calls or formatting, and is not urgent, is done once in this many polls.
+ */
 enum { POLLS_PER_ROUND = 10 };
 
 /* A process that is still there this long after an expected end has survived it. */
@@ -42,7 +43,7 @@ static struct {
     struct qs_summary summary, logged;
     /* Summaries come quickly after news, then ever more rarely: a server runs for months. */
     uint64_t summary_due_ms, summary_gap_ms;
-    uint64_t resumes_ms; /* if the process is still there; 0 unless its end is expected */
+    uint64_t resumes_ms; /* when logging resumes; 0 unless an end is expected */
     bool finished, watches_control;
 } reporter;
 
@@ -57,7 +58,7 @@ static void hasten_summary(uint64_t within_ms)
         reporter.summary_due_ms = qs_now_ms() + within_ms;
 }
 
-/* Returns whether it differs from the last one that was logged. */
+/* Returns whether the summary differs from the last one that was logged. */
 static bool update_summary(void)
 {
     qs_summary_count_calls(&reporter.summary);
@@ -77,7 +78,7 @@ static void log_summary(bool final)
     reporter.logged = reporter.summary;
 }
 
-/* Summaries are cumulative, so none waits in line behind a log that cannot be written. */
+/* Summaries are cumulative, so none is queued while the log cannot be written. */
 static void log_summary_if_due(bool is_asked_for)
 {
     bool is_due = qs_now_ms() >= reporter.summary_due_ms;

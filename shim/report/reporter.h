@@ -12,11 +12,12 @@ struct qs_mailbox *qs_reporter_new_mailbox(void);
 /* Writes out what is waiting, on the calling thread. */
 void qs_reporter_flush(void);
 
-/* A call has been checked. The first is logged at once. */
+/* Call this for each checked call. The first one causes a summary to be logged at once. */
 void qs_reporter_note_checked_call(void);
 
-/* These write the last summary, and do nothing in a process that did not start the reporter. The
- * second is for a signal or an exec: if the process is still there after it, its log goes on. */
+/* Both write the last summary, and do nothing in a process that did not start the reporter.
+ * qs_reporter_expect_end is for a signal or an exec: if the process survives it, its log goes on.
+ */
 void qs_reporter_finish(void);
 void qs_reporter_expect_end(void);
 

@@ -1,4 +1,4 @@
-/* Logs each site and name once, and keeps track of what the log has been told. */
+/* Logs each site and name once, and keeps track of what has been logged. */
 #include "shim/report/site_lines.h"
 
 #include "base/json.h"
@@ -11,17 +11,17 @@
 /* Room for a site's two lines with every byte escaped, and for many usual ones. */
 enum { LONGEST_LINES = 16 << 10, BATCH_BYTES = 64 << 10 };
 
-static struct told {
+static struct logged {
     const char *layer;
     uint32_t position;
     bool owed;
-} told[QS_MAX_SITES];
-static uint32_t told_end;
+} logged[QS_MAX_SITES];
+static uint32_t logged_end;
 
-static struct told *told_of(uint32_t site)
+static struct logged *logged_of(uint32_t site)
 {
-    told_end = site < told_end ? told_end : site + 1;
-    return &told[site];
+    logged_end = site < logged_end ? logged_end : site + 1;
+    return &logged[site];
 }
 
 static void print_name(uint32_t site, const struct qs_location *location)
@@ -36,10 +36,10 @@ static void print_name(uint32_t site, const struct qs_location *location)
     qs_write_text(&line);
 }
 
-static void put_news(struct qs_line *lines, uint32_t site, bool at_exit)
+static void put_changes(struct qs_line *lines, uint32_t site, bool at_exit)
 {
     struct qs_location location = qs_locate(site);
-    struct told *before = told_of(site);
+    struct logged *before = logged_of(site);
     if (location.position != before->position) {
         before->position = location.position;
         qs_put_json_type(lines, "site");
@@ -75,7 +75,7 @@ void qs_log_sites(bool at_exit)
         qs_put_json_end(&lines);
     }
     for (site = at_exit ? 1 : site; site < end; site++) {
-        put_news(&lines, site, at_exit);
+        put_changes(&lines, site, at_exit);
         if (lines.length > BATCH_BYTES) {
             qs_log_append(&lines);
             lines = QS_LINE(buffer);
@@ -87,11 +87,11 @@ void qs_log_sites(bool at_exit)
 
 void qs_owe_name(uint32_t site)
 {
-    told_of(site)->owed = true;
+    logged_of(site)->owed = true;
 }
 
 void qs_site_lines_forget(void)
 {
-    memset(told, 0, told_end * sizeof *told);
-    told_end = 0;
+    memset(logged, 0, logged_end * sizeof *logged);
+    logged_end = 0;
 }

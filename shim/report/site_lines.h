@@ -7,7 +7,8 @@
 /* Writes what is new. At exit, a name that is still pending is given as it stands. */
 void qs_log_sites(bool at_exit);
 
-/* For a site whose finding was printed too early: the terminal gets its name too. */
+/* The site's finding was printed before its layer's name was known, so the name is printed when it
+ * comes. */
 void qs_owe_name(uint32_t site);
 
 void qs_site_lines_forget(void);

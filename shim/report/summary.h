@@ -1,4 +1,4 @@
-/* The summary: what was found, what was checked and, as plainly, what was not. */
+/* A process's summary: what was found, what was checked and what was not. */
 #pragma once
 
 #include "base/line.h"
@@ -6,7 +6,7 @@
 
 enum { QS_MAX_LISTED_SITES = 64 };
 
-/* All 64-bit, so that two can be compared as memory. */
+/* Every field has 64 bits, so there is no padding and memcmp can compare two summaries. */
 struct qs_summary {
     uint64_t checked, unchecked, findings[QS_SEVERITY_COUNT];
     uint64_t counters[QS_COUNTER_COUNT];
@@ -25,5 +25,5 @@ void qs_summary_count_calls(struct qs_summary *summary);
 
 void qs_summary_text(const struct qs_summary *summary, struct qs_line *line);
 
-/* An object that lacks its closing brace. */
+/* Opens the `summary` line and writes its fields. The caller adds its own and ends the line. */
 void qs_summary_fields(const struct qs_summary *summary, bool final, struct qs_line *line);

@@ -18,7 +18,7 @@ struct listing {
     uint64_t nanoseconds; /* of all that are counted */
 };
 
-/* One that the hook never saw launched was in no checked call. */
+/* A kernel whose launch the hook never saw cannot have been part of a checked call. */
 static bool ran_unchecked(const struct qs_counted_kernel *kernel)
 {
     return kernel->is_low_precision && kernel->runs &&

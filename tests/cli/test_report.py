@@ -174,8 +174,8 @@ def test_a_suppression_is_unused_only_if_no_rank_hit_it(tmp_path):
         ]
         write_log(tmp_path, rank, last=summary(suppressions=entries))
     text = quantsan("report", tmp_path).stdout
-    assert "line 1, `kind=nan`: 3 hits\n" in text
-    assert "line 2, `kind=inf`: 0 hits, so it is unused\n" in text
+    assert "  Suppressed 3 by line 1: kind=nan\n" in text
+    assert "  Unused suppression on line 2: kind=inf\n" in text
 
 
 def test_unchecked_kernels_are_added_up_and_a_rank_without_cupti_is_not_hidden(tmp_path):
