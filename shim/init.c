@@ -1,5 +1,5 @@
-/* Nothing here runs until a hook is reached, so a process that uses no hooked library is left as it
- * is. */
+/* Reads the options and rules at the first hooked call, and resets state in a forked child. A
+ * process that uses no hooked library never gets here. */
 #include "shim/init.h"
 
 #include <errno.h>
@@ -30,8 +30,8 @@ static void unlock_tables(void)
     pthread_mutex_unlock(&qs_tables_lock);
 }
 
-/* A child keeps the rules and the names of functions, and otherwise starts afresh. What it drops is
- * not freed: other threads may have been using it, and the driver is not usable here. */
+/* A child keeps the rules and the names of functions, and otherwise starts afresh. The parent's
+ * state is not freed: other threads may have been using it, and the driver is not usable here. */
 static void start_child(void)
 {
     unlock_tables();

@@ -7,5 +7,6 @@
 
 /* False at level off. The first call reads the options and the rules. */
 bool qs_process_enabled(void);
-/* For a process that may never make a hooked call: it reads no options unless the level is off. */
+/* For a process that may never make a hooked call. The options, and any warnings about them, are
+ * only read if QUANTSAN_LEVEL may be off. */
 bool qs_process_is_off(void);

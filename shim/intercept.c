@@ -1,4 +1,4 @@
-/* Takes a call through the plan to an executor, and counts how it ended. */
+/* Runs a hooked call: plans its checks, hands them to an executor, and counts the outcome. */
 #include "shim/intercept.h"
 
 #include <errno.h>
@@ -12,9 +12,10 @@
 #include "shim/python/engine.h"
 #include "shim/report/gaps.h"
 #include "shim/report/reporter.h"
+#include "shim/stack.h"
 
-/* Hooks nest. An op that cannot be checked is no gap if the calls that it makes are, and those that
- * are not add no gap of their own. */
+/* Hooks nest. An op that cannot be checked leaves no gap if all the calls that it makes are
+ * checked, and unchecked calls inside it add no second gap. */
 static _Thread_local struct {
     bool inside_checked_call, inside_gap, is_prepared;
     uint32_t checked, unchecked; /* GEMMs, MoE ops, KV writes and attention */
@@ -60,13 +61,12 @@ static void open_call(struct qs_pending_call *pending)
         pending->outcome = pending->executor->open(pending);
 }
 
-void qs_before(const struct qs_call *call, enum qs_outcome described,
-               struct qs_pending_call *pending)
+static void before_op(const struct qs_call *call, enum qs_outcome described,
+                      struct qs_pending_call *pending)
 {
     pending->call = call->op ? call : NULL;
     if (!call->op)
         return;
-    int host_errno = errno;
     qs_reporter_start();
     qs_look_for_engine();
     pending->outcome = described;
@@ -79,7 +79,6 @@ void qs_before(const struct qs_call *call, enum qs_outcome described,
     pending->unchecked_before = thread.unchecked;
     thread.inside_gap |= qs_leaves_gap(call, pending->outcome);
     thread.inside_checked_call = pending->outcome == QS_CHECKED;
-    errno = host_errno;
 }
 
 static enum qs_outcome close_call(struct qs_pending_call *pending, bool succeeded)
@@ -101,7 +100,7 @@ static enum qs_outcome close_call(struct qs_pending_call *pending, bool succeede
     return succeeded ? results : QS_REJECTED;
 }
 
-/* Where that cannot be told, the call is taken to be in a graph. */
+/* A call whose stream is unknown is assumed to be captured into a graph. */
 static bool may_replay(const struct qs_pending_call *pending)
 {
     const struct qs_call *call = pending->call;
@@ -120,7 +119,7 @@ static void note_gap(const struct qs_pending_call *pending)
         qs_reporter_flush();
 }
 
-void qs_after(struct qs_pending_call *pending, bool succeeded)
+static void after_op(struct qs_pending_call *pending, bool succeeded)
 {
     const struct qs_call *call = pending->call;
     if (!call)
@@ -140,4 +139,46 @@ void qs_after(struct qs_pending_call *pending, bool succeeded)
         note_gap(pending);
     }
     errno = host_errno;
+}
+
+static void check_and_forward(void *argument)
+{
+    struct qs_hook *hook = argument;
+    /* Both are large, so only the fields that are read of an undescribed call are set. */
+    struct qs_call call;
+    struct qs_pending_call pending;
+    call.op = NULL;
+    call.stream = NULL;
+    call.on_gpu = call.is_placed = call.has_low_precision = call.has_byte_matrix = false;
+    call.results_outcome = QS_CHECKED;
+
+    int host_errno = errno;
+    enum qs_outcome described = hook->describe(hook->context, &call);
+    before_op(&call, described, &pending);
+    errno = host_errno;
+
+    hook->pending = &pending;
+    bool succeeded = !hook->forward || hook->forward(hook->context);
+    hook->pending = NULL;
+
+    if (succeeded && described == QS_CHECKED && hook->describe_results) {
+        host_errno = errno;
+        hook->describe_results(hook->context, &call);
+        errno = host_errno;
+    }
+    after_op(&pending, succeeded);
+}
+
+void qs_intercept(struct qs_hook *hook)
+{
+    if (qs_should_check())
+        qs_with_stack(check_and_forward, hook);
+    else if (hook->forward)
+        hook->forward(hook->context);
+}
+
+void qs_intercept_unwind(struct qs_hook *hook)
+{
+    if (hook->pending)
+        after_op(hook->pending, false);
 }

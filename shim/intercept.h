@@ -1,20 +1,35 @@
-/* What a hook calls around the real function. All of it leaves errno as it was. */
+/* The sequence that every hook runs around the real function: describe the call, check what the op
+ * reads, forward it, check what it wrote. Nothing here changes errno. */
 #pragma once
 
 #include "shim/exec/executor.h"
 
+struct qs_hook {
+    void *context; /* passed to each function below */
+    /* Fills in the call. Returns QS_CHECKED, or the reason why the call is only counted. A call
+     * whose op is left null is not counted either. */
+    enum qs_outcome (*describe)(void *context, struct qs_call *call);
+    /* Calls the real function, and returns whether that succeeded. Null if there is none. */
+    bool (*forward)(void *context);
+    /* Optional: updates a described call with what is only known once the op has returned. */
+    void (*describe_results)(void *context, struct qs_call *call);
+    struct qs_pending_call *pending; /* set by qs_intercept */
+};
+
 /* False at level off, and inside a call that an outer hook is checking. */
 bool qs_should_check(void);
 
-/* Always as a pair, on one thread. `described` is QS_CHECKED, or why the call is only counted. A
- * call with no op is not even that. */
-void qs_before(const struct qs_call *call, enum qs_outcome described,
-               struct qs_pending_call *pending);
-void qs_after(struct qs_pending_call *pending, bool succeeded);
+/* Always calls `forward` once. If qs_should_check(), the rest runs too, on a large enough stack. */
+void qs_intercept(struct qs_hook *hook);
 
-/* Whether the thread's last call had a rule that speaks for this launch too. Says so once. */
+/* Ends the call as failed. A `forward` that can throw calls this from a cleanup handler. The
+ * handler cannot be in qs_intercept, since only the torch hook has an unwinder to run one with. */
+void qs_intercept_unwind(struct qs_hook *hook);
+
+/* Whether the thread's last call had a `prepares` rule, which covers the next launch. Asking clears
+ * the answer. */
 bool qs_launch_is_prepared(void);
 
-/* What failed may have been the very table that would have had a call counted. This sees to it that
- * there is a summary all the same. */
+/* Starts the reporter if checking has stopped, so that there is a summary even when the failure
+ * kept every call from being counted. */
 void qs_report_if_stopped(void);

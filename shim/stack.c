@@ -1,5 +1,4 @@
-/* Measures the thread's stack once, and lends a short one another for as long as the thread lives.
- */
+/* Runs the shim on a spare stack in threads whose own stack is too small for it. */
 #include "shim/stack.h"
 
 #include <errno.h>
@@ -9,7 +8,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* A checked call and its report take about half of the first. The second holds the real op too. */
+/* A checked call and its report use about half of NEEDED_BYTES. The real op runs on the spare stack
+ * too, hence its size. */
 enum { NEEDED_BYTES = 128 << 10, SPARE_BYTES = 512 << 10, GUARD_BYTES = 64 << 10 };
 
 /* In stack_switch.S. */
@@ -33,7 +33,7 @@ static void make_key(void)
     pthread_key_create(&spare_key, free_spare);
 }
 
-/* The main thread's grows, and asking for its size would read all of /proc/self/maps. */
+/* The main thread's stack grows on demand, and asking for its size would read /proc/self/maps. */
 static uintptr_t find_lowest(void)
 {
     pthread_attr_t attributes;
@@ -59,7 +59,7 @@ static char *map_spare(void)
     return spare;
 }
 
-/* The spare stack may lie just above the thread's own, and a fiber's anywhere. */
+/* The spare stack may lie just above the thread's own, and a fiber's stack may lie anywhere. */
 static bool is_short(uintptr_t frame)
 {
     return frame - stack.lowest < NEEDED_BYTES &&

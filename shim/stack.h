@@ -1,4 +1,4 @@
-/* Room for the shim's frames, which a host's small thread stack may not have. */
+/* Gives the shim enough stack on a host thread that was created with a small one. */
 #pragma once
 
 /* Calls `run`, on a stack of the shim's own if the thread's is short. A C++ exception may pass. */

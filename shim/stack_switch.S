@@ -1,5 +1,6 @@
-/* qs_call_on_stack(context, run, top). The frame pointer keeps the old stack, so unwinders and
- * debuggers pass through. swapcontext would stop them. */
+/* qs_call_on_stack(context, run, top) calls run(context) on another stack. The frame pointer links
+ * to the old stack, so that unwinders and debuggers pass through, which swapcontext would
+ * prevent. */
         .text
         .globl qs_call_on_stack
         .hidden qs_call_on_stack

@@ -1,5 +1,4 @@
-/* The C API of the Python that the shim finds itself in. It is built against no Python's headers.
- */
+/* The C API of the host's CPython, resolved at run time so that no Python headers are needed. */
 #pragma once
 
 #include <stdbool.h>

@@ -11,9 +11,9 @@
 #include "core/options.h"
 #include "shim/python/api.h"
 
-enum { PATIENCE_S = 1 };
+enum { TIMEOUT_S = 1 };
 
-/* A program that only borrows an engine's kernels or layers has none of these. */
+/* A program that only uses an engine's kernels or layers imports none of these. */
 static const char *const engine_modules[] = {"vllm.v1.engine",
                                              "vllm.v1.worker",
                                              "vllm.v1.engine.core",
@@ -50,7 +50,7 @@ static int is_engine_library(struct dl_phdr_info *library, size_t size, void *un
     return strstr(library->dlpi_name, "/vllm/_C") != NULL;
 }
 
-/* A hook may hold a library's lock that the GIL's owner wants, so another thread waits for it. */
+/* A hook may hold a lock that the GIL's owner wants, so only a helper thread waits for the GIL. */
 static void look(void)
 {
     if (qs_options.arm != QS_ARM_AUTO || qs_arms_by_write())
@@ -64,7 +64,7 @@ static void look(void)
     } else {
         struct timespec deadline;
         clock_gettime(CLOCK_REALTIME, &deadline);
-        deadline.tv_sec += PATIENCE_S;
+        deadline.tv_sec += TIMEOUT_S;
         sem_init(&answered, 0, 0);
         int error = qs_start_thread("quantsan-engine", look_with_gil);
         if (error)

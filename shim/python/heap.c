@@ -1,7 +1,7 @@
-/* Walks the collector's lists in place, a few milliseconds at a time. gc.get_objects would hold the
- * GIL throughout, and leaves out what gc.freeze has set aside. Between two slices an object of our
- * own keeps the place: the collector moves an object only towards the end of its list, or to the
- * end of an older one. */
+/* Walks the garbage collector's lists in place, a few milliseconds at a time. gc.get_objects would
+ * hold the GIL throughout, and leaves out what gc.freeze has set aside. Between slices a marker
+ * object keeps the position, which is safe because the collector moves an object only towards the
+ * end of its list, or to the end of an older one. */
 #include "shim/python/heap.h"
 
 #include <stdint.h>
@@ -29,7 +29,7 @@ struct generation {
 };
 enum { GENERATIONS = 3 };
 
-enum { SLICE_MS = 4, OBJECTS_PER_LOOK_AT_CLOCK = 1024 };
+enum { SLICE_MS = 4, OBJECTS_PER_CLOCK_READ = 1024 };
 
 struct search {
     PyObject **classes; /* sorted */
@@ -97,8 +97,8 @@ static void move_behind(struct links *node, struct links *before)
     point(&before->next, node);
 }
 
-/* Oldest first. A new object is the last of the youngest list. Returns false if what lies there is
- * not what it is taken for. */
+/* Finds the list heads, oldest first, from a new object, which is the last of the youngest list.
+ * Returns false if the memory there does not have the expected layout. */
 static bool find_heads(PyObject *newest, struct links *heads[GENERATIONS + 1])
 {
     if (!has_known_links(newest))
@@ -132,7 +132,7 @@ static void search_in_slices(struct search *search, struct links *marker,
         for (struct links *node = target(heads[list]->next); (uintptr_t)node - lowest > span;
              node = target(node->next)) {
             consider(search, (PyObject *)(node + 1), ((struct object_head *)(node + 1))->type);
-            if (++seen % OBJECTS_PER_LOOK_AT_CLOCK || node == marker || qs_now_ms() < slice_end_ms)
+            if (++seen % OBJECTS_PER_CLOCK_READ || node == marker || qs_now_ms() < slice_end_ms)
                 continue;
             move_behind(marker, node);
             let_host_run();

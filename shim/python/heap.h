@@ -1,4 +1,4 @@
-/* Finding objects in a Python heap, frozen ones included. */
+/* Finds objects in the Python heap, frozen ones included. */
 #pragma once
 
 #include "shim/python/api.h"

@@ -1,4 +1,4 @@
-/* The thread that runs names.py, and its way out of an interpreter that is shutting down. */
+/* Runs names.py on a thread of its own, and stops doing so before the interpreter shuts down. */
 #include "shim/python/names.h"
 
 #include <link.h>
@@ -10,15 +10,16 @@
 #include "core/sites/locations.h"
 #include "shim/python/heap.h"
 
-/* A search takes the GIL from the host, so it rests for longer than it ran. A host whose "weights"
- * are ever new and never found is asked ever more rarely. */
-enum { REST_PER_WORK = 4, LONGEST_REST_MS = 60000, EXIT_PATIENCE_S = 10, MAX_ROUNDS = 4 };
+/* A search takes the GIL from the host, so the thread then rests for longer than it ran. The rest
+ * doubles after a search that names nothing, as when weights are ever new temporaries. */
+enum { REST_PER_WORK = 4, LONGEST_REST_MS = 60000, EXIT_TIMEOUT_S = 10, MAX_ROUNDS = 4 };
 
 extern const char qs_names_script[];
 
 static atomic_bool started, hurried, closed;
-static _Atomic uint64_t refresh_wanted_ms, refreshed_ms; /* as of when all names hold */
-static sem_t news;
+static _Atomic uint64_t refresh_wanted_ms,
+    refreshed_ms; /* when all names were last asked for, and last valid */
+static sem_t wakeup;
 static pthread_mutex_t searching = PTHREAD_MUTEX_INITIALIZER; /* taken before the GIL */
 static PyObject *script;
 
@@ -49,7 +50,7 @@ static void learn_rank(void)
     qs_python.PyErr_Clear();
 }
 
-/* QS_CLUES of them for each site from `first` up to `end`. */
+/* Lists QS_CLUES addresses for each site from `first` up to `end`. */
 static PyObject *list_clues(uint32_t first, uint32_t end)
 {
     PyObject *addresses = qs_python.PyList_New(0);
@@ -135,7 +136,7 @@ static void *search_forever(void *unused)
 {
     for (uint64_t rest_ms = 0;;) {
         while (!is_wanted())
-            sem_wait(&news);
+            sem_wait(&wakeup);
         uint64_t start = qs_now_ms();
         bool named = false;
         pthread_mutex_lock(&searching);
@@ -158,7 +159,7 @@ static void *search_forever(void *unused)
 static PyObject *close_searches(PyObject *self, PyObject *nothing)
 {
     (void)self, (void)nothing;
-    struct timespec deadline = {.tv_sec = time(NULL) + EXIT_PATIENCE_S};
+    struct timespec deadline = {.tv_sec = time(NULL) + EXIT_TIMEOUT_S};
     void *state = qs_python.PyEval_SaveThread();
     bool locked = pthread_mutex_timedlock(&searching, &deadline) == 0;
     qs_python.PyEval_RestoreThread(state);
@@ -170,7 +171,7 @@ static PyObject *close_searches(PyObject *self, PyObject *nothing)
     return qs_python.Py_BuildValue("");
 }
 
-/* A pending call, which Python makes before its atexit functions at the latest. */
+/* Runs as a pending call, which Python makes before its atexit functions at the latest. */
 static int register_closing(void *unused)
 {
     (void)unused;
@@ -205,7 +206,7 @@ void qs_names_wake(void)
         closed = true;
         qs_say("the search for layers' names could not start. Findings give sites instead.");
     }
-    sem_post(&news);
+    sem_post(&wakeup);
 }
 
 bool qs_names_refresh(uint64_t since_ms)
@@ -213,7 +214,7 @@ bool qs_names_refresh(uint64_t since_ms)
     if (closed || !started || refreshed_ms >= since_ms)
         return true;
     if (atomic_exchange(&refresh_wanted_ms, since_ms) != since_ms)
-        sem_post(&news);
+        sem_post(&wakeup);
     return false;
 }
 
@@ -226,6 +227,6 @@ __attribute__((constructor)) void qs_names_forget(void)
 {
     started = hurried = false;
     refresh_wanted_ms = refreshed_ms = 0;
-    sem_init(&news, 0, 0);
+    sem_init(&wakeup, 0, 0);
     pthread_mutex_init(&searching, NULL);
 }

@@ -1,5 +1,4 @@
-/* Asking a PyTorch host for the names of sites. One thread does that, and it alone ever waits for
- * the GIL. */
+/* Asks a PyTorch host for the layer names of sites, on a thread that may wait for the GIL. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,7 +7,8 @@
 /* Whether there is a PyTorch to ask. */
 bool qs_names_available(void);
 
-/* Has the unnamed sites searched for. Searches keep apart, unless a finding is waiting. */
+/* qs_names_wake starts a search for the unnamed sites. The thread rests between searches, and
+ * qs_names_hurry cuts that short when a finding is waiting for its name. */
 void qs_names_wake(void);
 void qs_names_hurry(void);
 

@@ -48,7 +48,7 @@ def table(module: Any, name: str) -> list[tuple[str, Any]]:
     return [item for item in list(vars(module).get(name, {}).items()) if item[1] is not None]
 
 
-def is_compilers(module: Any) -> bool:
+def is_compiler_made(module: Any) -> bool:
     """torch.compile's wrappers and graphs hold the model's parts under names of their own."""
     return type(module).__module__.startswith(("torch._dynamo", "torch.fx"))
 
@@ -67,20 +67,22 @@ def tree(root: Any) -> dict[int, str]:
 
 
 def paths_of(modules: dict[int, Any]) -> dict[int, str]:
-    """The largest model keeps plain paths. Another kind of model with the same paths, such as a
-    drafter, has its class in front."""
-    own = {key: module for key, module in modules.items() if not is_compilers(module)}
+    """The largest model keeps plain paths. Another kind of model with the same paths, such as the
+    small model of speculative decoding, has its class in front."""
+    own = {key: module for key, module in modules.items() if not is_compiler_made(module)}
     children = {id(child) for module in own.values() for _, child in table(module, "_modules")}
     trees = [(module, tree(module)) for key, module in modules.items() if key not in children]
-    trees.sort(key=lambda item: (is_compilers(item[0]), -len(item[1])))
+    trees.sort(key=lambda item: (is_compiler_made(item[0]), -len(item[1])))
     paths: dict[int, str] = {}
     taken = set(trees[0][1].values()) - {""} if trees else set()
     for root, members in trees:
         kind = type(root).__name__
-        is_rival = type(root) is not type(trees[0][0]) and not taken.isdisjoint(members.values())
+        needs_prefix = type(root) is not type(trees[0][0]) and not taken.isdisjoint(
+            members.values()
+        )
         for key, path in members.items():
             if key in modules and key not in paths:
-                paths[key] = f"{kind}.{path}" if is_rival and path else path or kind
+                paths[key] = f"{kind}.{path}" if needs_prefix and path else path or kind
     return paths
 
 
@@ -144,7 +146,7 @@ def owners(found: list[Any], wanted: list[int]) -> list[Owner]:
                 if address not in answers:
                     is_new = is_new_owner(address, module)
                     answers[address] = Owner(path, expert_of(path, place), False, is_new)
-                elif answers[address].path != path and not is_compilers(module):
+                elif answers[address].path != path and not is_compiler_made(module):
                     answers[address] = answers[address]._replace(is_shared=True)
         addresses = [address for address in addresses if address not in answers]
     return [answers.get(address, Owner(None, NO_EXPERT, False, False)) for address in wanted]

@@ -67,14 +67,14 @@ static double square_root(double value)
 static struct qs_factor factor_of(const struct qs_binding *binding, const struct qs_clause *clause,
                                   const struct qs_call *call)
 {
-    unsigned said = clause->applies.words;
+    unsigned flags = clause->applies.words;
     const struct qs_view *query = &call->operands[0].view;
-    double constant = said >> LOG2E & 1 ? M_LN2 : 1;
-    if (said >> SOFTMAX & 1)
+    double constant = flags >> LOG2E & 1 ? M_LN2 : 1;
+    if (flags >> SOFTMAX & 1)
         constant *= square_root((double)query->shape[query->rank - 1]);
     struct qs_factor factor = {.name = clause->label,
-                               .kind = said >> UNLESS_1 & 1 ? QS_EXPLICIT_UNLESS_1 : QS_EXPLICIT};
-    if (said & (1U << SOFTMAX | 1U << SOFTMAX_FACTOR))
+                               .kind = flags >> UNLESS_1 & 1 ? QS_EXPLICIT_UNLESS_1 : QS_EXPLICIT};
+    if (flags & (1U << SOFTMAX | 1U << SOFTMAX_FACTOR))
         factor.kind = QS_WITH_SOFTMAX;
 
     for (int i = 0; i < QS_MAX_ROW_LISTS; i++) {

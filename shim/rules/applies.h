@@ -9,5 +9,5 @@
 bool qs_parse_applies(const struct qs_parser *parser, char *const *word, char *const *end,
                       struct qs_clause *clause);
 
-/* For a call whose operands are bound. A factor that cannot be read is left unseen. */
+/* The call's operands must be bound already. A factor that cannot be read stays unknown. */
 void qs_bind_applies(const struct qs_binding *binding, struct qs_call *call);

@@ -1,5 +1,5 @@
-/* Picks the clause for each argument, and gathers the operands. What does not fit leaves the whole
- * call unchecked: nothing is guessed. */
+/* Picks the clause for each argument, and gathers the call's operands. Anything that does not fit
+ * the rule leaves the whole call unchecked. */
 #include "shim/rules/bind.h"
 
 #include "shim/rules/applies.h"
@@ -18,12 +18,12 @@ static bool is_written(const struct qs_clause *clause)
 static bool names_operand(const struct qs_clause *clause, struct qs_reference target)
 {
     return (clause->action == QS_SCAN || clause->action == QS_IGNORE) &&
-           clause->target.name == target.name && clause->target.item == target.item;
+           qs_is_same_reference(clause->target, target);
 }
 
 /* An argument that is updated in place has one clause for what is read and one for what is
  * written. */
-static bool are_rivals(const struct qs_clause *clause, const struct qs_clause *other)
+static bool are_alternatives(const struct qs_clause *clause, const struct qs_clause *other)
 {
     if (clause->action != QS_SCAN)
         return other->action == clause->action;
@@ -36,7 +36,7 @@ static const struct qs_clause *first_that_holds(const struct qs_binding *binding
 {
     for (int i = 0; i < binding->rule->clause_count; i++) {
         const struct qs_clause *clause = &binding->rule->clauses[i];
-        if (are_rivals(like, clause) && qs_binding_holds(binding, clause))
+        if (are_alternatives(like, clause) && qs_binding_holds(binding, clause))
             return clause;
     }
     return NULL;
@@ -182,7 +182,7 @@ static void add_tactic(const struct qs_binding *binding, struct qs_call_traits *
     traits->tactic = traits->has_tactic ? (int32_t)value.number : 0;
 }
 
-static void survey_tensor(const struct qs_tensor *tensor, struct qs_call *call)
+static void note_tensor(const struct qs_tensor *tensor, struct qs_call *call)
 {
     call->has_low_precision |=
         tensor->dtype == QS_DTYPE_FORMAT && qs_formats[tensor->format].bits <= 8;
@@ -195,21 +195,23 @@ static void survey_tensor(const struct qs_tensor *tensor, struct qs_call *call)
     }
 }
 
-bool qs_survey(const struct qs_arguments *arguments, struct qs_call *call)
+/* For a call that is only counted: records the precision and device of its tensors, and returns
+ * whether it has any. */
+static bool note_tensors(const struct qs_arguments *arguments, struct qs_call *call)
 {
-    enum { MOST_ITEMS = 16 };
+    enum { MAX_ITEMS = 16 };
     bool takes_tensor = false;
     call->has_low_precision = call->has_byte_matrix = call->on_gpu = false;
-    call->is_placed = arguments != NULL;
-    for (int i = 0; arguments && i < arguments->count; i++) {
+    call->is_placed = true;
+    for (int i = 0; i < arguments->count; i++) {
         struct qs_value value = arguments->decode(arguments->items, i);
         bool is_list = value.type == QS_VALUE_LIST;
-        for (int64_t item = 0; item < (is_list ? value.list.count : 1) && item < MOST_ITEMS;
+        for (int64_t item = 0; item < (is_list ? value.list.count : 1) && item < MAX_ITEMS;
              item++) {
             struct qs_value part = is_list ? arguments->decode(value.list.items, item) : value;
             takes_tensor |= part.type == QS_VALUE_TENSOR;
             if (part.type == QS_VALUE_TENSOR)
-                survey_tensor(&part.tensor, call);
+                note_tensor(&part.tensor, call);
         }
     }
     return takes_tensor;
@@ -256,12 +258,12 @@ enum qs_outcome qs_bind(const struct qs_entry_point *entry_point,
                         const struct qs_arguments *arguments, struct qs_call *call)
 {
     if (entry_point->rule_count == 0) {
-        call->op = entry_point->unruled && qs_survey(arguments, call) ? entry_point->unruled : NULL;
+        call->op = entry_point->op && note_tensors(arguments, call) ? entry_point->op : NULL;
         return QS_NO_RULE;
     }
     enum qs_outcome outcome = bind_to_rule(entry_point, arguments, call);
     if (outcome != QS_CHECKED)
-        qs_survey(arguments, call);
+        note_tensors(arguments, call);
     return outcome;
 }
 

@@ -8,10 +8,6 @@
 enum qs_outcome qs_bind(const struct qs_entry_point *entry_point,
                         const struct qs_arguments *arguments, struct qs_call *call);
 
-/* Adds the outputs that the op returned, for a call that expects them. Call it before qs_after. */
+/* Adds the outputs that the op returned, for a call that expects them. */
 void qs_bind_results(const struct qs_entry_point *entry_point, const struct qs_arguments *arguments,
                      const struct qs_arguments *results, struct qs_call *call);
-
-/* For a call that is not described: notes its tensors' precision and device. `arguments` is null if
- * they could not be read. Returns whether there is a tensor. */
-bool qs_survey(const struct qs_arguments *arguments, struct qs_call *call);

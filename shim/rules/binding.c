@@ -124,7 +124,7 @@ bool qs_is_same_reference(struct qs_reference one, struct qs_reference other)
     return one.name == other.name && one.item == other.item;
 }
 
-/* An operand has the very label of the line that made it. */
+/* Labels are compared as pointers: an operand's name is the label of the clause that made it. */
 int qs_operand_of(const struct qs_rule *rule, const struct qs_call *call,
                   struct qs_reference target, bool written)
 {

@@ -15,13 +15,14 @@ struct qs_binding {
 enum qs_outcome qs_binding_match(const struct qs_entry_point *entry_point,
                                  struct qs_binding *binding);
 
-/* None, if this version has no such argument, the list no such item or the tensor no element. */
+/* QS_VALUE_NONE if the signature has no such argument, the list no such item, or the tensor is
+ * empty. */
 struct qs_value qs_binding_value(const struct qs_binding *binding, struct qs_reference reference);
 
 bool qs_binding_holds(const struct qs_binding *binding, const struct qs_clause *clause);
 
 bool qs_is_same_reference(struct qs_reference one, struct qs_reference other);
 
-/* Where among a call's operands an argument went, or QS_NO_OPERAND. */
+/* The index of the operand that an argument became, or QS_NO_OPERAND. */
 int qs_operand_of(const struct qs_rule *rule, const struct qs_call *call,
                   struct qs_reference target, bool written);

@@ -1,5 +1,5 @@
-/* SGLang's KV writers get an FP8 cache as bytes, which rules take for E4M3. Attention gets the same
- * cache with its real dtype. */
+/* Works out the format of an FP8 cache that is passed as bytes. SGLang's KV writers get it that
+ * way, and rules assume E4M3, but attention gets the same cache with its real dtype. */
 #pragma once
 
 #include "core/call/call.h"

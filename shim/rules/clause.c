@@ -16,9 +16,7 @@
 #include "shim/rules/parser.h"
 #include "shim/rules/quantizes.h"
 
-#define QS_FORMAT(id, name, bits, special, payload) name,
-
-static const struct qs_reference nothing = {QS_NO_ARGUMENT, QS_WHOLE_ARGUMENT};
+#define QS_FORMAT(id, name, ...) name,
 
 /* The words of a line, from the second up to its `if`. */
 struct phrase {
@@ -168,45 +166,43 @@ static bool is_complete(const struct qs_parser *parser, const struct qs_clause *
     return true;
 }
 
+static bool parse_phrase(const struct qs_parser *parser, struct phrase phrase,
+                         struct qs_clause *clause)
+{
+    switch (clause->action) {
+    case QS_SKIP_CALL:
+        return phrase.word == phrase.end ||
+               qs_parse_error(parser, "expected 'if', not '%.60s'", *phrase.word);
+    case QS_COMPARE:
+        return qs_parse_quantizes(parser, phrase.word, phrase.end, clause);
+    case QS_MULTIPLY:
+        return qs_parse_multiplies(parser, phrase.word, phrase.end, clause);
+    case QS_APPLY_SCALE:
+        return qs_parse_applies(parser, phrase.word, phrase.end, clause);
+    case QS_CLASSIFY_ROWS:
+        return parse_rows(parser, phrase, clause);
+    default:
+        return parse_operand(parser, phrase, clause);
+    }
+}
+
 static bool parse_words(const struct qs_parser *parser, struct qs_clause *clause)
 {
     char *const *end = parser->words.word + parser->words.count;
     struct phrase phrase = {parser->words.word + 1, parser->words.word + 1};
     while (phrase.end < end && strcasecmp(*phrase.end, "if") != 0)
         phrase.end++;
-
-    if (clause->action == QS_SKIP_CALL) {
-        if (phrase.word < phrase.end)
-            return qs_parse_error(parser, "expected 'if', not '%.60s'", *phrase.word);
-    } else if (clause->action == QS_COMPARE) {
-        if (!qs_parse_quantizes(parser, phrase.word, phrase.end, clause))
-            return false;
-    } else if (clause->action == QS_MULTIPLY) {
-        if (!qs_parse_multiplies(parser, phrase.word, phrase.end, clause))
-            return false;
-    } else if (clause->action == QS_APPLY_SCALE) {
-        if (!qs_parse_applies(parser, phrase.word, phrase.end, clause))
-            return false;
-    } else if (!(clause->action == QS_CLASSIFY_ROWS ? parse_rows : parse_operand)(parser, phrase,
-                                                                                  clause)) {
-        return false;
-    }
-
-    char *const *word = phrase.end;
-    if (word < end && (end - word < 2 || end - word > QS_MAX_CONDITIONS + 1))
-        return qs_parse_error(parser, "'if' takes 1 to %d conditions", QS_MAX_CONDITIONS);
-    while (end - word > 1)
-        if (!qs_parse_condition(parser, *++word, &clause->conditions[clause->condition_count++]))
-            return false;
-    return is_complete(parser, clause) && qs_granularities_are_complete(parser, clause);
+    return parse_phrase(parser, phrase, clause) &&
+           qs_parse_conditions(parser, phrase.end, clause) && is_complete(parser, clause) &&
+           qs_granularities_are_complete(parser, clause);
 }
 
 bool qs_parse_clause(struct qs_parser *parser, struct qs_clause clause)
 {
     struct qs_rule *rule = parser->rule;
-    clause.target = clause.of = nothing;
+    clause.target = clause.of = QS_NO_REFERENCE;
     for (int i = 0; i < QS_MAX_ROW_LISTS; i++)
-        clause.lists[i] = nothing;
+        clause.lists[i] = QS_NO_REFERENCE;
     clause.format = QS_OWN_FORMAT;
     clause.token_axis = clause.padding_slot = clause.power_of_two_from = -1;
     if (rule->clause_count == QS_MAX_CLAUSES)

@@ -1,8 +1,7 @@
-/* Works out a tensor line's extents and strides for one launch. They are the host's numbers, and
- * may be anything. */
-#include "shim/rules/geometry.h"
-
+/* Computes a tensor line's extents and strides for one launch. The numbers come from the host, so
+ * every product is checked for overflow. */
 #include "shim/rules/binding.h"
+#include "shim/rules/tensor_line.h"
 
 static const int64_t most = INT64_C(1) << 48;
 

@@ -1,4 +1,4 @@
-/* Parses `shape=GRAIN|GRAIN...`. */
+/* Parses a scale's `shape=` setting, which lists the granularities that the kernel accepts. */
 #include <ctype.h>
 
 #include "shim/rules/parser.h"

@@ -14,7 +14,7 @@ bool qs_parse_multiplies(const struct qs_parser *parser, char *const *word, char
     if (end - word < INPUT_SCALE)
         return qs_parse_error(parser, "expected 'multiplies INPUT WEIGHT OUTPUT [SETTING...]'");
     for (int term = 0; term < TERM_COUNT; term++) {
-        clause->multiplies[term] = (struct qs_reference){QS_NO_ARGUMENT, QS_WHOLE_ARGUMENT};
+        clause->multiplies[term] = QS_NO_REFERENCE;
         if (term < INPUT_SCALE && !qs_parse_reference(parser, *word++, &clause->multiplies[term]))
             return false;
     }

@@ -8,6 +8,6 @@
 bool qs_parse_multiplies(const struct qs_parser *parser, char *const *word, char *const *end,
                          struct qs_clause *clause);
 
-/* For a call that has its operands. */
+/* The call's operands must be bound already. */
 void qs_bind_multiplies(const struct qs_binding *binding, const struct qs_clause *clause,
                         struct qs_call *call);

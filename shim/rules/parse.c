@@ -273,7 +273,7 @@ static struct qs_rule **end_rule(struct qs_parser *parser, struct qs_rule **end)
 
 struct qs_rule **qs_parse_rules(const char *file, char *text, struct qs_rule **end)
 {
-    /* Enough to mend a real file, and no flood from a file that holds no rules at all. */
+    /* Enough errors to fix a real file from, but no flood from a file that holds no rules. */
     enum { MAX_ERRORS = 20 };
     struct qs_parser parser = {.file = file};
     qs_words_open(&parser.words, text);

@@ -7,6 +7,8 @@
 
 #define QS_LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
 
+extern const char *const qs_dtype_names[QS_DTYPE_NAME_COUNT];
+
 struct qs_parser {
     const char *file;
     struct qs_words words;
@@ -15,7 +17,7 @@ struct qs_parser {
     bool skipping; /* the rest of a rule that had an error */
 };
 
-/* The user asked for a check that will not run. `name` is the rule's, or else its file's. */
+/* Records a gap for a rule that was rejected. `name` is the rule's, or else its file's. */
 void qs_note_refused_rule(const char *name);
 
 /* Says what is wrong with the current line, and returns false. */
@@ -35,9 +37,11 @@ bool qs_parse_integer(const struct qs_parser *parser, const char *text, long lea
 bool qs_parse_reference(const struct qs_parser *parser, const char *text,
                         struct qs_reference *reference);
 
-bool qs_parse_condition(const struct qs_parser *parser, char *word, struct qs_condition *condition);
+/* Reads the rest of the line from `word`, which is its `if` or its end. */
+bool qs_parse_conditions(const struct qs_parser *parser, char *const *word,
+                         struct qs_clause *clause);
 
-/* The value of shape=, and whether the rest of its line allows it. */
+/* Parse the value of shape=, and check that the rest of its line allows it. */
 bool qs_parse_granularities(const struct qs_parser *parser, char *words, struct qs_clause *clause);
 bool qs_granularities_are_complete(const struct qs_parser *parser, const struct qs_clause *clause);
 

@@ -14,8 +14,6 @@
 
 #include "core/options.h"
 
-static const struct qs_reference nothing = {QS_NO_ARGUMENT, QS_WHOLE_ARGUMENT};
-
 static const char *const recipe_names[] = {"nvfp4", "mxfp4", "mxfp8"};
 static const struct {
     enum qs_format codes, scales;
@@ -80,10 +78,10 @@ bool qs_parse_quantizes(const struct qs_parser *parser, char *const *word, char 
                         struct qs_clause *clause)
 {
     struct qs_quantizes *line = &clause->quantizes;
-    *line = (struct qs_quantizes){.scales = nothing,
-                                  .global = nothing,
-                                  .block.argument = nothing,
-                                  .epsilon.argument = nothing,
+    *line = (struct qs_quantizes){.scales = QS_NO_REFERENCE,
+                                  .global = QS_NO_REFERENCE,
+                                  .block.argument = QS_NO_REFERENCE,
+                                  .epsilon.argument = QS_NO_REFERENCE,
                                   .recipe = -1};
     if (end - word < 3)
         return qs_parse_error(parser, "expected 'quantizes SOURCE RESULT SETTING...'");
@@ -142,7 +140,7 @@ static enum qs_outcome bind_global(const struct qs_binding *binding,
     if (value.type == QS_VALUE_NUMBER)
         return QS_CHECKED;
 
-    /* Its own line has seen to it that it lies where the other operands do. */
+    /* The global scale's own operand line has already checked which device it is on. */
     int index = qs_operand_of(binding->rule, call, line->global, false);
     if (index == QS_NO_OPERAND)
         index = qs_operand_of(binding->rule, call, line->global, true);

@@ -8,5 +8,5 @@
 bool qs_parse_quantizes(const struct qs_parser *parser, char *const *word, char *const *end,
                         struct qs_clause *clause);
 
-/* For a call that has its operands. What does not fit is left in its `quantizations_outcome`. */
+/* The call's operands must be bound already. A failure goes into its `quantizations_outcome`. */
 void qs_bind_quantizes(const struct qs_binding *binding, struct qs_call *call);

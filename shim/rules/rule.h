@@ -44,10 +44,9 @@ struct qs_reference {
     int item; /* or QS_WHOLE_ARGUMENT */
 };
 
-enum qs_property { QS_VALUE_OF, QS_DTYPE_OF, QS_RANK_OF, QS_COUNT_OF, QS_IS_NONE, QS_TEXT_OF };
+#define QS_NO_REFERENCE ((struct qs_reference){QS_NO_ARGUMENT, QS_WHOLE_ARGUMENT})
 
-/* The dtypes that a condition can name are the formats, then these. */
-enum { QS_INT8 = QS_FORMAT_COUNT, QS_INT16, QS_INT32, QS_INT64, QS_DTYPE_NAME_COUNT };
+enum qs_property { QS_VALUE_OF, QS_DTYPE_OF, QS_RANK_OF, QS_COUNT_OF, QS_IS_NONE, QS_TEXT_OF };
 
 struct qs_condition {
     struct qs_reference subject;
@@ -89,15 +88,15 @@ struct qs_quantizes {
     bool only_deep;
 };
 
-/* A line that says what to do with arguments. Of those that speak of the same thing, the first
- * whose conditions hold applies. */
+/* A line that says what to do with arguments. Among clauses with the same action and target, the
+ * first whose conditions hold applies. */
 struct qs_clause {
     enum qs_action action;
     struct qs_reference target;
     const char *label; /* the target, as written */
     enum qs_role role;
     int format;
-    bool or_own_format; /* `format` is for integer carriers only */
+    bool or_own_format; /* `format` applies only if the tensor is passed as integers */
     struct qs_reference of;
     enum qs_scale_layout layout;
     long block;

@@ -1,5 +1,6 @@
-/* Most kernels get a bare pointer, so a scale is judged by how it lies in memory: any view of the
- * right bytes fits, and so does a longer buffer that starts with them. */
+/* Checks a scale's shape against its data. Most kernels get a bare pointer, so only the layout in
+ * memory counts: any view of the right bytes fits, and so does a longer buffer that starts with
+ * them. */
 #include "shim/rules/scale_shape.h"
 
 #include "shim/rules/views.h"
@@ -78,8 +79,8 @@ static bool is_transpose(const struct qs_shape *run, struct qs_shape read)
            run->extent[last] == read.extent[last - 1] && run->extent[last - 1] == read.extent[last];
 }
 
-/* Whether all that it has to spare comes after what is read. */
-static bool only_ends_later(const struct qs_shape *run, const struct qs_shape *read)
+/* Whether all the spare elements of `run` come after those that the kernel reads. */
+static bool has_only_trailing_spare(const struct qs_shape *run, const struct qs_shape *read)
 {
     bool found = run->rank <= 1;
     for (int axis = 1; axis < read->rank; axis++)
@@ -105,8 +106,9 @@ static bool has_a_row_for_each(const struct qs_view *scale, struct qs_granularit
     return count == count_of(&finer);
 }
 
-static enum qs_mismatch_cause judge(const struct qs_view *scale, bool strided,
-                                    struct qs_granularity granularity, const struct qs_shape *basis)
+static enum qs_mismatch_cause mismatch_of(const struct qs_view *scale, bool strided,
+                                          struct qs_granularity granularity,
+                                          const struct qs_shape *basis)
 {
     struct qs_shape read = qs_granularity_shape(granularity, basis);
     uint64_t needed = count_of(&read);
@@ -118,15 +120,16 @@ static enum qs_mismatch_cause judge(const struct qs_view *scale, bool strided,
         return is_transpose(&run, read) ? QS_WRONG_ORDER : QS_FITS;
     if (granularity.kind == QS_PER_TENSOR)
         return follows_an_axis(count, basis) ? QS_ONLY_FIRST_READ : QS_FITS;
-    return only_ends_later(&run, &read) && !has_a_row_for_each(scale, granularity, basis, count)
+    return has_only_trailing_spare(&run, &read) &&
+                   !has_a_row_for_each(scale, granularity, basis, count)
                ? QS_FITS
                : QS_WRONG_AXES;
 }
 
-/* A kernel that takes several tells them apart by their counts, and reads the finest if it is none
- * of the others. */
-static struct qs_granularity pick(const struct qs_granularity *granularities,
-                                  const struct qs_shape *basis, uint64_t count)
+/* A kernel that accepts several granularities tells them apart by the number of scales, and assumes
+ * the finest if no count matches. */
+static struct qs_granularity pick_granularity(const struct qs_granularity *granularities,
+                                              const struct qs_shape *basis, uint64_t count)
 {
     struct qs_granularity finest = granularities[0];
     uint64_t most = 0;
@@ -142,7 +145,7 @@ static struct qs_granularity pick(const struct qs_granularity *granularities,
     return finest;
 }
 
-/* What a kernel does not read may hold anything. */
+/* Trims the view to the scales that the kernel reads, since the rest may hold anything. */
 static void drop_spare(struct qs_view *scale, const struct qs_shape *read)
 {
     if ((uint64_t)qs_view_elements(scale) == count_of(read))
@@ -153,8 +156,8 @@ static void drop_spare(struct qs_view *scale, const struct qs_shape *read)
     qs_view_make_dense(scale);
 }
 
-static void hold_to_granularities(const struct qs_clause *clause, const struct qs_view *data,
-                                  bool has_dtype, struct qs_call_operand *operand)
+static void check_granularities(const struct qs_clause *clause, const struct qs_view *data,
+                                bool has_dtype, struct qs_call_operand *operand)
 {
     struct qs_view *scale = &operand->view;
     struct qs_shape_mismatch *shape_mismatch = &operand->shape_mismatch;
@@ -169,8 +172,9 @@ static void hold_to_granularities(const struct qs_clause *clause, const struct q
         return;
     }
     struct qs_granularity granularity =
-        pick(clause->granularities, &shape_mismatch->basis, qs_view_elements(scale));
-    shape_mismatch->cause = judge(scale, clause->strided, granularity, &shape_mismatch->basis);
+        pick_granularity(clause->granularities, &shape_mismatch->basis, qs_view_elements(scale));
+    shape_mismatch->cause =
+        mismatch_of(scale, clause->strided, granularity, &shape_mismatch->basis);
     if (!clause->strided) {
         operand->use.granularity = granularity;
         operand->use.is_bare = true;
@@ -180,9 +184,9 @@ static void hold_to_granularities(const struct qs_clause *clause, const struct q
         drop_spare(scale, &read);
 }
 
-/* Only a matrix whose axes are plainly the rows and the blocks says how it was filled. */
-static enum qs_mismatch_cause judge_transposed(const struct qs_view *passed,
-                                               const struct qs_view *read)
+/* The memory order can only be checked if the scale's two axes are plainly rows and blocks. */
+static enum qs_mismatch_cause transposed_mismatch(const struct qs_view *passed,
+                                                  const struct qs_view *read)
 {
     struct qs_view stored = in_memory_order(passed);
     int64_t rows = read->shape[0], blocks = read->shape[1];
@@ -194,16 +198,16 @@ static enum qs_mismatch_cause judge_transposed(const struct qs_view *passed,
     return stored.shape[1] == blocks && stored.shape[0] >= rows ? QS_WRONG_ORDER : QS_FITS;
 }
 
-/* Such a line says how many rows to scan, and nothing of what the kernel reads. */
-static bool only_confines(const struct qs_clause *clause, const struct qs_view *data)
+/* Whether the layout only limits how many rows are scanned, and says nothing about the kernel. */
+static bool only_limits_rows(const struct qs_clause *clause, const struct qs_view *data)
 {
     int64_t row = data->shape[data->rank - 1] * qs_values_per_element(data);
     return !qs_is_scale(clause->role) ||
            (clause->layout == QS_LINEAR && (clause->block == 1 || clause->block > row));
 }
 
-static enum qs_outcome hold_to_layout(const struct qs_clause *clause, const struct qs_view *data,
-                                      struct qs_call_operand *operand)
+static enum qs_outcome check_layout(const struct qs_clause *clause, const struct qs_view *data,
+                                    struct qs_call_operand *operand)
 {
     static const uint8_t kinds[] = {[QS_LINEAR] = QS_LAID_LINEAR,
                                     [QS_TRANSPOSED] = QS_LAID_TRANSPOSED,
@@ -213,10 +217,10 @@ static enum qs_outcome hold_to_layout(const struct qs_clause *clause, const stru
     enum qs_outcome outcome = qs_lay_out(clause, data, &operand->view);
     operand->use.granularity =
         (struct qs_granularity){(uint32_t)clause->block, 1, kinds[clause->layout]};
-    if (only_confines(clause, data))
+    if (only_limits_rows(clause, data))
         return outcome;
     enum qs_mismatch_cause cause = clause->layout == QS_TRANSPOSED && !operand->written
-                                       ? judge_transposed(&passed, &operand->view)
+                                       ? transposed_mismatch(&passed, &operand->view)
                                        : QS_FITS;
     if (cause == QS_FITS && outcome == QS_SHORT_SCALE)
         cause = QS_TOO_SHORT;
@@ -246,12 +250,12 @@ enum qs_outcome qs_fitted_view_of(const struct qs_tensor *tensor, const struct q
     if (has_granularities && outcome == QS_BAD_DTYPE && names_one_format(clause)) {
         view->format =
             tensor->dtype == QS_DTYPE_FORMAT ? tensor->format : (enum qs_format)clause->format;
-        hold_to_granularities(clause, data, false, operand);
+        check_granularities(clause, data, false, operand);
         outcome = QS_CHECKED;
     } else if (has_granularities && outcome == QS_CHECKED) {
-        hold_to_granularities(clause, data, true, operand);
+        check_granularities(clause, data, true, operand);
     } else if (outcome == QS_CHECKED && clause->layout != QS_AS_PASSED && data) {
-        outcome = hold_to_layout(clause, data, operand);
+        outcome = check_layout(clause, data, operand);
     }
     if (qs_mismatch_is_error(operand->shape_mismatch.cause))
         view->data = NULL;

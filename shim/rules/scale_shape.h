@@ -1,4 +1,4 @@
-/* Holds a scale's count, dtype and strides to its data. */
+/* Checks a scale's count, dtype and strides against its data. */
 #pragma once
 
 #include "shim/rules/rule.h"

@@ -13,7 +13,7 @@ static bool parse_product(const struct qs_parser *parser, char *text, struct qs_
             return qs_parse_error(parser, "an extent or stride takes at most %d factors",
                                   QS_MAX_TERMS);
         struct qs_term *factor = &product->factors[product->count++];
-        *factor = (struct qs_term){{QS_NO_ARGUMENT, QS_WHOLE_ARGUMENT}, 0, sign == '/'};
+        *factor = (struct qs_term){QS_NO_REFERENCE, 0, sign == '/'};
         char *end = text + strcspn(text, "*/");
         sign = *end;
         *end = '\0';
@@ -41,29 +41,18 @@ static bool parse_axis(const struct qs_parser *parser, char *word, struct qs_ten
 
 static bool parse_words(const struct qs_parser *parser, struct qs_tensor_line *line)
 {
-    static const char *const dtypes[QS_DTYPE_NAME_COUNT] = {
-#define QS_FORMAT(id, name, ...) name,
-#include "device/format/formats.def"
-#undef QS_FORMAT
-        "int8", "int16", "int32", "int64"};
     char *const *word = parser->words.word + 1, *const *end = word + parser->words.count - 1;
     struct qs_clause *clause = &line->clause;
     if (word < end && !qs_parse_reference(parser, *word, &clause->target))
         return false;
     if (word++ == end || clause->target.name < 0 || clause->target.item != QS_WHOLE_ARGUMENT)
         return qs_parse_error(parser, "expected 'tensor POINTER [DTYPE] EXTENT[:STRIDE]...'");
-    line->dtype = word < end ? qs_index_of(*word, dtypes, QS_LENGTH(dtypes)) : QS_NO_DTYPE;
+    line->dtype =
+        word < end ? qs_index_of(*word, qs_dtype_names, QS_DTYPE_NAME_COUNT) : QS_NO_DTYPE;
     for (word += line->dtype != QS_NO_DTYPE; word < end && strcasecmp(*word, "if") != 0; word++)
         if (!parse_axis(parser, *word, line))
             return false;
-    if (word == end)
-        return true;
-    if (++word == end || end - word > QS_MAX_CONDITIONS)
-        return qs_parse_error(parser, "'if' takes 1 to %d conditions", QS_MAX_CONDITIONS);
-    for (; word < end; word++)
-        if (!qs_parse_condition(parser, *word, &clause->conditions[clause->condition_count++]))
-            return false;
-    return true;
+    return qs_parse_conditions(parser, word, clause);
 }
 
 bool qs_parse_tensor_line(struct qs_parser *parser)

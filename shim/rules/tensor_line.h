@@ -3,7 +3,7 @@
 
 #include "shim/rules/rule.h"
 
-enum { QS_MAX_TENSOR_LINES = 16, QS_MAX_TERMS = 6, QS_NO_DTYPE = -1 };
+enum { QS_MAX_TENSOR_LINES = 16, QS_MAX_TERMS = 6 };
 
 /* Arguments and numbers, multiplied and divided from left to right. */
 struct qs_product {
@@ -32,6 +32,9 @@ struct qs_parser;
 struct qs_binding;
 
 bool qs_parse_tensor_line(struct qs_parser *parser);
+
+/* Sets the span. False if an extent or stride is negative or too large. */
+bool qs_geometry_measure(struct qs_geometry *geometry);
 
 /* False if an extent or stride is negative, too large, or no number. */
 bool qs_geometry_of(const struct qs_binding *binding, const struct qs_tensor_line *line,

@@ -3,7 +3,10 @@
 
 #include "shim/rules/parser.h"
 
-#define QS_FORMAT(id, name, bits, special, payload) name,
+#define QS_FORMAT(id, name, ...) name,
+const char *const qs_dtype_names[QS_DTYPE_NAME_COUNT] = {
+#include "device/format/formats.def"
+    "int8", "int16", "int32", "int64"};
 
 bool qs_parse_integer(const struct qs_parser *parser, const char *text, long least, long *value)
 {
@@ -45,13 +48,11 @@ bool qs_parse_reference(const struct qs_parser *parser, const char *text,
 }
 
 /* REFERENCE[.PROPERTY]=VALUE, or the same with != */
-bool qs_parse_condition(const struct qs_parser *parser, char *word, struct qs_condition *condition)
+static bool parse_condition(const struct qs_parser *parser, char *word,
+                            struct qs_condition *condition)
 {
     static const char *const properties[] = {"value", "dtype", "rank", "count"};
     static const char *const truths[] = {"false", "true"};
-    static const char *const dtypes[QS_DTYPE_NAME_COUNT] = {
-#include "device/format/formats.def"
-        "int8", "int16", "int32", "int64"};
 
     char *value = strchr(word, '=');
     if (!value || value == word)
@@ -70,7 +71,8 @@ bool qs_parse_condition(const struct qs_parser *parser, char *word, struct qs_co
     if (property == QS_DTYPE_OF) {
         /* Signed and unsigned integers are the same carrier. */
         value += strncasecmp(value, "uint", 4) == 0;
-        condition->value = qs_parse_choice(parser, "dtype", value, dtypes, QS_LENGTH(dtypes));
+        condition->value =
+            qs_parse_choice(parser, "dtype", value, qs_dtype_names, QS_DTYPE_NAME_COUNT);
         return condition->value >= 0;
     }
     if (property == QS_VALUE_OF && strcasecmp(value, "none") == 0) {
@@ -87,4 +89,18 @@ bool qs_parse_condition(const struct qs_parser *parser, char *word, struct qs_co
     }
     condition->value = qs_index_of(value, truths, QS_LENGTH(truths));
     return condition->value >= 0 || qs_parse_integer(parser, value, -(1 << 30), &condition->value);
+}
+
+bool qs_parse_conditions(const struct qs_parser *parser, char *const *word,
+                         struct qs_clause *clause)
+{
+    char *const *end = parser->words.word + parser->words.count;
+    if (word == end)
+        return true;
+    if (++word == end || end - word > QS_MAX_CONDITIONS)
+        return qs_parse_error(parser, "'if' takes 1 to %d conditions", QS_MAX_CONDITIONS);
+    for (; word < end; word++)
+        if (!parse_condition(parser, *word, &clause->conditions[clause->condition_count++]))
+            return false;
+    return true;
 }

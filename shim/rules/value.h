@@ -34,6 +34,28 @@ struct qs_tensor {
     const int64_t *stride; /* in elements; null if dense */
 };
 
+/* A dtype as rules name it: a format, or one of these. Integers of either sign share a name. */
+enum {
+    QS_NO_DTYPE = -1,
+    QS_INT8 = QS_FORMAT_COUNT,
+    QS_INT16,
+    QS_INT32,
+    QS_INT64,
+    QS_DTYPE_NAME_COUNT
+};
+
+static inline void qs_tensor_set_dtype(struct qs_tensor *tensor, int dtype)
+{
+    tensor->dtype = dtype == QS_NO_DTYPE ? QS_DTYPE_UNKNOWN
+                    : dtype < QS_INT8    ? QS_DTYPE_FORMAT
+                                         : QS_DTYPE_INTEGER;
+    tensor->element_bytes = tensor->dtype == QS_DTYPE_INTEGER ? 1 << (dtype - QS_INT8) : 1;
+    if (tensor->dtype == QS_DTYPE_FORMAT) {
+        tensor->format = (enum qs_format)dtype;
+        tensor->element_bytes = (int)qs_element_bytes(tensor->format);
+    }
+}
+
 struct qs_value {
     enum qs_value_type type;
     union {

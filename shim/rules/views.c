@@ -1,5 +1,6 @@
-/* Formats come from the rule, since E8M0 and FP4 travel as integers; and a block scale's shape
- * comes from its data, since scales travel as flat, padded buffers. */
+/* Turns a tensor into the view that the kernel reads. The format comes from the rule, since E8M0
+ * and FP4 are passed as integers. A block scale's shape comes from its data, since scales are
+ * passed as flat, padded buffers. */
 #include "shim/rules/views.h"
 
 /* NVFP4 has an E4M3 scale per 16 values, the MX formats an E8M0 scale per 32. Padding only adds
@@ -33,7 +34,7 @@ static enum qs_outcome copy_geometry(const struct qs_tensor *tensor, struct qs_v
     return QS_CHECKED;
 }
 
-/* A carrier's last axis is split or joined into elements of the format. */
+/* Splits or joins the last axis, from the tensor's own elements into those of the format. */
 static enum qs_outcome reinterpret(struct qs_view *view, int64_t carrier_bytes, bool may_add_axis)
 {
     int64_t bytes = qs_element_bytes(view->format);
@@ -41,8 +42,7 @@ static enum qs_outcome reinterpret(struct qs_view *view, int64_t carrier_bytes, 
         return QS_CHECKED;
     int last = view->rank - 1;
     if (view->stride[last] != 1 && view->shape[last] != 1) {
-        /* Such as four scales to an int32, in a column-major matrix: they get an axis of their own.
-         */
+        /* Packed scales in a column-major matrix, as four to an int32, get a new last axis. */
         if (!may_add_axis || view->rank == QS_MAX_RANK)
             return QS_BAD_LAYOUT;
         last = view->rank++;

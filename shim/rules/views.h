@@ -7,10 +7,9 @@
 enum qs_outcome qs_view_as_passed(const struct qs_tensor *tensor, const struct qs_clause *clause,
                                   const struct qs_view *data, struct qs_view *view);
 
-/* From that view to the one in the clause's layout, which is set even if the tensor is too short.
- */
+/* Changes `view` to the clause's layout. The view is set even if the tensor is too short. */
 enum qs_outcome qs_lay_out(const struct qs_clause *clause, const struct qs_view *data,
                            struct qs_view *view);
 
-/* The first and the last axis of a tensor of integers. */
+/* Reads a tensor of integers as a table, by its first and last axes. */
 enum qs_outcome qs_indices_of(const struct qs_tensor *tensor, struct qs_indices *indices);

@@ -1,4 +1,5 @@
-/* Names are never freed, and a program may well number its steps in them, so there is a limit. */
+/* Interns the names given through quantsan.h. Their number is limited, because they are never freed
+ * and a program may put a step counter in them. */
 #include "shim/hooks/api/names.h"
 
 #include <search.h>
@@ -11,8 +12,15 @@ enum { MAX_NAMES = 512, MAX_NAME_BYTES = 100 };
 struct table {
     void *tree;
     int count;
-    struct qs_api_name over_limit;
 };
+
+static struct table tensors, ops;
+static struct qs_api_name overflow;
+
+static void create_overflow_op(void)
+{
+    overflow.entry_point.op = qs_op_named("other names of quantsan.h", QS_OP_OTHER);
+}
 
 static int compare(const void *left, const void *right)
 {
@@ -20,74 +28,53 @@ static int compare(const void *left, const void *right)
                    ((const struct qs_api_name *)right)->name, MAX_NAME_BYTES);
 }
 
-static struct qs_api_name *find(struct table *table, const char *name)
+static const struct qs_api_name *find_or_add(struct table *table, const char *name,
+                                             struct qs_entry_point (*entry_point_of)(const char *))
 {
     pthread_mutex_lock(&qs_tables_lock);
-    struct qs_api_name **known = tfind(&(struct qs_api_name){.name = name}, &table->tree, compare);
-    struct qs_api_name *found = known                       ? *known
-                                : table->count == MAX_NAMES ? &table->over_limit
-                                                            : NULL;
+    struct qs_api_name **slot = tfind(&(struct qs_api_name){.name = name}, &table->tree, compare);
+    const struct qs_api_name *found = slot ? *slot : NULL;
+    bool is_new = !found && table->count < MAX_NAMES;
     pthread_mutex_unlock(&qs_tables_lock);
-    return found;
-}
 
-/* Another thread may have added the same name meanwhile. */
-static struct qs_api_name *add(struct table *table, struct qs_api_name entry)
-{
-    struct {
-        struct qs_api_name entry;
-        char name[MAX_NAME_BYTES + 1];
-    } *copy = malloc(sizeof *copy);
-    if (!copy)
-        return &table->over_limit;
-    snprintf(copy->name, sizeof copy->name, "%s", entry.name);
-    copy->entry = (struct qs_api_name){copy->name, entry.op, entry.entry_point};
-    pthread_mutex_lock(&qs_tables_lock);
-    struct qs_api_name **known =
-        table->count < MAX_NAMES ? tsearch(copy, &table->tree, compare) : NULL;
-    struct qs_api_name *added = known ? *known : &table->over_limit;
-    table->count += added == &copy->entry;
-    pthread_mutex_unlock(&qs_tables_lock);
-    if (added != &copy->entry)
-        free(copy);
-    return added;
-}
-
-static struct table tensors, ops;
-
-static void name_the_rest(void)
-{
-    tensors.over_limit.op = ops.over_limit.op =
-        qs_op_named("other names of quantsan.h", QS_OP_OTHER);
-}
-
-static const struct qs_api_name *counted(const struct qs_api_name *entry)
-{
+    struct qs_api_name *entry = is_new ? malloc(sizeof *entry + MAX_NAME_BYTES + 1) : NULL;
+    if (entry) {
+        /* entry_point_of takes the lock too, so another thread may add the same name meanwhile. */
+        snprintf((char *)(entry + 1), MAX_NAME_BYTES + 1, "%s", name);
+        *entry = (struct qs_api_name){(char *)(entry + 1), entry_point_of(name)};
+        pthread_mutex_lock(&qs_tables_lock);
+        slot = table->count < MAX_NAMES ? tsearch(entry, &table->tree, compare) : NULL;
+        found = slot ? *slot : NULL;
+        table->count += found == entry;
+        pthread_mutex_unlock(&qs_tables_lock);
+        if (found != entry)
+            free(entry);
+    }
+    if (found)
+        return found;
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (!entry->name)
-        pthread_once(&once, name_the_rest);
-    return entry;
+    pthread_once(&once, create_overflow_op);
+    return &overflow;
+}
+
+static struct qs_entry_point tensor_entry_point(const char *name)
+{
+    char op[QS_MAX_OP_NAME];
+    snprintf(op, sizeof op, "check::%.*s", MAX_NAME_BYTES, name);
+    return (struct qs_entry_point){.op = qs_op_named(op, QS_OP_OTHER)};
+}
+
+static struct qs_entry_point op_entry_point(const char *name)
+{
+    return qs_register_entry_point(QS_FUNCTION, "function", name);
 }
 
 const struct qs_api_name *qs_api_tensor_named(const char *name)
 {
-    name = name && *name ? name : "tensor";
-    const struct qs_api_name *known = find(&tensors, name);
-    if (known)
-        return counted(known);
-    char op[QS_MAX_OP_NAME];
-    snprintf(op, sizeof op, "check::%.*s", MAX_NAME_BYTES, name);
-    return counted(add(&tensors, (struct qs_api_name){name, qs_op_named(op, QS_OP_OTHER), {0}}));
+    return find_or_add(&tensors, name && *name ? name : "tensor", tensor_entry_point);
 }
 
 const struct qs_api_name *qs_api_op_named(const char *name)
 {
-    name = name ? name : "";
-    const struct qs_api_name *known = find(&ops, name);
-    if (known)
-        return counted(known);
-    struct qs_entry_point found = qs_rules_find(QS_FUNCTION, "function", name);
-    return counted(
-        add(&ops, (struct qs_api_name){name, found.rule_count ? found.rules[0]->op : found.unruled,
-                                       found}));
+    return find_or_add(&ops, name ? name : "", op_entry_point);
 }

@@ -5,7 +5,6 @@
 
 struct qs_api_name {
     const char *name; /* a lasting copy; null past the limit */
-    struct qs_op *op; /* where its calls are counted */
     struct qs_entry_point entry_point;
 };
 

@@ -1,14 +1,13 @@
-/* The cublasLtMatmul hook, once per symbol version: a process may hold two majors, and each caller
- * must reach its own. */
+/* Hooks cublasLtMatmul once per symbol version. A process may hold two major versions of the
+ * library, and each caller must reach its own. */
 #include "shim/hooks/cublaslt/cublaslt.h"
 
-#include <dlfcn.h>
 #include <string.h>
 
 #include "base/runtime.h"
+#include "shim/hooks/real_library.h"
 #include "shim/init.h"
 #include "shim/intercept.h"
-#include "shim/stack.h"
 
 struct major {
     const char *soname; /* also its symbol version */
@@ -19,7 +18,7 @@ struct major {
 static struct major major_12 = {.soname = "libcublasLt.so.12"};
 static struct major major_13 = {.soname = "libcublasLt.so.13"};
 
-/* Another preload's wrapper has no version, which the loader accepts and dlvsym does not. */
+/* Another preload's wrapper has no symbol version, so the loader finds it but dlvsym does not. */
 static void *next_matmul(const struct major *major)
 {
     Dl_info owner;
@@ -31,17 +30,15 @@ static void *next_matmul(const struct major *major)
 
 static void resolve(struct major *major)
 {
-    /* Python loads extensions RTLD_LOCAL, so RTLD_NEXT cannot see the real library. It still goes
-     * first for the call itself, in case another preload wraps it too. */
-    void *real = dlopen(major->soname, RTLD_LAZY | RTLD_NOLOAD);
-    void *scope = real ? real : RTLD_NEXT;
+    void *scope = qs_library_scope(major->soname);
     void *next = next_matmul(major);
     major->library.matmul = next ? next : dlvsym(scope, "cublasLtMatmul", major->soname);
     major->library.operation_attribute =
         dlvsym(scope, "cublasLtMatmulDescGetAttribute", major->soname);
     major->library.layout_attribute =
         dlvsym(scope, "cublasLtMatrixLayoutGetAttribute", major->soname);
-    /* The tables' lock is safe across a fork only once the process is enabled. */
+    /* qs_op_named takes qs_tables_lock, which is only safe across a fork once the shim has
+     * started. */
     if (qs_process_enabled())
         major->op = qs_op_named("cublasLtMatmul", QS_OP_GEMM);
 }
@@ -56,37 +53,31 @@ struct hooked_matmul {
     cublasStatus_t status;
 };
 
-static cublasStatus_t forward(const struct hooked_matmul *hooked)
+static enum qs_outcome describe(void *context, struct qs_call *call)
 {
-    const struct qs_matmul *m = &hooked->matmul;
-    return m->library->matmul(hooked->handle, m->operation, m->alpha, m->a.data, m->a.layout,
-                              m->b.data, m->b.layout, m->beta, m->c.data, m->c.layout,
-                              (void *)m->d.data, m->d.layout, hooked->algorithm, hooked->workspace,
-                              hooked->workspace_bytes, m->stream);
+    const struct hooked_matmul *hooked = context;
+    call->op = hooked->major->op;
+    call->stream = hooked->matmul.stream;
+    call->on_gpu = call->is_placed = true;
+    return qs_describe_matmul(&hooked->matmul, call);
 }
 
-static void check_matmul(void *context)
+static bool forward(void *context)
 {
     struct hooked_matmul *hooked = context;
-    struct qs_call call;
-    call.op = hooked->major->op;
-    call.stream = hooked->matmul.stream;
-    call.on_gpu = call.is_placed = true;
-    call.has_low_precision = call.has_byte_matrix = false;
-    call.results_outcome = QS_CHECKED;
-    struct qs_pending_call pending;
-    qs_before(&call, qs_describe_matmul(&hooked->matmul, &call), &pending);
-    hooked->status = forward(hooked);
-    qs_after(&pending, hooked->status == CUBLAS_STATUS_SUCCESS);
+    const struct qs_matmul *m = &hooked->matmul;
+    hooked->status = m->library->matmul(
+        hooked->handle, m->operation, m->alpha, m->a.data, m->a.layout, m->b.data, m->b.layout,
+        m->beta, m->c.data, m->c.layout, (void *)m->d.data, m->d.layout, hooked->algorithm,
+        hooked->workspace, hooked->workspace_bytes, m->stream);
+    return hooked->status == CUBLAS_STATUS_SUCCESS;
 }
 
 static cublasStatus_t intercept(struct hooked_matmul *hooked)
 {
     if (!hooked->matmul.library->matmul)
         return CUBLAS_STATUS_NOT_INITIALIZED;
-    if (!qs_should_check())
-        return forward(hooked);
-    qs_with_stack(check_matmul, hooked);
+    qs_intercept(&(struct qs_hook){hooked, describe, .forward = forward});
     return hooked->status;
 }
 

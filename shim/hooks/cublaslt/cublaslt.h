@@ -1,12 +1,11 @@
-/* A cublasLtMatmul call, and its translation. */
+/* The arguments of a cublasLtMatmul call, and their translation into a qs_call. */
 #pragma once
 
 #include <cublasLt.h>
 
 #include "core/call/call.h"
 
-/* One major version's functions. Descriptors are opaque, so only their own library can read them.
- */
+/* The functions of one major version. Only its own library can read an opaque descriptor. */
 struct qs_cublaslt {
     __typeof__(cublasLtMatmul) *matmul;
     __typeof__(cublasLtMatmulDescGetAttribute) *operation_attribute;

@@ -12,13 +12,13 @@ struct describer {
     enum qs_outcome outcome; /* the first reason for not checking */
 };
 
-static void refuse(struct describer *self, enum qs_outcome why)
+static void leave_unchecked(struct describer *self, enum qs_outcome why)
 {
     if (self->outcome == QS_CHECKED)
         self->outcome = why;
 }
 
-/* An attribute that an older library does not know has its default, which `value` holds. */
+/* `value` must hold the default, which stays if an older library does not know the attribute. */
 static void read_operation(const struct describer *self, cublasLtMatmulDescAttributes_t attribute,
                            void *value, size_t size)
 {
@@ -74,7 +74,7 @@ static enum qs_format format_of(struct describer *self, int32_t type)
     case CUDA_R_32F:
         return QS_FP32;
     default:
-        refuse(self, QS_BAD_DTYPE);
+        leave_unchecked(self, QS_BAD_DTYPE);
         return QS_FP32;
     }
 }
@@ -112,7 +112,7 @@ static struct qs_view view_of(struct describer *self, const struct qs_matrix *ma
         rows < 0 || columns < 0 || leading < view.shape[inner] ||
         layout_value(self, matrix, CUBLASLT_MATRIX_LAYOUT_BATCH_MODE, 4) !=
             CUBLASLT_BATCH_MODE_STRIDED)
-        refuse(self, QS_BAD_LAYOUT);
+        leave_unchecked(self, QS_BAD_LAYOUT);
     return view;
 }
 
@@ -144,7 +144,7 @@ static struct qs_view vectors(const void *data, enum qs_format format, int64_t l
 static struct qs_view block_scales(const void *data, enum qs_format format,
                                    const struct qs_view *of, int block_rows, int block_columns)
 {
-    /* A batch that shares its data is only known to have the first matrix of scales. */
+    /* If the batch shares one data matrix, only one matrix of scales is sure to exist. */
     return (struct qs_view){.data = data,
                             .format = format,
                             .rank = 3,
@@ -164,7 +164,7 @@ static struct qs_view scale_view(struct describer *self, const void *data, int32
 
     /* Blocks run along the innermost axis. The layouts are documented where that axis is k. */
     if (of->stride[COLUMNS] != 1)
-        refuse(self, QS_BAD_MODE);
+        leave_unchecked(self, QS_BAD_MODE);
     switch (mode) {
     case CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3:
         view = block_scales(data, QS_E4M3, of, 1, 16);
@@ -187,7 +187,7 @@ static struct qs_view scale_view(struct describer *self, const void *data, int32
         view.stride[BATCH] = view.shape[ROWS] * view.stride[ROWS];
         break;
     default:
-        refuse(self, QS_BAD_MODE);
+        leave_unchecked(self, QS_BAD_MODE);
     }
     return view;
 }
@@ -210,8 +210,8 @@ static struct qs_granularity granularity_of(int32_t mode)
     }
 }
 
-/* It follows its data among the operands. One that is not set is added all the same: the plan
- * passes over an operand with no data. */
+/* Adds the scale of the operand that was added last. A scale that is not set is added too, since
+ * the plan skips an operand with no data. */
 static struct qs_call_operand *add_scale(struct describer *self, const char *name,
                                          enum qs_role role, const struct qs_view *of,
                                          cublasLtMatmulDescAttributes_t address,
@@ -257,10 +257,10 @@ static void add_alpha_and_c(struct describer *self, const struct qs_view *output
     const struct qs_matmul *matmul = self->matmul;
     int32_t mode = setting(self, CUBLASLT_MATMUL_DESC_POINTER_MODE);
     if (setting(self, CUBLASLT_MATMUL_DESC_SCALE_TYPE) != CUDA_R_32F)
-        refuse(self, QS_BAD_DTYPE);
+        leave_unchecked(self, QS_BAD_DTYPE);
     if (mode == CUBLASLT_POINTER_MODE_DEVICE_VECTOR ||
         mode > CUBLASLT_POINTER_MODE_ALPHA_DEVICE_VECTOR_BETA_HOST)
-        refuse(self, QS_BAD_MODE);
+        leave_unchecked(self, QS_BAD_MODE);
     if (self->outcome != QS_CHECKED)
         return;
 
@@ -290,7 +290,8 @@ static int operand_named(const struct qs_call *call, const char *name)
     return QS_NO_OPERAND;
 }
 
-/* Only the plain product, with or without a bias, where k is the inner axis of both factors. */
+/* Describes the product for recomputation. Only the plain product qualifies, with or without a
+ * bias, and with k as the inner axis of both factors. */
 static void describe_product(const struct describer *self, const struct qs_view *a,
                              const struct qs_view *b)
 {

@@ -1,4 +1,4 @@
-/* Feeds the census from the launch hook, and from CUPTI's activity records. */
+/* Collects kernel statistics from the launch hook and from CUPTI's activity records. */
 #include "shim/hooks/launch/cupti.h"
 
 #include <cupti_activity.h>
@@ -19,7 +19,7 @@
 #include "shim/report/kernel_stats.h"
 #include "shim/report/reporter.h"
 
-/* Records change between major versions. Within one, new fields go behind those that are read. */
+/* Record layouts change between major versions. Within one, fields are only appended. */
 #define LIBRARY "libcupti.so.13"
 
 #define CUPTI_FUNCTIONS(X)                                                                         \
@@ -42,7 +42,7 @@ static pthread_mutex_t flushing = PTHREAD_MUTEX_INITIALIZER;
 static bool ended;
 static struct qs_handle_map counted; /* by struct qs_kernel */
 
-static void lend_buffer(uint8_t **buffer, size_t *size, size_t *most_records)
+static void allocate_buffer(uint8_t **buffer, size_t *size, size_t *most_records)
 {
     *buffer = calloc(1, BUFFER_BYTES);
     *size = *buffer ? BUFFER_BYTES : 0;
@@ -73,7 +73,7 @@ static void flush(bool is_last)
     pthread_mutex_unlock(&flushing);
 }
 
-/* Left alone, CUPTI returns only full buffers, and a worker may leave through _exit. */
+/* Without a flush CUPTI returns only full buffers, and a worker may leave through _exit. */
 static void *flush_forever(void *unused)
 {
     CUstreamCaptureMode relaxed = CU_STREAM_CAPTURE_MODE_RELAXED;
@@ -88,7 +88,8 @@ static void *flush_forever(void *unused)
     return unused;
 }
 
-/* Registered after the CUDA runtime's teardown, so it runs before. It is off in a forked child. */
+/* This handler is registered after the CUDA runtime's teardown, so it runs first. In a forked child
+ * the statistics are off. */
 static void flush_at_exit(void)
 {
     if (qs_kernel_stats.state == QS_KERNEL_STATS_ON)
@@ -110,7 +111,7 @@ static bool load(void)
     return complete;
 }
 
-/* Subscribing enables nothing. It is how CUPTI's clients keep out of each other's way. */
+/* The subscription enables no callback. It only detects, and keeps out, other CUPTI clients. */
 static enum qs_kernel_stats_state attach(void)
 {
     if (!load()) {
@@ -129,7 +130,7 @@ static enum qs_kernel_stats_state attach(void)
     }
     bool subscribed = result == CUPTI_SUCCESS;
     if (subscribed)
-        result = cupti.cuptiActivityRegisterCallbacks(lend_buffer, read_buffer);
+        result = cupti.cuptiActivityRegisterCallbacks(allocate_buffer, read_buffer);
     if (result == CUPTI_SUCCESS)
         result = cupti.cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL);
     if (result != CUPTI_SUCCESS) {
@@ -145,7 +146,8 @@ static enum qs_kernel_stats_state attach(void)
     return QS_KERNEL_STATS_ON;
 }
 
-/* Not pthread_once, since CUPTI may itself launch a kernel. This may be inside a capture. */
+/* pthread_once would deadlock if CUPTI launched a kernel while starting. The caller may be inside a
+ * stream capture, hence the relaxed mode. */
 static void start(void)
 {
     static atomic_bool started;

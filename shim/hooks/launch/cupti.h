@@ -1,8 +1,7 @@
-/* QUANTSAN_COVERAGE: CUPTI only observes. It alone sees the kernels of a graph replay. */
+/* Lists the kernels that run, for QUANTSAN_COVERAGE. Only CUPTI sees those of a graph replay. */
 #pragma once
 
 #include <cuda.h>
 
-/* Sees every launch of the host's, just before the driver does. The first loads CUPTI. Leaves errno
- * as it was. */
+/* Called just before each of the host's launches. The first call loads CUPTI. Keeps errno. */
 void qs_observe_launch(CUfunction function);

@@ -6,7 +6,7 @@
 #include "base/symbols.h"
 #include "shim/hooks/launch/driver_routes.h"
 
-/* The host's lookup comes last, so that dlerror speaks of it. */
+/* The host's lookup comes last, so that dlerror reports on it and not on the shim's lookups. */
 static void *look_up_driver_function(void *handle, const char *name)
 {
     int host_errno = errno;
@@ -20,7 +20,7 @@ static void *look_up_driver_function(void *handle, const char *name)
     return qs_routes_wrap(routes, found);
 }
 
-/* For dlsym_entry.S. Whoever asks for the next definition is another hook, and gets just that. */
+/* Called by dlsym_entry.S. A caller that passes RTLD_NEXT is another hook, and gets no wrapper. */
 QS_RUNS_FIRST qs_dlsym_function *qs_dlsym_target(void *handle, const char *name)
 {
     return handle != RTLD_NEXT && qs_routes_named(name) ? look_up_driver_function : qs_real_dlsym();

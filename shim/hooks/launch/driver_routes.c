@@ -1,4 +1,4 @@
-/* Finds the real driver functions, and deals out wrappers for them. */
+/* Finds the real driver functions, and hands out wrappers for them. */
 #include "shim/hooks/launch/driver_routes.h"
 
 #include <dlfcn.h>

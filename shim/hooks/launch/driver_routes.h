@@ -1,5 +1,6 @@
-/* The ways into a hooked driver function. A linked caller reaches the shim's export. One that looks
- * the function up gets a wrapper that forwards to the very pointer that it would have got. */
+/* The routes into a hooked driver function. A linked caller reaches the shim's export. A caller
+ * that looks the function up gets a wrapper, which forwards to the pointer that the lookup
+ * found. */
 #pragma once
 
 #include <stdbool.h>
@@ -22,7 +23,7 @@ struct qs_routes *qs_routes_named(const char *name);
 /* What a linked caller would reach without the shim; null while no driver is loaded. */
 void *qs_routes_linked(struct qs_routes *routes);
 
-/* `real` itself if it is null or a hook already, if no wrapper is left, or at level off. */
+/* Returns `real` itself if it is null or already a hook, if no wrapper is left, or at level off. */
 void *qs_routes_wrap(struct qs_routes *routes, void *real);
 
 bool qs_is_in_shim(const void *address);

@@ -83,7 +83,7 @@ static enum qs_outcome fit(const struct qs_rule *rule, const struct qs_signature
             QS_FROM_PARAMETER, position, given->offset,
             given->size,       type,     parameters->named ? given->dtype : QS_NO_DTYPE};
     }
-    /* An integer that was renamed must not pass for one that Triton dropped. */
+    /* Triton drops an integer that equals 1, and a renamed one must not be mistaken for that. */
     for (int i = 0; i < parameters->count; i++)
         if (!listed[i] && (!parameters->named || parameters->parameter[i].type == QS_DECLARED_INT))
             return QS_BAD_SIGNATURE;

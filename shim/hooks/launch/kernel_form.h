@@ -36,5 +36,6 @@ enum qs_outcome qs_kernel_fit(const struct qs_entry_point *entry_point,
                               const struct qs_kernel_parameters *parameters,
                               struct qs_kernel_form *form);
 
-/* Those with a `named` line and no `tensor` line. */
+/* The rules that take their arguments from Triton's Python call, which are those with a `named`
+ * line and no `tensor` line. */
 struct qs_entry_point qs_rules_that_read_the_call(const struct qs_entry_point *entry_point);

@@ -1,4 +1,4 @@
-/* Remembers a cubin by a digest: its bytes are the caller's, and may go. */
+/* Records a digest or a path for each loaded module. The caller may free the cubin's bytes. */
 #include "shim/hooks/launch/kernel_images.h"
 
 #include <elf.h>
@@ -23,8 +23,8 @@ static uint64_t mix(uint64_t digest, const unsigned char *bytes, size_t size)
     return digest;
 }
 
-/* Of the code and the layout of parameters; 0 for what is no cubin. Line tables are left out: they
- * hold the source's path, and a process with another may overwrite the same entry of the cache. */
+/* Hashes the code and the parameter layout, or returns 0 if this is no cubin. Line tables are left
+ * out: they hold the source's path, which differs between processes that share a cache entry. */
 static uint64_t digest_of(const unsigned char *bytes, size_t size)
 {
     enum { CUDA_INFO = SHT_LOPROC };
@@ -51,7 +51,8 @@ static uint64_t digest_of(const unsigned char *bytes, size_t size)
 void qs_image_loaded(CUmodule module, const void *bytes, const char *path)
 {
     int host_errno = errno;
-    /* The driver is told no size either, and has accepted the image. */
+    /* cuModuleLoadData takes no size. The driver has accepted the image, so its header is
+     * trusted. */
     uint64_t digest = bytes ? digest_of(bytes, SIZE_MAX) : 0;
     size_t path_size = path ? strlen(path) + 1 : 0;
     struct qs_image *image = path || digest ? calloc(1, sizeof *image + path_size) : NULL;

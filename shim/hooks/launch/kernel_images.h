@@ -1,4 +1,4 @@
-/* Where each module came from, which is the way to a Triton kernel's entry in its cache. */
+/* Where each module was loaded from, which leads to a Triton kernel's entry in Triton's cache. */
 #pragma once
 
 #include <cuda.h>
@@ -11,7 +11,7 @@ struct qs_image {
     char path[];     /* of that file */
 };
 
-/* Takes the image or its path. */
+/* One of `bytes` and `path` is null. */
 void qs_image_loaded(CUmodule module, const void *bytes, const char *path);
 void qs_image_unloaded(CUmodule module);
 

@@ -19,7 +19,7 @@ struct qs_kernel_parameters {
     long reshaped; /* the last extent of the first reshape in which that is over 1, or 0 */
 };
 
-/* Adds names and types, if the cache has just one reading of the image that agrees with the sizes.
- * The scratch pointers that Triton appends are then left out. */
+/* Adds names and types, if the cache entries for this image agree with each other and with the
+ * sizes. The scratch pointers that Triton appends are then left out. */
 void qs_triton_describe(const struct qs_image *image, const char *kernel,
                         struct qs_kernel_parameters *parameters);

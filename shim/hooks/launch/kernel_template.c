@@ -11,7 +11,8 @@ static struct qs_value text(const char *data, size_t size)
     return (struct qs_value){QS_VALUE_STRING, .string = {data, size}};
 }
 
-/* Each reader returns where it ended, or null. A name is its length, then its letters. */
+/* Each reader returns the position after what it read, or null. A name is mangled as its length,
+ * then its letters. */
 static const char *read_name(const char *at, struct qs_value *value)
 {
     char *letters;

@@ -1,4 +1,4 @@
-/* The table of kernels, by handle. */
+/* Identifies a kernel from its handle, fits its rules to it, and caches the result. */
 #include "shim/hooks/launch/kernels.h"
 
 #include <errno.h>
@@ -29,7 +29,7 @@ static bool identify(CUfunction function, struct identity *identity)
     return true;
 }
 
-/* The driver gives no count: the list ends at the first index that it refuses. */
+/* The driver gives no count: the list ends at the first index that it rejects. */
 static bool list_parameters(CUfunction function, bool is_function,
                             struct qs_kernel_parameters *parameters)
 {
@@ -51,7 +51,7 @@ static void fit_rules(CUfunction function, const struct identity *identity,
 {
     struct qs_kernel_parameters *parameters = calloc(1, sizeof *parameters);
     struct qs_kernel_form *form = malloc(sizeof *form);
-    kernel->op = entry_point->rules[0]->op;
+    kernel->op = entry_point->op;
     kernel->why_unchecked = QS_OVER_LIMIT;
     if (parameters && form && list_parameters(function, identity->is_function, parameters)) {
         if (identity->image)
@@ -68,10 +68,9 @@ static void fit_rules(CUfunction function, const struct identity *identity,
     form->template_count = qs_template_arguments(kernel->name, form->template_arguments);
 }
 
-/* Inductor compiles hundreds of kernels, so Triton's cache is searched only for one that may
- * matter.
- */
-static void count_unruled(CUfunction function, struct qs_kernel *kernel)
+/* Inductor compiles hundreds of kernels, so Triton's cache is searched only for one whose name
+ * suggests that it matters. */
+static void count_if_low_precision(CUfunction function, struct qs_kernel *kernel)
 {
     enum qs_op_work work = qs_work_by_name("", kernel->name);
     bool is_named = qs_name_shows_low_precision(kernel->name) ||
@@ -82,7 +81,7 @@ static void count_unruled(CUfunction function, struct qs_kernel *kernel)
         kernel->op = qs_op_with_no_rule("kernel", kernel->name);
 }
 
-/* What this replaces is not freed: another thread may be using it. */
+/* A replaced entry is not freed, because another thread may be using it. */
 static struct qs_kernel *add(CUfunction function, const struct identity *identity)
 {
     size_t name_size = strlen(identity->name) + 1;
@@ -92,16 +91,17 @@ static struct qs_kernel *add(CUfunction function, const struct identity *identit
     memcpy(kernel->name, identity->name, name_size);
     kernel->image = identity->image;
     kernel->why_unchecked = QS_NO_RULE;
-    struct qs_entry_point entry_point = qs_rules_find(QS_KERNEL, "kernel", identity->name);
+    struct qs_entry_point entry_point =
+        qs_register_entry_point(QS_KERNEL, "kernel", identity->name);
     if (entry_point.rule_count)
         fit_rules(function, identity, &entry_point, kernel);
     else
-        count_unruled(function, kernel);
+        count_if_low_precision(function, kernel);
     qs_handle_set(&kernels, function, kernel);
     return kernel;
 }
 
-static struct qs_kernel *confirm(CUfunction function, struct qs_kernel *kernel)
+static struct qs_kernel *revalidate(CUfunction function, struct qs_kernel *kernel)
 {
     unsigned now = epoch;
     struct identity identity;
@@ -117,11 +117,12 @@ static struct qs_kernel *confirm(CUfunction function, struct qs_kernel *kernel)
 const struct qs_kernel *qs_kernel_of(CUfunction function)
 {
     struct qs_kernel *kernel = qs_handle_get(&kernels, function);
-    /* Handles also die unseen, with their context. Parameters are never read on trust. */
+    /* Destroying a context frees handles with no hook to see it. So a kernel whose parameters will
+     * be read is identified again at every launch. */
     if (kernel && !kernel->form && kernel->epoch == epoch)
         return kernel;
     int host_errno = errno;
-    kernel = confirm(function, kernel);
+    kernel = revalidate(function, kernel);
     errno = host_errno;
     return kernel;
 }

@@ -1,4 +1,4 @@
-/* What each launched kernel is. That is worked out at its first launch. */
+/* What is known about each launched kernel, worked out at its first launch. */
 #pragma once
 
 #include "shim/hooks/launch/kernel_form.h"
@@ -8,7 +8,7 @@ struct qs_kernel {
     struct qs_op *op;                  /* null if they are not counted either */
     enum qs_outcome why_unchecked;
     bool takes_fp8;         /* by its Triton signature, where its name does not say */
-    _Atomic unsigned epoch; /* in which its handle was last seen to be this kernel's */
+    _Atomic unsigned epoch; /* the count of unloads when the handle was last identified */
     const struct qs_image *image;
     char name[];
 };
@@ -16,7 +16,7 @@ struct qs_kernel {
 /* Null if the driver cannot say. Leaves errno as it was. */
 const struct qs_kernel *qs_kernel_of(CUfunction function);
 
-/* By its Triton signature. This searches the cache each time. */
+/* Goes by the kernel's Triton signature, and searches the cache on every call. */
 bool qs_kernel_takes_fp8(CUfunction function, const struct qs_kernel *kernel);
 
 /* After an unload, a known handle may come to stand for another kernel. */

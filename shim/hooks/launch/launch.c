@@ -1,7 +1,5 @@
-/* The launch hook: decode, check, forward. */
+/* Checks a kernel launch if a rule names the kernel, or counts it if it leaves a gap. */
 #include "shim/hooks/launch/launch.h"
-
-#include <errno.h>
 
 #include "shim/hooks/launch/kernels.h"
 #include "shim/hooks/launch/values.h"
@@ -9,13 +7,20 @@
 #include "shim/rules/bind.h"
 #include "shim/stack.h"
 
-static enum qs_outcome describe(const struct qs_kernel *kernel, const struct qs_launch *launch,
-                                struct qs_call *call)
+struct hooked_launch {
+    const struct qs_launch *launch;
+    const struct qs_kernel *kernel;
+    CUresult result;
+};
+
+static enum qs_outcome describe(void *context, struct qs_call *call)
 {
-    int host_errno = errno;
+    const struct hooked_launch *hooked = context;
+    const struct qs_kernel *kernel = hooked->kernel;
+    const struct qs_launch *launch = hooked->launch;
     struct qs_launch_values values;
     call->op = kernel->op;
-    qs_survey(NULL, call);
+    call->stream = launch->config->hStream ? launch->config->hStream : launch->default_stream;
     enum qs_outcome outcome =
         kernel->form ? qs_launch_values(kernel->form, launch, &values) : kernel->why_unchecked;
     if (outcome == QS_CHECKED)
@@ -24,44 +29,35 @@ static enum qs_outcome describe(const struct qs_kernel *kernel, const struct qs_
         call->on_gpu = call->is_placed = true;
         call->has_low_precision |= kernel->takes_fp8;
     }
-    call->stream = launch->config->hStream ? launch->config->hStream : launch->default_stream;
-    errno = host_errno;
     return outcome;
 }
 
-/* Out of line, so that a launch that is not counted does not pay for this frame. */
-__attribute__((noinline)) static CUresult launch_counted(const struct qs_kernel *kernel,
-                                                         const struct qs_launch *launch)
-{
-    struct qs_call call;
-    struct qs_pending_call pending;
-    qs_before(&call, describe(kernel, launch, &call), &pending);
-    CUresult result = launch->forward(launch);
-    qs_after(&pending, result == CUDA_SUCCESS);
-    return result;
-}
-
-struct hooked_launch {
-    const struct qs_launch *launch;
-    CUresult result;
-};
-
-static void check_launch(void *context)
+static bool forward(void *context)
 {
     struct hooked_launch *hooked = context;
-    const struct qs_launch *launch = hooked->launch;
-    const struct qs_kernel *kernel = qs_kernel_of(launch->function);
+    hooked->result = hooked->launch->forward(hooked->launch);
+    return hooked->result == CUDA_SUCCESS;
+}
+
+/* Most kernels are neither checked nor counted, and their launches cost only the lookup. */
+static void identify_and_launch(void *context)
+{
+    struct hooked_launch *hooked = context;
+    const struct qs_kernel *kernel = hooked->kernel = qs_kernel_of(hooked->launch->function);
     if (!kernel)
         qs_report_if_stopped();
-    bool counts = kernel && kernel->op && (kernel->form || !qs_launch_is_prepared());
-    hooked->result = counts ? launch_counted(kernel, launch) : launch->forward(launch);
+    if (kernel && kernel->op && (kernel->form || !qs_launch_is_prepared()))
+        qs_intercept(&(struct qs_hook){hooked, describe, .forward = forward});
+    else
+        forward(hooked);
 }
 
 CUresult qs_launch(const struct qs_launch *launch)
 {
     if (!launch->config || !launch->function || !qs_should_check())
         return launch->forward(launch);
-    struct hooked_launch hooked = {launch, CUDA_SUCCESS};
-    qs_with_stack(check_launch, &hooked);
+    struct hooked_launch hooked = {.launch = launch};
+    /* Identifying a new kernel may search Triton's cache, which needs the larger stack too. */
+    qs_with_stack(identify_and_launch, &hooked);
     return hooked.result;
 }

@@ -1,4 +1,4 @@
-/* A kernel launch, through whichever of the driver's functions. */
+/* The common path of the driver's hooked launch functions. */
 #pragma once
 
 #include "shim/hooks/launch/arguments.h"

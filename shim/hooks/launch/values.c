@@ -1,13 +1,14 @@
-/* Reads a launch's parameters, and holds the tensors that its rule makes of them to their
- * allocations. */
+/* Reads a launch's parameters, makes tensors of its pointers as the rule says, and checks that each
+ * tensor fits its allocation. */
 #include "shim/hooks/launch/values.h"
 
 #include "shim/exec/driver.h"
 #include "shim/hooks/launch/triton/launcher.h"
 #include "shim/rules/binding.h"
-#include "shim/rules/geometry.h"
+#include "shim/rules/tensor_line.h"
 
-/* A list is a struct of 64-bit integers, passed by value. The tag tells its bytes from values. */
+/* A list parameter is a struct of 64-bit integers, passed by value. Its address is tagged in the
+ * low bit, so that `decode` can tell it from an array of qs_value. */
 enum { LIST_TAG = 1 };
 
 static int64_t whole_number(const void *bytes, size_t size)
@@ -143,7 +144,7 @@ static enum qs_outcome make_tensors(const struct qs_binding *binding,
             !qs_binding_holds(binding, &line->clause))
             continue;
         if (value->tensor.dtype == QS_DTYPE_UNKNOWN)
-            qs_launch_set_dtype(&value->tensor, line->dtype);
+            qs_tensor_set_dtype(&value->tensor, line->dtype);
         struct qs_geometry *geometry = &values->geometries[i];
         enum qs_outcome outcome = qs_geometry_of(binding, line, geometry)
                                       ? place(geometry, &value->tensor)

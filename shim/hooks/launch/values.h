@@ -3,6 +3,6 @@
 
 #include "shim/hooks/launch/arguments.h"
 
-/* Every tensor that comes of it lies within the allocation that holds its pointer. */
+/* Every resulting tensor lies within the allocation that holds its pointer. */
 enum qs_outcome qs_launch_values(const struct qs_kernel_form *form, const struct qs_launch *launch,
                                  struct qs_launch_values *values);

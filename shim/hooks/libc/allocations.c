@@ -1,5 +1,5 @@
-/* The shim's own allocations, which the linker sends through here. Whichever of them fails, what it
- * was for is missing from then on, so checking stops. The caller still gets null. */
+/* Wraps the shim's own allocations, through the linker's --wrap. Any failure leaves some state
+ * incomplete, so it stops checking. The caller still gets null. */
 #include <dirent.h>
 #include <errno.h>
 #include <search.h>
@@ -9,7 +9,7 @@
 
 #include "base/runtime.h"
 
-/* Each is also in the list of shim/CMakeLists.txt. */
+/* Each wrapped function must also be listed in shim/CMakeLists.txt. */
 #define WRAP(type, name, has_failed, parameters, ...)                                              \
     __typeof__(name) real_##name __asm__("__real_" #name);                                         \
     __typeof__(name) qs_wrapped_##name __asm__("__wrap_" #name);                                   \
@@ -31,7 +31,7 @@ WRAP(char *, strndup, !result, (const char *text, size_t most), text, most)
 WRAP(void *, tsearch, !result, (const void *key, void **root, __compar_fn_t compare), key, root,
      compare)
 
-/* These allocate inside glibc. To their callers, a lack of memory looks like a lack of input. */
+/* The rest allocate inside glibc, and their callers would take ENOMEM for missing input. */
 WRAP(FILE *, fopen, !result && errno == ENOMEM, (const char *path, const char *mode), path, mode)
 WRAP(DIR *, opendir, !result && errno == ENOMEM, (const char *path), path)
 WRAP(ssize_t, getdelim, result < 0 && !feof(file) && errno == ENOMEM,

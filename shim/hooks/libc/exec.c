@@ -1,5 +1,5 @@
-/* The last summary of a program that replaces itself. Inside glibc, the functions of this family
- * reach one another past any hook, so each is wrapped. */
+/* Writes the last summary before a program replaces itself. Inside glibc the exec functions call
+ * one another directly, so each needs its own hook. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdarg.h>
@@ -11,7 +11,7 @@
 static __typeof__(execve) *next_execve, *next_execvpe;
 static __typeof__(fexecve) *next_fexecve;
 
-/* dlsym is not safe after vfork, where exec is. */
+/* Resolved at load time: exec may be called after vfork, where dlsym is not safe. */
 __attribute__((constructor)) static void prepare(void)
 {
     next_execve = (__typeof__(execve) *)dlsym(RTLD_NEXT, "execve");

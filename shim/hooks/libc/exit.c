@@ -1,4 +1,4 @@
-/* The last summary, on every way out that runs code. Python's workers leave through _exit. */
+/* Writes the last summary at exit, quick_exit and _exit. Python's workers leave through _exit. */
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
@@ -11,7 +11,7 @@ static void (*next_exit)(int);
 
 __attribute__((constructor)) static void prepare(void)
 {
-    /* dlsym is not safe where _exit is: in a signal handler, or after vfork. */
+    /* _exit may be called in a signal handler or after vfork, where dlsym is not safe. */
     next_exit = (void (*)(int))dlsym(RTLD_NEXT, "_exit");
     /* quick_exit runs no destructor, and reaches _exit inside glibc, past the hook. */
     at_quick_exit(qs_reporter_finish);

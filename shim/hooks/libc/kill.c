@@ -1,6 +1,6 @@
-/* A process that its own job stops has ended normally, so it gets to write its last summary before
- * a signal that it will not survive. A signal from outside the job finds no hook, and leaves none.
- */
+/* Lets a process write its last summary before a fatal signal from its own job, which is how
+ * engines stop their workers. A signal from outside the job passes no hook, so it leaves no
+ * summary. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <signal.h>
@@ -16,14 +16,14 @@
 static __typeof__(kill) *next_kill;
 static __typeof__(raise) *next_raise;
 
-/* dlsym is not safe in a signal handler, where kill is. */
+/* Resolved at load time: kill may be called in a signal handler, where dlsym is not safe. */
 __attribute__((constructor)) static void prepare(void)
 {
     next_kill = (__typeof__(kill) *)dlsym(RTLD_NEXT, "kill");
     next_raise = (__typeof__(raise) *)dlsym(RTLD_NEXT, "raise");
 }
 
-/* A script signals through a command of its own. */
+/* When a shell script runs kill, pkill or killall, the script counts as the sender. */
 static pid_t sender(void)
 {
     const char *name = program_invocation_short_name;
@@ -41,7 +41,7 @@ static bool is_own_worker(pid_t process)
             qs_is_command(parent.name) && qs_is_descendant(getpid(), worker.parent));
 }
 
-static void warn(pid_t process, int signal)
+static void flush_if_fatal(pid_t process, int signal)
 {
     if (!qs_signal_is_fatal(process, signal))
         return;
@@ -56,15 +56,15 @@ struct group_signal {
     int signal;
 };
 
-static bool warn_if_member(pid_t process, void *context)
+static bool flush_if_member(pid_t process, void *context)
 {
     const struct group_signal *sent = context;
     if (getpgid(process) == sent->group)
-        warn(process, sent->signal);
+        flush_if_fatal(process, sent->signal);
     return false;
 }
 
-/* A handler often ends by raising its signal again. To send oneself SIGKILL is to crash. */
+/* A handler often ends by raising its signal again. A SIGKILL to oneself counts as a crash. */
 static void before_signal(pid_t pid, int signal)
 {
     if (!next_kill)
@@ -73,9 +73,9 @@ static void before_signal(pid_t pid, int signal)
         return;
     int host_errno = errno;
     if (pid > 0)
-        warn(pid, signal);
+        flush_if_fatal(pid, signal);
     else
-        qs_find_pid("/proc", warn_if_member,
+        qs_find_pid("/proc", flush_if_member,
                     &(struct group_signal){pid ? -pid : getpgrp(), signal});
     errno = host_errno;
 }

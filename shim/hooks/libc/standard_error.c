@@ -1,5 +1,5 @@
-/* The ways in which a host redirects standard error. Any other file that gets its number is the
- * host's own. */
+/* Follows the host when it redirects standard error. A file that gets descriptor 2 in any other
+ * way, such as by close and open, is the host's data and must not receive messages. */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -10,7 +10,7 @@
 static __typeof__(dup2) *next_dup2;
 static __typeof__(dup3) *next_dup3;
 
-/* dlsym is not safe after vfork, where dup2 is. */
+/* Resolved at load time: dup2 may be called after vfork, where dlsym is not safe. */
 __attribute__((constructor)) static void prepare(void)
 {
     next_dup2 = (__typeof__(dup2) *)dlsym(RTLD_NEXT, "dup2");

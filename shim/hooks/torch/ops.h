@@ -1,5 +1,5 @@
-/* What has been registered: libraries, and ops that join a schema to its kernels in any order.
- * Entries last for the life of the process. */
+/* The libraries and ops that extensions have registered with PyTorch. An op's schema and kernels
+ * may arrive in any order. Entries last for the life of the process. */
 #pragma once
 
 #include "shim/hooks/torch/schema.h"

@@ -1,6 +1,6 @@
-/* Code built with -fexceptions needs two functions of libgcc_s, which the shim must not link. A
- * static copy would not do, since it aborts on another unwinder's context. So these hidden ones
- * forward to the unwinder that PyTorch throws with. */
+/* Forwards the two libgcc_s functions that -fexceptions code needs to the unwinder that PyTorch
+ * throws with. The shim must not link libgcc_s, and a static copy would abort on another unwinder's
+ * context. */
 #include "shim/hooks/torch/unwind.h"
 
 #include <dlfcn.h>

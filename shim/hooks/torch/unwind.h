@@ -3,5 +3,5 @@
 
 #include <stdbool.h>
 
-/* `scope` is a dlsym handle. No such handler may be on the stack until this has returned true. */
+/* `scope` is a dlsym handle. No cleanup handler may be on the stack until this has succeeded. */
 bool qs_torch_find_unwinder(void *scope);

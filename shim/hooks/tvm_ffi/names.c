@@ -1,10 +1,10 @@
-/* The table of named handles. It holds a reference to each, or the address could come back as
- * another object under the old name. */
+/* Maps TVM-FFI handles to names. The table holds a reference to each object, or its address could
+ * be reused by another object under the old name. */
 #include "shim/hooks/tvm_ffi/names.h"
 
-#include <search.h>
 #include <stdio.h>
 
+#include "base/handle_map.h"
 #include "base/runtime.h"
 #include "shim/hooks/tvm_ffi/runtime.h"
 #include "shim/hooks/tvm_ffi/values.h"
@@ -18,22 +18,9 @@ struct named {
     };
 };
 
-static void *tree;
+/* Changed under qs_tables_lock. A reader needs no lock, since it holds the handle it looks up. */
+static struct qs_handle_map names;
 static struct named *newest;
-
-static int compare(const void *left, const void *right)
-{
-    return memcmp(left, right, sizeof(void *));
-}
-
-static struct named *find(void *handle)
-{
-    pthread_mutex_lock(&qs_tables_lock);
-    struct named **found = tfind(&handle, &tree, compare);
-    struct named *named = found ? *found : NULL;
-    pthread_mutex_unlock(&qs_tables_lock);
-    return named;
-}
 
 static void add(const struct named *model)
 {
@@ -43,8 +30,9 @@ static void add(const struct named *model)
     *named = *model;
     qs_tvm_runtime()->retain(model->handle);
     pthread_mutex_lock(&qs_tables_lock);
-    struct named **slot = tsearch(named, &tree, compare);
-    bool added = slot && *slot == named;
+    if (!qs_handle_get(&names, named->handle))
+        qs_handle_set(&names, named->handle, named);
+    bool added = qs_handle_get(&names, named->handle) == named;
     if (added) {
         named->next = newest;
         newest = named;
@@ -67,7 +55,7 @@ static struct named *take_unused(void)
             link = &named->next;
             continue;
         }
-        tdelete(named, &tree, compare);
+        qs_handle_set(&names, named->handle, NULL);
         *link = named->next;
         named->next = unused;
         unused = named;
@@ -104,7 +92,7 @@ void qs_tvm_name_module(void *module, struct qs_tvm_sequence path)
 /* A module that was not loaded from a file, like a runner object, goes by its kind. */
 static void get_module_name(void *module, char name[QS_MAX_MODULE_NAME])
 {
-    const struct named *named = find(module);
+    const struct named *named = qs_handle_get(&names, module);
     if (named) {
         memcpy(name, named->module, QS_MAX_MODULE_NAME);
         return;
@@ -126,12 +114,12 @@ void qs_tvm_name_function(void *function, void *module, struct qs_tvm_sequence n
     get_module_name(module, module_name);
     snprintf(function_name, sizeof function_name, "%.*s", (int)name.size, (const char *)name.data);
     qs_tvm_release_unused();
-    add(&(struct named){function,
-                        .function = qs_rules_find(QS_TVM_FFI, module_name, function_name)});
+    add(&(struct named){
+        function, .function = qs_register_entry_point(QS_TVM_FFI, module_name, function_name)});
 }
 
 const struct qs_entry_point *qs_tvm_entry_point(void *function)
 {
-    const struct named *named = find(function);
+    const struct named *named = qs_handle_get(&names, function);
     return named ? &named->function : NULL;
 }

@@ -11,5 +11,5 @@ void qs_tvm_name_function(void *function, void *module, struct qs_tvm_sequence n
 /* Null for a function that came from no module. Valid while the caller holds the function. */
 const struct qs_entry_point *qs_tvm_entry_point(void *function);
 
-/* Lets go of what the host has dropped, so that a module file can be loaded afresh. */
+/* Releases the objects that the host has dropped, so that a module file can be loaded afresh. */
 void qs_tvm_release_unused(void);

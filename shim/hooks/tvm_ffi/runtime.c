@@ -1,11 +1,11 @@
 /* Finds the TVM-FFI runtime, at the first call that reaches the hook. */
 #include "shim/hooks/tvm_ffi/runtime.h"
 
-#include <dlfcn.h>
 #include <string.h>
 
 #include "base/message.h"
 #include "base/runtime.h"
+#include "shim/hooks/real_library.h"
 #include "shim/init.h"
 
 static struct qs_tvm_runtime runtime;
@@ -22,12 +22,8 @@ static void *global_function(void *scope, const char *name)
 
 static void resolve(void)
 {
-    /* RTLD_NEXT cannot see a runtime that was loaded RTLD_LOCAL. It still goes first for the call
-     * itself, in case another preload wraps it too. */
-    void *real = dlopen("libtvm_ffi.so", RTLD_LAZY | RTLD_NOLOAD);
-    void *scope = real ? real : RTLD_NEXT;
-    void *next = dlsym(RTLD_NEXT, "TVMFFIFunctionCall");
-    runtime.call = next ? next : dlsym(scope, "TVMFFIFunctionCall");
+    void *scope = qs_library_scope("libtvm_ffi.so");
+    runtime.call = qs_next_function(scope, "TVMFFIFunctionCall");
     if (!qs_process_enabled())
         return;
 
@@ -43,9 +39,9 @@ static void resolve(void)
         runtime.get_function = global_function(scope, "ffi.ModuleGetFunction");
         runtime.module_kind = global_function(scope, "ffi.ModuleGetKind");
     }
-    runtime.understood = runtime.retain && runtime.release && runtime.stream &&
-                         runtime.load_module && runtime.get_function && runtime.module_kind;
-    if (!runtime.understood)
+    runtime.is_supported = runtime.retain && runtime.release && runtime.stream &&
+                           runtime.load_module && runtime.get_function && runtime.module_kind;
+    if (!runtime.is_supported)
         qs_say("TVM-FFI %u.%u.%u is not supported (%d.%d.x is): none of its calls is checked.",
                version.major, version.minor, version.patch, QS_TVM_MAJOR, QS_TVM_MINOR);
 }

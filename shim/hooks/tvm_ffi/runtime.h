@@ -7,7 +7,7 @@
 
 struct qs_tvm_runtime {
     qs_tvm_call *call; /* null if there is no runtime to forward to */
-    bool understood;   /* its ABI is the known one, and all below is set */
+    bool is_supported; /* the ABI version is known, and the fields below are set */
     int (*retain)(void *object);
     int (*release)(void *object);
     void *(*stream)(int32_t device_type, int32_t device);

@@ -8,7 +8,6 @@
 #include "shim/init.h"
 #include "shim/intercept.h"
 #include "shim/rules/bind.h"
-#include "shim/stack.h"
 
 QS_EXPORT qs_tvm_call TVMFFIFunctionCall;
 
@@ -17,6 +16,7 @@ struct hooked_call {
     struct qs_tvm_any *arguments;
     int32_t count;
     struct qs_tvm_any *result;
+    const struct qs_entry_point *entry_point; /* null if the function has no name */
     int status;
 };
 
@@ -24,63 +24,58 @@ static struct qs_entry_point unnamed;
 
 static void add_unnamed_op(void)
 {
-    unnamed.unruled = qs_op_named("unnamed TVM-FFI function", QS_OP_OTHER);
-    unnamed.unruled->work = QS_WORK_UNKNOWN;
-    unnamed.unruled->is_low_precision = true;
+    unnamed.op = qs_op_named("unnamed TVM-FFI function", QS_OP_OTHER);
+    unnamed.op->work = QS_WORK_UNKNOWN;
+    unnamed.op->is_low_precision = true;
 }
 
 /* A CuTe DSL kernel comes from no module. Neither do the runtime's own functions, but those that
  * take a tensor put it in a container, which they return or are given first. */
-static const struct qs_entry_point *as_unnamed_kernel(const struct hooked_call *hooked)
+static bool was_low_precision_kernel(const struct hooked_call *hooked)
+{
+    return qs_tvm_has_low_precision(hooked->arguments, hooked->count) &&
+           hooked->arguments[0].type != QS_TVM_LIST && hooked->arguments[0].type != QS_TVM_DICT &&
+           hooked->result->type < QS_TVM_FIRST_OBJECT;
+}
+
+static enum qs_outcome describe(void *context, struct qs_call *call)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (!qs_tvm_has_low_precision(hooked->arguments, hooked->count) ||
-        hooked->arguments[0].type == QS_TVM_LIST || hooked->arguments[0].type == QS_TVM_DICT ||
-        hooked->status != 0 || hooked->result->type >= QS_TVM_FIRST_OBJECT)
-        return NULL;
-    pthread_once(&once, add_unnamed_op);
-    return &unnamed;
+    const struct hooked_call *hooked = context;
+    if (!hooked->entry_point)
+        pthread_once(&once, add_unnamed_op);
+    struct qs_arguments arguments = {hooked->arguments, hooked->count, qs_tvm_decode, NULL};
+    enum qs_outcome outcome =
+        qs_bind(hooked->entry_point ? hooked->entry_point : &unnamed, &arguments, call);
+    if (call->op && call->on_gpu)
+        call->stream = qs_tvm_runtime()->stream(QS_DL_CUDA, call->device);
+    return outcome;
 }
 
-static void forward(struct hooked_call *hooked)
-{
-    hooked->status =
-        qs_tvm_runtime()->call(hooked->function, hooked->arguments, hooked->count, hooked->result);
-}
-
-static void check_call(void *context)
+static bool forward(void *context)
 {
     struct hooked_call *hooked = context;
-    const struct qs_entry_point *entry_point = qs_tvm_entry_point(hooked->function);
-    bool is_named = entry_point != NULL;
-    if (!is_named) {
-        forward(hooked);
-        entry_point = as_unnamed_kernel(hooked);
-    }
-    if (!entry_point)
-        return;
-    struct qs_call call;
-    enum qs_outcome outcome = qs_bind(
-        entry_point, &(struct qs_arguments){hooked->arguments, hooked->count, qs_tvm_decode, NULL},
-        &call);
-    call.stream = call.op && call.on_gpu ? qs_tvm_runtime()->stream(QS_DL_CUDA, call.device) : NULL;
-    struct qs_pending_call pending;
-    qs_before(&call, outcome, &pending);
-    if (is_named)
-        forward(hooked);
-    qs_after(&pending, hooked->status == 0);
+    hooked->status =
+        qs_tvm_runtime()->call(hooked->function, hooked->arguments, hooked->count, hooked->result);
+    return hooked->status == 0;
 }
 
 static int call_checked(void *function, struct qs_tvm_any *arguments, int32_t count,
                         struct qs_tvm_any *result)
 {
-    struct hooked_call hooked = {function, arguments, count, result, 0};
-    qs_with_stack(check_call, &hooked);
+    struct hooked_call hooked = {function, arguments, count, result, qs_tvm_entry_point(function),
+                                 0};
+    if (hooked.entry_point)
+        qs_intercept(&(struct qs_hook){&hooked, describe, .forward = forward});
+    /* Only its result shows whether an unnamed function is a kernel, so it is counted afterwards.
+     */
+    else if (forward(&hooked) && was_low_precision_kernel(&hooked))
+        qs_intercept(&(struct qs_hook){&hooked, .describe = describe});
     return hooked.status;
 }
 
-static int call_watched(void *function, struct qs_tvm_any *arguments, int32_t count,
-                        struct qs_tvm_any *result)
+static int call_and_learn_name(void *function, struct qs_tvm_any *arguments, int32_t count,
+                               struct qs_tvm_any *result)
 {
     const struct qs_tvm_runtime *runtime = qs_tvm_runtime();
     if (function == runtime->load_module)
@@ -103,9 +98,9 @@ int TVMFFIFunctionCall(void *function, struct qs_tvm_any *arguments, int32_t cou
     const struct qs_tvm_runtime *runtime = qs_tvm_runtime();
     if (!runtime->call)
         return -1;
-    if (runtime->understood) {
+    if (runtime->is_supported) {
         if (function == runtime->load_module || function == runtime->get_function)
-            return call_watched(function, arguments, count, result);
+            return call_and_learn_name(function, arguments, count, result);
         if (qs_should_check())
             return call_checked(function, arguments, count, result);
     }

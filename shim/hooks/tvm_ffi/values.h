@@ -1,4 +1,4 @@
-/* TVM-FFI's values as plain ones. */
+/* Converts TVM-FFI's values to qs_value. */
 #pragma once
 
 #include "shim/hooks/tvm_ffi/abi.h"

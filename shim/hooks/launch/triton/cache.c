@@ -6,7 +6,7 @@
 
 #include "shim/hooks/launch/kernel_parameters.h"
 
-struct reading {
+struct ttir_info {
     char *signature; /* as in: %x: !tt.ptr<bf16> {...} loc(...), %n: i32 loc(...)) ... */
     long reshaped;
 };
@@ -39,27 +39,27 @@ static long last_extent(const char *line)
     return extent > 1 ? extent : 0;
 }
 
-static struct reading read_beside(const char *cubin)
+static struct ttir_info read_ttir(const char *cubin)
 {
-    struct reading reading = {0};
+    struct ttir_info ttir = {0};
     char path[PATH_MAX];
     const char *dot = strrchr(cubin, '.');
     snprintf(path, sizeof path, "%.*s.ttir", dot ? (int)(dot - cubin) : 0, cubin);
     FILE *file = dot ? fopen(path, "re") : NULL;
     if (!file)
-        return reading;
+        return ttir;
     char *line = NULL;
-    /* Not getline, which the headers may turn into a name that allocations.c does not wrap. */
-    for (size_t size = 0; !reading.reshaped && getdelim(&line, &size, '\n', file) > 0;) {
+    /* The headers may turn getline into a symbol that allocations.c does not wrap. */
+    for (size_t size = 0; !ttir.reshaped && getdelim(&line, &size, '\n', file) > 0;) {
         const char *function = strstr(line, "tt.func public @");
-        if (function && !reading.signature && strchr(function, '('))
-            reading.signature = strdup(strchr(function, '(') + 1);
-        else if (reading.signature && strstr(line, "tt.reshape "))
-            reading.reshaped = last_extent(line);
+        if (function && !ttir.signature && strchr(function, '('))
+            ttir.signature = strdup(strchr(function, '(') + 1);
+        else if (ttir.signature && strstr(line, "tt.reshape "))
+            ttir.reshaped = last_extent(line);
     }
     free(line);
     fclose(file);
-    return reading;
+    return ttir;
 }
 
 static bool read_parameter(const char *text, struct qs_kernel_parameter *parameter)
@@ -80,19 +80,19 @@ static bool read_parameter(const char *text, struct qs_kernel_parameter *paramet
     return parameter->size == (is_pointer ? sizeof(void *) : known->size);
 }
 
-/* Frees the reading. */
-static bool apply(struct reading reading, struct qs_kernel_parameters *parameters)
+/* Copies the signature's names and types into `parameters`, and frees the signature. */
+static bool apply(struct ttir_info ttir, struct qs_kernel_parameters *parameters)
 {
     enum { MAX_SCRATCH_POINTERS = 2 };
-    bool agrees = reading.signature != NULL;
+    bool agrees = ttir.signature != NULL;
     int count = 0;
-    for (const char *at = reading.signature; agrees && (at = strchr(at, '%')); at++)
+    for (const char *at = ttir.signature; agrees && (at = strchr(at, '%')); at++)
         agrees = count < parameters->count && read_parameter(at, &parameters->parameter[count++]);
-    free(reading.signature);
+    free(ttir.signature);
     parameters->named = agrees && parameters->count - count <= MAX_SCRATCH_POINTERS;
     if (parameters->named) {
         parameters->count = count;
-        parameters->reshaped = reading.reshaped;
+        parameters->reshaped = ttir.reshaped;
     }
     return parameters->named;
 }
@@ -107,7 +107,7 @@ static bool agree(const struct qs_kernel_parameters *a, const struct qs_kernel_p
     return same;
 }
 
-/* Read anew each time: vLLM and Inductor move the cache while they run. */
+/* The variables are read each time, because vLLM and Inductor move the cache while they run. */
 static void find_cache(char *folder, size_t size)
 {
     const char *chosen = getenv("TRITON_CACHE_DIR");
@@ -129,17 +129,17 @@ static void search_cache(const struct qs_image *image, const char *kernel,
     if (!cache)
         return;
     struct qs_kernel_parameters *first = malloc(2 * sizeof *first);
-    bool found = false, clear = first != NULL;
-    for (const struct dirent *entry; clear && (entry = readdir(cache));) {
+    bool found = false, is_unambiguous = first != NULL;
+    for (const struct dirent *entry; is_unambiguous && (entry = readdir(cache));) {
         snprintf(path, sizeof path, "%s/%s/%.150s.cubin", folder, entry->d_name, kernel);
         if (!qs_image_is_file(image, path))
             continue;
         struct qs_kernel_parameters *candidate = first + found;
         *candidate = *parameters;
-        clear = apply(read_beside(path), candidate) && agree(first, candidate);
+        is_unambiguous = apply(read_ttir(path), candidate) && agree(first, candidate);
         found = true;
     }
-    if (found && clear)
+    if (found && is_unambiguous)
         *parameters = *first;
     free(first);
     closedir(cache);
@@ -151,5 +151,5 @@ void qs_triton_describe(const struct qs_image *image, const char *kernel,
     if (image->digest)
         search_cache(image, kernel, parameters);
     else
-        apply(read_beside(image->path), parameters);
+        apply(read_ttir(image->path), parameters);
 }

@@ -1,15 +1,15 @@
-/* A launch holds neither shapes nor constexprs. Triton's JITFunction.run has both in its local
- * `bound_args`, a few frames above the launcher. */
+/* Reads the Python arguments of a Triton launch. The launch itself holds neither shapes nor
+ * constexprs, but JITFunction.run has both in its local `bound_args`, a few frames up. */
 #include "shim/hooks/launch/triton/call.h"
 
 #include "shim/rules/parser.h"
 
-/* The launcher and its wrapper for tensor descriptors make it the third. */
+/* `run` is usually the third frame, after the launcher and its wrapper for tensor descriptors. */
 enum { MAX_FRAMES = 6 };
 
 static const struct qs_python *const py = &qs_python;
 
-/* Each of these four takes over the reference to its object, and passes a failure on. */
+/* The next four functions steal the reference to their object, and accept null for a failure. */
 
 static PyObject *attribute(PyObject *object, const char *name)
 {
@@ -33,7 +33,7 @@ static void *address(PyObject *number)
     return found;
 }
 
-/* Their count, or -1 if they are too many. */
+/* Returns the tuple's length, or -1 if that is over QS_MAX_RANK. */
 static int integers(PyObject *tuple, int64_t *items)
 {
     ssize_t count = tuple ? py->PyTuple_Size(tuple) : -1;
@@ -84,26 +84,19 @@ void qs_triton_call_close(struct qs_triton_call *call)
 
 static int dtype_of(PyObject *tensor)
 {
-    static const char *const names[] = {[QS_E4M3] = "torch.float8_e4m3fn",
-                                        [QS_E5M2] = "torch.float8_e5m2",
-                                        [QS_E8M0] = "torch.float8_e8m0fnu",
-                                        [QS_FP16] = "torch.float16",
-                                        [QS_BF16] = "torch.bfloat16",
-                                        [QS_FP32] = "torch.float32",
-                                        [QS_E2M1] = "torch.float4_e2m1fn_x2",
-                                        [QS_INT4] = "",
-                                        [QS_INT8] = "torch.int8",
-                                        [QS_INT16] = "torch.int16",
-                                        [QS_INT32] = "torch.int32",
-                                        [QS_INT64] = "torch.int64",
-                                        "torch.uint8",
-                                        "torch.uint16",
-                                        "torch.uint32",
-                                        "torch.uint64"};
+    static const char *const names[] = {
+#define QS_TORCH_DTYPE(name, code, bytes, python_name, dtype) "torch." python_name,
+#include "shim/hooks/torch/dtypes.def"
+#undef QS_TORCH_DTYPE
+    };
+    static const int dtypes[] = {
+#define QS_TORCH_DTYPE(name, code, bytes, python_name, dtype) dtype,
+#include "shim/hooks/torch/dtypes.def"
+    };
     PyObject *dtype = py->PyObject_GetAttrString(tensor, "dtype");
     int index = index_of_text(dtype ? py->PyObject_Str(dtype) : NULL, names, QS_LENGTH(names));
     py->Py_DecRef(dtype);
-    return index > QS_INT64 ? index - (QS_DTYPE_NAME_COUNT - QS_INT8) : index;
+    return index < 0 ? QS_NO_DTYPE : dtypes[index];
 }
 
 static void read_tensor(PyObject *object, struct qs_geometry *geometry, struct qs_value *value)
@@ -127,7 +120,7 @@ static bool is_none(PyObject *object)
     return object == none;
 }
 
-/* A tensor is told apart first: it would convert to a float too, by waiting for the device. */
+/* Tensors are tested for first: converting one to a float would wait for the device. */
 static struct qs_value read_value(PyObject *object, struct qs_geometry *geometry)
 {
     struct qs_value value = {.type = QS_VALUE_OTHER};

@@ -9,8 +9,8 @@ struct qs_triton_call {
     PyObject *arguments;
 };
 
-/* All of this needs the GIL. False if this thread is in no such call. Otherwise the call must be
- * closed. */
+/* These functions need the GIL. Opening fails if this thread is not launching a Triton kernel. A
+ * call that was opened must be closed. */
 bool qs_triton_call_open(struct qs_triton_call *call);
 void qs_triton_call_close(struct qs_triton_call *call);
 

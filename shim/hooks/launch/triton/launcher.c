@@ -1,7 +1,8 @@
-/* Triton's launcher gives up the GIL for the launch, and no hook may wait for it. But it starts,
- * with the GIL, by asking the driver for the current context, and its arguments are noted then.
+/* Saves a Triton call's Python arguments for the launch hook. Triton's launcher releases the GIL
+ * for the launch, and no hook may wait for it. But the launcher first calls cuCtxGetCurrent with
+ * the GIL held, so the arguments are read there.
  *
- * Triton links these two functions. A caller that looks them up gets the driver's own. */
+ * Triton links both functions that are hooked here. A caller that looks them up gets no wrapper. */
 #include "shim/hooks/launch/triton/launcher.h"
 
 #include <errno.h>
@@ -16,35 +17,35 @@ struct qs_routes qs_get_function_routes = {.name = "cuModuleGetFunction"};
 struct qs_routes qs_get_context_routes = {.name = "cuCtxGetCurrent"};
 
 /* The entry point of each function that has a rule which reads the call. */
-static struct qs_handle_map every_run_scales;
+static struct qs_handle_map watched;
 static _Atomic bool is_watching;
 
-struct note {
+struct saved_arguments {
     CUfunction function; /* null once it is taken */
     int count;
     struct qs_launch_values values;
 };
 
-static pthread_key_t notes;
+static pthread_key_t saved_key;
 
 static void start_watching(void)
 {
-    is_watching = pthread_key_create(&notes, free) == 0;
+    is_watching = pthread_key_create(&saved_key, free) == 0;
 }
 
-/* What this replaces is not freed: another thread may be using it. */
+/* A replaced entry point is not freed, because another thread may be using it. */
 static void watch(CUfunction function, const char *name)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    struct qs_entry_point all = qs_rules_find(QS_KERNEL, "kernel", name);
+    struct qs_entry_point all = qs_register_entry_point(QS_KERNEL, "kernel", name);
     struct qs_entry_point readers = qs_rules_that_read_the_call(&all);
     struct qs_entry_point *kept = readers.rule_count ? malloc(sizeof *kept) : NULL;
     if (kept) {
         *kept = readers;
         pthread_once(&once, start_watching);
     }
-    if (kept || qs_handle_get(&every_run_scales, function))
-        qs_handle_set(&every_run_scales, function, kept);
+    if (kept || qs_handle_get(&watched, function))
+        qs_handle_set(&watched, function, kept);
 }
 
 QS_EXPORT CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
@@ -58,28 +59,28 @@ QS_EXPORT CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, co
     return result;
 }
 
-static struct note *own_note(void)
+static struct saved_arguments *thread_saved_arguments(void)
 {
-    struct note *note = pthread_getspecific(notes);
-    if (!note && (note = malloc(sizeof *note)) && pthread_setspecific(notes, note) != 0) {
-        free(note);
+    struct saved_arguments *saved = pthread_getspecific(saved_key);
+    if (!saved && (saved = malloc(sizeof *saved)) && pthread_setspecific(saved_key, saved) != 0) {
+        free(saved);
         return NULL;
     }
-    return note;
+    return saved;
 }
 
-static void note_call(void)
+static void save_arguments(void)
 {
-    struct note *note = pthread_getspecific(notes);
+    struct saved_arguments *saved = pthread_getspecific(saved_key);
     struct qs_triton_call call;
-    if (note)
-        note->function = NULL;
+    if (saved)
+        saved->function = NULL;
     if (!qs_triton_call_open(&call))
         return;
-    const struct qs_entry_point *entry_point = qs_handle_get(&every_run_scales, call.function);
-    if (entry_point && (note = own_note())) {
-        note->count = qs_triton_call_read(&call, entry_point, &note->values);
-        note->function = call.function;
+    const struct qs_entry_point *entry_point = qs_handle_get(&watched, call.function);
+    if (entry_point && (saved = thread_saved_arguments())) {
+        saved->count = qs_triton_call_read(&call, entry_point, &saved->values);
+        saved->function = call.function;
     }
     qs_triton_call_close(&call);
 }
@@ -88,7 +89,7 @@ QS_EXPORT CUresult cuCtxGetCurrent(CUcontext *context)
 {
     if (is_watching && qs_should_check() && qs_python_holds_gil()) {
         int host_errno = errno;
-        note_call();
+        save_arguments();
         errno = host_errno;
     }
     __typeof__(cuCtxGetCurrent) *real = qs_routes_linked(&qs_get_context_routes);
@@ -97,10 +98,10 @@ QS_EXPORT CUresult cuCtxGetCurrent(CUcontext *context)
 
 int qs_triton_launcher_take(CUfunction function, struct qs_launch_values *values)
 {
-    struct note *note = is_watching ? pthread_getspecific(notes) : NULL;
-    if (!note || note->function != function)
+    struct saved_arguments *saved = is_watching ? pthread_getspecific(saved_key) : NULL;
+    if (!saved || saved->function != function)
         return -1;
-    note->function = NULL;
-    *values = note->values;
-    return note->count;
+    saved->function = NULL;
+    *values = saved->values;
+    return saved->count;
 }

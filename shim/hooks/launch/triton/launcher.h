@@ -1,4 +1,4 @@
-/* What Triton's launcher was called with, as it was noted just before the launch. */
+/* The Python arguments of a Triton launch, saved just before the launch. */
 #pragma once
 
 #include "shim/hooks/launch/arguments.h"
@@ -6,6 +6,6 @@
 
 extern struct qs_routes qs_get_function_routes, qs_get_context_routes;
 
-/* As qs_triton_call_read, but -1 if this thread's latest note is not of `function`. A note serves
- * one launch. */
+/* As qs_triton_call_read, but -1 if this thread's saved arguments are not for `function`. They can
+ * be taken once. */
 int qs_triton_launcher_take(CUfunction function, struct qs_launch_values *values);

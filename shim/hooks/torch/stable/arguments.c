@@ -1,5 +1,5 @@
-/* A slot does not say what it holds. The types come from the schema or, where that was declared in
- * Python, from a rule's args line. */
+/* Decodes a stack's arguments and results. Slots carry no type, so types come from the schema or,
+ * if that was declared in Python, from a rule's args line. */
 #include "shim/hooks/torch/stable/arguments.h"
 
 bool qs_torch_takes_tensor(const struct qs_torch_op *op)

@@ -10,13 +10,13 @@
 #define QS_TORCH_IMPORT(name, ...)
 #include "shim/hooks/torch/stable/imports.def"
 
-/* A function that is newer than the loaded PyTorch is exported all the same. */
+/* The shim exports each function even if the loaded PyTorch is too old to have it. */
 #define FORWARD(name, ...)                                                                         \
     (qs_torch_runtime()->name ? qs_torch_runtime()->name(__VA_ARGS__) : QS_TORCH_FAILURE)
 
 static bool should_note(int32_t status)
 {
-    return status == QS_TORCH_SUCCESS && qs_torch_runtime()->every_run_scales;
+    return status == QS_TORCH_SUCCESS && qs_torch_runtime()->can_check;
 }
 
 static qs_torch_kernel *substitute(qs_torch_library library, const char *name,

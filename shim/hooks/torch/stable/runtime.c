@@ -1,37 +1,23 @@
 /* Finds PyTorch's functions, at the first registration that reaches the hook. */
 #include "shim/hooks/torch/stable/runtime.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 
 #include "base/message.h"
 #include "base/runtime.h"
+#include "shim/hooks/real_library.h"
 #include "shim/hooks/torch/unwind.h"
 #include "shim/init.h"
 
 static struct qs_torch_runtime runtime;
 static int32_t (*get_stream)(int32_t device, void **stream);
 
-/* RTLD_NEXT cannot see a library that Python loaded RTLD_LOCAL. */
-static void *scope_of(const char *library)
-{
-    void *real = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
-    return real ? real : RTLD_NEXT;
-}
-
-/* RTLD_NEXT goes first, in case another preload wraps the function too. */
-static void *next_or_real(void *scope, const char *name)
-{
-    void *next = dlsym(RTLD_NEXT, name);
-    return next ? next : dlsym(scope, name);
-}
-
 static void resolve(void)
 {
     int host_errno = errno;
-    void *scope = scope_of("libtorch_cpu.so");
+    void *scope = qs_library_scope("libtorch_cpu.so");
     const char *missing = qs_torch_find_unwinder(scope) ? NULL : "libgcc_s";
-#define QS_TORCH_HOOKED(name, ...) runtime.name = next_or_real(scope, #name);
+#define QS_TORCH_HOOKED(name, ...) runtime.name = qs_next_function(scope, #name);
 #define QS_TORCH_IMPORT(name, ...)                                                                 \
     runtime.name = dlsym(scope, #name);                                                            \
     missing = runtime.name ? missing : #name;
@@ -39,7 +25,7 @@ static void resolve(void)
     if (qs_process_enabled() && missing)
         qs_say("This PyTorch has no %s (2.10 and later do): its extensions' ops are not checked.",
                missing);
-    runtime.every_run_scales = qs_process_enabled() && !missing;
+    runtime.can_check = qs_process_enabled() && !missing;
     errno = host_errno;
 }
 
@@ -52,7 +38,7 @@ const struct qs_torch_runtime *qs_torch_runtime(void)
 
 static void resolve_stream(void)
 {
-    get_stream = dlsym(scope_of("libtorch_cuda.so"), "aoti_torch_get_current_cuda_stream");
+    get_stream = dlsym(qs_library_scope("libtorch_cuda.so"), "aoti_torch_get_current_cuda_stream");
 }
 
 bool qs_torch_stream(int device, void **stream)

@@ -9,7 +9,7 @@ struct qs_torch_runtime {
 #include "shim/hooks/torch/stable/imports.def"
 #undef QS_TORCH_HOOKED
 #undef QS_TORCH_IMPORT
-    bool every_run_scales; /* checking is on, and every import was found */
+    bool can_check; /* checking is on, and every import was found */
 };
 
 const struct qs_torch_runtime *qs_torch_runtime(void);

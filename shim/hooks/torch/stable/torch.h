@@ -3,9 +3,6 @@
 
 #include "shim/hooks/torch/stable/target.h"
 
-/* Where a call is counted if it gets no further than its name. */
-struct qs_op *qs_torch_counted_as(const struct qs_torch_target *target);
-
 /* What the kernel throws passes through. */
 void qs_torch_call(uint64_t *stack, uint64_t argument_count, uint64_t result_count,
                    const struct qs_torch_target *target);

@@ -1,4 +1,4 @@
-/* A fixed stock of trampolines: making them at run time would need writable code. */
+/* Defines a fixed number of trampolines, since making them at run time would need writable code. */
 #include "shim/hooks/torch/stable/trampolines.h"
 
 #include "shim/hooks/torch/stable/torch.h"
@@ -43,10 +43,11 @@ qs_torch_kernel *qs_torch_trampoline(const struct qs_torch_op *op, qs_torch_kern
     for (int i = 0; i < COUNT; i++)
         if (real == trampolines[i])
             return real;
-    struct qs_torch_target target = {real, op, qs_rules_find(QS_TORCH, op->space, op->name)};
+    struct qs_torch_target target = {real, op,
+                                     qs_register_entry_point(QS_TORCH, op->space, op->name)};
     int index = take_index(target.entry_point.rule_count ? COUNT : QS_TORCH_TRAMPOLINES_FOR_ANY_OP);
     if (index < 0) {
-        struct qs_op *counted = qs_torch_counted_as(&target);
+        struct qs_op *counted = target.entry_point.op;
         if (counted) {
             qs_coverage_count(counted, QS_OVER_LIMIT);
             qs_gap_note_call(counted, QS_OVER_LIMIT, true);

@@ -1,4 +1,5 @@
-/* A boxed kernel is passed no user pointer, so each needs a function of its own in its place. */
+/* Replacements for registered kernels. A boxed kernel is passed no user pointer, so each needs a
+ * function of its own. */
 #pragma once
 
 #include "shim/hooks/torch/ops.h"
@@ -6,5 +7,5 @@
 /* The last trampolines are kept for ops that have a rule. */
 enum { QS_TORCH_TRAMPOLINES = 1024, QS_TORCH_TRAMPOLINES_FOR_ANY_OP = 768 };
 
-/* With none left it returns `real`, and counts the op once as over the limit. */
+/* If none is left, returns `real` and counts the op once as over the limit. */
 qs_torch_kernel *qs_torch_trampoline(const struct qs_torch_op *op, qs_torch_kernel *real);

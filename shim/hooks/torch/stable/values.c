@@ -11,21 +11,15 @@
 static void set_dtype(struct qs_tensor *tensor, int32_t code)
 {
     static const struct {
-        int32_t code, bytes;
-        enum qs_dtype_class dtype;
-        enum qs_format format;
+        int32_t code, dtype;
     } dtypes[] = {
-#define QS_TORCH_DTYPE(name, code, bytes, class, format) {code, bytes, QS_DTYPE_##class, format},
+#define QS_TORCH_DTYPE(name, code, bytes, python_name, dtype) {code, dtype},
 #include "shim/hooks/torch/dtypes.def"
     };
     tensor->dtype = QS_DTYPE_UNKNOWN;
-    for (size_t i = 0; i < sizeof dtypes / sizeof *dtypes; i++) {
-        if (dtypes[i].code == code) {
-            tensor->dtype = dtypes[i].dtype;
-            tensor->format = dtypes[i].format;
-            tensor->element_bytes = dtypes[i].bytes;
-        }
-    }
+    for (size_t i = 0; i < sizeof dtypes / sizeof *dtypes; i++)
+        if (dtypes[i].code == code)
+            qs_tensor_set_dtype(tensor, dtypes[i].dtype);
 }
 
 static bool read_geometry(qs_torch_tensor handle, struct qs_tensor *tensor)
@@ -90,8 +84,8 @@ static struct qs_value plain_value(enum qs_torch_base base, uint64_t slot)
     return value;
 }
 
-/* A rule may be wrong about a slot. This tells a number from an address, though not one kind of
- * address from another. */
+/* Whether a slot is safe to dereference, given that a rule may be wrong about its type. The test
+ * tells a number from a mapped address, but not one kind of object from another. */
 static bool can_follow(const struct qs_torch_values *values, uint64_t slot)
 {
     if (!values->types_are_claimed)
@@ -201,7 +195,7 @@ void qs_torch_release(struct qs_torch_values *values)
     }
 }
 
-bool qs_torch_stayed_put(struct qs_torch_values *values)
+bool qs_torch_kept_storage(struct qs_torch_values *values)
 {
     for (int i = 0; i < values->held; i++) {
         struct qs_value *value = &values->values[i];

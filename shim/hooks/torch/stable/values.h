@@ -18,7 +18,7 @@ struct qs_torch_values {
     char text[QS_TORCH_MAX_TEXT];
 };
 
-/* The stack's values come first. Its tensors are borrowed. */
+/* The slots' values come first in `values`, and list items after them. Tensors are borrowed. */
 enum qs_outcome qs_torch_read(struct qs_torch_values *values, const uint64_t *stack,
                               const struct qs_torch_type *types, int count, bool types_are_claimed);
 
@@ -30,4 +30,4 @@ bool qs_torch_hold(struct qs_torch_values *values);
 void qs_torch_release(struct qs_torch_values *values);
 
 /* Reads the held tensors again. False if the kernel gave one of them other memory. */
-bool qs_torch_stayed_put(struct qs_torch_values *values);
+bool qs_torch_kept_storage(struct qs_torch_values *values);
