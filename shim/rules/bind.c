@@ -201,7 +201,7 @@ static bool note_tensors(const struct qs_arguments *arguments, struct qs_call *c
 {
     enum { MAX_ITEMS = 16 };
     bool takes_tensor = false;
-    call->has_low_precision = call->has_byte_matrix = call->on_gpu = false;
+    call->on_gpu = false;
     call->is_placed = true;
     for (int i = 0; i < arguments->count; i++) {
         struct qs_value value = arguments->decode(arguments->items, i);
@@ -221,9 +221,7 @@ static enum qs_outcome bind_to_rule(const struct qs_entry_point *entry_point,
                                     const struct qs_arguments *arguments, struct qs_call *call)
 {
     call->count = 0;
-    call->on_gpu = call->expects_results = false;
-    call->has_low_precision = call->has_byte_matrix = false;
-    call->results_outcome = QS_CHECKED;
+    call->expects_results = false;
     struct qs_binding binding;
     binding.arguments = arguments;
     binding.results = NULL;

@@ -3,8 +3,8 @@
 
 #include "shim/rules/rules.h"
 
-/* Fills in all of the call but its stream. Its op is left null if the call is not worth counting:
- * it has no rule and takes no tensor, or its rule says that it runs no kernel. */
+/* For a hook's `describe`: fills in all of the call but its stream. The op is left null if the call
+ * has no rule and takes no tensor, or if its rule says that it runs no kernel. */
 enum qs_outcome qs_bind(const struct qs_entry_point *entry_point,
                         const struct qs_arguments *arguments, struct qs_call *call);
 

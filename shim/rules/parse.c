@@ -180,7 +180,13 @@ static bool parse_line(struct qs_parser *parser)
     if (!parser->rule)
         return qs_parse_error(parser, "expected 'rule NAME KIND' before '%s'", first);
 
-    struct qs_clause clause = {.action = QS_SCAN};
+    /* A keyword that is not listed here names an operand to scan. */
+    static const enum qs_action actions[KEYWORD_COUNT] = {
+        [IGNORE] = QS_IGNORE,       [SKIP] = QS_SKIP_CALL,     [ROWS] = QS_CLASSIFY_ROWS,
+        [READS] = QS_CLASSIFY_ROWS, [QUANTIZES] = QS_COMPARE,  [MULTIPLIES] = QS_MULTIPLY,
+        [APPLIES] = QS_APPLY_SCALE, [TACTIC] = QS_NAME_TACTIC,
+    };
+    struct qs_clause clause = {.action = actions[keyword]};
     switch (keyword) {
     case TVM_FFI:
     case TORCH_OP:
@@ -201,28 +207,6 @@ static bool parse_line(struct qs_parser *parser)
         return parse_flag(parser, &parser->rule->prepares);
     case RECEIVES:
         return parse_flag(parser, &parser->rule->receives);
-    case IGNORE:
-        clause.action = QS_IGNORE;
-        break;
-    case SKIP:
-        clause.action = QS_SKIP_CALL;
-        break;
-    case ROWS:
-    case READS:
-        clause.action = QS_CLASSIFY_ROWS;
-        break;
-    case QUANTIZES:
-        clause.action = QS_COMPARE;
-        break;
-    case MULTIPLIES:
-        clause.action = QS_MULTIPLY;
-        break;
-    case APPLIES:
-        clause.action = QS_APPLY_SCALE;
-        break;
-    case TACTIC:
-        clause.action = QS_NAME_TACTIC;
-        break;
     case CACHE_SCALE:
         clause.is_cache = true;
         clause.role = parser->rule->kind == QS_OP_KV_WRITE ? QS_OUTPUT_SCALE : QS_INPUT_SCALE;
@@ -232,7 +216,8 @@ static bool parse_line(struct qs_parser *parser)
         clause.role = parser->rule->kind == QS_OP_KV_WRITE ? QS_OUTPUT : QS_INPUT;
         break;
     default:
-        clause.role = (enum qs_role)keyword;
+        if (keyword <= LAST_ROLE)
+            clause.role = (enum qs_role)keyword;
     }
     return qs_parse_clause(parser, clause);
 }

@@ -57,7 +57,7 @@ struct qs_condition {
 };
 
 enum qs_action {
-    QS_SCAN,
+    QS_SCAN = 0,
     QS_IGNORE,
     QS_SKIP_CALL,
     QS_CLASSIFY_ROWS,

@@ -15,6 +15,13 @@ struct qs_torch_op {
     atomic_bool has_bad_schema;
 };
 
+/* A wrapped kernel, with its op and its rules. */
+struct qs_torch_target {
+    qs_torch_kernel *real;
+    const struct qs_torch_op *op;
+    struct qs_entry_point entry_point;
+};
+
 /* `key` is the dispatch key of the library's kernels, or null for a library of schemas. */
 void qs_torch_add_library(qs_torch_library library, const char *space, const char *key);
 

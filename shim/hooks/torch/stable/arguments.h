@@ -1,7 +1,7 @@
 /* A stack as the lists that rules bind: its arguments before the kernel, its results after. */
 #pragma once
 
-#include "shim/hooks/torch/stable/target.h"
+#include "shim/hooks/torch/ops.h"
 #include "shim/hooks/torch/stable/values.h"
 
 /* Whether a call that has no rule is worth counting. */
