@@ -122,7 +122,8 @@ def test_without_the_shim_an_op_still_runs(host, options):
 
 @pytest.mark.parametrize("compiler", ["cc -std=c99 -no-pie", "c++ -std=c++11 -x c++"])
 def test_the_manuals_program_links_and_runs_with_no_shim(compiler, tmp_path):
-    source, printed = re.findall(r"```c?\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.S)[:2]
+    manual = (ROOT / "docs/extending.md").read_text().partition("## The C API")[2]
+    source, printed = re.findall(r"```c?\n(.*?)```", manual, re.S)[:2]
     (tmp_path / "main.c").write_text(source)
     flags = ["-Wall", "-Wextra", "-pedantic", "-Werror", f"-I{ROOT / 'include'}"]
     subprocess.run([*compiler.split(), *flags, "main.c", "-ldl"], cwd=tmp_path, check=True)

@@ -11,7 +11,7 @@ import pytest
 from ffi_rules import flashinfer, sglang
 from ffi_rules.drive import arguments_of, faults_of, run_each
 from ffi_rules.tables import ENTRY_POINTS
-from harness import ROOT, rule_files
+from harness import manual, rule_files
 from harness.outcomes import reported
 from harness.shim import of_type
 
@@ -83,32 +83,30 @@ def test_each_fault_is_found_and_each_healthy_twin_is_silent(host, name):
         assert reported(logs[pid]) == expected(name, fault), title
 
 
-def table(library, columns):
-    page = (ROOT / f"docs/support-{library}.md").read_text()
-    rows = [line.split("|")[1:-1] for line in page.splitlines() if line.startswith("| `")]
-    return [[re.findall(r"[^`,\s]+", x) for x in row] for row in rows if len(row) == columns]
+HEADINGS = {"flashinfer": "FlashInfer", "sglang": "SGLang"}
+
+
+def test_the_list_of_entry_points_says_what_the_rules_say():
+    assert manual.entry_points("TVM-FFI") == {
+        name: (["::".join(line) for line in rule.functions], list(rule.checked))
+        for name, rule in RULES.items()
+    }
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
-def test_the_support_table_says_what_the_rules_say(library):
-    assert sorted(row[:4] for row in table(library, 5)) == sorted(
-        [
-            [name],
-            ["::".join(line) for line in rule.functions],
-            sorted({entry.version for entry in entry_points_of(name)}),
-            list(rule.checked),
-        ]
-        for name, rule in rule_files.read(library).items()
-    )
+def test_the_support_page_gives_the_releases_of_each_rule(library):
+    for name in rule_files.read(library):
+        versions = sorted({entry.version for entry in entry_points_of(name)})
+        assert manual.releases(HEADINGS[library], name) == versions, name
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_the_page_lists_each_quantization_entry_point_with_no_rule(library):
     left = set(filter(QUANTIZED.search, LIBRARIES[library].exports()))
     left -= {entry.export for entry in ENTRY_POINTS}
-    for patterns, (count,), _ in table(library, 3):
+    for patterns, count, _ in manual.table("support.md", HEADINGS[library], r"\w+ \| Count"):
         matched = set()
-        for pattern in patterns:
+        for pattern in manual.quoted(patterns):
             assert fnmatch.filter(left - matched, pattern), pattern
             matched.update(fnmatch.filter(left, pattern))
         assert len(matched) == int(count), sorted(matched)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from harness import ROOT
+from harness import manual
 from harness.outcomes import reported
 from harness.shim import of_type
 from torch_rules import TABLES
@@ -101,18 +101,15 @@ def test_modes_that_a_rule_leaves_out_are_counted_as_unchecked(torch_shim):
     ]
 
 
-def table_rows(columns):
-    """Those with ops in their first two cells."""
-    page = (ROOT / "docs/support-vllm.md").read_text()
-    rows = [line.split("|")[1:-1] for line in page.splitlines()]
-    rows = [row for row in rows if "::" in "".join(row[:2])]
-    return [[re.findall(r"[^`,\s]+", x) for x in row] for row in rows if len(row) == columns]
+def test_the_list_of_entry_points_says_what_the_rules_say():
+    assert manual.entry_points("PyTorch's stable ABI") == {
+        name: (rule.patterns, list(rule.checked)) for name, rule in RULES.items()
+    }
 
 
-def test_the_support_table_says_what_the_rules_say():
-    assert sorted(row[:4] for row in table_rows(5)) == sorted(
-        [[name], rule.patterns, rule.versions(), list(rule.checked)] for name, rule in RULES.items()
-    )
+def test_the_support_page_gives_the_releases_of_each_rule():
+    for name, rule in RULES.items():
+        assert manual.releases("vLLM and Humming", name) == rule.versions(), name
 
 
 def is_about_quantization(name, schemas):
@@ -123,7 +120,8 @@ def is_about_quantization(name, schemas):
 
 def test_the_page_lists_exactly_the_quantization_ops_that_have_no_rule():
     ruled = {op for rule in RULES.values() for op in rule.ops()}
-    assert sorted(op for ops, reason in table_rows(2) for op in ops if reason) == sorted(
+    rows = manual.table("support.md", "vLLM and Humming", "Ops")
+    assert sorted(op for ops, reason in rows for op in manual.quoted(ops) if reason) == sorted(
         "::".join(op)
         for op, schemas in registered().items()
         if op not in ruled and is_about_quantization(op[1], schemas.values())
