@@ -37,55 +37,60 @@ def growth(machine, runs, work):
     return footprint(machine) - before
 
 
-def assert_bounded(shim, result):
-    """Other processes share a real GPU's free memory."""
-    on_host, on_device = result.value
+def assert_bounded(result):
+    on_host, _ = result.value
     assert on_host < 1 << 20
-    assert on_device == 0 or shim.machine == "gpu"
     assert len(result.log) < 200
     assert len(result.stderr) < 8000
 
 
+def replays(machine, runs):
+    gemm = Gemm(machine)
+    gemm.w_scale[2] = NAN
+    replay = machine.capture(gemm)
+    return growth(machine, runs, lambda _: replay())
+
+
+def eager_calls(machine, runs):
+    api, x = Api(machine), ones(machine, "bf16", (97, 32))
+    x[0, 3] = NAN
+    tensor = api.describe(x)
+    shape = tensor.contents.shape
+
+    def check(run):
+        shape[0], shape[1] = 1 + run % 97, 16 + run % 8
+        api.check_described("x", ACTIVATION, tensor)
+
+    return growth(machine, runs, check)
+
+
 def test_replays_of_a_permanent_fault(cuda):
     runs = RUNS[cuda.machine]
-
-    def program(machine):
-        gemm = Gemm(machine)
-        gemm.w_scale[2] = NAN
-        replay = machine.capture(gemm)
-        return growth(machine, runs, lambda _: replay())
-
-    result = cuda.run(program, GEMM_RULES)
+    result = cuda.run(lambda machine: replays(machine, runs), GEMM_RULES)
     assert result.found == [("scale-nan", "weight_scale", 1, [2])]
     assert (result.summary["repeats"], result.summary["dropped"]) == (runs - 1, 0)
-    assert_bounded(cuda, result)
+    assert_bounded(result)
 
 
 def test_eager_calls_of_changing_shapes_with_a_permanent_fault(cuda):
-    runs, widths = RUNS[cuda.machine], range(16, 24)
-
-    def program(machine):
-        api, x = Api(machine), ones(machine, "bf16", (97, 32))
-        x[0, 3] = NAN
-        tensor = api.describe(x)
-        shape = tensor.contents.shape
-
-        def check(run):
-            shape[0], shape[1] = 1 + run % 97, widths[run % len(widths)]
-            api.check_described("x", ACTIVATION, tensor)
-
-        return growth(machine, runs, check)
-
-    result = cuda.run(program)
+    runs = RUNS[cuda.machine]
+    result = cuda.run(lambda machine: eager_calls(machine, runs))
     summary = result.summary
     assert result.found[0] == ("nan", "input", 1, [0, 3])
     assert (summary["checked"], summary["unchecked"], summary["dropped"]) == (runs, 0, 0)
     assert summary["errors"] + summary["repeats"] + summary["consequences"] == runs
-    assert_bounded(cuda, result)
+    assert_bounded(result)
+
+
+@pytest.mark.parametrize("work", [replays, eager_calls])
+def test_a_long_run_takes_no_more_device_memory(standin, work):
+    """On the stand-in alone, since other processes change a real GPU's free memory."""
+    _, on_device = standin.run(lambda machine: work(machine, RUNS["standin"]), GEMM_RULES).value
+    assert on_device == 0
 
 
 def check_each_row(machine, weights):
-    """Each is a weight of its own."""
+    """Each row is a weight, and so a site, of its own."""
     api = Api(machine)
     tensor = api.describe(weights.view(lambda values: values[0]))
     for row in range(len(weights.values)):
@@ -99,15 +104,24 @@ def test_sites_past_the_limit_are_counted_as_unchecked(cuda):
     def program(machine):
         weights = ones(machine, "e4m3", (MAX_SITES + 500, 16))
         weights[[99_999, MAX_SITES - 1, MAX_SITES], 4] = NAN
-        free = machine.free_bytes()
         check_each_row(machine, weights)
-        return free - machine.free_bytes()
 
     result = cuda.run(program)
     assert [f["site"] for f in result.findings] == [100_000, MAX_SITES]
     assert result.summary["checked"] == MAX_SITES
     assert result.reasons == {"check::w": {"limit": 500}}
-    assert result.value <= 64 << 20 or cuda.machine == "gpu"
+
+
+def test_the_most_sites_fit_in_64_mib_of_device_memory(standin):
+    def program(machine):
+        weights = ones(machine, "e4m3", (MAX_SITES + 500, 16))
+        free = machine.free_bytes()
+        check_each_row(machine, weights)
+        return free - machine.free_bytes()
+
+    result = standin.run(program)
+    assert result.summary["checked"] == MAX_SITES
+    assert 0 < result.value <= 64 << 20
 
 
 def test_findings_that_the_mailbox_has_no_room_for_are_counted(cuda):

@@ -26,13 +26,20 @@ def each_failure(run, variable):
         yield failed[1], result
 
 
-def assert_stopped(result, faults):
-    stops = [x for x in result.messages if x.endswith("Later calls are forwarded unchecked.")]
-    assert len(stops) == 1, result.stderr
-    assert "Checking stopped early" in result.stderr
-    for log in result.logs:
-        assert log[-1]["stopped"] is True
-        assert all(fault in faults for fault in result.found), result.stderr
+def assert_stopped(results, faults):
+    """An early failure leaves nothing found, so the findings of all the runs are taken together.
+
+    No failure may invent a finding, and each fault must be reported by a run that failed later.
+    """
+    found = set()
+    for result in results:
+        stops = [x for x in result.messages if x.endswith("Later calls are forwarded unchecked.")]
+        assert len(stops) == 1, result.stderr
+        assert "Checking stopped early" in result.stderr
+        for log in result.logs:
+            assert log[-1]["stopped"] is True
+            found.update(map(repr, result.found))
+    assert found == set(map(repr, faults))
 
 
 @pytest.mark.parametrize(("level", "trap"), [("fast", "0"), ("full", "0"), ("full", "1")])
@@ -41,18 +48,18 @@ def test_every_driver_call(tmp_path, level, trap):
     (tmp_path / "known").write_text("kind=nan op=cublasLtMatmul\nrole=weight\n" * int(trap))
     options = {"QUANTSAN_LEVEL": level, "QUANTSAN_TRAP": trap}
     options["QUANTSAN_SUPPRESS"] = tmp_path / "known"
-    failed, sites = set(), {f["site"] for f in serve(tmp_path, **options).findings}
-    for name, result in each_failure(lambda **x: serve(tmp_path, **x, **options), "STANDIN_FAIL"):
-        assert_stopped(result, FAULTS)
+    sites = {f["site"] for f in serve(tmp_path, **options).findings}
+    failures = list(each_failure(lambda **x: serve(tmp_path, **x, **options), "STANDIN_FAIL"))
+    assert_stopped([result for _, result in failures], [] if trap == "1" else FAULTS)
+    for _, result in failures:
         assert len(result.messages) == 1
         assert {f["site"] for f in result.findings} <= sites, (
             "half a check must not mislead the rest"
         )
-        failed.add(name)
     imports = set(re.findall(r"QS_DRIVER\((\w+)", (ROOT / "shim/exec/driver.def").read_text()))
     beside = {"cuGraphAddNode_v2", "cuGraphNodeGetType", "cuStreamUpdateCaptureDependencies_v2"}
     unused = beside if trap == "1" else {"cuGraphNodeGetType"} if level == "fast" else set()
-    assert failed == imports - unused
+    assert {name for name, _ in failures} == imports - unused
 
 
 @pytest.mark.parametrize(
@@ -87,12 +94,10 @@ def test_the_server_itself_is_checked_whole(tmp_path):
 def test_every_allocation_under_cublaslt_launches_and_the_api(tmp_path):
     (tmp_path / "known").write_text("kind=clipping")
     options = {"QUANTSAN_SUPPRESS": tmp_path / "known", "before": [SCARCITY]}
-    failed = set()
-    for name, result in each_failure(lambda **x: serve(tmp_path, **x, **options), "STANDIN_REFUSE"):
-        assert_stopped(result, FAULTS)
-        failed.add(name)
+    failures = list(each_failure(lambda **x: serve(tmp_path, **x, **options), "STANDIN_REFUSE"))
+    assert_stopped([result for _, result in failures], FAULTS)
     source = (ROOT / "tests/standin/scarcity.c").read_text()
-    assert failed == set(
+    assert {name for name, _ in failures} == set(
         re.findall(r"^(?:void \*|char \*|FILE \*|int )(?!libc)(\w+)\(", source, re.M)
     )
 
@@ -100,14 +105,15 @@ def test_every_allocation_under_cublaslt_launches_and_the_api(tmp_path):
 def test_every_allocation_for_a_dump(tmp_path):
     """Without the memory that is set aside for a dump, only the dump is given up."""
     options = {"QUANTSAN_DUMP": tmp_path / "dumps", "before": [SCARCITY]}
-    given_up = 0
+    given_up, stopped = 0, []
     for _, result in each_failure(lambda **x: serve(tmp_path, **x, **options), "STANDIN_REFUSE"):
         if "SUMMARY" in result.stderr and "Checking stopped" not in result.stderr:
             (message,) = [x for x in result.messages if "Nothing will be saved" in x]
             assert sorted(result.found) == FAULTS, message
             given_up += 1
         else:
-            assert_stopped(result, FAULTS)
+            stopped.append(result)
+    assert_stopped(stopped, FAULTS)
     assert given_up > 0
     assert not [path for path in (tmp_path / "dumps").iterdir() if path.suffix != ".safetensors"]
 
@@ -115,9 +121,11 @@ def test_every_allocation_for_a_dump(tmp_path):
 def test_every_allocation_under_tvm_ffi(standin):
     def program(machine):
         gemm = Gemm(machine)
-        load(machine).other_op(gemm.result, gemm.result)
         gemm.w_scale[2] = float("nan")
         machine.capture(gemm)()
+        machine.synchronize()
+        # A new op allocates, so some runs fail only after the fault has been found.
+        load(machine).other_op(gemm.result, gemm.result)
         return gemm.out.download().tolist()
 
     def run(**variables):
@@ -127,7 +135,7 @@ def test_every_allocation_under_tvm_ffi(standin):
     failures = list(each_failure(run, "STANDIN_REFUSE"))
     for _, result in failures:
         assert result.value == [[1] * 8] * 4
-        assert_stopped(result, [("scale-nan", "weight_scale", 1, [2])])
+    assert_stopped([result for _, result in failures], [("scale-nan", "weight_scale", 1, [2])])
     assert any(of_type(log, "finding") for log in run().logs)
     assert len(failures) > 20
 
