@@ -72,24 +72,49 @@ foreach(name formats line)
     add_executable(test_${name} unit/test_${name}.c)
     target_link_libraries(test_${name} PRIVATE shim_core cmocka)
     add_test(NAME unit.${name} COMMAND test_${name})
+    set_tests_properties(unit.${name} PROPERTIES LABELS quick)
 endforeach()
 
-function(add_pytest name file marker)
-    add_test(NAME ${name} COMMAND "${QUANTSAN_PYTHON}" -m pytest -q -m "${marker}" "${file}"
+# Arguments after the marker go to pytest.
+function(add_pytest name marker)
+    add_test(NAME ${name} COMMAND "${QUANTSAN_PYTHON}" -m pytest -q -m "${marker}" ${ARGN}
              WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
     set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 3600 ENVIRONMENT
         "QUANTSAN_BUILD=${PROJECT_BINARY_DIR};QUANTSAN_CUDA_INCLUDE=${QUANTSAN_CUDA_INCLUDE}")
 endfunction()
 
 file(GLOB python_tests CONFIGURE_DEPENDS */test_*.py)
-list(FILTER python_tests EXCLUDE REGEX "/tests/gpu/")
+list(FILTER python_tests EXCLUDE REGEX "/tests/gpu/|/test_sanitizers.py$")
 foreach(file IN LISTS python_tests)
     cmake_path(GET file STEM name)
     string(REPLACE test_ "" name ${name})
-    add_pytest(${name} ${file} "not gpu")
+    add_pytest(${name} "not gpu" ${file})
 endforeach()
 
+# Each topic that is rerun under ASan has its own entry, so that the topics run in parallel.
+set(rerun tests/project/test_sanitizers.py::test_a_topic_passes_under_asan_and_ubsan)
+add_pytest(sanitizers "not gpu" tests/project/test_sanitizers.py --deselect ${rerun})
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS project/test_sanitizers.py)
+file(STRINGS project/test_sanitizers.py topics REGEX "^TOPICS = \".*\"$")
+string(REGEX MATCHALL "[a-z0-9_]+" topics "${topics}")
+if(NOT topics)
+    message(FATAL_ERROR "test_sanitizers.py must give TOPICS as one string on one line")
+endif()
+foreach(topic IN LISTS topics)
+    add_pytest(asan.${topic} "not gpu" "${rerun}[${topic}]")
+    set_tests_properties(asan.${topic} PROPERTIES COST 60)
+endforeach()
+
+# CTest starts the costliest entries first, so that no core is left idle behind a long last one.
+# The first group makes builds or checkpoints of its own.
+set_tests_properties(audit_exports fuzz install loader sanitizers PROPERTIES COST 300)
+set_tests_properties(audit_fuzz cpython failures ffi_rules fused_moe torch_hook torch_rules
+    PROPERTIES COST 80)
+
+add_pytest(quick quick --numprocesses auto --dist worksteal)
+set_tests_properties(quick PROPERTIES LABELS quick RUN_SERIAL ON)
+
 # The same tests on the real driver, then those that need PyTorch and FlashInfer.
-add_pytest(gpu.executor "--ignore=tests/gpu" gpu)
-add_pytest(gpu.libraries tests/gpu gpu)
+add_pytest(gpu.executor gpu --ignore=tests/gpu)
+add_pytest(gpu.libraries gpu tests/gpu)
 set_tests_properties(gpu.executor gpu.libraries PROPERTIES LABELS gpu RUN_SERIAL ON)

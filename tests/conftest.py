@@ -1,10 +1,11 @@
-"""Fixtures that run a test on each executor, and the skipping of GPU tests."""
+"""Fixtures that run a test on each executor, the quick subset, and the skipping of GPU tests."""
 
 import ctypes
 from functools import cache
 
 import pytest
 
+from harness import quick
 from harness.shim import Shim
 
 SKIPPED = 77  # CTest shows this exit status as "Skipped".
@@ -17,6 +18,18 @@ def has_gpu():
         return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
     except OSError:
         return False
+
+
+def pytest_ignore_collect(collection_path, config):
+    """A quick run must not import the other files, which may need PyTorch or upstream wheels."""
+    if config.option.markexpr == "quick" and collection_path.match("test_*.py"):
+        return quick.topic_of(collection_path) not in quick.TOPICS or None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in quick.chosen(items):
+        item.add_marker("quick")
 
 
 def pytest_runtest_setup(item):

@@ -1,8 +1,22 @@
-# What tests the PyTorch hook. It builds against the PyTorch of requirements/torch.txt.
+# What tests the PyTorch hook.
+add_library(torch_schema MODULE ../shim/hooks/torch/schema.c)
+
+add_executable(test_torch_schema unit/test_torch_schema.c ../shim/hooks/torch/schema.c)
+target_compile_options(test_torch_schema PRIVATE -fsanitize=address,undefined -fno-sanitize-recover)
+target_link_options(test_torch_schema PRIVATE -fsanitize=address,undefined)
+target_link_libraries(test_torch_schema PRIVATE cmocka)
+add_test(NAME unit.torch_schema COMMAND test_torch_schema)
+set_tests_properties(unit.torch_schema PROPERTIES LABELS quick)
+
+# The rest builds against the PyTorch of requirements/torch.txt, which the quick tests do without.
 execute_process(
     COMMAND "${QUANTSAN_PYTHON}" -c
             "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
-    OUTPUT_VARIABLE torch_folder OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+    OUTPUT_VARIABLE torch_folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+if(NOT torch_folder)
+    return()
+endif()
+
 add_library(torch_headers INTERFACE)
 target_include_directories(torch_headers SYSTEM INTERFACE "${torch_folder}/include")
 
@@ -14,11 +28,3 @@ add_library(standin_extension MODULE standin/extension.cc)
 target_compile_definitions(standin_extension PRIVATE TORCH_TARGET_VERSION=0x020a000000000000)
 target_link_libraries(standin_extension PRIVATE torch_headers "${torch_folder}/lib/libtorch_cpu.so")
 set_target_properties(standin_extension PROPERTIES PREFIX "" SKIP_BUILD_RPATH ON)
-
-add_library(torch_schema MODULE ../shim/hooks/torch/schema.c)
-
-add_executable(test_torch_schema unit/test_torch_schema.c ../shim/hooks/torch/schema.c)
-target_compile_options(test_torch_schema PRIVATE -fsanitize=address,undefined -fno-sanitize-recover)
-target_link_options(test_torch_schema PRIVATE -fsanitize=address,undefined)
-target_link_libraries(test_torch_schema PRIVATE cmocka)
-add_test(NAME unit.torch_schema COMMAND test_torch_schema)

@@ -1,6 +1,7 @@
 """The C code under ASan with UBSan, and under TSan.
 
-QUANTSAN_SANITIZE holds other arguments for pytest, such as more files, to run with the first two.
+A topic is a file tests/*/test_TOPIC.py. tests/CMakeLists.txt gives each of TOPICS a CTest entry.
+Under pytest itself, QUANTSAN_SANITIZE can name other topics to rerun in their place.
 """
 
 import os
@@ -30,11 +31,10 @@ def test_threads_that_meet_at_the_first_error_dump_it_once(tmp_path):
     assert [path.suffix for path in folder.iterdir()] == [".safetensors"]
 
 
-def test_the_tests_of_the_checks_and_the_hooks_pass_under_asan_and_ubsan():
-    files = " ".join(str(file_of(topic)) for topic in TOPICS.split())
-    arguments = os.environ.get("QUANTSAN_SANITIZE", files).split()
+@pytest.mark.parametrize("topic", os.environ.get("QUANTSAN_SANITIZE", TOPICS).split())
+def test_a_topic_passes_under_asan_and_ubsan(topic):
     # ASan needs to see the C++ runtime at its start, which in Python is loaded later.
     preloads = f"{runtime('libasan.so')} {runtime('libstdc++.so')}"
     env = {"QUANTSAN_BUILD": str(variant("address")), "LD_PRELOAD": preloads} | SANITIZER_OPTIONS
-    command = [sys.executable, "-m", "pytest", "-q", "-m", "not gpu", *arguments]
+    command = [sys.executable, "-m", "pytest", "-q", "-m", "not gpu", file_of(topic)]
     assert subprocess.run(command, cwd=ROOT, env=os.environ | env).returncode == 0
