@@ -111,7 +111,7 @@ def test_a_norms_scale_and_an_integer_groups_may_be_negative(check):
         (full((160, 16), 64, BF16), "dtype"),
     ],
 )
-def test_a_misfit_says_what_would_fit(check, scale, misfit):
+def test_a_shape_mismatch_says_what_would_fit(check, scale, misfit):
     checkpoint = made.modelopt(made.model(made.nvfp4), "NVFP4")
     checkpoint.tensors[f"{DOWN}.weight_scale"] = scale
     (finding,) = check(checkpoint).findings

@@ -12,7 +12,7 @@ from harness.tensors import FLOATS
 @pytest.mark.parametrize("codes", ["e4m3", "e5m2"])
 @pytest.mark.parametrize("form", ["global", "inverse-global"])
 @pytest.mark.parametrize("fault", ["clipped", "flushed", None])
-def test_misfits_are_those_that_ml_dtypes_cannot_hold(shim, codes, form, fault):
+def test_the_values_counted_are_those_that_ml_dtypes_cannot_hold(shim, codes, form, fault):
     def program(machine):
         static = Static(machine, (67, 1000), codes)
         static.x[...] = heavy_tailed(np.random.default_rng(2), (67, 1000))

@@ -85,7 +85,7 @@ def test_eager_runs_and_replays_roll_one_sample_between_them(cuda):
 
 
 def test_a_weight_whose_memory_is_reused_after_its_op_is_not_reported(cuda):
-    """The scout may read it at any time."""
+    """The weight probe may read the weight at any time."""
 
     def program(machine):
         gemm = Gemm(machine, LARGE)

@@ -33,7 +33,7 @@ def test_a_wrong_last_row_is_found_at_once(shim, recipe):
 
 
 @pytest.mark.parametrize(("factor", "severity"), [(1.01, None), (1.06, "warning"), (1.2, "error")])
-def test_the_grade_follows_the_error(shim, factor, severity):
+def test_the_severity_follows_the_error(shim, factor, severity):
     def program(machine):
         linear = Linear(machine, "groups")
         linear.out[...] = linear.out.values.astype(np.float64) * factor

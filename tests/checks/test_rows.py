@@ -130,7 +130,7 @@ def test_a_bad_output_from_clean_inputs_names_the_suspect_byte(shim, dirty, susp
 
 
 @pytest.mark.parametrize("seed", [1, 2])
-def test_one_live_nan_among_dirty_padding_is_found_in_any_layout(shim, seed):
+def test_one_live_nan_among_nan_padding_is_found_in_any_layout(shim, seed):
     """Past the first note, padding is skipped by where it lies in memory."""
 
     def program(machine):

@@ -187,7 +187,7 @@ def call_each(machine, data, scales, spoil=False):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_misfit_is_reported_and_not_scanned_and_its_twins_are_silent(host, case):
+def test_a_shape_mismatch_is_reported_not_scanned_and_its_twins_are_silent(host, case):
     settings, data, expected, fitting, misfits = CASES[case]
     rules = rule(f"fp32 of=w {settings}")
     host.run(lambda m: call_each(m, data, fitting), rules).assert_silent(checked=len(fitting))

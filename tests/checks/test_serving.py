@@ -73,7 +73,7 @@ def test_trap_mode_stops_at_the_kv_write_for_a_fault_in_layer_0(shim):
     assert errors(result, "op", "first") == [("quantize", [1, 7])]
 
 
-def test_a_graph_captured_on_the_second_pass_does_not_grade_layer_0_by_the_step_before(shim):
+def test_a_graph_captured_on_the_second_pass_does_not_class_layer_0_by_the_step_before(shim):
     def plant(engine):
         engine.dirty_padding(4)
         engine.step(4)

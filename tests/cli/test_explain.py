@@ -203,7 +203,7 @@ rule squares gemm
 
 
 @pytest.mark.parametrize("is_transposed", [False, True])
-def test_a_scale_is_judged_for_the_gpu_that_ran_and_shown_with_its_block(standin, is_transposed):
+def test_a_scale_is_checked_for_the_gpu_that_ran_and_shown_with_its_block(standin, is_transposed):
     def program(machine):
         w = filled(machine, "e4m3", np.kron([[1, 2, 3], [4, 5, 6]], np.ones((128, 128))))
         scales = filled(machine, "fp32", [[1, 1, 1], [0.3, 1, 1]])

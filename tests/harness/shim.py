@@ -24,7 +24,7 @@ def brief(findings):
 
 
 def problems(result):
-    """Errors and warnings. Dirt in padding is a note."""
+    """Errors and warnings. A non-finite value in padding is a note."""
     return [finding for finding in result.findings if finding["severity"] != "note"]
 
 

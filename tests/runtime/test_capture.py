@@ -29,19 +29,19 @@ def test_input_checks_ride_beside_the_op_and_output_checks_follow_it(cuda):
     assert full.value == sorted(["copy()", op, beside, behind, f"copy({beside} {behind})"])
 
 
-def test_at_fast_only_the_next_check_waits_for_a_large_weights_scout(cuda):
+def test_at_fast_only_the_next_check_waits_for_a_large_weights_probe(cuda):
     def program(machine):
         gemm = Gemm(machine, (1024, 4096))
         return machine.capture(lambda: (gemm(), gemm())).shape()
 
-    op, opening, scout = "copy()", "check()", "check(check())"
-    second = f"check({opening} {scout} {op})"
-    nodes = [op, opening, scout, f"copy({opening} {op})", second, f"check({second})"]
+    op, pre_op, probe = "copy()", "check()", "check(check())"
+    second = f"check({pre_op} {probe} {op})"
+    nodes = [op, pre_op, probe, f"copy({pre_op} {op})", second, f"check({second})"]
     assert cuda.run(program, GEMM_RULES, QUANTSAN_LEVEL="fast").value == sorted(nodes)
 
 
 @pytest.mark.parametrize(("kind", "ports"), [("gemm", {0, 2}), ("other", {0})])
-def test_only_a_gemms_closing_check_starts_once_the_op_has_begun(standin, kind, ports):
+def test_only_a_gemms_post_op_check_starts_once_the_op_has_begun(standin, kind, ports):
     """Port 2 is CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER."""
     rules = f"rule copy {kind}\n kernel copy\n args x y\n tensor y bf16 64\n output y"
 
