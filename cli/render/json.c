@@ -1,4 +1,4 @@
-/* The report as JSON Lines. docs/report.md describes what they add to a log's. */
+/* The report as JSON Lines. docs/log.md describes what they add to a log's. */
 #include "cli/merge/ranks.h"
 #include "cli/render/render.h"
 

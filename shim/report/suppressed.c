@@ -1,5 +1,5 @@
 /* Reads the file that QUANTSAN_SUPPRESS names, and matches findings and gaps against it. Matching
- * never allocates. docs/suppressions.md describes the format. */
+ * never allocates. docs/command.md describes the format. */
 #include "shim/report/suppressed.h"
 
 #include <fnmatch.h>

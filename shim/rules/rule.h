@@ -1,4 +1,4 @@
-/* A rule in memory. docs/rules.md describes the text that it is parsed from. */
+/* A rule in memory. docs/extending.md describes the text that it is parsed from. */
 #pragma once
 
 #include "shim/rules/value.h"
