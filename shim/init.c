@@ -8,6 +8,7 @@
 #include "core/arming.h"
 #include "core/call/ops.h"
 #include "core/options.h"
+#include "core/plan/checks.h"
 #include "core/sites/loading.h"
 #include "core/sites/sites.h"
 #include "shim/exec/executor.h"
@@ -38,6 +39,7 @@ static void start_child(void)
     qs_runtime_forget();
     qs_reporter_forget();
     qs_coverage_forget();
+    qs_check_counts_forget();
     qs_gaps_forget();
     qs_engine_forget();
     qs_kernel_stats_forget();

@@ -67,6 +67,7 @@ add_library(tvm_ffi_abi OBJECT abi/tvm_ffi_abi.c)
 target_link_libraries(tvm_ffi_abi PRIVATE shim_core tvm_ffi_headers)
 
 include(torch.cmake)
+include(unit/call_fields.cmake)
 
 foreach(name formats line)
     add_executable(test_${name} unit/test_${name}.c)

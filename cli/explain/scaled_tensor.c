@@ -1,5 +1,5 @@
-/* Finds the scale to show beside a block of data, and the reverse. A scale's `use.of` decides if it
- * has one. Otherwise the largest scale that fits is shown, unless two tie. */
+/* Finds the scale to show beside a block of data, and the reverse. Where the checks pair the two,
+ * so does this. Otherwise the largest scale that fits is shown, unless two tie. */
 #include "cli/explain/scaled_tensor.h"
 
 #include "core/plan/lower.h"
@@ -53,8 +53,8 @@ static bool may_be_scale_of(const struct qs_call_operand *scale, const struct qs
         scale->use.is_factor || qs_is_scale(data->role))
         return false;
     /* A quantizer's rule may give its scales the shape of its source. */
-    return scale->use.of && !scale->written
-               ? scale->use.of == index + 1
+    const struct qs_call_operand *own = scale->written ? NULL : qs_data_of_scale(call, scale);
+    return own ? own == data
                : scale->role == data->role + 1 && qs_formats[data->view.format].bits <= 8;
 }
 

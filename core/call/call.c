@@ -87,3 +87,24 @@ enum qs_severity qs_shape_severity(const struct qs_call *call)
             worst = qs_severity_of_mismatch(&call->operands[i].shape_mismatch);
     return worst;
 }
+
+const struct qs_call_operand *qs_data_of_scale(const struct qs_call *call,
+                                               const struct qs_call_operand *scale)
+{
+    if (scale->use.of)
+        return &call->operands[scale->use.of - 1];
+    bool is_single = qs_view_elements(&scale->view) == 1;
+    bool multiplies = call->op->kind == QS_OP_GEMM || call->op->kind == QS_OP_MOE;
+    if (scale->role >= QS_Q_SCALE || !(is_single || multiplies))
+        return NULL;
+    enum qs_role role = scale->role == QS_WEIGHT_SCALE ? QS_WEIGHT : QS_INPUT;
+    const struct qs_call_operand *found = NULL;
+    for (const struct qs_call_operand *x = call->operands; x < call->operands + call->count; x++) {
+        if (x->role != role || (multiplies && qs_formats[x->view.format].bits > 8))
+            continue;
+        if (found)
+            return is_single ? found : NULL;
+        found = x;
+    }
+    return found;
+}

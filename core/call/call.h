@@ -109,3 +109,8 @@ enum qs_severity qs_severity_of_mismatch(const struct qs_shape_mismatch *shape_m
 
 /* The worst severity among a call's scales. */
 enum qs_severity qs_shape_severity(const struct qs_call *call);
+
+/* The data that a scale which the op reads belongs to, or null. Without `of=`, that is the only
+ * matrix of the scale's side. Any such matrix will do for a single scale. */
+const struct qs_call_operand *qs_data_of_scale(const struct qs_call *call,
+                                               const struct qs_call_operand *scale);

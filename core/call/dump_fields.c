@@ -7,8 +7,12 @@
 static const char *const layouts[] = {"strided", "128x4", "8x4"};
 static const char *const omissions[] = {"", "unused", "unwritten", "overwritten", "too-large"};
 static const char *const global_forms[] = {"global", "inverse-global", "global-amax"};
-static const char *const granularities[] = {"unknown", "tensor", "row",        "expert", "shard",
-                                            "block",   "linear", "transposed", "128x4",  "8x4"};
+static const char *const granularities[] = {
+    "unknown", "tensor", "row", "expert", "shard", "block",
+#define QS_LAYOUT(id, name, phrase) name,
+#include "device/format/layouts.def"
+#undef QS_LAYOUT
+};
 static const char *const formats[] = {
 #define QS_FORMAT(id, name, ...) name,
 #include "device/format/formats.def"

@@ -15,14 +15,12 @@ static int64_t swizzled_position(const struct qs_view *view, const int64_t *inde
 {
     int last = view->rank - 1;
     int64_t tile_rows = (int64_t)qs_swizzle_tile_rows(view->layout);
-    int64_t matrix = 0, line = index[last - 1] % tile_rows;
+    int64_t matrix = 0, line = qs_line_of_row(view->layout, (uint32_t)index[last - 1]);
     for (int axis = 0; axis < last - 1; axis++)
         matrix = matrix * view->shape[axis] + index[axis];
     int64_t band = matrix * (int64_t)qs_divide_up(view->shape[last - 1], tile_rows) +
                    index[last - 1] / tile_rows;
     int64_t tile = band * (int64_t)qs_divide_up(view->shape[last], 4) + index[last] / 4;
-    if (view->layout == QS_SWIZZLED_128X4)
-        line = line % 32 * 4 + line / 32;
     return (tile * tile_rows + line) * 4 + index[last] % 4;
 }
 

@@ -12,11 +12,10 @@ enum qs_granularity_kind {
     QS_PER_EXPERT,
     QS_PER_SHARD, /* of each expert: its gate and its up projection */
     QS_PER_BLOCK,
-    /* Blocks along a row, in a layout of the kernel's own. */
-    QS_LAID_LINEAR,
-    QS_LAID_TRANSPOSED,
-    QS_LAID_128X4,
-    QS_LAID_8X4,
+/* Blocks along a row, in a layout of the kernel's own: QS_PER_BLOCK plus that layout. */
+#define QS_LAYOUT(id, name, phrase) QS_LAID_##id,
+#include "device/format/layouts.def"
+#undef QS_LAYOUT
 };
 
 struct qs_granularity {
@@ -58,3 +57,6 @@ struct qs_shape_mismatch {
  */
 struct qs_shape qs_granularity_shape(struct qs_granularity granularity,
                                      const struct qs_shape *basis);
+
+/* As a rule's `layout=` has them. */
+extern const char *const qs_layout_names[QS_LAYOUT_COUNT];

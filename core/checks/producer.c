@@ -88,7 +88,7 @@ void qs_producer_text(const struct qs_record *record, struct qs_line *line)
             line,
             " The scales are in the %s layout, which this kernel does not read.\n"
             "  Next: have the quantizer write the kernel's layout, or convert them in between.\n",
-            qs_fit_names[record->detail]);
+            qs_layout_names[record->detail]);
     else
         qs_put(line, "\n  Next: check that both get the same scales, and that nothing rounds or "
                      "reorders them in between.\n");

@@ -25,7 +25,7 @@ void qs_round_trip_text(const struct qs_record *record, struct qs_line *line)
         qs_put(line,
                "  They would if the scales were read in the %s layout.\n"
                "  Next: check which layout this call asks for, and which the kernel writes.\n",
-               qs_fit_names[record->detail]);
+               qs_layout_names[record->detail]);
     else
         qs_put(line, "  No known layout of the scales fits.\n"
                      "  Next: check that the kernel supports this GPU and writes its outputs, and "

@@ -40,15 +40,13 @@ static void put_shape(const struct qs_record *record, struct qs_granularity gran
 
 static void put_granularity(struct qs_granularity granularity, struct qs_line *line)
 {
-    static const char *const phrases[] = {[QS_PER_TENSOR] = "tensor",
-                                          [QS_PER_ROW] = "row",
-                                          [QS_PER_EXPERT] = "expert",
-                                          [QS_PER_SHARD] = "expert and shard",
-                                          [QS_PER_BLOCK] = "",
-                                          [QS_LAID_LINEAR] = "",
-                                          [QS_LAID_TRANSPOSED] = ", transposed, rows padded to 4",
-                                          [QS_LAID_128X4] = ", swizzled in tiles of 128 x 4",
-                                          [QS_LAID_8X4] = ", swizzled in tiles of 8 x 4"};
+    static const char *const phrases[] = {
+        [QS_PER_TENSOR] = "tensor",          [QS_PER_ROW] = "row", [QS_PER_EXPERT] = "expert",
+        [QS_PER_SHARD] = "expert and shard", [QS_PER_BLOCK] = "",
+#define QS_LAYOUT(id, name, phrase) [QS_LAID_##id] = (phrase),
+#include "device/format/layouts.def"
+#undef QS_LAYOUT
+    };
     qs_put(line, " (one per ");
     if (granularity.kind >= QS_PER_BLOCK)
         qs_put(line, "%u x %u block", granularity.rows, granularity.columns);

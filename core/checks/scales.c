@@ -14,28 +14,6 @@
 
 enum { LARGEST_EVERY_RUN_BYTES = 1 << 20 };
 
-/* Without `of=`, a scale belongs to the only matrix of its sort. A single scale needs any. */
-static const struct qs_call_operand *data_of(const struct qs_call *call,
-                                             const struct qs_call_operand *scale)
-{
-    if (scale->use.of)
-        return &call->operands[scale->use.of - 1];
-    bool is_single = qs_view_elements(&scale->view) == 1;
-    bool multiplies = call->op->kind == QS_OP_GEMM || call->op->kind == QS_OP_MOE;
-    if (scale->role >= QS_Q_SCALE || !(is_single || multiplies))
-        return NULL;
-    enum qs_role role = scale->role == QS_WEIGHT_SCALE ? QS_WEIGHT : QS_INPUT;
-    const struct qs_call_operand *found = NULL;
-    for (const struct qs_call_operand *x = call->operands; x < call->operands + call->count; x++) {
-        if (x->role != role || (multiplies && qs_formats[x->view.format].bits > 8))
-            continue;
-        if (found)
-            return is_single ? found : NULL;
-        found = x;
-    }
-    return found;
-}
-
 /* The scales of integer weights may be negative, padded with zeros, or zero points. */
 static bool has_integer_weight(const struct qs_call *call)
 {
@@ -56,7 +34,7 @@ static bool is_compared(const struct qs_call *call, const struct qs_call_operand
 static bool lower_with_data(const struct qs_call *call, const struct qs_call_operand *scale,
                             struct qs_operand *to)
 {
-    const struct qs_call_operand *data = data_of(call, scale);
+    const struct qs_call_operand *data = qs_data_of_scale(call, scale);
     bool has_scaled_tensor = data && qs_lower_scaled_tensor(data, scale, to);
     if (scale->role == QS_WEIGHT_SCALE && has_integer_weight(call))
         return has_scaled_tensor && scale->view.format == QS_FP32 &&

@@ -5,8 +5,6 @@
 
 #include "base/json.h"
 
-const char *const qs_fit_names[QS_FIT_COUNT] = {NULL, "linear", "transposed", "128x4", "8x4"};
-
 void qs_put_difference(struct qs_line *line, const struct qs_record *record,
                        const struct qs_difference *difference, const char *what)
 {
@@ -23,5 +21,6 @@ void qs_put_difference_json(struct qs_line *line, const struct qs_record *record
     qs_put_json_integer(line, "tried", (int64_t)difference->among);
     qs_put_json_number(line, "found", difference->found);
     qs_put_json_number(line, "expected", difference->expected);
-    qs_put_json_field(line, "fits", qs_fit_names[record->detail]);
+    if (record->detail)
+        qs_put_json_field(line, "fits", qs_layout_names[record->detail]);
 }

@@ -18,7 +18,7 @@ struct qs_producer_tally {
     bool scales_differ;
 };
 
-/* A record's `detail` is the enum qs_fit that would have fitted. */
+/* A record's `detail` is the enum qs_scale_layout that would have fitted. */
 struct qs_producer_payload {
     struct qs_difference difference;
     double site;
@@ -125,7 +125,8 @@ QS_COLD bool qs_producer_run(const struct qs_job *job, uint32_t index, struct qs
 }
 
 QS_INLINE bool qs_producer_samples_fit(const struct qs_job *job,
-                                       const struct qs_producer_args *args, enum qs_fit fit)
+                                       const struct qs_producer_args *args,
+                                       enum qs_scale_layout fit)
 {
     const struct qs_scaled_tensor *scaled = &job->operands[args->subject].scaled;
     const struct qs_producer_sample *samples = qs_producer_samples_of(job, args->producer)->samples;
@@ -187,9 +188,9 @@ QS_COLD bool qs_producer_report(const struct qs_job *job, uint32_t index,
     if (!record.count || all_ones || !qs_is_armed(job))
         return false;
 
-    for (int fit = QS_FIT_COUNT - 1; fit > QS_NONE_FITS; fit--)
+    for (int fit = QS_LAYOUT_COUNT - 1; fit > QS_AS_PASSED; fit--)
         if (!(scaled->flags & QS_PER_MATRIX) &&
-            qs_producer_samples_fit(job, args, (enum qs_fit)fit))
+            qs_producer_samples_fit(job, args, (enum qs_scale_layout)fit))
             record.detail = (uint8_t)fit;
     record.check = QS_CHECK_PRODUCER;
     record.is_constant = false;

@@ -12,7 +12,7 @@ struct qs_round_trip_tally {
     uint64_t count, first_inverted, among, unused;
 };
 
-/* A record's `detail` is the enum qs_fit that would have fitted. */
+/* A record's `detail` is the enum qs_scale_layout that would have fitted. */
 struct qs_round_trip_payload {
     struct qs_difference difference;
 };
@@ -141,7 +141,7 @@ QS_COLD bool qs_round_trip_run(const struct qs_job *job, uint32_t index, struct 
 
 /* Whether the first wrong piece, and others from all over, come back in this layout. */
 QS_INLINE bool qs_result_fits(const struct qs_job *job, uint32_t index, uint32_t wrong,
-                              enum qs_fit fit)
+                              enum qs_scale_layout fit)
 {
     const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
     struct qs_scale_buffer buffer = {&quantizer->scales, quantizer->rows, quantizer->row_blocks,
@@ -183,8 +183,9 @@ QS_COLD bool qs_publish_round_trip(const struct qs_job *job, uint32_t index,
         record.severity = QS_NOTE;
         record.element.zone = QS_IN_UNKNOWN_ROW;
     }
-    for (int fit = QS_FIT_COUNT - 1; quantizer->scale_reach && fit > QS_NONE_FITS; fit--)
-        if (qs_result_fits(job, index, (uint32_t)~errors->first_inverted, (enum qs_fit)fit))
+    for (int fit = QS_LAYOUT_COUNT - 1; quantizer->scale_reach && fit > QS_AS_PASSED; fit--)
+        if (qs_result_fits(job, index, (uint32_t)~errors->first_inverted,
+                           (enum qs_scale_layout)fit))
             record.detail = (uint8_t)fit;
     difference->expected = qs_value_in_row(
         &quantizer->source, qs_grid_row(&quantizer->source, piece.block), (uint32_t)column);

@@ -9,17 +9,17 @@ struct qs_scale_buffer {
     uint32_t rows, blocks, reach;
 };
 
-QS_INLINE struct qs_grid qs_laid_out(struct qs_scale_buffer buffer, enum qs_fit fit)
+QS_INLINE struct qs_grid qs_laid_out(struct qs_scale_buffer buffer, enum qs_scale_layout fit)
 {
     struct qs_grid grid = *buffer.scales;
-    uint32_t bytes = grid.bits / 8U, tile_rows = fit == QS_FITS_128X4 ? 128 : 8;
+    uint32_t bytes = grid.bits / 8U, tile_rows = fit == QS_LAYOUT_128X4 ? 128 : 8;
     grid.group_rows = buffer.rows;
     grid.layout = QS_STRIDED;
-    grid.row_stride = fit == QS_FITS_LINEAR ? buffer.blocks * bytes : bytes;
-    grid.column_stride = fit == QS_FITS_TRANSPOSED ? (buffer.rows + 3) / 4 * 4 * bytes : bytes;
+    grid.row_stride = fit == QS_LAYOUT_LINEAR ? buffer.blocks * bytes : bytes;
+    grid.column_stride = fit == QS_LAYOUT_TRANSPOSED ? (buffer.rows + 3) / 4 * 4 * bytes : bytes;
     grid.quad_stride = 4 * grid.column_stride;
-    if (fit >= QS_FITS_128X4) {
-        grid.layout = fit == QS_FITS_128X4 ? QS_SWIZZLED_128X4 : QS_SWIZZLED_8X4;
+    if (fit >= QS_LAYOUT_128X4) {
+        grid.layout = fit == QS_LAYOUT_128X4 ? QS_SWIZZLED_128X4 : QS_SWIZZLED_8X4;
         grid.quad_stride *= tile_rows;
         grid.row_stride = (buffer.blocks + 3) / 4 * grid.quad_stride;
     }
@@ -27,7 +27,7 @@ QS_INLINE struct qs_grid qs_laid_out(struct qs_scale_buffer buffer, enum qs_fit 
 }
 
 /* False if the scale would lie past the buffer's end. */
-QS_COLD bool qs_scale_if_laid_out(struct qs_scale_buffer buffer, enum qs_fit fit,
+QS_COLD bool qs_scale_if_laid_out(struct qs_scale_buffer buffer, enum qs_scale_layout fit,
                                   struct qs_block block, uint32_t *code)
 {
     struct qs_grid grid = qs_laid_out(buffer, fit);

@@ -17,6 +17,14 @@ enum {
  * padded to whole tiles. Matrices of a batch follow one another. */
 enum qs_layout { QS_STRIDED, QS_SWIZZLED_128X4, QS_SWIZZLED_8X4 };
 
+enum qs_scale_layout {
+    QS_AS_PASSED, /* no layout is named: the tensor's own strides hold */
+#define QS_LAYOUT(id, name, phrase) QS_LAYOUT_##id,
+#include "device/format/layouts.def"
+#undef QS_LAYOUT
+    QS_LAYOUT_COUNT
+};
+
 enum { QS_NO_AXIS = 0xFF };
 
 struct qs_shape {

@@ -55,13 +55,3 @@ enum qs_flaw {
 struct qs_difference {
     double found, expected, among;
 };
-
-/* The layout in which a buffer of scales would have fitted its data. */
-enum qs_fit {
-    QS_NONE_FITS,
-    QS_FITS_LINEAR,
-    QS_FITS_TRANSPOSED,
-    QS_FITS_128X4,
-    QS_FITS_8X4,
-    QS_FIT_COUNT
-};

@@ -5,7 +5,7 @@
 
 #include "base/json.h"
 #include "base/runtime.h"
-#include "device/protocol/scaled_tensor.h"
+#include "device/checks/kv_scales.h"
 
 enum { MAX_FAULTS = 256 };
 
@@ -42,7 +42,8 @@ static bool may_span_layers(const struct qs_record *record)
 
 static uint32_t writer_of(const struct qs_record *record)
 {
-    return record->values[3] ? (uint32_t)record->values[3] : record->site;
+    uint32_t writer = (uint32_t)QS_PAYLOAD(kv_scales, record)->writer;
+    return writer ? writer : record->site;
 }
 
 /* A cache's writer, prefill and decode are different ops, whose counts of runs have nothing to do

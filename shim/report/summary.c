@@ -9,6 +9,7 @@
 #include "core/call/ops.h"
 #include "core/log/rank.h"
 #include "core/log/summary_lines.h"
+#include "core/plan/checks.h"
 #include "shim/report/faults.h"
 #include "shim/report/kernel_stats.h"
 #include "shim/report/suppressed.h"
@@ -110,6 +111,10 @@ void qs_summary_text(const struct qs_summary *summary, struct qs_line *line)
     }
     const char *kinds[QS_OP_KIND_COUNT];
     qs_put_never_checked(line, kinds, list_never_checked(kinds));
+    for (int check = 0; check < QS_CHECK_COUNT; check++) {
+        struct qs_check_count calls = qs_check_count_of(check);
+        qs_put_skipped_check(line, qs_check_names[check], calls.planned, calls.skipped);
+    }
     if (summary->alike)
         qs_put(line, "  Findings in other layers that are like one above: %" PRIu64 ".\n",
                summary->alike);
@@ -146,6 +151,23 @@ static void put_ops_json(struct qs_line *line)
             if (op->calls[why])
                 qs_put_json_integer(line, qs_outcomes[why].name, (int64_t)op->calls[why]);
         qs_put_json_close(line, '}');
+        qs_put_json_close(line, '}');
+    }
+    qs_put_json_close(line, ']');
+}
+
+static void put_checks_json(const struct qs_summary *summary, struct qs_line *line)
+{
+    qs_put_json_open(line, "checks", '[');
+    for (int check = 0; check < QS_CHECK_COUNT; check++) {
+        struct qs_check_count calls = qs_check_count_of(check);
+        if (!calls.planned && !calls.skipped)
+            continue;
+        qs_put_json_open(line, NULL, '{');
+        qs_put_json_field(line, "check", qs_check_names[check]);
+        qs_put_json_integer(line, "planned", (int64_t)calls.planned);
+        qs_put_json_integer(line, "skipped", (int64_t)calls.skipped);
+        qs_put_json_integer(line, "completed", (int64_t)summary->counters[QS_COMPLETED + check]);
         qs_put_json_close(line, '}');
     }
     qs_put_json_close(line, ']');
@@ -198,5 +220,6 @@ void qs_summary_fields(const struct qs_summary *summary, bool final, struct qs_l
         qs_put_json_close(line, '}');
     }
     qs_put_json_close(line, ']');
+    put_checks_json(summary, line);
     put_ops_json(line);
 }

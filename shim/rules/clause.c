@@ -40,7 +40,6 @@ static bool parse_setting(const struct qs_parser *parser, char *word, struct qs_
     enum { OF, LAYOUT, BLOCK, TOKENS, SHAPE, BATCHED, STATIC, STRIDED, POWER_OF_TWO };
     static const char *const settings[] = {"of",      "layout", "block",   "tokens",      "shape",
                                            "batched", "static", "strided", "power-of-two"};
-    static const char *const layouts[] = {"as-passed", "linear", "transposed", "128x4", "8x4"};
     const char *key = strsep(&word, "=");
     int setting = qs_parse_choice(parser, "setting", key, settings, QS_LENGTH(settings));
     if (setting < 0)
@@ -64,7 +63,7 @@ static bool parse_setting(const struct qs_parser *parser, char *word, struct qs_
         return clause->strided = true;
     if (setting >= BATCHED)
         return *(setting == BATCHED ? &clause->batched : &clause->is_static) = true;
-    int layout = qs_parse_choice(parser, "layout", word, layouts, QS_LENGTH(layouts));
+    int layout = qs_parse_choice(parser, "layout", word, qs_layout_names, QS_LAYOUT_COUNT);
     clause->layout = (enum qs_scale_layout)layout;
     return layout >= 0;
 }

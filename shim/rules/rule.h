@@ -70,8 +70,6 @@ enum qs_action {
 /* The formats that an operand can be given are those of formats.def, then these. */
 enum { QS_BY_BLOCK = QS_FORMAT_COUNT, QS_OWN_FORMAT };
 
-enum qs_scale_layout { QS_AS_PASSED, QS_LINEAR, QS_TRANSPOSED, QS_TILED_128X4, QS_TILED_8X4 };
-
 /* A number, or an argument that is one. */
 struct qs_quantity {
     struct qs_reference argument;

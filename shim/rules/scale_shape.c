@@ -203,23 +203,19 @@ static bool only_limits_rows(const struct qs_clause *clause, const struct qs_vie
 {
     int64_t row = data->shape[data->rank - 1] * qs_values_per_element(data);
     return !qs_is_scale(clause->role) ||
-           (clause->layout == QS_LINEAR && (clause->block == 1 || clause->block > row));
+           (clause->layout == QS_LAYOUT_LINEAR && (clause->block == 1 || clause->block > row));
 }
 
 static enum qs_outcome check_layout(const struct qs_clause *clause, const struct qs_view *data,
                                     struct qs_call_operand *operand)
 {
-    static const uint8_t kinds[] = {[QS_LINEAR] = QS_LAID_LINEAR,
-                                    [QS_TRANSPOSED] = QS_LAID_TRANSPOSED,
-                                    [QS_TILED_128X4] = QS_LAID_128X4,
-                                    [QS_TILED_8X4] = QS_LAID_8X4};
     struct qs_view passed = operand->view;
     enum qs_outcome outcome = qs_lay_out(clause, data, &operand->view);
     operand->use.granularity =
-        (struct qs_granularity){(uint32_t)clause->block, 1, kinds[clause->layout]};
+        (struct qs_granularity){(uint32_t)clause->block, 1, QS_PER_BLOCK + clause->layout};
     if (only_limits_rows(clause, data))
         return outcome;
-    enum qs_mismatch_cause cause = clause->layout == QS_TRANSPOSED && !operand->written
+    enum qs_mismatch_cause cause = clause->layout == QS_LAYOUT_TRANSPOSED && !operand->written
                                        ? transposed_mismatch(&passed, &operand->view)
                                        : QS_FITS;
     if (cause == QS_FITS && outcome == QS_SHORT_SCALE)

@@ -78,14 +78,14 @@ enum qs_outcome qs_lay_out(const struct qs_clause *clause, const struct qs_view 
         view->shape[0] = all_rows / matrix[0];
     qs_view_make_dense(view);
 
-    if (clause->layout == QS_TRANSPOSED) {
+    if (clause->layout == QS_LAYOUT_TRANSPOSED) {
         int64_t *stride = &view->stride[view->rank - 2];
         stride[0] = 1;
         stride[1] = qs_round_up(matrix[0], 4);
         if (batched)
             view->stride[0] = stride[1] * matrix[1];
-    } else if (clause->layout != QS_LINEAR) {
-        view->layout = clause->layout == QS_TILED_128X4 ? QS_SWIZZLED_128X4 : QS_SWIZZLED_8X4;
+    } else if (clause->layout != QS_LAYOUT_LINEAR) {
+        view->layout = clause->layout == QS_LAYOUT_128X4 ? QS_SWIZZLED_128X4 : QS_SWIZZLED_8X4;
     }
     bool fits = qs_view_elements(view) == 0 || qs_view_extent(view).end <= passed.end;
     return fits ? QS_CHECKED : QS_SHORT_SCALE;

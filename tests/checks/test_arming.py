@@ -21,9 +21,9 @@ def errors(result):
 
 def warmed_up_on_garbage(machine):
     engine = Engine(machine)
-    engine.dirty_padding(0)
+    engine.spoil_padding(0)
     engine.start().step(0)
-    engine.dirty_padding(4)
+    engine.spoil_padding(4)
     return engine
 
 
@@ -103,7 +103,7 @@ def test_a_nan_weight_entering_an_online_quantizer_counts_before_arming(shim, wa
         engine = Engine(machine)
         quantize_weights(engine, [(8, 32), (16, 32), (8, 32)], bad)
         if warms_up:
-            engine.dirty_padding(0)
+            engine.spoil_padding(0)
             engine.start()
 
     result = shim.run(program, ENGINE_RULES)

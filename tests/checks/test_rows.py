@@ -135,9 +135,9 @@ def test_one_live_nan_among_nan_padding_is_found_in_any_layout(shim, seed):
 
     def program(machine):
         random, engine, expected = np.random.default_rng(seed), Engine(machine), []
-        engine.start().dirty_padding(2)
+        engine.start().spoil_padding(2)
         engine.step(2)
-        engine.dirty_padding(4)
+        engine.spoil_padding(4)
         cache = engine.layers[0].cache
         for _ in range(40):
             rows, width = random.integers(2, 70), random.choice([1, 3, 8, 100, 4096])

@@ -16,7 +16,7 @@ def run(shim, plant, level="full", sglang=False, **variables):
 
     def program(machine):
         engine = Engine(machine, sglang=sglang).start()
-        engine.dirty_padding(2)
+        engine.spoil_padding(2)
         engine.step(2, times=3)
         plant(engine)
 
@@ -35,7 +35,7 @@ def errors(result, *fields):
 def test_nan_in_padding_is_no_error_as_the_batch_changes(shim, level, sglang, trap):
     def serve(engine):
         for live in (3, 1, 4, 2, 0, 3, 4, 1):
-            engine.dirty_padding(live)
+            engine.spoil_padding(live)
             engine.step(live, times=2)
 
     result = run(shim, serve, level, sglang, QUANTSAN_TRAP=trap)
@@ -50,7 +50,7 @@ def test_nan_in_padding_is_no_error_as_the_batch_changes(shim, level, sglang, tr
 @pytest.mark.parametrize("layer", [0, 1, 2])
 def test_a_nan_that_a_quantizer_erases_is_one_error_at_its_layer(shim, layer, level):
     def plant(engine):
-        engine.dirty_padding(3)  # so the faulty row was padding a step ago
+        engine.spoil_padding(3)  # so the faulty row was padding a step ago
         for later in engine.layers[layer:]:
             later.x[2, 7 + engine.layers.index(later)] = NAN
         engine.step(3, times=4)
@@ -75,9 +75,9 @@ def test_trap_mode_stops_at_the_kv_write_for_a_fault_in_layer_0(shim):
 
 def test_a_graph_captured_on_the_second_pass_does_not_class_layer_0_by_the_step_before(shim):
     def plant(engine):
-        engine.dirty_padding(4)
+        engine.spoil_padding(4)
         engine.step(4)
-        engine.dirty_padding(1)
+        engine.spoil_padding(1)
         engine.step(1)
 
     assert errors(run(shim, plant), "op") == []
@@ -89,7 +89,7 @@ def test_rows_are_known_in_a_model_whose_first_checked_op_is_the_kv_write(shim):
         (layer,) = engine.layers
         write = layer.key, layer.cache, engine.slots, False
         engine.replay = machine.capture(lambda: (call(engine.module, "op", *write), layer.gemm()))
-        engine.dirty_padding(2)
+        engine.spoil_padding(2)
         engine.step(2, times=2)
         layer.gemm.x[1, 5] = NAN
         engine.step(2)
@@ -99,10 +99,10 @@ def test_rows_are_known_in_a_model_whose_first_checked_op_is_the_kv_write(shim):
 
 def test_garbage_in_a_pass_with_no_kv_write_is_not_held_against_the_next(shim):
     def plant(engine):
-        engine.dirty_padding(0)
+        engine.spoil_padding(0)
         engine.forward(attends=False)
         engine.forward(attends=False)
-        engine.dirty_padding(4)
+        engine.spoil_padding(4)
         engine.step(4)
 
     assert errors(run(shim, plant), "op") == []
@@ -138,7 +138,7 @@ def test_a_stored_nan_that_no_sequence_reads_any_more_hides_nothing(shim, level)
         page, token = divmod(engine.slot(1), PAGE_SIZE)
         layer.key[1, 0, 0] = layer.cache[page, token, 0, 0] = NAN
         engine.step(2)
-        engine.dirty_padding(1)
+        engine.spoil_padding(1)
         later.x[0, 3] = NAN
         engine.step(1)
 
@@ -180,7 +180,7 @@ def test_only_the_entries_that_a_step_writes_are_scanned(shim):
 )
 def test_nan_from_finite_queries_is_traced_to_the_pages_that_were_read(shim, place, expected):
     def plant(engine):
-        engine.dirty_padding(4)
+        engine.spoil_padding(4)
         engine.layers[1].cache[place] = engine.layers[1].out[1, 1, 6] = NAN
         engine.step(4, times=3)
 
@@ -192,7 +192,7 @@ def test_nan_from_finite_queries_is_traced_to_the_pages_that_were_read(shim, pla
 
 def test_padding_that_poisons_a_per_tensor_scale_is_named(shim):
     def plant(engine):
-        engine.dirty_padding(4)
+        engine.spoil_padding(4)
         engine.layers[1].x[3, 9] = engine.layers[1].scale[0] = INF
         engine.layers[1].gemm.x_scale[...] = INF
         engine.layers[1].gemm.result[...] = engine.layers[2].x[...] = NAN
@@ -231,7 +231,7 @@ def test_nan_written_to_slot_0_is_one_warning_unless_that_is_the_padding_slot(sh
         engine = Engine(machine, sglang=sglang).start()
         engine.slots[...] = 0
         engine.replay()
-        engine.dirty_padding(0)
+        engine.spoil_padding(0)
         engine.replay()
         engine.replay()
 
@@ -245,7 +245,7 @@ def test_slots_and_pages_out_of_range_are_never_followed(shim):
         engine.slots[...] = [1 << 40, 1 << 62, -(1 << 62), 48]
         engine.table[...] = [[1 << 30, -5]] * 4
         engine.lengths[...] = (1 << 31) - 1
-        engine.dirty_padding(4)
+        engine.spoil_padding(4)
         engine.layers[1].out[0, 0, 0] = NAN
         engine.replay()
 

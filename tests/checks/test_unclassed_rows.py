@@ -23,7 +23,7 @@ def with_head(machine, rows):
     engine.forward(attends=False)
     head()
     engine.replay = machine.capture(lambda: (engine.forward(), head()))
-    engine.dirty_padding(3)
+    engine.spoil_padding(3)
     engine.step(3, times=2)
     return engine, head
 
@@ -80,9 +80,9 @@ def test_nan_from_the_last_experts_is_an_error_beyond_what_padding_gives(
 def decoding_unwritten(machine, attends):
     """Prefill has a checked KV write. Decode has none."""
     engine = Engine(machine).start()
-    engine.dirty_padding(2)
+    engine.spoil_padding(2)
     engine.step(2)
-    engine.dirty_padding(ROWS)
+    engine.spoil_padding(ROWS)
 
     def decode():
         for layer in engine.layers:
@@ -152,7 +152,7 @@ def test_a_quantizer_between_two_moe_ops_is_not_classed_by_the_batch(shim):
 
         forward()
         engine.replay = machine.capture(forward)
-        engine.dirty_padding(3)
+        engine.spoil_padding(3)
         middle[0] = NAN
         engine.step(3, times=2)
 

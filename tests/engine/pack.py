@@ -2,7 +2,7 @@
 
     python -m engine.pack vllm.tar.xz
 
-It needs that machine's version of Python, nvcc and the packages in docs/contributing.md, but no GPU.
+It needs that machine's Python version, nvcc and the packages in docs/contributing.md, but no GPU.
 There, unpack the archive and put its folder on PYTHONPATH. No Python is changed. What is left
 out is machine code for other GPUs, and kernels and data that the tests' models do not use.
 """

@@ -132,7 +132,7 @@ class Engine:
             self.replay()
         self.machine.synchronize()
 
-    def dirty_padding(self, live):
+    def spoil_padding(self, live):
         for layer in self.layers:
             layer.fill_rows(slice(live), 1)
             layer.fill_rows(slice(live, None), np.nan)

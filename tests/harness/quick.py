@@ -10,10 +10,10 @@ from importlib.util import find_spec
 # Every test, except those that start PyTorch.
 WHOLE = {
     *("layers", "docs", "kernel_resources", "quick_list"),
-    *("decode", "scan", "story", "steps"),
+    *("decode", "scan", "story", "steps", "check_summary"),
     *("api", "cublaslt", "dlsym", "ffi_unnamed", "launches", "graphs"),
     *("command", "run", "selftest", "explain", "released"),
-    *("report", "report_formats", "report_input"),
+    *("report", "report_formats", "report_input", "check_counts"),
     *("audit_checks", "audit_files", "audit_reference"),
 }
 # The same tests, but only the first CASES of each, and not on the host if it runs on the stand-in.

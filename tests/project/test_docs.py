@@ -163,8 +163,7 @@ def test_each_field_of_real_logs_is_described(written, line_type):
 
 @pytest.mark.parametrize("line_type", LINE_TYPES)
 def test_each_described_field_is_in_a_real_log(written, line_type):
-    optional = {"checks"} if line_type == "summary" else set()
-    assert described(line_type) - written[line_type].keys() - optional == set()
+    assert described(line_type) - written[line_type].keys() == set()
 
 
 def test_the_fields_of_the_summarys_lists_are_described(written):

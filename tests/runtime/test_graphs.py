@@ -94,7 +94,7 @@ def test_each_device_has_its_own_batch_and_origin(standin):
     def program(machine):
         first = Engine(machine, layers=2).start()
         second = Engine(Cuda(machine.folder, machine.library, ordinal=1), layers=2).start()
-        first.dirty_padding(live=2)
+        first.spoil_padding(live=2)
         second.layers[1].x[3, 5] = NAN
         for _ in range(2):
             first.step(live=2)

@@ -54,10 +54,20 @@ static void fp32_is_classified_as_the_c_library_does(void **state)
     }
 }
 
+static void the_swizzle_and_its_inverse_agree(void **state)
+{
+    (void)state;
+    assert_int_equal(qs_line_of_row(QS_SWIZZLED_128X4, 33), 5);
+    for (enum qs_layout layout = QS_SWIZZLED_128X4; layout <= QS_SWIZZLED_8X4; layout++)
+        for (uint32_t row = 0; row < qs_swizzle_tile_rows(layout); row++)
+            assert_int_equal(qs_row_of_line(layout, qs_line_of_row(layout, row)), row);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_short_code_is_seen_wherever_it_lies),
+        cmocka_unit_test(the_swizzle_and_its_inverse_agree),
         cmocka_unit_test(fp32_is_classified_as_the_c_library_does),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
