@@ -22,7 +22,7 @@ extern "C" __global__ void eight_vectors(const ulonglong2 *data, uint64_t bytes,
     const uint64_t count = bytes / sizeof *data;
     const uint64_t threads = (uint64_t)gridDim.x * blockDim.x;
     uint64_t index = (uint64_t)blockIdx.x * blockDim.x + threadIdx.x;
-    bool dirty = false;
+    bool spoilt = false;
     for (; index + 7 * threads < count; index += 8 * threads) {
         ulonglong2 vectors[8];
 #pragma unroll
@@ -30,10 +30,10 @@ extern "C" __global__ void eight_vectors(const ulonglong2 *data, uint64_t bytes,
             vectors[i] = data[index + i * threads];
 #pragma unroll
         for (int i = 0; i < 8; i++)
-            dirty |= has_nan(vectors[i]);
+            spoilt |= has_nan(vectors[i]);
     }
     for (; index < count; index += threads)
-        dirty |= has_nan(data[index]);
-    if (dirty)
+        spoilt |= has_nan(data[index]);
+    if (spoilt)
         atomicExch(found, 1);
 }

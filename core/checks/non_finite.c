@@ -128,15 +128,16 @@ void qs_non_finite_json(const struct qs_record *record, struct qs_line *line)
                                            [QS_CREATED] = "created",
                                            [QS_ERASED] = "erased",
                                            [QS_STORED] = "stored"};
-    qs_put(line, ", \"verdict\": \"%s\"", verdicts[record->verdict]);
+    qs_put_json_field(line, "verdict", verdicts[record->verdict]);
     if (names_last_clean(record)) {
-        qs_put(line, ", \"last_clean\": {\"site\": %u, \"op\": ", record->last_clean);
-        qs_put_json_string(line, qs_site_op(record->last_clean)->name);
-        qs_put(line, "}");
+        qs_put_json_open(line, "last_clean", '{');
+        qs_put_json_integer(line, "site", record->last_clean);
+        qs_put_json_field(line, "op", qs_site_op(record->last_clean)->name);
+        qs_put_json_close(line, '}');
     }
     if (record->suspect.label.name) {
-        qs_put(line, ", \"suspect\": {");
+        qs_put_json_open(line, "suspect", '{');
         qs_put_operand_json(line, &record->suspect);
-        qs_put(line, "}");
+        qs_put_json_close(line, '}');
     }
 }

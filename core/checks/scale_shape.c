@@ -1,4 +1,5 @@
 /* The wording of a scale that does not fit its data. */
+#include "base/json.h"
 #include "core/call/call.h"
 #include "core/log/wording.h"
 
@@ -79,11 +80,12 @@ void qs_scale_shape_text(const struct qs_record *record, struct qs_line *line)
 void qs_scale_shape_json(const struct qs_record *record, struct qs_line *line)
 {
     struct qs_expectation expected = expectation_of(record);
-    qs_put(line, ", \"misfit\": \"%s\", \"expected_format\": \"%s\", \"expected_shapes\": [",
-           causes[record->detail].name, qs_formats[expected.format].name);
+    qs_put_json_field(line, "misfit", causes[record->detail].name);
+    qs_put_json_field(line, "expected_format", qs_formats[expected.format].name);
+    qs_put_json_open(line, "expected_shapes", '[');
     for (int i = 0; i < QS_MAX_GRANULARITIES && expected.granularities[i].kind; i++) {
         qs_put(line, "%s", i ? ", " : "");
         put_shape(record, expected.granularities[i], line);
     }
-    qs_put(line, "]");
+    qs_put_json_close(line, ']');
 }

@@ -89,13 +89,13 @@ def test_a_weight_whose_memory_is_reused_after_its_op_is_not_reported(cuda):
 
     def program(machine):
         gemm = Gemm(machine, LARGE)
-        clean, dirty = (ones(machine, "e4m3", LARGE) for _ in range(2))
-        dirty[...] = NAN
+        clean, spoilt = (ones(machine, "e4m3", LARGE) for _ in range(2))
+        spoilt[...] = NAN
 
         def step():
             machine.enqueue_copy(gemm.w.address, clean.address, clean.storage.nbytes)
             gemm()
-            machine.enqueue_copy(gemm.w.address, dirty.address, dirty.storage.nbytes)
+            machine.enqueue_copy(gemm.w.address, spoilt.address, spoilt.storage.nbytes)
 
         replay = machine.capture(step)
         for _ in range(20):
@@ -155,11 +155,11 @@ def test_an_op_is_not_blamed_for_the_output_of_a_weight_that_the_sample_missed(s
 def test_an_operand_that_the_op_overwrites_is_read_first(shim):
     def program(machine):
         module = load(machine)
-        x, dirty, clean = (ones(machine, "bf16", (64, 4096)) for _ in range(3))
-        dirty[63, 4095] = NAN
+        x, spoilt, clean = (ones(machine, "bf16", (64, 4096)) for _ in range(3))
+        spoilt[63, 4095] = NAN
 
         def step():
-            machine.enqueue_copy(x.address, dirty.address, x.storage.nbytes)
+            machine.enqueue_copy(x.address, spoilt.address, x.storage.nbytes)
             module.other_op(x, x)
 
         module.set_body(lambda: machine.enqueue_copy(x.address, clean.address, x.storage.nbytes))
@@ -172,18 +172,18 @@ def test_an_operand_that_the_op_overwrites_is_read_first(shim):
     assert result.summary["repeats"] == 19
 
 
-def trapping(operand, captured, witnessed):
+def trapping(operand, captured, is_watched):
     """The op copies its input to a file. A real GPU cannot; there the graph's shape shows order."""
 
     def program(machine):
         gemm = Gemm(machine, LARGE)
-        witness = np.memmap(machine.folder / "witness", np.uint8, "w+", shape=(1,))
+        marker = np.memmap(machine.folder / "marker", np.uint8, "w+", shape=(1,))
 
         def kernel():
-            machine.enqueue_copy(witness.ctypes.data, gemm.x.address, 1)
+            machine.enqueue_copy(marker.ctypes.data, gemm.x.address, 1)
             Gemm.kernel(gemm)
 
-        if witnessed:
+        if is_watched:
             gemm.kernel = kernel
         step = machine.capture(gemm) if captured else gemm
         step()
@@ -207,7 +207,7 @@ def trapping(operand, captured, witnessed):
     ],
 )
 def test_trap_mode_reports_then_stops_before_the_op(shim, operand, expected, captured):
-    program = trapping(operand, captured, witnessed=shim.machine != "gpu")
+    program = trapping(operand, captured, is_watched=shim.machine != "gpu")
     result = shim.run(program, GEMM_RULES, check=False, QUANTSAN_TRAP="1")
     assert result.found == [expected]
     assert result.summary["errors"] == 1
@@ -216,8 +216,8 @@ def test_trap_mode_reports_then_stops_before_the_op(shim, operand, expected, cap
         assert result.stderr.index("ERROR") < result.stderr.index("cuStreamSynchronize returned")
         return
     assert result.returncode == -signal.SIGABRT
-    (witness,) = shim.folder.glob("*/witness")
-    op_ran_again = witness.read_bytes()[0] == 0x40  # 2.0 in E4M3
+    (marker,) = shim.folder.glob("*/marker")
+    op_ran_again = marker.read_bytes()[0] == 0x40  # 2.0 in E4M3
     assert op_ran_again == (operand == "result")
 
 

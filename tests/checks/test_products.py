@@ -11,7 +11,7 @@ from harness.tensors import Scales
 DEEP = {"QUANTSAN_LEVEL": "deep"}
 
 
-def grades(result):
+def severities(result):
     return [(f["kind"], f["severity"], f["role"]) for f in result.findings]
 
 
@@ -25,7 +25,7 @@ def test_a_wrong_last_row_is_found_at_once(shim, recipe):
         return right
 
     result = shim.run(program, rules(recipe), **DEEP)
-    assert grades(result) == [("gemm-error", "error", "output")]
+    assert severities(result) == [("gemm-error", "error", "output")]
     (error,) = result.findings
     right = result.value[tuple(error["first"])]
     assert error["first"][0] == 300
@@ -40,7 +40,7 @@ def test_the_severity_follows_the_error(shim, factor, severity):
         linear()
 
     expected = [("gemm-error", severity, "output")] if severity else []
-    assert grades(shim.run(program, rules("groups"), **DEEP)) == expected
+    assert severities(shim.run(program, rules("groups"), **DEEP)) == expected
 
 
 def test_samples_move_until_they_meet_one_wrong_tile(shim):
@@ -73,7 +73,7 @@ def test_a_nan_is_only_the_scans_to_report(host):
         linear.out[...] = np.nan
         linear()
 
-    assert grades(host.run(program, rules("groups"), **DEEP)) == [("nan", "error", "output")]
+    assert severities(host.run(program, rules("groups"), **DEEP)) == [("nan", "error", "output")]
 
 
 def scales_for(machine, mode, random, rows, depth):
@@ -119,4 +119,4 @@ def test_cublaslt_is_recomputed_in_each_mode(standin, a_mode, b_mode, batch, for
         library.matmul(d=d, alpha=3.0, bias=bias, epilogue=lt.EPILOGUE_BIAS, **tensors)
 
     result = standin.run(program, **DEEP)
-    assert grades(result) == [("gemm-error", "error", "output")] * forgets_alpha
+    assert severities(result) == [("gemm-error", "error", "output")] * forgets_alpha

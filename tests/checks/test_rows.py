@@ -103,20 +103,20 @@ rule op gemm
 
 
 @pytest.mark.parametrize(
-    ("dirty", "suspect"),
+    ("spoilt", "suspect"),
     [
         ("x", ("x", "k-padding", 3 * 128 + 100)),
         ("scales", ("scales", "scale-padding", 2 * 16 + 3)),
         (None, None),
     ],
 )
-def test_a_bad_output_from_clean_inputs_names_the_suspect_byte(shim, dirty, suspect):
+def test_a_bad_output_from_clean_inputs_names_the_suspect_byte(shim, spoilt, suspect):
     def program(machine):
         x, out = ones(machine, "e4m3", (5, 96), pitch=128), ones(machine, "bf16", (5, 8))
         tensors = {"x": x, "scales": Scales(machine, "e8m0", (5, 3), "128x4")}
         for name, tensor in tensors.items():
             tensor.storage[tensor.storage == 0xFF] = 0
-            if name == dirty:
+            if name == spoilt:
                 tensor.storage[suspect[2]] = 0xFF
             tensor.upload()
         call(load(machine), "op", *tensors.values(), out)

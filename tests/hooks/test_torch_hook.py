@@ -101,12 +101,12 @@ def test_each_real_call_is_checked_once_and_tracing_never(torch_shim, op):
 @pytest.mark.gpu
 def test_checks_join_a_graph_on_the_current_stream(torch_shim):
     def program():
-        arguments, dirty = operands("cuda"), operands("cuda", nan_in="x")
+        arguments, spoilt = operands("cuda"), operands("cuda", nan_in="x")
         gemm, graph = extension().gemm, torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             gemm(*arguments)
         graph.replay()
-        arguments[1].copy_(dirty[1])
+        arguments[1].copy_(spoilt[1])
         graph.replay()
         torch.cuda.synchronize()
 
@@ -177,10 +177,10 @@ def test_every_kind_of_slot_is_decoded(torch_shim):
 
     def program():
         op = declare("test", schema)
-        dirty = torch.tensor([1, NAN])
-        op(-3, 4, 5.0, True, None, None, torch.half, "cpu", [None, dirty], None)
-        op(0, None, 0.5, False, "fp8_e4m3", [6, 7], torch.half, "cpu", [None, dirty], None)
-        op(-3, 4, 5.0, False, "auto", [6, 7], torch.half, "cpu", [dirty, dirty.flip(0)], None)
+        spoilt = torch.tensor([1, NAN])
+        op(-3, 4, 5.0, True, None, None, torch.half, "cpu", [None, spoilt], None)
+        op(0, None, 0.5, False, "fp8_e4m3", [6, 7], torch.half, "cpu", [None, spoilt], None)
+        op(-3, 4, 5.0, False, "auto", [6, 7], torch.half, "cpu", [spoilt, spoilt.flip(0)], None)
 
     result = torch_shim.run(program, rules)
     assert result.found == [("nan", "input", 1, [0])]

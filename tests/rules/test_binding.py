@@ -197,8 +197,8 @@ def test_a_function_with_no_rule_is_counted_only_if_it_takes_a_tensor(host):
 
 def test_a_dropped_module_is_unloaded_and_does_not_leave_its_rule_to_the_next(host):
     def program(machine):
-        clean, dirty, names_at = ones(machine, "e4m3", (4,)), spoiled(machine), {}
-        for name, x in [("kernels", clean), ("strangers", dirty)] * 20:
+        clean, spoilt, names_at = ones(machine, "e4m3", (4,)), spoiled(machine), {}
+        for name, x in [("kernels", clean), ("strangers", spoilt)] * 20:
             function = load(machine, name, keep_module_alive=False).op
             function(x)
             names_at.setdefault(function.__chandle__(), set()).add(name)
