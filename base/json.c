@@ -36,19 +36,14 @@ void qs_put_json_end(struct qs_line *line)
     qs_put(line, "}\n");
 }
 
-void qs_put_json_string(struct qs_line *line, const char *text)
-{
-    qs_put(line, "\"");
-    qs_put_json_escaped(line, text);
-    qs_put(line, "\"");
-}
-
 void qs_put_json_field(struct qs_line *line, const char *name, const char *text)
 {
     if (!text)
         return;
     put_name(line, name);
-    qs_put_json_string(line, text);
+    qs_put(line, "\"");
+    qs_put_json_escaped(line, text);
+    qs_put(line, "\"");
 }
 
 void qs_put_json_flag(struct qs_line *line, const char *name, bool value)

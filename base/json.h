@@ -27,6 +27,3 @@ void qs_put_json_number(struct qs_line *line, const char *name, double value);
 
 /* With every digit. A value that is not finite is the string "nan", "inf" or "-inf". */
 void qs_put_json_exact(struct qs_line *line, const char *name, double value);
-
-/* The quoted text alone, with no comma. */
-void qs_put_json_string(struct qs_line *line, const char *text);

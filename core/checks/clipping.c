@@ -13,7 +13,7 @@ static uint64_t blocks_for(const struct qs_quantizer *quantizer)
 {
     /* Below `deep`, on most runs these blocks find that nothing is due. */
     uint32_t rows_each = qs_options.level >= QS_LEVEL_DEEP ? QS_THREADS : 8 * QS_THREADS;
-    return qs_divide_up((uint64_t)quantizer->rows * quantizer->row_blocks, rows_each);
+    return qs_divide_up(qs_block_count(quantizer), rows_each);
 }
 
 enum qs_outcome qs_clipping_plan(const struct qs_call *call, struct qs_plan *plan)

@@ -10,7 +10,7 @@
 
 static uint64_t blocks_for(const struct qs_quantizer *quantizer)
 {
-    return qs_divide_up((uint64_t)quantizer->rows * quantizer->row_blocks, QS_THREADS);
+    return qs_divide_up(qs_block_count(quantizer), QS_THREADS);
 }
 
 enum qs_outcome qs_flooring_plan(const struct qs_call *call, struct qs_plan *plan)

@@ -49,12 +49,13 @@ static enum qs_outcome plan_comparison(const struct qs_call *call, struct qs_pla
         /* The scale check has set this flag where a recent quantizer wrote the codes. */
         const struct qs_recent_quantizer *recent =
             scaled->flags & QS_UNDERFLOW_SEEN ? qs_quantizer_of(scaled) : NULL;
+        if (!recent || scaled->flags & QS_DATA_IS_SWAPPED ||
+            (qs_options.level < QS_LEVEL_DEEP && !looks_wrong(&recent->quantizer, scaled)))
+            continue;
         const struct qs_call_operand *scale =
             qs_read_operand_of(call, &plan->job.operands[scaled->scale_operand]);
         bool is_single = qs_view_elements(&scale->view) == 1;
-        if (!recent || scaled->flags & QS_DATA_IS_SWAPPED ||
-            (is_single && !(scaled->data.bits == 8 && is_the_only_scale(call))) ||
-            (qs_options.level < QS_LEVEL_DEEP && !looks_wrong(&recent->quantizer, scaled)))
+        if (is_single && !(scaled->data.bits == 8 && is_the_only_scale(call)))
             continue;
         bool shares_scales = recent->quantizer.scales.base == scaled->scales.base;
         uint32_t reach =

@@ -63,7 +63,7 @@ QS_COLD bool qs_clipping_run(const struct qs_job *job, uint32_t index, struct qs
                              struct qs_clipping_tally *range)
 {
     const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
-    uint32_t total = quantizer->rows * quantizer->row_blocks;
+    uint32_t total = qs_block_count(quantizer);
     struct qs_row_classifier classifier = qs_classifier_for(job, index);
     float limits[QS_EXCESS_COUNT] = {0, 0};
     if (qs_is_usable_global(qs_global_of(quantizer, 0))) {
@@ -74,8 +74,7 @@ QS_COLD bool qs_clipping_run(const struct qs_job *job, uint32_t index, struct qs
     memset(&own, 0, sizeof own);
     QS_FOR_THREADS (thread) {
         QS_ROLLED
-        for (uint32_t i = share.first * QS_THREADS + thread; i < total;
-             i += share.step * QS_THREADS) {
+        QS_FOR_SHARE (i, share, thread, total) {
             struct qs_block block = qs_block_numbered(job, index, i);
             if (qs_classify_index(job, &classifier, qs_block_index(quantizer, block)) == QS_COUNTED)
                 qs_measure_block(job, index, block, limits, &own);

@@ -58,11 +58,10 @@ QS_INLINE bool qs_decodes_to_zeros(const struct qs_job *job, uint32_t index, str
 QS_INLINE bool qs_flooring_precheck(const struct qs_job *job, uint32_t index, struct qs_share share)
 {
     const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
-    uint32_t total = quantizer->rows * quantizer->row_blocks;
+    uint32_t total = qs_block_count(quantizer);
     QS_FOR_THREADS (thread) {
         QS_ROLLED
-        for (uint32_t i = share.first * QS_THREADS + thread; i < total;
-             i += share.step * QS_THREADS)
+        QS_FOR_SHARE (i, share, thread, total)
             if (qs_decodes_to_zeros(job, index, qs_block_numbered(job, index, i)))
                 return true;
     }
@@ -100,14 +99,13 @@ QS_COLD bool qs_flooring_run(const struct qs_job *job, uint32_t index, struct qs
                              struct qs_flooring_tally *tally)
 {
     const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
-    uint32_t total = quantizer->rows * quantizer->row_blocks;
+    uint32_t total = qs_block_count(quantizer);
     struct qs_row_classifier classifier = qs_classifier_for(job, index);
     struct qs_flooring_tally own;
     memset(&own, 0, sizeof own);
     QS_FOR_THREADS (thread) {
         QS_ROLLED
-        for (uint32_t i = share.first * QS_THREADS + thread; i < total;
-             i += share.step * QS_THREADS) {
+        QS_FOR_SHARE (i, share, thread, total) {
             struct qs_block block = qs_block_numbered(job, index, i);
             if (qs_classify_index(job, &classifier, qs_block_index(quantizer, block)) !=
                     QS_COUNTED ||

@@ -24,7 +24,7 @@ QS_INLINE uint32_t qs_pieces_per_block(const struct qs_quantizer *quantizer)
 
 QS_INLINE uint32_t qs_piece_count(const struct qs_quantizer *quantizer)
 {
-    return quantizer->rows * quantizer->row_blocks * qs_pieces_per_block(quantizer);
+    return qs_block_count(quantizer) * qs_pieces_per_block(quantizer);
 }
 
 /* A block, and the columns of its row that the piece takes. */
@@ -121,8 +121,7 @@ QS_COLD bool qs_round_trip_run(const struct qs_job *job, uint32_t index, struct 
     uint64_t wrong = 0, tried = 0, first_inverted = 0;
     QS_FOR_THREADS (thread) {
         QS_ROLLED
-        for (uint32_t i = share.first * QS_THREADS + thread; i < qs_piece_count(quantizer);
-             i += share.step * QS_THREADS) {
+        QS_FOR_SHARE (i, share, thread, qs_piece_count(quantizer)) {
             struct qs_piece piece = qs_piece_numbered(job, index, i);
             if (qs_classify_index(job, &classifier, qs_block_index(quantizer, piece.block)) !=
                 QS_COUNTED)

@@ -86,8 +86,7 @@ QS_INLINE bool qs_scan_written_entries(const struct qs_job *job, uint32_t index,
     bool bad = false, is_first_cache = !(job->header.caches & ((1U << index) - 1));
     QS_FOR_THREADS (thread) {
         QS_ROLLED
-        for (uint32_t i = share.first * QS_THREADS + thread; i < total;
-             i += share.step * QS_THREADS) {
+        QS_FOR_SHARE (i, share, thread, total) {
             int64_t slot = qs_slot_of_row(job, i / units);
             enum qs_row_class row_class = qs_classify_slot(&job->header.rows, slot);
             if (row_class == QS_PADDING)

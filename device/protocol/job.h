@@ -128,6 +128,11 @@ struct qs_share {
     uint32_t first, end, step;
 };
 
+/* The numbers below `total` that a thread takes, where a share's items are groups of threads. */
+#define QS_FOR_SHARE(number, share, thread, total)                                                 \
+    for (uint32_t number = (share).first * QS_THREADS + (thread); (number) < (total);              \
+         (number) += (share).step * QS_THREADS)
+
 QS_INLINE void *qs_args_at(const struct qs_job *job, uint32_t index)
 {
     return (char *)job->operands + index * sizeof(struct qs_operand) + QS_ARGS_OFFSET;

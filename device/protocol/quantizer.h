@@ -43,6 +43,12 @@ struct qs_quantizer {
     bool has_codes;      /* false for a fake quantizer, whose result is dequantized */
 };
 
+/* The planner keeps this under 2^31. */
+QS_INLINE uint32_t qs_block_count(const struct qs_quantizer *quantizer)
+{
+    return quantizer->rows * quantizer->row_blocks;
+}
+
 /* What a format can hold. */
 struct qs_format_range {
     float largest;

@@ -93,15 +93,9 @@ def test_nothing_counts_at_fast_or_while_unarmed(shim, variables):
 def test_padding_never_counts_and_all_layers_give_one_report(shim):
     def program(machine):
         engine, statics = Engine(machine), [Static(machine) for _ in range(3)]
-
-        def forward():
-            for layer, static in zip(engine.layers, statics, strict=True):
-                layer(attends=True)
-                static()
-
         for static in statics:
             static.x[2:] = 1e4
-        engine.replay = machine.capture(forward)
+        engine.capture_with(statics)
         engine.step(2, times=33)
         engine.step(3, times=32)
 

@@ -302,15 +302,9 @@ def test_trap_mode_stops_at_a_floor(host):
 def test_padding_never_counts_and_all_layers_and_replays_give_one_report(shim):
     def program(machine):
         engine, fakes = Engine(machine), [Fake(machine) for _ in range(3)]
-
-        def forward():
-            for layer, fake in zip(engine.layers, fakes, strict=True):
-                layer(attends=True)
-                fake()
-
         for fake in fakes:
             fake.result[2:] = 0
-        engine.replay = machine.capture(forward)
+        engine.capture_with(fakes)
         engine.step(0)
         engine.step(2, times=2)
         engine.step(3, times=4)

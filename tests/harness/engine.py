@@ -116,6 +116,16 @@ class Engine:
         self.replay = self.machine.capture(self.forward)
         return self
 
+    def capture_with(self, ops):
+        """Captures a pass in which each layer is followed by one of `ops`."""
+
+        def forward():
+            for layer, op in zip(self.layers, ops, strict=True):
+                layer(attends=True)
+                op()
+
+        self.replay = self.machine.capture(forward)
+
     @staticmethod
     def slot(row):
         return (2 * row + 2) * PAGE_SIZE + 1

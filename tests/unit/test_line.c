@@ -11,7 +11,7 @@ static void assert_escapes(const char *text, const char *for_terminal, const cha
     qs_put_text(&line, text);
     assert_string_equal(buffer, for_terminal);
     line = QS_LINE(buffer);
-    qs_put_json_string(&line, text);
+    qs_put_json_field(&line, NULL, text);
     assert_string_equal(buffer, for_json);
 }
 
