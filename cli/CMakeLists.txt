@@ -15,8 +15,18 @@ target_link_libraries(command PRIVATE command_core)
 set_target_properties(command PROPERTIES
     OUTPUT_NAME quantsan RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 
-# What a command's own folder has to build or link.
-file(GLOB parts CONFIGURE_DEPENDS */*.cmake)
-foreach(part IN LISTS parts)
-    include("${part}")
-endforeach()
+# PCRE2 matches compressed-tensors' Python patterns. It is linked statically, as Jansson is.
+find_library(QUANTSAN_PCRE2 libpcre2-8.a REQUIRED)
+find_path(QUANTSAN_PCRE2_INCLUDE pcre2.h REQUIRED)
+target_include_directories(command_core SYSTEM PUBLIC "${QUANTSAN_PCRE2_INCLUDE}")
+target_link_libraries(command_core PUBLIC "${QUANTSAN_PCRE2}")
+
+# The scan's loops have to be vectorised to keep up with the page cache.
+set_source_files_properties(checkpoint/scan/statistics.c PROPERTIES COMPILE_OPTIONS -O3)
+
+# The page's style sheet, as the bytes of an array.
+file(READ render/page.css style HEX)
+string(REGEX REPLACE ".." "0x\\0," style "${style}")
+file(CONFIGURE OUTPUT page_style.inc CONTENT "${style}\n")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS render/page.css)
+target_include_directories(command_core PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")

@@ -1,5 +1,4 @@
 /* The `quantsan` command: picks a subcommand, and passes it the remaining arguments. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "cli/commands.h"
@@ -32,12 +31,11 @@ static char *overview(void)
 
 int main(int argc, char **argv)
 {
-    char *about = overview();
+    QS_AUTO char *about = overview();
     argv[0] = "quantsan";
     struct qs_usage usage = {
         .operands = "COMMAND [ARGUMENT...]", .about = about, .fewest = 1, .most = QS_THE_REST};
     int first = qs_parse_arguments(argc, argv, &usage);
-    free(about);
 
     const struct command *command = commands;
     while (command->name && strcmp(command->name, argv[first]) != 0)

@@ -3,7 +3,7 @@
 
 #include "cli/audit/checks/checks.h"
 #include "cli/checkpoint/scan/scan.h"
-#include "cli/merge/fields.h"
+#include "cli/util/fields.h"
 
 enum { MAX_GROUPS = 64 };
 
@@ -44,17 +44,15 @@ static void count_in(json_t *groups, const char *kind, const char *name, const c
                           "unchecked", 0, "reasons");
         json_object_set_new_nocheck(groups, key, group);
     }
-    const char *field = reason ? "unchecked" : "checked";
-    qs_set_number(group, field, qs_count_of(group, field) + 1);
-    json_t *reasons = json_object_get(group, "reasons");
+    qs_increment(group, reason ? "unchecked" : "checked");
     if (reason)
-        qs_set_number(reasons, reason, qs_count_of(reasons, reason) + 1);
+        qs_increment(json_object_get(group, "reasons"), reason);
 }
 
 static json_t *summary_of(const struct qs_audit *audit)
 {
     const struct qs_checkpoint *checkpoint = audit->checkpoint;
-    json_t *groups = json_object(), *ops = json_array(), *group;
+    json_auto_t *groups = json_object();
     json_int_t unchecked = 0;
     for (size_t i = 0; i < checkpoint->tensor_count; i++) {
         const struct qs_module_tensor *tensor = &checkpoint->tensors[i];
@@ -66,13 +64,10 @@ static json_t *summary_of(const struct qs_audit *audit)
         else
             count_in(groups, "method", method->coding ? method->name : qs_plain.name, reason);
     }
-    const char *key;
-    json_object_foreach (groups, key, group)
-        json_array_append(ops, group);
-    json_decref(groups);
     return json_pack("{ss sI sI sI so sb}", "type", "summary", "checked",
                      (json_int_t)checkpoint->tensor_count - unchecked, "unchecked", unchecked,
-                     "repeats", (json_int_t)audit->unlisted, "ops", ops, "final", true);
+                     "repeats", (json_int_t)audit->unlisted, "ops", qs_values_of(groups), "final",
+                     true);
 }
 
 void qs_audit(struct qs_checkpoint *checkpoint, struct qs_report *report)

@@ -3,18 +3,17 @@
 #include "cli/audit/checks/checks.h"
 #include "cli/checkpoint/scan/scan.h"
 #include "cli/commands.h"
-#include "cli/merge/fields.h"
+#include "cli/util/fields.h"
 
 /* After this many modules, the text shows only those whose method differs from the first's. */
 enum { MAX_SHOWN = 9 };
-enum { FLOAT_DIGITS = 9 };
 
 static json_t *tensor_json(const struct qs_module_tensor *tensor)
 {
     const struct qs_stored *stored = tensor->stored;
     json_t *entry = json_pack("{ss ss ss so}", "tensor", stored->name, "role",
                               qs_slot_role(tensor->slot), "format", qs_format_name(tensor), "shape",
-                              qs_shape_json(stored->shape, stored->rank));
+                              qs_json_integers(stored->shape, stored->rank));
     float least, most;
     if (qs_scale_range(tensor, &least, &most))
         json_object_update_new(entry, json_pack("{sf sf}", "min", least, "max", most));
@@ -28,7 +27,7 @@ static void print_module_json(const struct qs_module *module)
         if (module->tensors[slot])
             json_array_append_new(tensors, tensor_json(module->tensors[slot]));
     const struct qs_method *method = qs_declared_method(module);
-    qs_dump_line(FLOAT_DIGITS,
+    qs_dump_line(QS_FLOAT_DIGITS,
                  json_pack("{ss ss so so}", "type", "module", "layer", module->name, "method",
                            method->coding ? qs_json_text(method->name) : json_null(), "tensors",
                            tensors));
@@ -78,13 +77,12 @@ static struct qs_members find(struct qs_checkpoint *checkpoint, const char *name
         qs_refuse("--layer needs a module's name, of at most %d bytes", QS_MAX_NAME_BYTES);
     const struct qs_description *description = checkpoint->description;
     struct qs_members members = qs_look_up(checkpoint, name);
-    json_t *text = json_string(name);
+    json_auto_t *text = json_string(name);
     if (!members.count && text && !checkpoint->tensor_count && description->convention &&
         !description->lists_every_tensor) {
         qs_add_virtual_modules(checkpoint, name);
         members = qs_look_up(checkpoint, name);
     }
-    json_decref(text);
     return members;
 }
 
@@ -111,7 +109,7 @@ int qs_show_layer(struct qs_checkpoint *checkpoint, const char *name, bool as_js
     bool is_mismatch = is_mixed && members.are_fused;
     const struct qs_method *method = first ?: &qs_plain;
     if (as_json) {
-        qs_dump_line(FLOAT_DIGITS,
+        qs_dump_line(QS_FLOAT_DIGITS,
                      json_pack("{ss so so sI sb}", "type", "resolution", "layer",
                                qs_json_text(name), "method",
                                qs_json_text(is_mixed ? "mixed" : method->name), "modules",
@@ -119,14 +117,13 @@ int qs_show_layer(struct qs_checkpoint *checkpoint, const char *name, bool as_js
         for (size_t i = 0; i < members.count; i++)
             print_module_json(members.at[i]);
     } else {
-        char *basis = qs_basis_text(checkpoint);
+        QS_AUTO char *basis = qs_basis_text(checkpoint);
         qs_print_line(stdout, "%s: %s (%s)", name, is_mixed ? "mixed" : qs_method_text(method).text,
                       basis);
-        free(basis);
         print_modules(members, first);
         if (is_mismatch)
             printf("[quantsan] ERROR %s: an engine loads these modules into one layer.\n",
-                   qs_defect_names[QS_FOUND_METHOD_MISMATCH]);
+                   qs_finding_names[QS_FOUND_METHOD_MISMATCH]);
     }
     free(members.at);
     return is_mismatch ? QS_EXIT_ERRORS : QS_EXIT_CLEAN;

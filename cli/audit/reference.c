@@ -5,7 +5,8 @@
 #include "cli/audit/checks/checks.h"
 #include "cli/checkpoint/scan/scan.h"
 #include "cli/commands.h"
-#include "cli/merge/fields.h"
+#include "cli/merge/logs.h"
+#include "cli/util/fields.h"
 #include "device/format/thresholds.h"
 
 static const struct role {
@@ -22,11 +23,6 @@ enum { ROLES = sizeof roles / sizeof *roles };
 
 enum outcome { UNCOMPARED, AGREES, DEFAULTED, DIFFERS, OUTCOMES };
 
-struct qs_reference {
-    struct qs_checkpoint checkpoint;
-    json_t *measures; /* by rank, place and operand, and then by value */
-};
-
 struct result {
     enum outcome outcome;
     json_t *measure;
@@ -35,48 +31,33 @@ struct result {
     bool is_named;
 };
 
-struct qs_reference *qs_open_reference(const char *path)
+const struct qs_checkpoint *qs_open_checkpoint_scales(const char *path)
 {
     if (!path)
         return NULL;
-    struct qs_reference *reference = qs_need(calloc(1, sizeof *reference));
-    struct qs_checkpoint *checkpoint = &reference->checkpoint;
+    struct qs_checkpoint *checkpoint = qs_need(malloc(sizeof *checkpoint));
     qs_open_checkpoint(checkpoint, path);
     qs_scan_checkpoint(checkpoint, QS_SCAN_SCALARS);
     if (qs_complain_of_problems(checkpoint))
         exit(QS_EXIT_BAD_INPUT);
     if (!checkpoint->shards.count)
         qs_refuse("%s holds no *.safetensors file", path);
-    return reference;
+    return checkpoint;
 }
 
-void qs_close_reference(struct qs_reference *reference)
-{
-    if (reference)
-        qs_close_checkpoint(&reference->checkpoint);
-    free(reference);
-}
-
+/* `measures` is keyed by rank, place and operand, and then by value. */
 static void collect_measure(json_t *line, void *measures)
 {
     static const char *const fields[] = {"layer",   "placed", "position", "op",
                                          "operand", "role",   "rank",     NULL};
     bool is_kv = qs_field_is(line, "role", "k_scale") || qs_field_is(line, "role", "v_scale");
-    if (!qs_field_is(line, "type", "measure") || !json_is_number(json_object_get(line, "min")) ||
+    if (!json_is_number(json_object_get(line, "min")) ||
         !(qs_flag_of(line, "static") ||
           (is_kv && (float)qs_number_of(line, "min") == (float)qs_number_of(line, "max"))))
         return;
-    char *key = qs_key_of(line, fields);
-    char *range = qs_key_of(line, (const char *const[]){"min", "max", NULL});
+    QS_AUTO char *key = qs_key_of(line, fields);
+    QS_AUTO char *range = qs_key_of(line, (const char *const[]){"min", "max", NULL});
     json_object_set(qs_member(measures, key, json_object), range, line);
-    free(key);
-    free(range);
-}
-
-void qs_watch_scales(struct qs_reference *reference, struct qs_report *report)
-{
-    reference->measures = json_object();
-    qs_report_watch(report, collect_measure, reference->measures);
 }
 
 /* An engine may keep any part of a scale with several values. It may pass an activation's scale
@@ -150,9 +131,7 @@ static struct result compare_site(const struct qs_checkpoint *checkpoint, const 
                                   json_t *measures)
 {
     struct result result = {0};
-    const char *range;
-    json_t *measure;
-    json_object_foreach (measures, range, measure)
+    QS_FOR_MEMBERS (measures, range, measure)
         if (result.outcome != AGREES && qs_field_is(measure, "role", role->name))
             result = compare_measure(checkpoint, role, measure);
     return result;
@@ -168,8 +147,8 @@ static json_t *finding_of(const struct result *result, const struct role *role, 
     bool is_error = result->is_named || (result->outcome == DEFAULTED && !any_agrees);
     float least, most;
     qs_dequantizing_range(result->scale, &least, &most);
-    char *tensor = qs_escaped(result->scale->stored->name);
-    char *others = qs_sprintf("\n%lld more sites differ likewise.", sites - 1);
+    QS_AUTO char *tensor = qs_escaped(result->scale->stored->name);
+    QS_AUTO char *others = qs_sprintf("\n%lld more sites differ likewise.", sites - 1);
     json_t *text = json_sprintf(
         "%s: the run used %.4g, %s %s is %.4g.%s\nNext: %s", role->name, result->used,
         result->is_named ? "and the checkpoint's" : "which no layer of the checkpoint has. Its",
@@ -180,14 +159,12 @@ static json_t *finding_of(const struct result *result, const struct role *role, 
     json_t *line = json_pack(
         "{ss ss ss ss ss sI s[] so}", "type", "finding", "severity", is_error ? "error" : "warning",
         "kind",
-        qs_defect_names[result->outcome == DEFAULTED ? role->if_default : role->if_different],
+        qs_finding_names[result->outcome == DEFAULTED ? role->if_default : role->if_different],
         "format", "fp32", "tensor", result->scale->stored->name, "count", sites, "first", "text",
         text);
     json_object_set_new(line, "used", json_real(result->used));
     json_object_set_new(line, "calibrated", json_real(most));
     qs_copy_fields(line, result->measure, fields);
-    free(tensor);
-    free(others);
     return line;
 }
 
@@ -199,15 +176,13 @@ static bool outranks(const struct result *left, const struct result *right)
 }
 
 /* Returns the summary's entry. The first site to show a fault reports it for all. */
-static json_t *check_role(struct qs_reference *reference, const struct role *role,
-                          struct qs_source *source)
+static json_t *check_role(const struct qs_checkpoint *checkpoint, json_t *sites,
+                          const struct role *role, struct qs_source *source)
 {
     struct result firsts[OUTCOMES] = {0};
     json_int_t counts[OUTCOMES] = {0};
-    const char *key;
-    json_t *measures;
-    json_object_foreach (reference->measures, key, measures) {
-        struct result result = compare_site(&reference->checkpoint, role, measures);
+    QS_FOR_MEMBERS (sites, key, measures) {
+        struct result result = compare_site(checkpoint, role, measures);
         if (!result.measure)
             continue;
         if (!counts[result.outcome]++ || outranks(&result, &firsts[result.outcome]))
@@ -225,24 +200,31 @@ static json_t *check_role(struct qs_reference *reference, const struct role *rol
                      counts[UNCOMPARED], "reasons", reasons);
 }
 
-bool qs_compare_scales(struct qs_reference *reference, struct qs_report *report)
+void qs_read_and_compare(const struct qs_checkpoint *checkpoint, struct qs_report *report,
+                         json_t *files)
 {
-    const struct qs_checkpoint *checkpoint = &reference->checkpoint;
-    qs_report_watch(report, NULL, NULL);
+    json_auto_t *sites = json_object();
+    report->see_measure = collect_measure;
+    report->context = sites;
+    qs_read_logs(report, files);
+    report->see_measure = NULL;
+
     struct qs_source *source = qs_source_open(report, checkpoint->shards.folder);
     json_t *ops = json_array();
     json_int_t compared = 0;
     unsigned held = 0, wanted = 0;
     for (const struct role *role = roles; role < roles + ROLES; role++) {
-        json_t *entry = check_role(reference, role, source);
+        json_t *entry = check_role(checkpoint, sites, role, source);
         compared += qs_count_of(entry, "checked");
         wanted |= role->slots;
         json_array_append_new(ops, entry);
     }
     qs_source_add(source, json_pack("{ss so sb}", "type", "summary", "ops", ops, "final", true));
     qs_source_close(source);
-    json_decref(reference->measures);
     for (size_t i = 0; i < checkpoint->module_count; i++)
         held |= qs_slots_of(checkpoint->modules[i]);
-    return compared || !(held & wanted);
+    if (!compared && held & wanted)
+        qs_add_problem(
+            report, QS_EXIT_UNCHECKED,
+            "NOT COMPARED: the checkpoint has KV or activation scales, and the run showed none.");
 }

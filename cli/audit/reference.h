@@ -1,11 +1,9 @@
 /* --checkpoint: compares the KV and activation scales that a run used with the checkpoint's. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "cli/merge/report.h"
 
-struct qs_reference;
+struct qs_checkpoint;
 
 /* The row for a table of flags. */
 #define QS_CHECKPOINT_FLAG(path)                                                                   \
@@ -15,10 +13,8 @@ struct qs_reference;
 
 /* Reads the checkpoint's scales. Ends the process if any of it cannot be read. With no path,
  * returns null. */
-struct qs_reference *qs_open_reference(const char *path);
-void qs_close_reference(struct qs_reference *reference);
+const struct qs_checkpoint *qs_open_checkpoint_scales(const char *path);
 
-/* Before a report's first source, and after its last. The second returns false if the checkpoint
- * has such scales and the run showed none. */
-void qs_watch_scales(struct qs_reference *reference, struct qs_report *report);
-bool qs_compare_scales(struct qs_reference *reference, struct qs_report *report);
+/* Reads the logs as qs_read_logs does, and adds the comparison as one more source. */
+void qs_read_and_compare(const struct qs_checkpoint *checkpoint, struct qs_report *report,
+                         json_t *files);

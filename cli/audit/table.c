@@ -1,7 +1,8 @@
 /* Adds a table row for each layer to the report, and its ranges of scales for the plots. */
+#include "base/line.h"
 #include "cli/audit/audit.h"
 #include "cli/checkpoint/scan/scan.h"
-#include "cli/merge/fields.h"
+#include "cli/util/fields.h"
 
 /* The last row sums all remaining layers. */
 enum { MAX_ROWS = 1000, MAX_METHODS = 4 };
@@ -62,16 +63,14 @@ static void add_module(struct row *row, const struct qs_module *module)
 static void add_row(struct qs_source *source, const struct row *row, const char *layer,
                     size_t position)
 {
-    struct qs_string methods;
-    qs_string_open(&methods);
+    char text[256] = "";
+    struct qs_line methods = QS_LINE(text);
     for (int i = 0; row->methods[i]; i++)
-        fprintf(methods.stream, "%s%.40s", i ? ", " : "", row->methods[i]);
-    qs_string_close(&methods);
+        qs_put(&methods, "%s%.40s", i ? ", " : "", row->methods[i]);
     json_t *line = json_pack("{ss ss so sI sI sI sI}", "type", "layer", "layer", layer, "method",
                              qs_json_text(*methods.text ? methods.text : qs_plain.name), "tensors",
                              (json_int_t)row->tensors, "bytes", (json_int_t)row->bytes, "errors",
                              (json_int_t)row->errors, "warnings", (json_int_t)row->warnings);
-    free(methods.text);
     for (int i = 0; i < COLUMNS; i++) {
         if (!row->most[i])
             continue;

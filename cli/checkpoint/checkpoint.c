@@ -3,7 +3,8 @@
 #include "cli/checkpoint/checkpoint.h"
 
 #include "cli/checkpoint/files.h"
-#include "cli/util/terminal.h"
+#include "cli/util/fields.h"
+#include "cli/util/lists.h"
 
 struct qs_module *qs_find_module(const struct qs_checkpoint *checkpoint, const char *name)
 {
@@ -21,9 +22,7 @@ static struct qs_module *module_named(struct qs_checkpoint *checkpoint, const ch
     module->is_partial = checkpoint->shards.lacks_some;
     json_object_set_new(checkpoint->by_name, name, json_integer((intptr_t)module));
     size_t count = checkpoint->module_count++;
-    if (!(count & (count - 1)))
-        checkpoint->modules =
-            qs_need(reallocarray(checkpoint->modules, 2 * count + 1, sizeof(struct qs_module *)));
+    checkpoint->modules = qs_grown(checkpoint->modules, count, sizeof(struct qs_module *));
     return checkpoint->modules[count] = module;
 }
 
@@ -73,16 +72,14 @@ static void list_tensors(struct qs_checkpoint *checkpoint)
 
 static void add_absent_tensors(struct qs_checkpoint *checkpoint)
 {
-    const char *tensor;
-    json_t *value;
     struct qs_name name;
-    json_object_foreach (checkpoint->shards.unread, tensor, value) {
+    QS_FOR_MEMBERS (checkpoint->shards.unread, tensor, value) {
         qs_split_tensor_name(tensor, &name);
         module_named(checkpoint, name.text)->is_partial = true;
     }
     if (checkpoint->tensor_count && !checkpoint->description->lists_every_tensor)
         return;
-    json_object_foreach (checkpoint->description->listed, tensor, value) {
+    QS_FOR_MEMBERS (checkpoint->description->listed, tensor, value) {
         enum qs_slot slot = qs_split_tensor_name(tensor, &name);
         if (!checkpoint->shards.is_one_file || qs_find_module(checkpoint, name.text))
             module_named(checkpoint, name.text)->listed |= 1U << slot;
@@ -154,27 +151,9 @@ void qs_open_checkpoint(struct qs_checkpoint *checkpoint, const char *path)
                       "one of its regular expressions takes too many steps");
 }
 
-void qs_close_checkpoint(struct qs_checkpoint *checkpoint)
-{
-    for (size_t i = 0; i < checkpoint->module_count; i++) {
-        free(checkpoint->modules[i]->name);
-        free(checkpoint->modules[i]);
-    }
-    for (size_t i = 0; i < checkpoint->tensor_count; i++)
-        free(checkpoint->tensors[i].peaks);
-    free(checkpoint->modules);
-    free(checkpoint->tensors);
-    json_decref(checkpoint->by_name);
-    json_decref(checkpoint->problems);
-    qs_free_description(checkpoint->description);
-    qs_close_shards(&checkpoint->shards);
-}
-
 bool qs_complain_of_problems(const struct qs_checkpoint *checkpoint)
 {
-    size_t i;
-    json_t *problem;
-    json_array_foreach (checkpoint->problems, i, problem)
+    QS_FOR_ITEMS (checkpoint->problems, i, problem)
         qs_complain("%s", json_string_value(problem));
     return json_array_size(checkpoint->problems);
 }

@@ -59,9 +59,8 @@ struct qs_checkpoint {
     json_t *by_name;
 };
 
-/* Reads headers only. Ends the process if there is nothing at `path`. */
+/* Reads headers only. Ends the process if there is nothing at `path`. Never closed. */
 void qs_open_checkpoint(struct qs_checkpoint *checkpoint, const char *path);
-void qs_close_checkpoint(struct qs_checkpoint *checkpoint);
 
 /* Prints what could not be read, and returns whether there was any. */
 bool qs_complain_of_problems(const struct qs_checkpoint *checkpoint);

@@ -14,12 +14,9 @@ enum { MAX_BYTES = 100000000, MAX_DEPTH = 64, MAX_CONTAINERS = 1000000, MAX_VALU
 
 bool qs_unreadable(json_t *problems, const char *path, const char *format, ...)
 {
-    char *cause;
     QS_FORMAT_ARGUMENTS(cause, format);
-    char *text = qs_sprintf("%s: %s", path, cause);
-    free(cause);
+    QS_AUTO char *text = qs_sprintf("%s: %s", path, cause);
     json_array_append_new(problems, json_string_nocheck(text));
-    free(text);
     return false;
 }
 
@@ -107,15 +104,15 @@ static json_t *parse(char *text, size_t length, const char *path, json_t *proble
         qs_unreadable(problems, path, "it is not UTF-8 text: it holds zero bytes, as UTF-16 does");
     } else if (prepare(text, path, problems)) {
         json_error_t error;
-        json_t *root = json_loadb(text + start, length - start, JSON_DECODE_INT_AS_REAL, &error);
+        json_auto_t *root =
+            json_loadb(text + start, length - start, JSON_DECODE_INT_AS_REAL, &error);
         if (json_is_object(root))
-            return root;
+            return json_incref(root);
         if (root)
             qs_unreadable(problems, path, "it is not a JSON object");
         else
             qs_unreadable(problems, path, "it is not valid JSON at line %d: %s", error.line,
                           error.text);
-        json_decref(root);
     }
     return NULL;
 }
@@ -131,12 +128,11 @@ json_t *qs_read_json(const char *path, json_t *problems)
     } else if (size > MAX_BYTES) {
         qs_unreadable(problems, path, "it is over the limit of 100 MB");
     } else {
-        char *text = qs_need(calloc(size + 1, 1));
+        QS_AUTO char *text = qs_need(calloc(size + 1, 1));
         if (qs_read_at(descriptor, 0, text, size))
             root = parse(text, size, path, problems);
         else
             qs_unreadable(problems, path, "%m");
-        free(text);
     }
     if (descriptor >= 0)
         close(descriptor);

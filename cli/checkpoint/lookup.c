@@ -50,8 +50,7 @@ static struct qs_members members_of(const struct qs_checkpoint *checkpoint, cons
             relation = relation_of(++dot, name);
         if (!relation)
             continue;
-        if (!members.at)
-            members.at = qs_need(calloc(checkpoint->module_count, sizeof(struct qs_module *)));
+        members.at = qs_grown(members.at, members.count, sizeof(struct qs_module *));
         members.at[members.count++] = module;
         members.are_fused |= relation == FUSED && from_start;
     }

@@ -11,7 +11,8 @@
 
 #include "cli/checkpoint/files.h"
 #include "cli/checkpoint/names.h"
-#include "cli/util/terminal.h"
+#include "cli/util/fields.h"
+#include "cli/util/lists.h"
 
 enum { UNREAD = -1, MAX_FILES = 100000 };
 
@@ -26,7 +27,7 @@ struct search {
 static json_t *names_like(const char *folder, const char *pattern, json_t *problems)
 {
     json_t *names = json_array();
-    struct dirent **entries = NULL;
+    QS_AUTO struct dirent **entries = NULL;
     int count = scandir(folder, &entries, NULL, versionsort);
     if (count < 0 && problems)
         qs_unreadable(problems, folder, "%m");
@@ -35,17 +36,16 @@ static json_t *names_like(const char *folder, const char *pattern, json_t *probl
             json_array_append_new(names, json_string_nocheck(entries[i]->d_name));
         free(entries[i]);
     }
-    free(entries);
     return names;
 }
 
 /* The cache's folder of a model names its current snapshot in refs/main. */
 static char *snapshot_of(const char *folder)
 {
-    char *reference = qs_sprintf("%s/refs/main", folder), commit[41] = "";
+    QS_AUTO char *reference = qs_sprintf("%s/refs/main", folder);
+    char commit[41] = "";
     struct stat status;
     FILE *file = !stat(reference, &status) && S_ISREG(status.st_mode) ? fopen(reference, "re") : 0;
-    free(reference);
     if (file) {
         fscanf(file, "%40[0-9a-f]", commit);
         fclose(file);
@@ -60,11 +60,10 @@ static bool stays_in_folder(const char *name)
 
 static bool is_valid_map(struct search *search, json_t *map)
 {
-    const char *path = search->index_path, *tensor;
-    json_t *file;
+    const char *path = search->index_path;
     if (!json_object_size(map))
         return qs_unreadable(search->problems, path, "it has no `weight_map` of tensors");
-    json_object_foreach (map, tensor, file) {
+    QS_FOR_MEMBERS (map, tensor, file) {
         if (!json_is_string(file) || !stays_in_folder(json_string_value(file)))
             return qs_unreadable(search->problems, path,
                                  "it does not place `%.200s` in a file of this folder", tensor);
@@ -75,10 +74,9 @@ static bool is_valid_map(struct search *search, json_t *map)
 /* If the folder has several indexes, engines use the one with Transformers' name. */
 static void read_index(struct search *search)
 {
-    json_t *names = names_like(search->shards.folder, "*.safetensors.index.json", NULL), *name;
+    json_auto_t *names = names_like(search->shards.folder, "*.safetensors.index.json", NULL);
     const char *chosen = NULL;
-    size_t i;
-    json_array_foreach (names, i, name)
+    QS_FOR_ITEMS (names, i, name)
         if (!chosen || strcmp(json_string_value(name), "model.safetensors.index.json") == 0)
             chosen = json_string_value(name);
     if (chosen) {
@@ -88,7 +86,6 @@ static void read_index(struct search *search)
     json_t *map = json_object_get(search->index, "weight_map");
     if (search->index && is_valid_map(search, map))
         search->weight_map = map;
-    json_decref(names);
 }
 
 static bool open_file(struct search *search, struct qs_shard *shard)
@@ -127,8 +124,7 @@ static void open_shard(struct search *search, const char *name)
         free(shard.path);
         return;
     }
-    shards->at = qs_need(reallocarray(shards->at, shards->count + 1, sizeof shard));
-    shards->at[shards->count++] = shard;
+    QS_APPEND(*shards, shard);
 }
 
 /* The N of a name like model-00002-of-0000N.safetensors, or 0. */
@@ -141,12 +137,11 @@ static unsigned long series_length(const char *name)
 static void open_folder(struct search *search)
 {
     read_index(search);
-    json_t *names = names_like(search->shards.folder, "*.safetensors", search->problems), *name;
-    const char *tensor;
-    size_t i, series = 0;
-    json_object_foreach (search->weight_map, tensor, name)
+    json_auto_t *names = names_like(search->shards.folder, "*.safetensors", search->problems);
+    size_t series = 0;
+    QS_FOR_MEMBERS (search->weight_map, tensor, name)
         open_shard(search, json_string_value(name));
-    json_array_foreach (names, i, name) {
+    QS_FOR_ITEMS (names, i, name) {
         const char *text = json_string_value(name);
         if (!search->weight_map) {
             open_shard(search, text);
@@ -160,17 +155,15 @@ static void open_folder(struct search *search)
         qs_unreadable(search->problems, search->shards.folder, "it holds %zu of %zu shards",
                       json_array_size(names), series);
     }
-    json_decref(names);
 }
 
 /* Reports weights that the index lists and their file lacks. Missing scales are left to the
  * caller. */
 static void check_against_index(struct search *search)
 {
-    const char *tensor, *lost = NULL, *lost_from = NULL;
+    const char *lost = NULL, *lost_from = NULL;
     size_t losses = 0;
-    json_t *file;
-    json_object_foreach (search->weight_map, tensor, file) {
+    QS_FOR_MEMBERS (search->weight_map, tensor, file) {
         const json_t *number = json_object_get(search->files, json_string_value(file));
         struct qs_name module;
         if (!qs_is_within_name_limits(tensor))
@@ -197,14 +190,14 @@ static void check_against_index(struct search *search)
 
 static void open_one(struct search *search, const char *path)
 {
-    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path, *tensor;
-    json_t *file, *problems = search->problems;
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    json_t *problems = search->problems;
     bool is_listed = false;
     search->shards.is_one_file = true;
     search->problems = NULL; /* the index may be some other checkpoint's */
     read_index(search);
     search->problems = problems;
-    json_object_foreach (search->weight_map, tensor, file)
+    QS_FOR_MEMBERS (search->weight_map, tensor, file)
         is_listed |= strcmp(json_string_value(file), name) == 0;
     if (!is_listed) {
         search->weight_map = NULL;
@@ -227,9 +220,8 @@ struct qs_shards qs_open_shards(const char *path, json_t *problems)
         qs_refuse("%s: %m", path);
     bool is_folder = S_ISDIR(status.st_mode);
     /* A link is not followed, since in the Hugging Face cache it leads to a folder of blobs. */
-    char *copy = qs_sprintf("%s", path);
+    QS_AUTO char *copy = qs_sprintf("%s", path);
     search.shards.folder = is_folder ? snapshot_of(path) : qs_sprintf("%s", dirname(copy));
-    free(copy);
     if (is_folder || fnmatch("*.json", path, 0) == 0)
         open_folder(&search);
     else
@@ -239,16 +231,4 @@ struct qs_shards qs_open_shards(const char *path, json_t *problems)
     json_decref(search.index);
     free(search.index_path);
     return search.shards;
-}
-
-void qs_close_shards(struct qs_shards *shards)
-{
-    for (size_t i = 0; i < shards->count; i++) {
-        qs_safetensors_close(&shards->at[i].file);
-        free(shards->at[i].path);
-    }
-    free(shards->at);
-    free(shards->folder);
-    json_decref(shards->unread);
-    json_decref(shards->unlisted);
 }

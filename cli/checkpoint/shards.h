@@ -22,4 +22,3 @@ struct qs_shards {
 
 /* What cannot be read is added to `problems`, and left out. */
 struct qs_shards qs_open_shards(const char *path, json_t *problems);
-void qs_close_shards(struct qs_shards *shards);

@@ -2,23 +2,18 @@
 #include "cli/audit/audit.h"
 
 #include "cli/commands.h"
-#include "cli/merge/model.h"
-#include "cli/merge/report.h"
 
 static void introduce(const struct qs_checkpoint *checkpoint, const char *path, FILE *stream)
 {
     const struct qs_shards *shards = &checkpoint->shards;
-    char *basis = qs_basis_text(checkpoint);
+    QS_AUTO char *basis = qs_basis_text(checkpoint);
     qs_print_line(stream, "[quantsan] Auditing %s: %zu tensor%s in %zu file%s, %s.", path,
                   checkpoint->tensor_count, checkpoint->tensor_count == 1 ? "" : "s", shards->count,
                   shards->count == 1 ? "" : "s", basis);
-    free(basis);
-    size_t i;
-    json_t *name;
-    json_array_foreach (shards->unlisted, i, name)
+    QS_FOR_ITEMS (shards->unlisted, i, name)
         qs_print_line(stream, "  %s is not in the index, so it is left out, as an engine would.",
                       json_string_value(name));
-    for (i = 0; i < shards->count; i++)
+    for (size_t i = 0; i < shards->count; i++)
         if (shards->at[i].repeated)
             qs_print_line(stream, "  %s repeats tensors of an earlier file, such as %s.",
                           shards->at[i].path, shards->at[i].repeated);
@@ -33,13 +28,9 @@ static int audit(struct qs_checkpoint *checkpoint, const char *path,
     introduce(checkpoint, path, outputs->json ? stderr : stdout);
     struct qs_report *report = qs_report_new();
     qs_audit(checkpoint, report);
-    size_t i;
-    json_t *problem;
-    json_array_foreach (checkpoint->problems, i, problem)
+    QS_FOR_ITEMS (checkpoint->problems, i, problem)
         qs_add_problem(report, QS_EXIT_BAD_INPUT, "%s", json_string_value(problem));
-    int status = qs_report_write(report, outputs, stdout);
-    qs_report_free(report);
-    return status;
+    return qs_report_write(report, outputs, stdout);
 }
 
 int qs_audit_command(int argc, char **argv)
@@ -70,6 +61,5 @@ int qs_audit_command(int argc, char **argv)
                        : audit(&checkpoint, path, &outputs);
     if (layer && qs_complain_of_problems(&checkpoint))
         status = QS_EXIT_BAD_INPUT;
-    qs_close_checkpoint(&checkpoint);
     return status;
 }

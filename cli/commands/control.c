@@ -1,15 +1,11 @@
 /* `quantsan arm`, `disarm` and `reset`: write the control file of a running server. A process
  * sees only the newest file, so each command waits for the answers before it returns. */
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/runtime.h"
 #include "cli/merge/logs.h"
-#include "cli/merge/model.h"
-#include "cli/merge/outline.h"
 #include "cli/merge/ranks.h"
-#include "cli/merge/runs.h"
 #include "cli/util/files.h"
 
 enum { PATIENCE_MS = 3000, POLL_MS = 20 };
@@ -18,18 +14,15 @@ enum { PATIENCE_MS = 3000, POLL_MS = 20 };
  * host counts only if it belongs to the latest run. */
 static json_t *listeners(char *const *paths)
 {
-    json_t *files = qs_find_logs(paths), *latest = json_copy(files), *table = json_object(), *size;
+    json_auto_t *files = qs_find_logs(paths), *latest = json_copy(files);
+    json_t *table = json_object();
     json_decref(qs_keep_one_run(latest, paths, NULL));
-    const char *path;
-    json_object_foreach (files, path, size) {
-        json_t *outline = qs_outline_log(path);
+    QS_FOR_MEMBERS (files, path, size) {
+        json_auto_t *outline = qs_outline_log(path);
         if (qs_field_is(outline, "state", "running") ||
             (qs_field_is(outline, "state", "unfinished") && json_object_get(latest, path)))
             json_object_set_nocheck(table, path, outline);
-        json_decref(outline);
     }
-    json_decref(latest);
-    json_decref(files);
     return table;
 }
 
@@ -39,17 +32,15 @@ static bool has_answered(const char *path, json_t *outline)
     FILE *log = fopen(path, "re");
     if (!log)
         return false;
-    char *text = NULL;
+    QS_AUTO char *text = NULL;
     bool answered = false;
     fseeko(log, qs_count_of(outline, "size"), SEEK_SET);
     ssize_t length;
     for (size_t room = 0; (length = getline(&text, &room, log)) > 0 && text[length - 1] == '\n';) {
-        json_t *line = json_loadb(text, length, 0, NULL);
+        json_auto_t *line = json_loadb(text, length, 0, NULL);
         answered |= qs_field_is(line, "type", "control");
         qs_set_number(outline, "size", ftello(log));
-        json_decref(line);
     }
-    free(text);
     fclose(log);
     return answered;
 }
@@ -57,10 +48,7 @@ static bool has_answered(const char *path, json_t *outline)
 /* Moves those that have obeyed from `waiting` to `obeyed`. */
 static void take_answers(json_t *waiting, json_t *obeyed)
 {
-    const char *path;
-    json_t *process;
-    void *next;
-    json_object_foreach_safe (waiting, next, path, process) {
+    QS_FOR_MEMBERS (waiting, path, process) {
         if (has_answered(path, process)) {
             json_array_append(obeyed, process);
             json_object_del(waiting, path);
@@ -70,7 +58,7 @@ static void take_answers(json_t *waiting, json_t *obeyed)
 
 static void write_control(const char *folder, const char *word)
 {
-    char *path = qs_sprintf("%s/control", folder);
+    QS_AUTO char *path = qs_sprintf("%s/control", folder);
     struct stat old;
     /* Through a link, the word would go to a file that others may write. */
     if (lstat(path, &old) == 0 && !S_ISREG(old.st_mode) && unlink(path) != 0)
@@ -78,26 +66,21 @@ static void write_control(const char *folder, const char *word)
     struct qs_new_file file = qs_file_create(path, 0644);
     fprintf(file.stream, "%s\n", word);
     qs_file_finish(&file);
-    free(path);
 }
 
 static int await_answers(json_t *waiting, const char *word, uint64_t deadline_ms)
 {
-    json_t *obeyed = json_array(), *process;
+    json_auto_t *obeyed = json_array();
     while (json_object_size(waiting) && qs_now_ms() + POLL_MS < deadline_ms) {
         usleep(POLL_MS * 1000);
         take_answers(waiting, obeyed);
     }
-    char *names = qs_group_name(obeyed);
+    QS_AUTO char *names = qs_group_name(obeyed);
     if (*names)
         qs_print_line(stdout, "[quantsan] %s: obeyed by %s", word, names);
-    free(names);
-    json_decref(obeyed);
-    const char *file;
-    json_object_foreach (waiting, file, process) {
-        char *name = qs_process_name(process);
+    QS_FOR_MEMBERS (waiting, file, process) {
+        QS_AUTO char *name = qs_process_name(process);
         qs_complain("%s has not answered. It obeys only its own user and root.", name);
-        free(name);
     }
     return json_object_size(waiting) ? QS_EXIT_UNCHECKED : QS_EXIT_CLEAN;
 }
@@ -107,7 +90,7 @@ static int send_word(int argc, char **argv, const char *word, const char *about)
     struct qs_usage usage = {.operands = "DIR", .about = about, .fewest = 1, .most = 1};
     char **paths = argv + qs_parse_arguments(argc, argv, &usage);
     uint64_t deadline_ms = qs_now_ms() + PATIENCE_MS;
-    json_t *waiting = listeners(paths);
+    json_auto_t *waiting = listeners(paths);
     bool has_listeners = json_object_size(waiting);
     /* A server that is still starting has no log yet, and obeys once it has. */
     write_control(paths[0], word);
@@ -115,9 +98,7 @@ static int send_word(int argc, char **argv, const char *word, const char *about)
         qs_complain("no running process logs to %s yet. One that has started and logs there later "
                     "will obey.",
                     paths[0]);
-    int status = await_answers(waiting, word, deadline_ms);
-    json_decref(waiting);
-    return status;
+    return await_answers(waiting, word, deadline_ms);
 }
 
 int qs_arm_command(int argc, char **argv)

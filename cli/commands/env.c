@@ -1,10 +1,9 @@
 /* `quantsan env`: prints the shim's variables in the syntax of a launcher. */
 #include <ctype.h>
-#include <stdlib.h>
 #include <strings.h>
 
 #include "cli/commands.h"
-#include "cli/merge/fields.h"
+#include "cli/util/fields.h"
 #include "cli/util/files.h"
 #include "cli/util/variables.h"
 
@@ -45,11 +44,10 @@ static void print_docker(const char *name, const json_t *value)
 static void print_kubernetes(const char *name, const json_t *value)
 {
     printf("  - name: %s\n    value: ", name);
-    char *text = qs_need(json_dumps(value, JSON_ENCODE_ANY));
+    QS_AUTO char *text = qs_need(json_dumps(value, JSON_ENCODE_ANY));
     for (const char *at = text; *at; at++)
         printf(*at == '$' ? "$$" : "%c", *at);
     putchar('\n');
-    free(text);
 }
 
 static void print_slurm(const char *name, const json_t *value)
@@ -79,15 +77,12 @@ static const struct launcher {
 /* No form can hold every byte, and Slurm's is split by the shell and then at commas. */
 static void check_printable(json_t *settings, const struct launcher *launcher)
 {
-    const char *name;
-    json_t *value;
-    json_object_foreach (settings, name, value) {
-        char *escaped = qs_escaped(json_string_value(value));
+    QS_FOR_MEMBERS (settings, name, value) {
+        QS_AUTO char *escaped = qs_escaped(json_string_value(value));
         if (strcmp(escaped, json_string_value(value)) != 0)
             qs_refuse("%s=%s has a control character, or is not UTF-8", name, escaped);
         if (launcher->print == print_slurm && needs_quotes(escaped))
             qs_refuse("%s=%s does not fit in Slurm's --export. Use --for shell.", name, escaped);
-        free(escaped);
     }
 }
 
@@ -112,17 +107,15 @@ int qs_env_command(int argc, char **argv)
     if (!launcher->name)
         qs_refuse("--for=%s is not valid. Allowed: " LAUNCHERS ".", wanted);
 
-    char *shim = elsewhere ? qs_sprintf("%s", elsewhere) : qs_shim_path();
-    json_t *settings = qs_variable_settings(shim, false), *value;
+    QS_AUTO char *shim = elsewhere ? qs_sprintf("%s", elsewhere) : qs_shim_path();
+    json_auto_t *settings = qs_variable_settings(shim, false);
     check_printable(settings, launcher);
-    const char *name, *lead = launcher->start;
-    json_object_foreach (settings, name, value) {
+    const char *lead = launcher->start;
+    QS_FOR_MEMBERS (settings, name, value) {
         fputs(lead, stdout);
         launcher->print(name, value);
         lead = launcher->between;
     }
     fputs(launcher->end, stdout);
-    json_decref(settings);
-    free(shim);
     return QS_EXIT_CLEAN;
 }

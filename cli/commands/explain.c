@@ -1,9 +1,8 @@
 /* explain: shows what a dump holds, and runs the checks on it again. */
+#include "cli/explain/explain.h"
 #include "cli/commands.h"
-#include "cli/explain/blocks.h"
-#include "cli/explain/text.h"
-#include "cli/merge/fields.h"
 #include "cli/util/arguments.h"
+#include "cli/util/fields.h"
 
 static bool agree(const json_t *left, const json_t *right, const char *field)
 {
@@ -22,14 +21,6 @@ static void add_operands(const struct qs_saved *saved, json_t *lines)
             json_object_set_new(line, "pages", json_integer(saved->page_count));
         json_array_append_new(lines, line);
     }
-}
-
-static void add_blocks(const struct qs_saved *saved, const struct qs_rerun *rerun,
-                       const json_t *finding, json_t *lines)
-{
-    json_t *blocks = qs_blocks_of(saved, rerun, finding);
-    json_array_extend(lines, blocks);
-    json_decref(blocks);
 }
 
 static bool is_of_later_op(const struct qs_saved *saved)
@@ -51,16 +42,15 @@ static int add_findings(const struct qs_saved *saved, const struct qs_rerun *rer
 {
     int errors = 0, count = (int)json_array_size(rerun->findings);
     bool reproduced = false, checked = rerun->outcome == QS_CHECKED;
-    for (int i = 0; i < count; i++) {
-        json_t *finding = json_array_get(rerun->findings, i);
+    QS_FOR_ITEMS (rerun->findings, i, finding) {
         errors += qs_field_is(finding, "severity", "error");
         reproduced |= agree(finding, saved->finding, "kind") &&
                       agree(finding, saved->finding, "operand") && !is_of_later_op(saved);
         json_array_append(lines, finding);
-        add_blocks(saved, rerun, finding, lines);
+        qs_add_blocks(saved, rerun, finding, lines);
     }
     if (!reproduced && !is_of_later_op(saved))
-        add_blocks(saved, rerun, saved->finding, lines);
+        qs_add_blocks(saved, rerun, saved->finding, lines);
     bool complete = is_complete(saved, rerun);
     json_array_append_new(lines,
                           json_pack("{ss si si si si si sb sb sb sb}", "type", "summary", "checked",
@@ -90,19 +80,17 @@ int qs_explain_command(int argc, char **argv)
     qs_rerun(&saved, &rerun);
 
     json_object_set_new(saved.finding, "type", json_string("recorded"));
-    json_t *lines =
+    json_auto_t *lines =
         json_pack("[{ss si ss} O {ss ss ss sb sb}]", "type", "start", "schema", 1, "version",
                   QS_VERSION, saved.finding, "type", "call", "op",
                   qs_text_of(saved.description, "op"), "level", qs_level_names[saved.level],
                   "after_op", saved.seen.after_op, "is_later", is_of_later_op(&saved));
     add_operands(&saved, lines);
     int status = add_findings(&saved, &rerun, lines);
-    for (size_t i = 0; json && i < json_array_size(lines); i++) {
-        json_dumpf(json_array_get(lines, i), stdout, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9));
-        putchar('\n');
-    }
     if (!json)
         qs_print_explanation(lines);
-    json_decref(lines);
+    else
+        QS_FOR_ITEMS (lines, i, line)
+            qs_dump_line(QS_FLOAT_DIGITS, json_incref(line));
     return status;
 }

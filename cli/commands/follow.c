@@ -1,10 +1,8 @@
 /* `quantsan report --follow`: prints faults as they appear. Each round merges the logs afresh,
  * so faults are ordered and grouped as in any report. */
 #include <signal.h>
-#include <stdlib.h>
 #include <time.h>
 
-#include "cli/merge/report.h"
 #include "cli/merge/request.h"
 #include "cli/render/render.h"
 
@@ -18,22 +16,11 @@ static json_t *lines_of(const struct qs_report *report, int fault)
     json_t *lines = json_object();
     for (int i = report->faults.at[fault].first; i != QS_NONE; i = report->sightings.at[i].next) {
         const json_t *process = qs_process_of(report, i);
-        char *key = qs_sprintf("%d %lld %s", report->sightings.at[i].serial,
-                               qs_id_of(process, "pid"), qs_text_of(process, "file"));
+        QS_AUTO char *key = qs_sprintf("%d %lld %s", report->sightings.at[i].serial,
+                                       qs_id_of(process, "pid"), qs_text_of(process, "file"));
         json_object_set(lines, key, json_null());
-        free(key);
     }
     return lines;
-}
-
-static bool shares_a_line(json_t *lines, const json_t *table)
-{
-    const char *key;
-    json_t *unused;
-    json_object_foreach (lines, key, unused)
-        if (json_object_get(table, key))
-            return true;
-    return false;
 }
 
 struct follower {
@@ -48,10 +35,10 @@ static void print_news(struct follower *follower, const struct qs_report *report
     for (int i = 0; i < report->listed.count; i++) {
         int fault = report->listed.at[i];
         json_t *lines = lines_of(report, fault);
-        if (!shares_a_line(lines, follower->printed) &&
-            (is_last || shares_a_line(lines, follower->waiting))) {
+        if (!qs_share_a_key(lines, follower->printed) &&
+            (is_last || qs_share_a_key(lines, follower->waiting))) {
             if (follower->as_json)
-                qs_print_json_fault(stdout, report, fault);
+                qs_print_json_fault(report, fault);
             else
                 qs_print_fault(stdout, report, fault, follower->zones);
             json_object_update(follower->printed, lines);
@@ -63,15 +50,27 @@ static void print_news(struct follower *follower, const struct qs_report *report
 
 static void name_the_dead(struct follower *follower, const struct qs_report *report)
 {
-    size_t i;
-    json_t *problem;
-    json_array_foreach (report->problems, i, problem) {
+    QS_FOR_ITEMS (report->problems, i, problem) {
         const char *text = qs_text_of(problem, "text");
         if (strncmp(text, "DIED", strlen("DIED")) == 0 &&
             !json_object_get(follower->problems, text))
             qs_complain("%s", text);
         json_object_set(follower->problems, text, problem);
     }
+}
+
+/* False until there is a process. A checkpoint is none. */
+static bool have_all_ended(const struct qs_report *report)
+{
+    bool any = false;
+    QS_FOR_ITEMS (report->processes, i, process) {
+        if (qs_id_of(process, "pid") == QS_NONE)
+            continue;
+        if (!qs_has_ended(process))
+            return false;
+        any = true;
+    }
+    return any;
 }
 
 /* Returns whether a signal came. */
@@ -96,10 +95,8 @@ static struct qs_report *follow(struct follower *follower, const struct qs_reque
         qs_request_read(request, report);
         qs_report_conclude(report);
         if (round == 0 && follower->as_json)
-            qs_print_json_start(stdout);
-        int ended = qs_count_state(report, "finished") + qs_count_state(report, "died");
-        int left = qs_count_state(report, "running") + qs_count_state(report, "unfinished");
-        quiet = ended && !left ? quiet + 1 : 0;
+            qs_print_json_start();
+        quiet = have_all_ended(report) ? quiet + 1 : 0;
         bool is_last = stopped || quiet == LAST_ROUNDS || ferror(stdout);
         print_news(follower, report, is_last);
         if (is_last)
@@ -116,19 +113,9 @@ int qs_follow(const struct qs_request *request)
     struct follower follower = {json_object(), json_object(), json_object(), json_object(),
                                 request->outputs.json};
     struct qs_report *report = follow(&follower, request);
-    if (follower.as_json) {
-        qs_print_json_end(stdout, report);
-    } else {
-        json_t *summary = qs_word_summary(report);
-        qs_print_paragraph(stdout, summary);
-        json_decref(summary);
-    }
-    qs_render_files(report, &request->outputs);
-    int status = report->status;
-    qs_report_free(report);
-    json_decref(follower.waiting);
-    json_decref(follower.printed);
-    json_decref(follower.zones);
-    json_decref(follower.problems);
-    return status;
+    if (follower.as_json)
+        qs_print_json_end(report);
+    else
+        qs_print_paragraph(stdout, qs_word_summary(report));
+    return qs_finish_report(report, &request->outputs);
 }

@@ -1,5 +1,4 @@
 /* `quantsan report`: merges the logs of a run into one report. */
-#include "cli/merge/report.h"
 #include "cli/commands.h"
 #include "cli/merge/request.h"
 
@@ -23,13 +22,10 @@ int qs_report_command(int argc, char **argv)
         .flags = flags,
         .outputs = &request.outputs};
     request.paths = argv + qs_parse_arguments(argc, argv, &usage);
-    request.reference = qs_open_reference(checkpoint);
+    request.reference = qs_open_checkpoint_scales(checkpoint);
     if (follows)
         return qs_follow(&request);
     struct qs_report *report = qs_request_open(&request);
     qs_request_read(&request, report);
-    int status = qs_report_write(report, &request.outputs, stdout);
-    qs_report_free(report);
-    qs_close_reference(request.reference);
-    return status;
+    return qs_report_write(report, &request.outputs, stdout);
 }

@@ -8,8 +8,6 @@
 #include "base/run_id.h"
 #include "base/runtime.h"
 #include "cli/commands.h"
-#include "cli/merge/model.h"
-#include "cli/merge/report.h"
 #include "cli/merge/request.h"
 #include "cli/run/child.h"
 #include "cli/run/unlogged.h"
@@ -20,28 +18,24 @@ enum { PATIENCE_MS = 3000, POLL_MS = 20 };
 
 static void prepare_log_folder(const char *given, char folder[PATH_MAX])
 {
-    char *path =
+    QS_AUTO char *path =
         *given ? qs_sprintf("%s", given) : qs_sprintf("%s/quantsan-XXXXXX", qs_temporary_folder());
     if ((!*given && !mkdtemp(path)) || !qs_make_folder(path, folder) ||
         access(folder, W_OK | X_OK) != 0)
         qs_refuse("cannot write logs to %s: %m", path);
-    free(path);
 }
 
 /* An unwritable report should fail now, and not after a long run. */
 static void check_writable(const char *path)
 {
-    char *copy = qs_sprintf("%s", path ? path : "");
+    QS_AUTO char *copy = qs_sprintf("%s", path ? path : "");
     if (path && access(path, W_OK) != 0 && access(dirname(copy), W_OK | X_OK) != 0)
         qs_refuse("cannot write %s: %m", path);
-    free(copy);
 }
 
 static void export(json_t *settings)
 {
-    const char *name;
-    json_t *value;
-    json_object_foreach (settings, name, value)
+    QS_FOR_MEMBERS (settings, name, value)
         setenv(name, json_string_value(value), true);
 }
 
@@ -50,22 +44,20 @@ static void export(json_t *settings)
 static void allow_address_sanitizer(void)
 {
     const char *given = getenv("ASAN_OPTIONS");
-    char *options =
+    QS_AUTO char *options =
         qs_sprintf("verify_asan_link_order=0%s%s", given ? ":" : "", given ? given : "");
     setenv("ASAN_OPTIONS", options, true);
-    free(options);
 }
 
 /* A launcher may leave just before its workers do. Returns those that are still there. */
 static json_t *await_workers(struct qs_endings *endings)
 {
     for (uint64_t deadline_ms = qs_now_ms() + PATIENCE_MS;; usleep(POLL_MS * 1000)) {
-        json_t *leftovers = qs_find_leftovers();
+        json_auto_t *leftovers = qs_find_leftovers();
         qs_endings_note(endings);
         qs_endings_collect(endings, 0, &(int){0});
         if (!json_array_size(leftovers) || qs_now_ms() >= deadline_ms)
-            return leftovers;
-        json_decref(leftovers);
+            return json_incref(leftovers);
     }
 }
 
@@ -80,15 +72,12 @@ static int run_program(char **program, const struct qs_request *request, json_t 
     qs_request_read(request, report);
     qs_endings_record(endings, report);
     qs_report_free(report);
-    qs_endings_free(endings);
     return status;
 }
 
 static bool has_log(const struct qs_report *report, json_int_t pid)
 {
-    size_t i;
-    json_t *process;
-    json_array_foreach (report->processes, i, process)
+    QS_FOR_ITEMS (report->processes, i, process)
         if (qs_id_of(process, "pid") == pid && qs_field_is(process, "state", "running"))
             return true;
     return false;
@@ -102,9 +91,7 @@ static void add_unlogged(struct qs_report *report, const json_t *leftovers)
                        "INCOMPLETE: processes that could not write their log: %d. What they found "
                        "is on standard error alone.",
                        qs_unlogged_count());
-    size_t i;
-    json_t *process;
-    json_array_foreach (leftovers, i, process)
+    QS_FOR_ITEMS (leftovers, i, process)
         if (qs_flag_of(process, "can_print") && !has_log(report, qs_id_of(process, "pid")))
             qs_add_problem(report, QS_EXIT_UNCHECKED,
                            "RUNNING: %s (pid %lld) has outlived the program, and may yet make a "
@@ -128,12 +115,13 @@ int qs_run_command(int argc, char **argv)
         .flags = qs_variable_flags(flags),
         .outputs = &request.outputs};
     char **program = argv + qs_parse_arguments(argc, argv, &usage);
-    char *shim = qs_shim_path(), folder[PATH_MAX];
-    json_t *settings = qs_variable_settings(shim, true);
+    QS_AUTO char *shim = qs_shim_path();
+    char folder[PATH_MAX];
+    json_auto_t *settings = qs_variable_settings(shim, true);
     check_writable(request.outputs.junit);
     check_writable(request.outputs.html);
     struct qs_report *report = qs_request_open(&request);
-    struct qs_reference *reference = qs_open_reference(checkpoint);
+    const struct qs_checkpoint *reference = qs_open_checkpoint_scales(checkpoint);
 
     const char *given = qs_text_of(settings, "QUANTSAN_LOG");
     prepare_log_folder(given, folder);
@@ -148,7 +136,7 @@ int qs_run_command(int argc, char **argv)
     request.run = id;
     request.started = (double)qs_unix_ms() / 1000;
 
-    json_t *leftovers;
+    json_auto_t *leftovers = NULL;
     int failure = run_program(program, &request, &leftovers);
     request.reference = reference;
     qs_request_read(&request, report);
@@ -156,10 +144,5 @@ int qs_run_command(int argc, char **argv)
     if (*given || rmdir(folder) != 0)
         qs_print_line(stderr, "[quantsan] ---- The merged report of the logs in %s ----", folder);
     int status = qs_report_write(report, &request.outputs, stderr);
-    qs_report_free(report);
-    qs_close_reference(reference);
-    json_decref(leftovers);
-    json_decref(settings);
-    free(shim);
     return failure ? failure : status;
 }

@@ -2,9 +2,9 @@
 #include <sys/wait.h>
 
 #include "cli/commands.h"
-#include "cli/merge/fields.h"
 #include "cli/selftest/faults.h"
 #include "cli/util/arguments.h"
+#include "cli/util/fields.h"
 
 static bool is_of(const json_t *line, const struct qs_planted_fault *fault, bool is_planted)
 {
@@ -15,8 +15,7 @@ static bool is_of(const json_t *line, const struct qs_planted_fault *fault, bool
 /* The first error or warning: for a planted fault, of its own kind. */
 static json_t *finding_of(const json_t *log, const struct qs_planted_fault *fault, bool is_planted)
 {
-    for (size_t i = 0; i < json_array_size(log); i++) {
-        json_t *line = json_array_get(log, i);
+    QS_FOR_ITEMS (log, i, line) {
         bool is_finding =
             qs_field_is(line, "type", "finding") && !qs_field_is(line, "severity", "note");
         if (is_planted
@@ -30,13 +29,10 @@ static json_t *finding_of(const json_t *log, const struct qs_planted_fault *faul
 /* A twin's silence counts only if all its calls were checked. */
 static bool twin_was_checked(const json_t *summary, const struct qs_planted_fault *fault)
 {
-    const json_t *ops = json_object_get(summary, "ops");
     int checked = 0;
-    for (size_t i = 0; i < json_array_size(ops); i++) {
-        const json_t *op = json_array_get(ops, i);
+    QS_FOR_ITEMS (json_object_get(summary, "ops"), i, op)
         checked +=
             is_of(op, fault, false) && qs_count_of(op, "checked") && !qs_count_of(op, "unchecked");
-    }
     return checked == __builtin_popcount(fault->ops);
 }
 
@@ -141,9 +137,5 @@ int qs_selftest_command(int argc, char **argv)
     if (gpu && host)
         qs_refuse("--gpu and --host exclude each other.");
     struct qs_planter_result result = qs_run_planter(gpu ? "gpu" : host ? "host" : "any");
-    int status = report(&result, json, verbose);
-    json_decref(result.log);
-    json_decref(result.output);
-    json_decref(result.messages);
-    return status;
+    return report(&result, json, verbose);
 }

@@ -1,10 +1,10 @@
 /* Finds the blocks of a finding, and reads their codes and scales. */
-#include "cli/explain/blocks.h"
+#include "cli/explain/explain.h"
 
 #include <math.h>
 
 #include "cli/explain/scaled_tensor.h"
-#include "cli/merge/fields.h"
+#include "cli/util/fields.h"
 #include "device/format/decode.h"
 
 enum { MOST_BLOCKS = 4, MOST_VALUES = 32 };
@@ -26,9 +26,7 @@ static json_t *decoded(enum qs_format format, uint32_t code)
 
 static json_t *place(const struct qs_call_operand *operand, const int64_t *index)
 {
-    json_t *list = json_array();
-    for (int axis = 0; axis < operand->view.rank; axis++)
-        json_array_append_new(list, json_integer(index[axis]));
+    json_t *list = qs_json_integers((const uint64_t *)index, operand->view.rank);
     return json_pack("{ss ss ss so s[] s[]}", "role", qs_role_names[operand->role], "operand",
                      operand->name, "format", qs_formats[operand->view.format].name, "index", list,
                      "codes", "values");
@@ -158,20 +156,19 @@ static void add_later_blocks(const struct qs_saved *saved, const struct qs_rerun
             !qs_was_counted(rerun, saved->call.operands[operand].name, qs_flatten(view, index)))
             continue;
         count--;
-        json_t *block = block_at(saved, operand, index);
+        json_auto_t *block = block_at(saved, operand, index);
         bool is_new = true;
         for (size_t i = 0; i < json_array_size(blocks); i++)
             is_new &= !json_equal(block, json_array_get(blocks, i));
         if (is_new)
             json_array_append(blocks, block);
-        json_decref(block);
     }
 }
 
-json_t *qs_blocks_of(const struct qs_saved *saved, const struct qs_rerun *rerun,
-                     const json_t *finding)
+void qs_add_blocks(const struct qs_saved *saved, const struct qs_rerun *rerun,
+                   const json_t *finding, json_t *lines)
 {
-    json_t *blocks = json_array();
+    json_auto_t *blocks = json_array();
     const json_t *first = json_object_get(finding, "first");
     for (int i = 0; i < saved->call.count && !json_array_size(blocks); i++) {
         const struct qs_call_operand *operand = &saved->call.operands[i];
@@ -186,5 +183,5 @@ json_t *qs_blocks_of(const struct qs_saved *saved, const struct qs_rerun *rerun,
         add_later_blocks(saved, rerun, i, index,
                          json_integer_value(json_object_get(finding, "count")), blocks);
     }
-    return blocks;
+    json_array_extend(lines, blocks);
 }

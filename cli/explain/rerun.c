@@ -1,11 +1,10 @@
 /* An executor with no reporter: it plans the call as the shim does, gives the checks what they
  * remembered then, and reads their mailbox itself. */
-#include "cli/explain/rerun.h"
+#include "cli/explain/explain.h"
 
 #include "cli/explain/fields.h"
 #include "cli/util/terminal.h"
 #include "core/log/finding.h"
-#include "core/log/measure.h"
 #include "core/plan/launches.h"
 #include "core/plan/lower.h"
 #include "device/run.h"

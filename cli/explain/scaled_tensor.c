@@ -2,9 +2,15 @@
  * so does this. Otherwise the largest scale that fits is shown, unless two tie. */
 #include "cli/explain/scaled_tensor.h"
 
+#include "core/call/index.h"
 #include "core/plan/lower.h"
 #include "core/plan/scaled_tensor.h"
 #include "device/common/scale_access.h"
+
+static void unflatten(const struct qs_view *view, int64_t place, int64_t *index)
+{
+    qs_unflatten((const uint64_t *)view->shape, view->rank, place, (uint64_t *)index);
+}
 
 struct qs_matrix qs_matrix_of(const struct qs_view *view, bool is_swapped)
 {
@@ -27,7 +33,7 @@ void qs_index_of_cell(const struct qs_matrix *matrix, struct qs_cell cell, int64
 {
     struct qs_view rows = *matrix->view;
     rows.shape[matrix->along] = 1;
-    qs_unflatten(&rows, cell.row, index);
+    unflatten(&rows, cell.row, index);
     index[matrix->along] = cell.column / matrix->per_element;
 }
 
@@ -37,12 +43,6 @@ int64_t qs_flatten(const struct qs_view *view, const int64_t *index)
     for (int axis = 0; axis < view->rank; axis++)
         place = place * view->shape[axis] + index[axis];
     return place;
-}
-
-void qs_unflatten(const struct qs_view *view, int64_t place, int64_t *index)
-{
-    for (int axis = view->rank - 1; axis >= 0; place /= view->shape[axis--])
-        index[axis] = place % view->shape[axis];
 }
 
 static bool may_be_scale_of(const struct qs_call_operand *scale, const struct qs_call *call,
@@ -108,6 +108,6 @@ void qs_scale_of_cell(const struct qs_call *call, const struct qs_operand_pair *
     struct qs_job job = {0};
     qs_lower(scale, 0, &job.operands[pair->scaled.scale_operand]);
     uint32_t number = qs_scale_number(&pair->scaled, (uint32_t)cell.row, (uint32_t)cell.column);
-    qs_unflatten(&scale->view, (int64_t)(qs_scale_index(&job, &pair->scaled, number) & INT64_MAX),
-                 index);
+    unflatten(&scale->view, (int64_t)(qs_scale_index(&job, &pair->scaled, number) & INT64_MAX),
+              index);
 }

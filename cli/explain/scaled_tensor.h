@@ -19,9 +19,8 @@ struct qs_matrix qs_matrix_of(const struct qs_view *view, bool is_swapped);
 struct qs_cell qs_cell_at(const struct qs_matrix *matrix, const int64_t *index);
 void qs_index_of_cell(const struct qs_matrix *matrix, struct qs_cell cell, int64_t *index);
 
-/* Convert between an index and its place in row-major order. */
+/* An index's place in row-major order. */
 int64_t qs_flatten(const struct qs_view *view, const int64_t *index);
-void qs_unflatten(const struct qs_view *view, int64_t place, int64_t *index);
 
 struct qs_operand_pair {
     int data, scale; /* one is QS_NO_OPERAND if the other has no single partner */

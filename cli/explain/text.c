@@ -1,41 +1,35 @@
 /* Prints each type of line. Names come from the dump and are not trusted, so terminal.h escapes
  * them. */
-#include "cli/explain/text.h"
+#include "cli/explain/explain.h"
 
-#include <stdlib.h>
-
-#include "cli/merge/fields.h"
+#include "cli/util/fields.h"
 #include "core/call/call.h"
 
 static void print_list(const json_t *line, const char *field, const char *separator)
 {
-    const json_t *list = json_object_get(line, field);
-    for (size_t i = 0; i < json_array_size(list); i++)
-        printf("%s%lld", i ? separator : "", json_integer_value(json_array_get(list, i)));
+    QS_FOR_ITEMS (json_object_get(line, field), i, item)
+        printf("%s%lld", i ? separator : "", json_integer_value(item));
 }
 
 static void print_name(const json_t *line)
 {
-    printf("%s `", qs_text_of(line, "role"));
-    qs_print_text(stdout, qs_text_of(line, "operand"));
-    putchar('`');
+    QS_AUTO char *name = qs_escaped(qs_text_of(line, "operand"));
+    printf("%s `%s`", qs_text_of(line, "role"), name);
 }
 
 static void print_recorded(const json_t *line)
 {
     const json_t *rank = json_object_get(line, "rank");
-    char *of_rank = rank ? qs_sprintf("rank %lld, ", json_integer_value(rank)) : NULL;
+    QS_AUTO char *of_rank = rank ? qs_sprintf("rank %lld, ", json_integer_value(rank)) : NULL;
     const char *place = qs_text_of(line, *qs_text_of(line, "layer") ? "layer" : "region");
     qs_print_line(stdout, "Recorded: ERROR %s in %s%s%s (%s%s %lld)", qs_text_of(line, "kind"),
                   qs_text_of(line, "op"), *place ? ", " : "", place, of_rank ? of_rank : "",
                   qs_flag_of(line, "in_graph") ? "graph replay" : "run",
                   json_integer_value(json_object_get(line, "run")));
-    free(of_rank);
-    char *text = qs_need(strdup(qs_text_of(line, "text")));
+    QS_AUTO char *text = qs_need(strdup(qs_text_of(line, "text")));
     for (char *rest = text, *row; (row = strsep(&rest, "\n"));)
         if (*row)
             qs_print_line(stdout, "  %s", row + strspn(row, " "));
-    free(text);
 }
 
 static void print_call(const json_t *line)
@@ -90,15 +84,14 @@ static void print_part(const json_t *part, bool is_scale)
     const json_t *codes = json_object_get(part, "codes");
     for (size_t i = 0, count = json_array_size(codes); i < count; i++) {
         const json_t *value = json_array_get(json_object_get(part, "values"), i);
-        char *word = json_is_real(value) ? qs_sprintf("%.6g", json_real_value(value))
-                                         : qs_sprintf("%s <--", json_string_value(value));
+        QS_AUTO char *word = json_is_real(value) ? qs_sprintf("%.6g", json_real_value(value))
+                                                 : qs_sprintf("%s <--", json_string_value(value));
         bool ends_line = i % PER_LINE == PER_LINE - 1 || i + 1 == count;
         printf("%s0x%0*llX %-*s",
                is_scale       ? " "
                : i % PER_LINE ? " "
                               : "\n      ",
                digits, json_integer_value(json_array_get(codes, i)), ends_line ? 0 : 12, word);
-        free(word);
     }
     putchar('\n');
 }
@@ -141,8 +134,7 @@ void qs_print_explanation(const json_t *lines)
     } printers[] = {{"recorded", print_recorded, false}, {"call", print_call, true},
                     {"operand", print_operand, false},   {"finding", print_finding, true},
                     {"block", print_block, true},        {"summary", print_summary, true}};
-    for (size_t i = 0; i < json_array_size(lines); i++) {
-        const json_t *line = json_array_get(lines, i);
+    QS_FOR_ITEMS (lines, i, line) {
         for (size_t p = 0; p < sizeof printers / sizeof *printers; p++) {
             if (strcmp(qs_text_of(line, "type"), printers[p].type) != 0)
                 continue;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "cli/checkpoint/names.h"
-#include "cli/merge/model.h"
+#include "cli/merge/report.h"
 
 int qs_compare_order(struct qs_order left, struct qs_order right)
 {
@@ -93,21 +93,16 @@ static char *fault_key(const json_t *line, int place, json_t *seen, bool *is_rep
     static const char *const alike[] = {"type",    "severity", "kind",   "op",     "role",
                                         "operand", "expert",   "tensor", "region", NULL};
     static const char *const particular[] = {"site", "count", "first", NULL};
-    char *kind = qs_key_of(line, alike), *details = qs_key_of(line, particular);
-    char *group = qs_sprintf("%d%s", place, kind);
+    QS_AUTO char *kind = qs_key_of(line, alike);
+    QS_AUTO char *group = qs_sprintf("%d%s", place, kind);
     json_t *others = qs_member(seen, group, json_object);
-    if (qs_id_of(line, "site") == QS_NONE) {
-        free(details);
-        details = qs_sprintf("%zu", json_object_size(others));
-    }
+    QS_AUTO char *details = qs_id_of(line, "site") == QS_NONE
+                                ? qs_sprintf("%zu", json_object_size(others))
+                                : qs_key_of(line, particular);
     *is_repeat = json_object_get(others, details);
     if (!*is_repeat)
         qs_set_number(others, details, (json_int_t)json_object_size(others));
-    char *key = qs_sprintf("%s%lld", group, qs_id_of(others, details));
-    free(kind);
-    free(details);
-    free(group);
-    return key;
+    return qs_sprintf("%s%lld", group, qs_id_of(others, details));
 }
 
 static bool is_earlier(const struct qs_report *report, int left, int right)
@@ -159,7 +154,7 @@ static int fold_finding(struct qs_source *source, const json_t *line, struct qs_
 {
     struct qs_report *report = source->report;
     bool is_repeat;
-    char *key = fault_key(line, sighting.place, seen, &is_repeat);
+    QS_AUTO char *key = fault_key(line, sighting.place, seen, &is_repeat);
     int number = is_repeat ? (int)qs_id_of(report->fault_numbers, key)
                            : add_finding(source, line, sighting, key);
     struct qs_fault *fault = &report->faults.at[number];
@@ -168,7 +163,6 @@ static int fold_finding(struct qs_source *source, const json_t *line, struct qs_
         fault->last_run = sighting.run > fault->last_run ? sighting.run : fault->last_run;
     }
     note_times(fault, line);
-    free(key);
     return number;
 }
 
@@ -194,10 +188,9 @@ static const char *origin_key(const json_t *line, const char *field, char key[64
 void qs_fold_findings(struct qs_source *source)
 {
     struct qs_report *report = source->report;
-    json_t *seen = json_object(), *origins = json_object(), *line;
-    size_t i;
+    json_auto_t *seen = json_object(), *origins = json_object();
     char key[64];
-    json_array_foreach (source->lines, i, line) {
+    QS_FOR_ITEMS (source->lines, i, line) {
         if (qs_field_is(line, "type", "measure"))
             continue;
         struct qs_sighting sighting = {.process = source->number,
@@ -219,6 +212,4 @@ void qs_fold_findings(struct qs_source *source)
                 qs_set_number(origins, origin_key(line, "site", key), fault);
         }
     }
-    json_decref(seen);
-    json_decref(origins);
 }

@@ -1,8 +1,7 @@
 /* Merges the gaps: the ops that ran unchecked while their process was armed. */
-#include <stdlib.h>
 
-#include "cli/merge/model.h"
 #include "cli/merge/ranks.h"
+#include "cli/merge/report.h"
 #include "core/call/ops.h"
 
 /* Past this many, the rest share one problem. */
@@ -25,46 +24,39 @@ const char *qs_meaning_of_reason(const char *reason)
 void qs_add_gap(struct qs_source *source, const json_t *line)
 {
     static const char *const fields[] = {"op", "reason", "line", NULL};
-    char *key = qs_key_of(line, fields);
+    QS_AUTO char *key = qs_key_of(line, fields);
     json_t *gap = qs_member(source->report->gaps, key, json_object);
     qs_copy_fields(gap, line, fields);
     json_array_append(qs_member(gap, "processes", json_array), source->process);
-    free(key);
 }
 
 /* A summary with no count of `gaps` is from a release that logged none, so its counts of calls have
  * to tell. They do not say whether the process was armed at the time. */
 void qs_infer_gaps(struct qs_source *source)
 {
-    size_t i;
-    json_t *op, *count;
-    const char *reason;
     if (json_object_get(source->summary, "gaps") || qs_id_of(source->process, "pid") == QS_NONE)
         return;
-    json_array_foreach (json_object_get(source->summary, "ops"), i, op) {
+    QS_FOR_ITEMS (json_object_get(source->summary, "ops"), i, op) {
         bool is_minor = qs_field_is(op, "kind", "other") || qs_field_is(op, "kind", "quantize");
-        json_object_foreach (json_object_get(op, "reasons"), reason, count) {
-            json_t *line = json_pack("{ss ss}", "op", qs_text_of(op, "op"), "reason", reason);
+        QS_FOR_MEMBERS (json_object_get(op, "reasons"), reason, count) {
+            json_auto_t *line = json_pack("{ss ss}", "op", qs_text_of(op, "op"), "reason", reason);
             if (qs_is_gap(outcome_named(reason), !is_minor))
                 qs_add_gap(source, line);
-            json_decref(line);
         }
     }
 }
 
 void qs_list_gaps(struct qs_report *report)
 {
-    json_t *listed = json_array(), *gap;
-    const char *key;
+    json_t *listed = json_array();
     int open = 0;
-    json_object_foreach (report->gaps, key, gap) {
+    QS_FOR_MEMBERS (report->gaps, key, gap) {
         const json_t *processes = json_object_get(gap, "processes");
         if (qs_id_of(gap, "line") == QS_NONE && ++open <= MAX_NAMED) {
-            char *who = qs_group_name(processes);
+            QS_AUTO char *who = qs_group_name(processes);
             qs_add_problem(report, QS_EXIT_UNCHECKED,
                            "UNCHECKED: %s went unchecked in %s, since %s.", qs_text_of(gap, "op"),
                            who, qs_meaning_of_reason(qs_text_of(gap, "reason")));
-            free(who);
         }
         json_t *entry = json_copy(gap);
         json_object_set_new(entry, "ranks", qs_group_ranks(processes));

@@ -4,13 +4,9 @@
 
 #include <errno.h>
 #include <fts.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/merge/model.h"
-#include "cli/merge/outline.h"
-#include "cli/merge/report.h"
 #include "core/log/summary_lines.h"
 
 enum { SCHEMA = 1 };
@@ -23,15 +19,15 @@ static int by_name(const FTSENT **left, const FTSENT **right)
 static bool is_new(json_t *inodes, const struct stat *file)
 {
     size_t count = json_object_size(inodes);
-    char *key = qs_sprintf("%lu %lu", file->st_dev, file->st_ino);
+    QS_AUTO char *key = qs_sprintf("%lu %lu", file->st_dev, file->st_ino);
     json_object_set(inodes, key, json_null());
-    free(key);
     return json_object_size(inodes) > count;
 }
 
 json_t *qs_find_logs(char *const *paths)
 {
-    json_t *files = json_object(), *inodes = json_object();
+    json_t *files = json_object();
+    json_auto_t *inodes = json_object();
     /* The report may be on its way into the logs' folder. */
     struct stat output;
     if (fstat(STDOUT_FILENO, &output) == 0 && S_ISREG(output.st_mode))
@@ -52,7 +48,6 @@ json_t *qs_find_logs(char *const *paths)
                                         json_integer(entry->fts_statp->st_size));
     }
     fts_close(walk);
-    json_decref(inodes);
     return files;
 }
 
@@ -119,7 +114,7 @@ static bool take_line(struct reading *log)
     size_t skipped = strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
     if (skipped + strspn(text + skipped, " \t\r") == log->length)
         return true;
-    json_t *line = json_loadb(text + skipped, log->length - skipped, JSON_ALLOW_NUL, NULL);
+    json_auto_t *line = json_loadb(text + skipped, log->length - skipped, JSON_ALLOW_NUL, NULL);
     bool goes_on = true;
     if (qs_field_is(line, "type", "start"))
         goes_on = start_source(log, line);
@@ -132,9 +127,7 @@ static bool take_line(struct reading *log)
     else if (!*qs_text_of(line, "type") && log->source && !log->damaged++)
         log->first_damaged = log->number;
     if (goes_on && line)
-        qs_source_add(log->source, line);
-    else
-        json_decref(line);
+        qs_source_add(log->source, json_incref(line));
     return goes_on;
 }
 
@@ -178,8 +171,6 @@ static void read_log(struct qs_report *report, const char *path, json_int_t size
 
 void qs_read_logs(struct qs_report *report, json_t *files)
 {
-    const char *path;
-    json_t *size;
-    json_object_foreach (files, path, size)
+    QS_FOR_MEMBERS (files, path, size)
         read_log(report, path, json_integer_value(size));
 }

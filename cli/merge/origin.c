@@ -2,7 +2,7 @@
  * play no part: ranks that work together have made the same number of runs. */
 #include <stdlib.h>
 
-#include "cli/merge/model.h"
+#include "cli/merge/report.h"
 
 /* A large weight is sampled, so its fault may be found this many runs after it took effect. */
 enum { SAMPLING_RUNS = 32 };
@@ -109,10 +109,9 @@ static void note_reach(struct qs_report *report, const struct qs_sighting *conse
 
 static bool repeats_ranks(const json_t *processes)
 {
-    json_t *replicas = json_object(), *process;
+    json_auto_t *replicas = json_object();
     bool repeats = false;
-    size_t i;
-    json_array_foreach (processes, i, process) {
+    QS_FOR_ITEMS (processes, i, process) {
         char rank[24];
         snprintf(rank, sizeof rank, "%lld", qs_id_of(process, "rank"));
         if (qs_id_of(process, "rank") == QS_NONE || replica_of(process) == QS_NONE)
@@ -121,7 +120,6 @@ static bool repeats_ranks(const json_t *processes)
             json_object_get(replicas, rank) && qs_id_of(replicas, rank) != replica_of(process);
         qs_set_number(replicas, rank, replica_of(process));
     }
-    json_decref(replicas);
     return repeats;
 }
 
@@ -141,7 +139,7 @@ static int origin_of(const struct qs_report *report, json_t *origins, int fault)
 
 static void trace_spread(struct qs_report *report, const int *sorted)
 {
-    json_t *origins = json_object();
+    json_auto_t *origins = json_object();
     report->repeats_ranks = repeats_ranks(report->processes);
     for (int i = 0; i < report->sightings.count; i++) {
         const struct qs_sighting *seen = &report->sightings.at[i];
@@ -160,7 +158,6 @@ static void trace_spread(struct qs_report *report, const int *sorted)
         if (fault->follows == QS_NONE)
             offer_as_origin(report, origins, sorted[i]);
     }
-    json_decref(origins);
 }
 
 static void gather_followers(struct qs_report *report, const int *sorted)
@@ -198,10 +195,7 @@ static void mark_ties(struct qs_report *report)
 void qs_order_faults(struct qs_report *report)
 {
     int count = report->faults.count;
-    int *sorted = qs_need(calloc(count + 1, sizeof *sorted));
-    for (int i = 0; i < count; i++)
-        sorted[i] = i;
-    qsort_r(sorted, count, sizeof *sorted, by_position, report);
+    QS_AUTO int *sorted = qs_sorted_numbers(count, by_position, report);
     trace_spread(report, sorted);
     gather_followers(report, sorted);
     for (enum qs_fault_severity severity = 0; severity < QS_SEVERITIES; severity++)
@@ -210,5 +204,4 @@ void qs_order_faults(struct qs_report *report)
                 report->faults.at[sorted[i]].follows == QS_NONE)
                 QS_APPEND(report->listed, sorted[i]);
     mark_ties(report);
-    free(sorted);
 }

@@ -1,15 +1,14 @@
 /* Reads a log's first and last lines, and parses only those that speak of the process. */
-#include "cli/merge/outline.h"
+#include "cli/merge/logs.h"
 
 #include <fcntl.h>
 #include <limits.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/final_flush.h"
 #include "base/process_tree.h"
-#include "cli/merge/fields.h"
+#include "cli/util/fields.h"
 
 /* A process logs its rank along with its first names, so the first PART_BYTES hold it.
  * LONGEST_RANK_LINE spares the parsing of findings, which are longer. */
@@ -60,20 +59,17 @@ static json_t *read_head(int file)
 {
     read_part(file, 0);
     char *rest = part + strspn(part, "\xEF\xBB\xBF \t\r\n");
-    json_t *outline = json_loads(strsep(&rest, "\n"), 0, NULL);
-    if (!qs_field_is(outline, "type", "start")) {
-        json_decref(outline);
+    json_auto_t *outline = json_loads(strsep(&rest, "\n"), 0, NULL);
+    if (!qs_field_is(outline, "type", "start"))
         return NULL;
-    }
     for (const char *text; (text = strsep(&rest, "\n"));) {
-        json_t *line = strlen(text) < LONGEST_RANK_LINE && strstr(text, "\"rank\"")
-                           ? json_loads(text, 0, NULL)
-                           : NULL;
+        json_auto_t *line = strlen(text) < LONGEST_RANK_LINE && strstr(text, "\"rank\"")
+                                ? json_loads(text, 0, NULL)
+                                : NULL;
         if (qs_field_is(line, "type", "rank"))
             json_object_update(outline, line);
-        json_decref(line);
     }
-    return outline;
+    return json_incref(outline);
 }
 
 /* Reads backwards from the end of the log, as far as the last summary. */
@@ -84,12 +80,11 @@ static void read_tail(int file, off_t size, json_t *outline)
     const char *state = NULL;
     for (bool is_summary = false; length && !is_summary;) {
         const char *end = memrchr(part, '\n', --length), *text = end ? end + 1 : part;
-        json_t *line = json_loadb(text, part + length + 1 - text, 0, NULL);
+        json_auto_t *line = json_loadb(text, part + length + 1 - text, 0, NULL);
         is_summary = qs_field_is(line, "type", "summary");
         last_time = qs_number_of(line, "time") > last_time ? qs_number_of(line, "time") : last_time;
         if (qs_flag_of(line, "final") || qs_field_is(line, "type", "end"))
             state = "finished";
-        json_decref(line);
         length = text - part;
     }
     json_object_set_new(outline, "last_time", json_real(last_time));

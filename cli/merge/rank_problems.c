@@ -2,30 +2,31 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "cli/merge/model.h"
 #include "cli/merge/ranks.h"
+#include "cli/merge/report.h"
 
 /* With no world size, or one that spans other folders too, only the ranks between those present can
  * be named as missing. */
 static void find_missing_ranks(struct qs_report *report)
 {
-    json_t *present = qs_group_ranks(report->ranked), *missing = json_array(), *item;
+    json_auto_t *present = qs_group_ranks(report->ranked);
+    json_t *missing = json_array();
     json_int_t world = 0;
-    size_t i, count = json_array_size(present);
-    json_array_foreach (report->ranked, i, item)
+    size_t count = json_array_size(present);
+    QS_FOR_ITEMS (report->ranked, i, item)
         world = qs_id_of(item, "world_size") > world ? qs_id_of(item, "world_size") : world;
     if (report->expected_ranks && report->expected_ranks != world)
         world = 0;
 
     json_int_t next = world ? 0 : json_integer_value(json_array_get(present, 0));
-    for (i = 0; count && i <= count && (world || !report->expected_ranks); i++) {
+    for (size_t i = 0; count && i <= count && (world || !report->expected_ranks); i++) {
         json_int_t rank = i < count ? json_integer_value(json_array_get(present, i)) : world;
         for (; next < rank; next++)
             json_array_append_new(missing, json_integer(next));
         next = rank + 1;
     }
     json_int_t reported = (json_int_t)count;
-    json_array_foreach (report->ranked, i, item)
+    QS_FOR_ITEMS (report->ranked, i, item)
         reported += !count && qs_id_of(item, "pid") != QS_NONE;
     if (json_array_size(missing)) {
         struct qs_string names;
@@ -40,7 +41,6 @@ static void find_missing_ranks(struct qs_report *report)
                        reported, report->expected_ranks);
     }
     json_object_set_new(report->summary, "missing_ranks", missing);
-    json_decref(present);
 }
 
 static const struct symptom {
@@ -59,48 +59,40 @@ static const struct symptom {
 static void add_group_problem(struct qs_report *report, const json_t *group, const char *title,
                               const char *meaning)
 {
-    char *names = json_array_size(group) == 1 ? qs_process_name(json_array_get(group, 0))
-                                              : qs_group_name(group);
+    QS_AUTO char *names = json_array_size(group) == 1 ? qs_process_name(json_array_get(group, 0))
+                                                      : qs_group_name(group);
     if (*names)
         qs_add_problem(report, QS_EXIT_UNCHECKED, "%s: %s %s", title, names, meaning);
-    free(names);
 }
 
 static void find_symptom(struct qs_report *report, const struct symptom *symptom)
 {
-    json_t *group = json_array(), *process;
-    size_t i;
-    json_array_foreach (report->ranked, i, process)
+    json_auto_t *group = json_array();
+    QS_FOR_ITEMS (report->ranked, i, process)
         if (symptom->value
                 ? qs_field_is(process, symptom->field, symptom->value)
                 : qs_flag_of(process, symptom->field) || qs_count_of(process, symptom->field))
             json_array_append(group, process);
     add_group_problem(report, group, symptom->title, symptom->meaning);
-    json_decref(group);
 }
 
 /* Processes that ended in the same way are named together. */
 static void find_deaths(struct qs_report *report, bool first)
 {
-    json_t *groups = json_object(), *item;
-    size_t i;
-    json_array_foreach (report->ranked, i, item) {
+    json_auto_t *groups = json_object();
+    QS_FOR_ITEMS (report->ranked, i, item) {
         if (!qs_field_is(item, "state", "died") || qs_flag_of(item, "first") != first)
             continue;
         json_int_t number = qs_count_of(item, "signal");
-        char *cause = number && number < NSIG
-                          ? qs_sprintf(" by signal %lld (%s),", number, strsignal((int)number))
-                          : qs_sprintf("%s", "");
-        char *meaning =
+        QS_AUTO char *cause = number && number < NSIG ? qs_sprintf(" by signal %lld (%s),", number,
+                                                                   strsignal((int)number))
+                                                      : qs_sprintf("%s", "");
+        QS_AUTO char *meaning =
             qs_sprintf("ended%s with no last summary, so the record is incomplete.", cause);
         json_array_append(qs_member(groups, meaning, json_array), item);
-        free(meaning);
-        free(cause);
     }
-    const char *meaning;
-    json_object_foreach (groups, meaning, item)
+    QS_FOR_MEMBERS (groups, meaning, item)
         add_group_problem(report, item, first ? "DIED FIRST" : "DIED", meaning);
-    json_decref(groups);
 }
 
 /* A launcher or a helper may check nothing, and so never arm. A whole rank may not. */

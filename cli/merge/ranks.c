@@ -1,9 +1,7 @@
 /* Names processes: by rank where they have one, with consecutive ranks as ranges. */
 #include "cli/merge/ranks.h"
 
-#include <stdlib.h>
-
-#include "cli/merge/model.h"
+#include "cli/merge/report.h"
 
 enum { MAX_NAMED = 8 };
 
@@ -17,45 +15,36 @@ char *qs_process_name(const json_t *process)
     return qs_sprintf("rank %lld (pid %lld on %s)", rank, pid, qs_text_of(process, "host"));
 }
 
-struct ranked {
-    unsigned long long rank; /* none comes last */
-    size_t number;
-};
-
-static int by_rank(const void *left, const void *right)
+/* The ranks are compared as unsigned, which puts QS_NONE last. */
+static int by_rank(const void *left, const void *right, void *processes)
 {
-    const struct ranked *a = left, *b = right;
-    if (a->rank != b->rank)
-        return a->rank < b->rank ? -1 : 1;
-    return a->number < b->number ? -1 : 1;
+    int a = *(const int *)left, b = *(const int *)right;
+    uint64_t rank = qs_id_of(json_array_get(processes, a), "rank");
+    uint64_t other = qs_id_of(json_array_get(processes, b), "rank");
+    return rank == other ? a - b : rank < other ? -1 : 1;
 }
 
 json_t *qs_sorted_by_rank(const json_t *processes)
 {
     size_t count = json_array_size(processes);
-    struct ranked *order = qs_need(calloc(count + 1, sizeof *order));
-    for (size_t i = 0; i < count; i++)
-        order[i] = (struct ranked){qs_id_of(json_array_get(processes, i), "rank"), i};
-    qsort(order, count, sizeof *order, by_rank);
+    QS_AUTO int *order = qs_sorted_numbers(count, by_rank, processes);
     json_t *sorted = json_array();
     for (size_t i = 0; i < count; i++)
-        json_array_append(sorted, json_array_get(processes, order[i].number));
-    free(order);
+        json_array_append(sorted, json_array_get(processes, order[i]));
     return sorted;
 }
 
 json_t *qs_group_ranks(const json_t *processes)
 {
-    json_t *sorted = qs_sorted_by_rank(processes), *ranks = json_array(), *process;
+    json_auto_t *sorted = qs_sorted_by_rank(processes);
+    json_t *ranks = json_array();
     json_int_t last = QS_NONE;
-    size_t i;
-    json_array_foreach (sorted, i, process) {
+    QS_FOR_ITEMS (sorted, i, process) {
         if (qs_id_of(process, "rank") > last) {
             last = qs_id_of(process, "rank");
             json_array_append_new(ranks, json_integer(last));
         }
     }
-    json_decref(sorted);
     return ranks;
 }
 
@@ -76,10 +65,10 @@ char *qs_group_name(const json_t *processes)
 {
     struct qs_string name;
     qs_string_open(&name);
-    json_t *ranks = qs_group_ranks(processes), *process;
+    json_auto_t *ranks = qs_group_ranks(processes);
     qs_print_ranks(name.stream, ranks);
-    size_t i, unranked = 0;
-    json_array_foreach (processes, i, process) {
+    size_t unranked = 0;
+    QS_FOR_ITEMS (processes, i, process) {
         if (qs_id_of(process, "rank") != QS_NONE || qs_id_of(process, "pid") == QS_NONE ||
             unranked++ >= MAX_NAMED)
             continue;
@@ -88,6 +77,5 @@ char *qs_group_name(const json_t *processes)
     }
     if (unranked > MAX_NAMED)
         fprintf(name.stream, " and %zu more", unranked - MAX_NAMED);
-    json_decref(ranks);
     return qs_string_close(&name);
 }

@@ -1,15 +1,7 @@
 /* Creates and frees a report, and decides its exit status. */
 #include <stdlib.h>
 
-#include "cli/merge/model.h"
 #include "cli/merge/report.h"
-
-void *qs_grown(void *items, int count, size_t size)
-{
-    if (count & (count - 1))
-        return items;
-    return qs_need(reallocarray(items, count ? 2 * (size_t)count : 1, size));
-}
 
 struct qs_report *qs_report_new(void)
 {
@@ -46,34 +38,13 @@ void qs_report_free(struct qs_report *report)
     free(report);
 }
 
-void qs_report_watch(struct qs_report *report, void (*see)(json_t *line, void *context),
-                     void *context)
-{
-    report->see = see;
-    report->context = context;
-}
-
 void qs_add_problem(struct qs_report *report, enum qs_exit status, const char *format, ...)
 {
-    char *text;
     QS_FORMAT_ARGUMENTS(text, format);
-    json_t *words = qs_json_text(text);
-    json_array_append_new(report->problems, json_pack("{si so}", "status", status, "text", words));
-    free(text);
-}
-
-/* Errors decide the status even if the logs are incomplete, but not if some input was never read.
- */
-static enum qs_exit verdict(const struct qs_report *report, bool has_errors)
-{
-    size_t i;
-    json_t *problem;
-    json_array_foreach (report->problems, i, problem)
-        if (qs_id_of(problem, "status") == QS_EXIT_BAD_INPUT)
-            return QS_EXIT_BAD_INPUT;
-    if (has_errors)
-        return QS_EXIT_ERRORS;
-    return json_array_size(report->problems) ? QS_EXIT_UNCHECKED : QS_EXIT_CLEAN;
+    json_array_append_new(report->problems,
+                          json_pack("{si so}", "status", status, "text", qs_json_text(text)));
+    if (report->status != QS_EXIT_BAD_INPUT)
+        report->status = status;
 }
 
 void qs_report_conclude(struct qs_report *report)
@@ -85,10 +56,13 @@ void qs_report_conclude(struct qs_report *report)
     if (json_array_size(report->other_runs))
         json_object_set(report->summary, "other_runs", report->other_runs);
 
-    int counts[QS_SEVERITIES] = {0};
+    int *counts = report->counts;
     for (int i = 0; i < report->listed.count; i++)
         counts[report->faults.at[report->listed.at[i]].severity]++;
-    report->status = verdict(report, counts[QS_SEVERITY_ERROR]);
+    /* Errors decide the status even if the logs are incomplete, but not if some input was never
+     * read. */
+    if (counts[QS_SEVERITY_ERROR] && report->status != QS_EXIT_BAD_INPUT)
+        report->status = QS_EXIT_ERRORS;
     json_object_update_new(report->summary,
                            json_pack("{si si si sO si}", "errors", counts[QS_SEVERITY_ERROR],
                                      "warnings", counts[QS_SEVERITY_WARNING], "notes",

@@ -4,9 +4,6 @@
 #include <stdlib.h>
 
 #include "cli/merge/logs.h"
-#include "cli/merge/model.h"
-#include "cli/merge/report.h"
-#include "cli/merge/runs.h"
 
 struct qs_report *qs_request_open(const struct qs_request *request)
 {
@@ -34,23 +31,9 @@ json_t *qs_request_find(const struct qs_request *request, struct qs_report *repo
 
 void qs_request_read(const struct qs_request *request, struct qs_report *report)
 {
-    json_t *files = qs_request_find(request, report);
+    json_auto_t *files = qs_request_find(request, report);
     if (request->reference)
-        qs_watch_scales(request->reference, report);
-    qs_read_logs(report, files);
-    if (request->reference && !qs_compare_scales(request->reference, report))
-        qs_add_problem(report, QS_EXIT_UNCHECKED,
-                       "NOT COMPARED: the checkpoint has KV or activation scales, and the run "
-                       "showed none.");
-    json_decref(files);
-}
-
-int qs_count_state(const struct qs_report *report, const char *state)
-{
-    int count = 0;
-    size_t i;
-    json_t *process;
-    json_array_foreach (report->processes, i, process)
-        count += qs_id_of(process, "pid") != QS_NONE && qs_field_is(process, "state", state);
-    return count;
+        qs_read_and_compare(request->reference, report, files);
+    else
+        qs_read_logs(report, files);
 }

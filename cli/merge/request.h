@@ -9,7 +9,7 @@ struct qs_request {
     const char *run;    /* from --run; if null, each folder's latest run is read */
     double started;     /* for the command that has started that run: when, in Unix seconds */
     const char *ranks;  /* from --ranks */
-    struct qs_reference *reference; /* from --checkpoint; may be null */
+    const struct qs_checkpoint *reference; /* from --checkpoint; may be null */
     struct qs_outputs outputs;
 };
 
@@ -33,9 +33,6 @@ json_t *qs_request_find(const struct qs_request *request, struct qs_report *repo
 
 /* Reads the logs as they are now. */
 void qs_request_read(const struct qs_request *request, struct qs_report *report);
-
-/* How many of the report's processes are in this `state`. A checkpoint is no process. */
-int qs_count_state(const struct qs_report *report, const char *state);
 
 /* Prints faults as they come, until the processes have ended or a signal says to stop, and then the
  * summary. Returns the exit status. */

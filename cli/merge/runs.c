@@ -1,14 +1,12 @@
 /* Groups logs by their run. A job may be several runs, as when each host has its own, so those that
  * ran at one time and complete one another's ranks count as one. */
-#include "cli/merge/runs.h"
+#include "cli/merge/logs.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
 #include "base/run_id.h"
-#include "cli/merge/model.h"
-#include "cli/merge/outline.h"
 
 /* The tolerated difference between two hosts' clocks, and between a clock and the stamps on files.
  */
@@ -49,23 +47,13 @@ static void add_log(struct folder *folder, const char *path, json_t *outline)
     json_object_set_nocheck(run->logs, path, outline);
 }
 
-static bool intersect(json_t *few, const json_t *many)
-{
-    const char *key;
-    json_t *unused;
-    json_object_foreach (few, key, unused)
-        if (json_object_get(many, key))
-            return true;
-    return false;
-}
-
 static bool completes(const struct run *job, const struct run *run)
 {
-    bool shares_host = intersect(run->hosts, job->hosts);
+    bool shares_host = qs_share_a_key(run->hosts, job->hosts);
     double skew = shares_host ? 0 : CLOCK_SKEW_S;
     bool have_ranks = json_object_size(job->ranks) && json_object_size(run->ranks);
     return *job->id && *run->id && run->start <= job->end + skew && job->start <= run->end + skew &&
-           !intersect(run->ranks, job->ranks) && (have_ranks || !shares_host) &&
+           !qs_share_a_key(run->ranks, job->ranks) && (have_ranks || !shares_host) &&
            (!job->world_size || !run->world_size || job->world_size == run->world_size);
 }
 
@@ -119,19 +107,17 @@ static bool is_older(const char *path, double since)
 static void keep_in_folder(json_t *files, json_t *outlines, const char *id, json_t *left_out)
 {
     struct folder folder = {.numbers = json_object()};
-    const char *path;
-    json_t *outline;
-    json_object_foreach (outlines, path, outline)
+    QS_FOR_MEMBERS (outlines, path, outline)
         if (json_is_object(outline))
             add_log(&folder, path, outline);
     double since = pick(&folder, id);
-    json_object_foreach (outlines, path, outline)
+    QS_FOR_MEMBERS (outlines, path, outline)
         if (!json_is_object(outline) && is_named_as_a_log(path) && is_older(path, since))
             json_object_del(files, path);
     for (int i = 0; i < folder.runs.count; i++) {
         struct run *run = &folder.runs.at[i];
         if (!run->is_kept) {
-            json_object_foreach (run->logs, path, outline)
+            QS_FOR_MEMBERS (run->logs, path, outline)
                 json_object_del(files, path);
             json_array_append_new(left_out,
                                   json_pack("{ss sf sI}", "run_id", run->id, "time", run->start,
@@ -147,24 +133,21 @@ static void keep_in_folder(json_t *files, json_t *outlines, const char *id, json
 
 json_t *qs_keep_one_run(json_t *files, char *const *paths, const char *id)
 {
-    json_t *named = json_object(), *folders = json_object(), *left_out = json_array(), *value;
+    json_auto_t *named = json_object(), *folders = json_object();
+    json_t *left_out = json_array();
     for (; *paths; paths++)
         json_object_set_nocheck(named, *paths, json_null());
-    const char *path;
-    json_object_foreach (files, path, value) {
+    QS_FOR_MEMBERS (files, path, value) {
         if (json_object_get(named, path) || (id && strcasecmp(id, QS_ALL_RUNS) == 0))
             continue;
-        char *folder = qs_escaped(path);
+        QS_AUTO char *folder = qs_escaped(path);
         *basename(folder) = '\0';
         json_t *outline = qs_outline_log(path);
         json_object_set_new_nocheck(qs_member(folders, folder, json_object), path,
                                     outline ? outline : json_null());
-        free(folder);
     }
-    json_object_foreach (folders, path, value)
+    QS_FOR_MEMBERS (folders, path, value)
         keep_in_folder(files, value, id, left_out);
-    json_decref(folders);
-    json_decref(named);
     return left_out;
 }
 
@@ -178,16 +161,12 @@ static bool is_remote_worker(const json_t *outline, double since)
 
 void qs_keep_own_run(json_t *files, const char *id, double since)
 {
-    const char *path;
-    json_t *size;
-    void *next;
-    json_object_foreach_safe (files, next, path, size) {
-        json_t *outline = is_named_as_a_log(path) ? qs_outline_log(path) : NULL;
+    QS_FOR_MEMBERS (files, path, size) {
+        json_auto_t *outline = is_named_as_a_log(path) ? qs_outline_log(path) : NULL;
         bool is_own = outline
                           ? qs_field_is(outline, "run_id", id) || is_remote_worker(outline, since)
                           : is_named_as_a_log(path) && !is_older(path, since);
         if (!is_own)
             json_object_del(files, path);
-        json_decref(outline);
     }
 }

@@ -1,9 +1,7 @@
 /* Collects one source's lines, and merges them into the report once all its layer names are known.
  */
-#include <stdlib.h>
 
 #include "cli/checkpoint/names.h"
-#include "cli/merge/model.h"
 #include "cli/merge/report.h"
 
 struct qs_source *qs_source_open(struct qs_report *report, const char *name)
@@ -53,13 +51,6 @@ static void learn_process(struct qs_source *source, const json_t *line)
         json_object_del(source->process, "world_size");
 }
 
-static bool is_one_of(const char *type, const char *const *types)
-{
-    while (*types && strcmp(*types, type) != 0)
-        types++;
-    return *types;
-}
-
 void qs_source_add(struct qs_source *source, json_t *line)
 {
     static const char *const placed[] = {"site",       "finding", "consequence",
@@ -69,7 +60,7 @@ void qs_source_add(struct qs_source *source, json_t *line)
         learn_process(source, line);
     if (strcmp(type, "site") == 0 || strcmp(type, "name") == 0)
         learn_site(source, line);
-    if (is_one_of(type, placed))
+    if (qs_is_among(type, placed))
         json_array_append(source->lines, line);
     if (strcmp(type, "layer") == 0)
         json_array_append(source->report->layers, line);
@@ -81,7 +72,7 @@ void qs_source_add(struct qs_source *source, json_t *line)
     if (strcmp(type, "gap") == 0)
         qs_add_gap(source, line);
     if (strcmp(type, "control") == 0)
-        qs_set_number(source->process, "commands", qs_count_of(source->process, "commands") + 1);
+        qs_increment(source->process, "commands");
     if (strcmp(type, "summary") == 0) {
         json_decref(source->summary);
         source->summary = json_incref(line);
@@ -117,32 +108,27 @@ static void describe_process(struct qs_source *source)
 /* Findings that a process was still holding count if it ended before it could resolve them. */
 static void add_held(struct qs_source *source)
 {
-    if (!qs_field_is(source->process, "state", "died") &&
-        !qs_field_is(source->process, "state", "finished"))
+    if (!qs_has_ended(source->process))
         return;
-    json_t *finding;
-    size_t i;
-    json_array_foreach (json_object_get(source->summary, "held"), i, finding)
+    QS_FOR_ITEMS (json_object_get(source->summary, "held"), i, finding)
         if (json_object_set_new(finding, "type", json_string("finding")) == 0)
             json_array_append(source->lines, finding);
 }
 
 static void add_last_seen(struct qs_source *source)
 {
-    json_t *by_number = json_object(), *line;
+    json_auto_t *by_number = json_object();
     char key[24];
-    size_t i;
-    json_array_foreach (json_object_get(source->summary, "last_seen"), i, line) {
+    QS_FOR_ITEMS (json_object_get(source->summary, "last_seen"), i, line) {
         snprintf(key, sizeof key, "%lld", qs_id_of(line, "number"));
         json_object_set(by_number, key, line);
     }
-    json_array_foreach (source->lines, i, line) {
+    QS_FOR_ITEMS (source->lines, i, line) {
         snprintf(key, sizeof key, "%lld", qs_id_of(line, "number"));
         json_t *last = json_object_get(by_number, key);
         json_object_set(line, "last_run", json_object_get(last, "run"));
         json_object_set(line, "last_time", json_object_get(last, "time"));
     }
-    json_decref(by_number);
 }
 
 void qs_source_close(struct qs_source *source)
@@ -157,18 +143,15 @@ void qs_source_close(struct qs_source *source)
     add_held(source);
     add_last_seen(source);
 
-    size_t i;
-    json_t *line;
-    json_array_foreach (source->lines, i, line) {
+    QS_FOR_ITEMS (source->lines, i, line) {
         fill_in(source, line);
-        if (qs_field_is(line, "type", "measure"))
-            qs_add_measure(source, line);
+        if (!qs_field_is(line, "type", "measure"))
+            continue;
+        qs_add_measure(source, line);
+        if (report->see_measure)
+            report->see_measure(line, report->context);
     }
     qs_fold_findings(source);
-    json_array_foreach (source->lines, i, line)
-        if (report->see && !qs_field_is(line, "type", "consequence") &&
-            !qs_field_is(line, "type", "suppressed"))
-            report->see(line, report->context);
 
     json_decref(source->summary);
     json_decref(source->sites);

@@ -1,8 +1,7 @@
 /* Adds up the summaries, and widens each layer's measures to hold those of all ranks. */
 #include <limits.h>
-#include <stdlib.h>
 
-#include "cli/merge/model.h"
+#include "cli/merge/report.h"
 
 static const char *const counts[] = {"checked", "unchecked", "repeats",  "consequences",
                                      "dropped", "unarmed",   "ungraded", "suppressed"};
@@ -30,11 +29,10 @@ static void add_count(json_t *total, const json_t *part, const char *field)
 /* Adds up a field that is a count, or an object of counts. */
 static void add_field(json_t *total, const json_t *part, const char *field)
 {
-    json_t *value = json_object_get(part, field), *count;
-    const char *name;
+    json_t *value = json_object_get(part, field);
     if (json_is_integer(value))
         add_count(total, part, field);
-    json_object_foreach (value, name, count)
+    QS_FOR_MEMBERS (value, name, count)
         add_count(json_object_get(total, field), value, name);
 }
 
@@ -49,7 +47,7 @@ static void keep_extreme(json_t *total, const json_t *part, const char *field, i
 
 static void add_entry(json_t *table, const struct list *list, json_t *entry)
 {
-    char *key = qs_key_of(entry, list->names);
+    QS_AUTO char *key = qs_key_of(entry, list->names);
     json_t *total = json_object_get(table, key);
     if (!total)
         json_object_set(table, key, entry);
@@ -57,14 +55,12 @@ static void add_entry(json_t *table, const struct list *list, json_t *entry)
         add_field(total, entry, *field);
     if (total)
         keep_extreme(total, entry, "share", 1);
-    free(key);
 }
 
 void qs_add_summary(struct qs_report *report, json_t *summary)
 {
-    json_t *totals = report->totals, *entry;
-    size_t i;
-    for (i = 0; i < sizeof counts / sizeof *counts; i++)
+    json_t *totals = report->totals;
+    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++)
         add_count(totals, summary, counts[i]);
     if (qs_id_of(summary, "kernel_runs") != QS_NONE)
         add_count(totals, summary, "kernel_runs");
@@ -74,36 +70,26 @@ void qs_add_summary(struct qs_report *report, json_t *summary)
         (!json_object_get(totals, "coverage") || !qs_field_is(summary, "coverage", "on")))
         json_object_set(totals, "coverage", json_object_get(summary, "coverage"));
     for (const struct list *list = lists; list < lists + LIST_COUNT; list++)
-        json_array_foreach (json_object_get(summary, list->field), i, entry)
+        QS_FOR_ITEMS (json_object_get(summary, list->field), i, entry)
             add_entry(qs_member(totals, list->field, json_object), list, entry);
-    json_array_foreach (json_object_get(summary, "never_checked"), i, entry)
+    QS_FOR_ITEMS (json_object_get(summary, "never_checked"), i, entry)
         if (json_is_string(entry))
             json_object_set(qs_member(totals, "never_checked", json_object),
                             json_string_value(entry), entry);
 }
 
-static json_t *values_of(json_t *table)
-{
-    json_t *values = json_array(), *value;
-    const char *key;
-    json_object_foreach (table, key, value)
-        json_array_append(values, value);
-    return values;
-}
-
 json_t *qs_total_summary(const struct qs_report *report)
 {
-    json_t *summary = json_pack("{ss}", "type", "summary"), *value;
+    json_t *summary = json_pack("{ss}", "type", "summary");
     json_t *never_checked = json_object_get(report->totals, "never_checked");
-    const char *key;
-    json_object_foreach (json_object_get(report->totals, "ops"), key, value)
+    QS_FOR_MEMBERS (json_object_get(report->totals, "ops"), key, value)
         if (qs_count_of(value, "checked"))
             json_object_del(never_checked, qs_text_of(value, "kind"));
     for (size_t i = 0; i < sizeof counts / sizeof *counts; i++)
         qs_set_number(summary, counts[i], 0);
-    json_object_foreach (report->totals, key, value)
+    QS_FOR_MEMBERS (report->totals, key, value)
         json_object_set_new(summary, key,
-                            json_is_object(value) ? values_of(value) : json_incref(value));
+                            json_is_object(value) ? qs_values_of(value) : json_incref(value));
     return summary;
 }
 
@@ -112,10 +98,9 @@ void qs_add_measure(struct qs_source *source, const json_t *line)
     static const char *const names[] = {"type", "layer", "position", "op", "role", "operand", NULL};
     static const char *const extremes[] = {"min", "max", "clipped", "flushed", NULL};
     int place = qs_place_number(source, line);
-    char *key = qs_sprintf("%d %s %s %s", place, qs_text_of(line, "op"), qs_text_of(line, "role"),
-                           qs_text_of(line, "operand"));
+    QS_AUTO char *key = qs_sprintf("%d %s %s %s", place, qs_text_of(line, "op"),
+                                   qs_text_of(line, "role"), qs_text_of(line, "operand"));
     json_t *measure = qs_member(source->report->measures, key, json_object);
-    free(key);
     qs_copy_fields(measure, line, names);
     qs_set_number(measure, "place", place);
     for (const char *const *field = extremes; *field; field++)

@@ -9,10 +9,8 @@
 
 void qs_add_words(json_t *lines, const char *format, ...)
 {
-    char *text;
     QS_FORMAT_ARGUMENTS(text, format);
     json_array_append_new(lines, qs_json_text(text));
-    free(text);
 }
 
 struct qs_line qs_scratch_line(void)
@@ -104,9 +102,9 @@ static void add_other_places(json_t *lines, const json_t *places)
 static void add_processes(json_t *lines, const struct qs_report *report, int number, size_t count)
 {
     const struct qs_fault *fault = &report->faults.at[number];
-    json_t *first = qs_processes_with(report, number, true);
-    char *names = qs_group_name(first);
-    char *speaker = qs_process_name(qs_process_of(report, fault->earliest));
+    json_auto_t *first = qs_processes_with(report, number, true);
+    QS_AUTO char *names = qs_group_name(first);
+    QS_AUTO char *speaker = qs_process_name(qs_process_of(report, fault->earliest));
     if (count > 1 && json_array_size(first) == 1)
         qs_add_words(lines, "It was seen first by %s, whose numbers these are.", speaker);
     else if (count > 1 && fault->severity == QS_SEVERITY_ERROR)
@@ -118,38 +116,33 @@ static void add_processes(json_t *lines, const struct qs_report *report, int num
         qs_add_words(lines,
                      "A tie: another process has another fault at this position, in the same "
                      "run. Either may be the origin.");
-    free(names);
-    free(speaker);
-    json_decref(first);
 }
 
 static void add_spread(json_t *lines, const struct qs_report *report, const struct qs_fault *fault)
 {
-    json_t *reached = json_array();
+    json_auto_t *reached = json_array();
     for (int i = fault->first_spread; i != QS_NONE; i = report->faults.at[i].next_spread) {
-        json_t *processes = qs_processes_with(report, i, false);
+        json_auto_t *processes = qs_processes_with(report, i, false);
         json_array_extend(reached, processes);
-        json_decref(processes);
     }
     if (fault->first_spread != QS_NONE) {
         int sighting = report->faults.at[fault->first_spread].earliest;
-        char *names = qs_group_name(reached);
+        QS_AUTO char *names = qs_group_name(reached);
         qs_add_words(lines, "It spread to %s, first seen there at %s.", names,
                      report->places.at[report->sightings.at[sighting].place].name);
-        free(names);
     }
     if (fault->consequences)
         qs_add_words(lines, "%lld later finding%s from this one.", fault->consequences,
                      fault->consequences == 1 ? " follows" : "s follow");
-    json_decref(reached);
 }
 
 json_t *qs_word_fault(const struct qs_report *report, int number)
 {
     const struct qs_fault *fault = &report->faults.at[number];
-    json_t *lines = json_array(), *line = qs_merged_finding(report, number);
-    json_t *processes = qs_processes_with(report, number, false);
-    char *who = qs_group_name(processes);
+    json_t *lines = json_array();
+    json_auto_t *line = qs_merged_finding(report, number);
+    json_auto_t *processes = qs_processes_with(report, number, false);
+    QS_AUTO char *who = qs_group_name(processes);
     add_heading(lines, line, fault->severity, who);
     qs_add_lines(lines, qs_text_of(line, "text"));
     if (*qs_text_of(line, "dump"))
@@ -160,8 +153,5 @@ json_t *qs_word_fault(const struct qs_report *report, int number)
     add_spread(lines, report, fault);
     add_other_places(lines, json_object_get(line, "also_in"));
     add_times(lines, fault);
-    free(who);
-    json_decref(processes);
-    json_decref(line);
     return lines;
 }

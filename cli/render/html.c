@@ -13,14 +13,12 @@ static void print_faults(FILE *stream, const struct qs_report *report, int first
     static const char *const tones[QS_SEVERITIES] = {"origin", "warning", "note", "suppressed"};
     for (int i = first; i < end && i < report->listed.count; i++) {
         int fault = report->listed.at[i];
-        json_t *lines = qs_word_fault(report, fault);
+        json_auto_t *lines = qs_word_fault(report, fault);
         fprintf(stream, "<section id=\"fault-%d\" class=\"%s\"><h3>", fault,
                 tones[report->faults.at[fault].severity]);
-        qs_print_markup(stream, json_string_value(json_array_get(lines, 0)));
-        fputs("</h3>", stream);
+        qs_print_markup(stream, "", json_string_value(json_array_get(lines, 0)), "</h3>");
         qs_print_markup_lines(stream, lines, 1, "<br>");
         fputs("</section>\n", stream);
-        json_decref(lines);
     }
 }
 
@@ -28,9 +26,7 @@ static void print_table(FILE *stream, const char *title, json_t *table)
 {
     if (json_array_size(table) > 1) {
         fprintf(stream, "<h2>%s</h2>\n<div class=\"scroll\"><table>\n", title);
-        size_t i;
-        json_t *row;
-        json_array_foreach (table, i, row) {
+        QS_FOR_ITEMS (table, i, row) {
             fputs(i ? "<tr><td>" : "<tr><th>", stream);
             qs_print_markup_lines(stream, row, 0, i ? "</td><td>" : "</th><th>");
             fputs(i ? "</td></tr>\n" : "</th></tr>\n", stream);
@@ -42,19 +38,13 @@ static void print_table(FILE *stream, const char *title, json_t *table)
 
 static void print_verdict(FILE *stream, const struct qs_report *report, const char *heading)
 {
-    fputs("<h1>quantsan ", stream);
-    qs_print_markup(stream, heading);
-    fputs("</h1>\n", stream);
+    qs_print_markup(stream, "<h1>quantsan ", heading, "</h1>\n");
     if (report->status == QS_EXIT_CLEAN)
         fputs("<section class=\"clean\">No error was found in what was checked.</section>\n",
               stream);
-    size_t i;
-    json_t *problem;
-    json_array_foreach (report->problems, i, problem) {
-        fputs("<section class=\"warning\">", stream);
-        qs_print_markup(stream, qs_text_of(problem, "text"));
-        fputs("</section>\n", stream);
-    }
+    QS_FOR_ITEMS (report->problems, i, problem)
+        qs_print_markup(stream, "<section class=\"warning\">", qs_text_of(problem, "text"),
+                        "</section>\n");
 }
 
 void qs_render_html(FILE *stream, const struct qs_report *report)
@@ -66,7 +56,7 @@ void qs_render_html(FILE *stream, const struct qs_report *report)
             "content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
             "<title>quantsan report</title>\n<style>\n%s</style>\n</head>\n<body>\n",
             (const char *)style);
-    json_t *summary = qs_word_summary(report);
+    json_auto_t *summary = qs_word_summary(report);
     print_verdict(stream, report, json_string_value(json_array_get(summary, 0)));
     print_faults(stream, report, 0, LEADING_FAULTS);
     qs_draw_map(stream, report);
@@ -82,5 +72,4 @@ void qs_render_html(FILE *stream, const struct qs_report *report)
     print_table(stream, "Processes", qs_process_table(report));
     print_table(stream, "Layers", qs_table_of(report->layers));
     fputs("<p class=\"faint\">quantsan " QS_VERSION "</p>\n</body>\n</html>\n", stream);
-    json_decref(summary);
 }

@@ -2,12 +2,8 @@
 #include "cli/merge/ranks.h"
 #include "cli/render/render.h"
 
-static void print_json(FILE *stream, const json_t *line)
-{
-    /* As ASCII, a name cannot act on a terminal. Measures come from the shim with 7 digits. */
-    json_dumpf(line, stream, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
-    fputc('\n', stream);
-}
+/* Measures come from the shim with 7 digits. */
+enum { DIGITS = 15 };
 
 json_t *qs_processes_with(const struct qs_report *report, int fault, bool first)
 {
@@ -25,13 +21,12 @@ static json_t *list_sightings(const struct qs_report *report, const struct qs_fa
     static const char *const fields[] = {"rank", "host", "pid", NULL};
     json_t *list = json_array();
     for (int i = fault->first; i != QS_NONE; i = report->sightings.at[i].next) {
-        json_t *entry = json_object();
+        json_auto_t *entry = json_object();
         qs_copy_fields(entry, qs_process_of(report, i), fields);
         if (report->sightings.at[i].run != QS_NONE)
             qs_set_number(entry, "run", report->sightings.at[i].run);
         if (json_object_size(entry))
             json_array_append(list, entry);
-        json_decref(entry);
     }
     return list;
 }
@@ -40,11 +35,10 @@ json_t *qs_merged_finding(const struct qs_report *report, int number)
 {
     const struct qs_fault *fault = &report->faults.at[number];
     json_t *line = qs_need(json_loads(fault->line, JSON_ALLOW_NUL, NULL));
-    json_t *processes = qs_processes_with(report, number, false);
+    json_auto_t *processes = qs_processes_with(report, number, false);
     json_object_update_new(line, json_pack("{so so sb sI}", "ranks", qs_group_ranks(processes),
                                            "seen", list_sightings(report, fault), "tied",
                                            fault->tied, "consequences", fault->consequences));
-    json_decref(processes);
     json_object_del(line, "number");
     if (fault->time > 0)
         json_object_update_new(
@@ -53,17 +47,15 @@ json_t *qs_merged_finding(const struct qs_report *report, int number)
         qs_set_number(line, "last_run", fault->last_run);
     if (fault->return_run)
         qs_set_number(line, "returned_in_run", fault->return_run);
-    const char *place;
-    json_t *unused;
-    json_object_foreach (fault->also_in, place, unused)
+    QS_FOR_MEMBERS (fault->also_in, place, unused)
         json_array_append_new(qs_member(line, "also_in", json_array), qs_json_text(place));
     return line;
 }
 
-void qs_print_json_fault(FILE *stream, const struct qs_report *report, int fault)
+void qs_print_json_fault(const struct qs_report *report, int fault)
 {
-    json_t *origin = qs_merged_finding(report, fault);
-    print_json(stream, origin);
+    json_auto_t *origin = qs_merged_finding(report, fault);
+    qs_dump_line(DIGITS, json_incref(origin));
     for (int i = report->faults.at[fault].first_spread; i != QS_NONE;
          i = report->faults.at[i].next_spread) {
         json_t *line = qs_merged_finding(report, i);
@@ -71,44 +63,34 @@ void qs_print_json_fault(FILE *stream, const struct qs_report *report, int fault
         json_object_update_new(line, json_pack("{ss sI sI}", "type", "consequence", "follows",
                                                qs_id_of(origin, "site"), "follows_rank",
                                                qs_id_of(origin, "rank")));
-        print_json(stream, line);
-        json_decref(line);
+        qs_dump_line(DIGITS, line);
     }
-    json_decref(origin);
 }
 
-void qs_print_json_start(FILE *stream)
+void qs_print_json_start(void)
 {
-    fputs("{\"type\": \"start\", \"schema\": 1, \"version\": \"" QS_VERSION
-          "\", \"merged\": true}\n",
-          stream);
+    puts("{\"type\": \"start\", \"schema\": 1, \"version\": \"" QS_VERSION "\", \"merged\": true}");
 }
 
-void qs_print_json_end(FILE *stream, const struct qs_report *report)
+void qs_print_json_end(const struct qs_report *report)
 {
-    size_t i;
-    json_t *process;
-    json_array_foreach (report->ranked, i, process)
+    QS_FOR_ITEMS (report->ranked, i, process)
         if (qs_id_of(process, "pid") != QS_NONE)
-            print_json(stream, process);
-    print_json(stream, report->summary);
+            qs_dump_line(DIGITS, json_incref(process));
+    qs_dump_line(DIGITS, json_incref(report->summary));
 }
 
-void qs_render_json(FILE *stream, const struct qs_report *report)
+void qs_render_json(const struct qs_report *report)
 {
-    qs_print_json_start(stream);
+    qs_print_json_start();
     for (int i = 0; i < report->listed.count; i++)
-        qs_print_json_fault(stream, report, report->listed.at[i]);
-    size_t i;
-    const char *key;
-    json_t *line;
-    json_array_foreach (report->layers, i, line)
-        print_json(stream, line);
-    json_object_foreach (report->measures, key, line) {
+        qs_print_json_fault(report, report->listed.at[i]);
+    QS_FOR_ITEMS (report->layers, i, line)
+        qs_dump_line(DIGITS, json_incref(line));
+    QS_FOR_MEMBERS (report->measures, key, line) {
         json_t *measure = json_copy(line);
         json_object_del(measure, "place");
-        print_json(stream, measure);
-        json_decref(measure);
+        qs_dump_line(DIGITS, measure);
     }
-    qs_print_json_end(stream, report);
+    qs_print_json_end(report);
 }

@@ -6,13 +6,10 @@ static void print_case(FILE *stream, const char *group, const json_t *lines, con
 {
     const char *name = json_string_value(json_array_get(lines, 0));
     fprintf(stream, "<testcase classname=\"quantsan.%s\" name=\"", group);
-    qs_print_markup(stream, name);
+    qs_print_markup(stream, "", name, "");
     fprintf(stream, "\">\n<%s", element);
-    if (strcmp(element, "system-out") != 0) {
-        fputs(" message=\"", stream);
-        qs_print_markup(stream, name);
-        fputc('"', stream);
-    }
+    if (strcmp(element, "system-out") != 0)
+        qs_print_markup(stream, " message=\"", name, "\"");
     fputc('>', stream);
     qs_print_markup_lines(stream, lines, 0, "\n");
     fprintf(stream, "</%s>\n</testcase>\n", element);
@@ -22,32 +19,25 @@ void qs_render_junit(FILE *stream, const struct qs_report *report)
 {
     static const char *const elements[QS_SEVERITIES] = {"failure", "system-out", "system-out",
                                                         "skipped"};
-    size_t problems = json_array_size(report->problems), i;
-    int skipped = 0;
-    for (int n = 0; n < report->listed.count; n++)
-        skipped += report->faults.at[report->listed.at[n]].severity == QS_SEVERITY_SUPPRESSED;
+    size_t problems = json_array_size(report->problems);
     fprintf(
         stream,
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n<testsuite name=\"quantsan\" "
         "tests=\"%zu\" failures=\"%lld\" errors=\"%zu\" skipped=\"%d\">\n",
         report->listed.count + problems + 1, qs_count_of(report->summary, "errors"), problems,
-        skipped);
+        report->counts[QS_SEVERITY_SUPPRESSED]);
     for (int n = 0; n < report->listed.count; n++) {
         int fault = report->listed.at[n];
-        json_t *lines = qs_word_fault(report, fault);
+        json_auto_t *lines = qs_word_fault(report, fault);
         print_case(stream, "findings", lines, elements[report->faults.at[fault].severity]);
-        json_decref(lines);
     }
-    json_t *problem;
-    json_array_foreach (report->problems, i, problem) {
-        json_t *lines = json_pack("[O]", json_object_get(problem, "text"));
+    QS_FOR_ITEMS (report->problems, i, problem) {
+        json_auto_t *lines = json_pack("[O]", json_object_get(problem, "text"));
         print_case(stream, "record", lines, "error");
-        json_decref(lines);
     }
     /* The summary's test case has a name that stays the same from run to run. */
-    json_t *summary = qs_word_summary(report);
+    json_auto_t *summary = qs_word_summary(report);
     json_array_insert_new(summary, 0, json_string("summary"));
     print_case(stream, "record", summary, "system-out");
-    json_decref(summary);
     fputs("</testsuite>\n</testsuites>\n", stream);
 }

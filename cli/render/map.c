@@ -63,9 +63,9 @@ static void add_missing_columns(struct map *map, size_t *next, json_int_t before
 /* Returns a table of the processes' columns, by their addresses. */
 static json_t *lay_out_columns(struct map *map)
 {
-    json_t *columns = json_object(), *process;
-    size_t i, next_missing = 0;
-    json_array_foreach (map->report->ranked, i, process) {
+    json_t *columns = json_object();
+    size_t next_missing = 0;
+    QS_FOR_ITEMS (map->report->ranked, i, process) {
         struct column column = {qs_id_of(process, "rank"), qs_id_of(process, "pid"), false};
         if (column.pid == QS_NONE)
             continue;
@@ -107,7 +107,7 @@ static int by_cell(const void *left, const void *right)
 static void gather_cells(struct map *map, const json_t *columns)
 {
     const struct qs_report *report = map->report;
-    int *rows = qs_need(calloc(report->places.count + 1, sizeof *rows));
+    QS_AUTO int *rows = qs_need(calloc(report->places.count + 1, sizeof *rows));
     for (int row = 0; row < report->places.count; row++)
         rows[map->places[row]] = row;
     for (int i = 0; i < report->sightings.count; i++) {
@@ -122,7 +122,6 @@ static void gather_cells(struct map *map, const json_t *columns)
     }
     if (map->cells.count)
         qsort(map->cells.at, map->cells.count, sizeof *map->cells.at, by_cell);
-    free(rows);
 }
 
 static void lay_out_rows(struct map *map)
@@ -176,8 +175,7 @@ static void draw_frame(FILE *stream, const struct map *map)
         hidden = 0;
         fprintf(stream, "<text class=\"%s\" x=\"%d\" y=\"%.0f\">", row->has_finding ? "named" : "",
                 map->left - 8, row->top + 12);
-        qs_print_markup(stream, map->report->places.at[map->places[i]].name);
-        fputs("</text>\n", stream);
+        qs_print_markup(stream, "", map->report->places.at[map->places[i]].name, "</text>\n");
     }
     int step = 1;
     while (step * map->cell_width < (map->columns.count > 100 ? 5 : 3) * GLYPH)
@@ -213,9 +211,8 @@ static void draw_cells(FILE *stream, const struct map *map)
         fprintf(stream, cell->fault == QS_NONE ? "<a>" : "<a href=\"#fault-%d\">", cell->fault);
         print_rect(stream, map, legend[cell->mark].class, cell->column,
                    last->column - cell->column + 1, row->top, row->height);
-        fputs("<title>", stream);
-        qs_print_markup(stream, map->report->places.at[map->places[cell->row]].name);
-        fputs(", ", stream);
+        qs_print_markup(stream, "<title>", map->report->places.at[map->places[cell->row]].name,
+                        ", ");
         print_column_name(stream, &map->columns.at[cell->column]);
         if (last->column > cell->column) {
             fputs(" to ", stream);
@@ -245,16 +242,24 @@ static void draw(FILE *stream, struct map *map)
     fputs("</svg></div>\n", stream);
 }
 
+static int by_order(const void *left, const void *right, void *places)
+{
+    int a = *(const int *)left, b = *(const int *)right;
+    const struct qs_place *place = places;
+    int order = qs_compare_order(place[a].order, place[b].order);
+    return order ? order : strverscmp(place[a].name, place[b].name);
+}
+
 void qs_draw_map(FILE *stream, const struct qs_report *report)
 {
     struct map map = {.report = report,
-                      .places = qs_places_in_order(report),
+                      .places =
+                          qs_sorted_numbers(report->places.count, by_order, report->places.at),
                       .rows = qs_need(calloc(report->places.count + 1, sizeof *map.rows))};
-    json_t *columns = lay_out_columns(&map);
+    json_auto_t *columns = lay_out_columns(&map);
     gather_cells(&map, columns);
     if (map.cells.count && map.columns.count)
         draw(stream, &map);
-    json_decref(columns);
     free(map.columns.at);
     free(map.cells.at);
     free(map.rows);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "cli/render/markup.h"
+#include "core/call/call.h"
 
 enum { LEFT = 64, WIDTH = 920, TOP = 10, HEIGHT = 110, BELOW = 24, WIDEST_BAR = 24, MAX_TICKS = 5 };
 
@@ -42,11 +43,9 @@ static void widen(struct plot *plot, double value)
 
 static void gather_bars(struct plot *plot)
 {
-    const char *key;
-    json_t *measure;
     plot->bottom = INFINITY;
     plot->top = -INFINITY;
-    json_object_foreach (plot->report->measures, key, measure) {
+    QS_FOR_MEMBERS (plot->report->measures, key, measure) {
         const json_t *high = json_object_get(measure, plot->share ? plot->share : "max");
         if (!high || (plot->role && !qs_field_is(measure, "role", plot->role)))
             continue;
@@ -84,8 +83,7 @@ static void draw_axes(FILE *stream, const struct plot *plot)
         fprintf(stream, "<text x=\"%d\" y=\"%d\" text-anchor=\"%s\">", LEFT + end * WIDTH,
                 TOP + HEIGHT + 18, end ? "end" : "start");
         int place = plot->bars.at[end * (plot->bars.count - 1)].place;
-        qs_print_markup(stream, plot->report->places.at[place].name);
-        fputs("</text>\n", stream);
+        qs_print_markup(stream, "", plot->report->places.at[place].name, "</text>\n");
     }
 }
 
@@ -99,9 +97,8 @@ static void draw_bar(FILE *stream, const struct plot *plot, int number, bool is_
             "<rect class=\"%s\" x=\"%.1f\" y=\"%.1f\" width=\"%.1f\" height=\"%.1f\"><title>",
             is_faulty ? "origin" : "range", LEFT + (number + 0.5) * pitch - width / 2, top - 1.5,
             width, fmax(bottom - top, 0) + 3);
-    qs_print_markup(stream, plot->report->places.at[bar->place].name);
-    fputs(", ", stream);
-    qs_print_markup(stream, qs_text_of(bar->measure, "operand"));
+    qs_print_markup(stream, "", plot->report->places.at[bar->place].name, ", ");
+    qs_print_markup(stream, "", qs_text_of(bar->measure, "operand"), "");
     if (plot->share)
         fprintf(stream, ": %.3g%%</title></rect>\n", 100 * bar->high);
     else
@@ -114,8 +111,7 @@ static void draw_plot(FILE *stream, struct plot plot, const char *title, const b
     if (!plot.bars.count)
         return;
     qsort_r(plot.bars.at, plot.bars.count, sizeof *plot.bars.at, by_place, plot.report->places.at);
-    fputs("<figure><h3>", stream);
-    qs_print_markup(stream, title);
+    qs_print_markup(stream, "<figure><h3>", title, "");
     fprintf(stream, "</h3><svg class=\"plot\" viewBox=\"0 0 %d %d\" role=\"img\">\n",
             LEFT + WIDTH + 8, TOP + HEIGHT + BELOW);
     draw_axes(stream, &plot);
@@ -140,14 +136,9 @@ static void mark_faulty(const struct qs_report *report, int place, bool *is_faul
 
 void qs_draw_plots(FILE *stream, const struct qs_report *report)
 {
-    static const char *const roles[] = {
-#define QS_ROLE(id, name) name,
-#include "device/protocol/roles.def"
-#undef QS_ROLE
-    };
     if (!json_object_size(report->measures))
         return;
-    bool *is_faulty = qs_need(calloc(report->places.count, sizeof *is_faulty));
+    QS_AUTO bool *is_faulty = qs_need(calloc(report->places.count, sizeof *is_faulty));
     for (int i = 0; i < report->listed.count; i++) {
         const struct qs_fault *fault = &report->faults.at[report->listed.at[i]];
         if (fault->severity <= QS_SEVERITY_WARNING)
@@ -157,11 +148,11 @@ void qs_draw_plots(FILE *stream, const struct qs_report *report)
           "layer's values. Point at it for the name and the numbers."
           "<span class=\"key origin\"></span>layer with an error or a warning</p>\n",
           stream);
-    for (size_t i = 0; i < sizeof roles / sizeof *roles; i++)
-        draw_plot(stream, (struct plot){.report = report, .role = roles[i]}, roles[i], is_faulty);
+    for (int i = 0; i < QS_ROLE_COUNT; i++)
+        draw_plot(stream, (struct plot){.report = report, .role = qs_role_names[i]},
+                  qs_role_names[i], is_faulty);
     draw_plot(stream, (struct plot){.report = report, .share = "clipped"}, "Share clipped",
               is_faulty);
     draw_plot(stream, (struct plot){.report = report, .share = "flushed"}, "Share flushed to zero",
               is_faulty);
-    free(is_faulty);
 }

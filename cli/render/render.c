@@ -1,7 +1,6 @@
 /* Sends a report where it was asked to go. */
 #include "cli/render/render.h"
 
-#include "cli/merge/report.h"
 #include "cli/util/files.h"
 
 static void write_file(const struct qs_report *report, const char *path,
@@ -14,25 +13,27 @@ static void write_file(const struct qs_report *report, const char *path,
     qs_file_finish(&file);
 }
 
-void qs_render_files(const struct qs_report *report, const struct qs_outputs *outputs)
+int qs_finish_report(struct qs_report *report, const struct qs_outputs *outputs)
 {
-    size_t i;
-    json_t *problem;
     fflush(NULL);
-    json_array_foreach (report->problems, i, problem)
+    QS_FOR_ITEMS (report->problems, i, problem)
         if (qs_id_of(problem, "status") == QS_EXIT_BAD_INPUT)
             qs_complain("%s", qs_text_of(problem, "text"));
     write_file(report, outputs->junit, qs_render_junit);
     write_file(report, outputs->html, qs_render_html);
+    int status = report->status;
+    qs_report_free(report);
+    return status;
 }
 
 int qs_report_write(struct qs_report *report, const struct qs_outputs *outputs, FILE *text)
 {
     qs_report_conclude(report);
     if (outputs->json)
-        qs_render_json(stdout, report);
+        qs_render_json(report);
+    else if (report->is_live)
+        qs_render_status(text, report);
     else
         qs_render_text(text, report);
-    qs_render_files(report, outputs);
-    return report->status;
+    return qs_finish_report(report, outputs);
 }

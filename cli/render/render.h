@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/line.h"
-#include "cli/merge/model.h"
 #include "cli/merge/report.h"
 
 /* A fault's line, with what the merge has learnt of it. */
@@ -37,23 +36,26 @@ json_t *qs_table_of(json_t *objects);
 /* A row for each process: whether it runs and is armed, and what it has seen. */
 json_t *qs_process_table(const struct qs_report *report);
 
-void qs_print_paragraph(FILE *stream, const json_t *lines);
-void qs_print_table(FILE *stream, const json_t *table);
+/* Prints and releases a list of lines. */
+void qs_print_paragraph(FILE *stream, json_t *lines);
 
 /* Returns false for a fault that the text leaves out. `zones` remembers the zones for which a note
  * was printed. */
 bool qs_print_fault(FILE *stream, const struct qs_report *report, int fault, json_t *zones);
 
-void qs_print_json_fault(FILE *stream, const struct qs_report *report, int fault);
-void qs_print_json_start(FILE *stream);
+/* JSON Lines always go to standard output. */
+void qs_print_json_fault(const struct qs_report *report, int fault);
+void qs_print_json_start(void);
 
 /* The processes and the summary. */
-void qs_print_json_end(FILE *stream, const struct qs_report *report);
+void qs_print_json_end(const struct qs_report *report);
 
 void qs_render_text(FILE *stream, const struct qs_report *report);
-void qs_render_json(FILE *stream, const struct qs_report *report);
+void qs_render_json(const struct qs_report *report);
+void qs_render_status(FILE *stream, const struct qs_report *report);
 void qs_render_junit(FILE *stream, const struct qs_report *report);
 void qs_render_html(FILE *stream, const struct qs_report *report);
 
-/* Writes the files asked for, and names unreadable input on standard error. */
-void qs_render_files(const struct qs_report *report, const struct qs_outputs *outputs);
+/* Writes the files asked for, names unreadable input on standard error, and frees the report.
+ * Returns the exit status. */
+int qs_finish_report(struct qs_report *report, const struct qs_outputs *outputs);

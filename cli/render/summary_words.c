@@ -15,7 +15,7 @@ static void add_heading(json_t *lines, const struct qs_report *report)
                                           [QS_EXIT_UNCHECKED] = ", but NOT SHOWN CLEAN"};
     const json_t *summary = report->summary;
     const char *unit = qs_text_of(json_array_get(report->processes, 0), "unit");
-    char *who = qs_group_name(report->ranked);
+    QS_AUTO char *who = qs_group_name(report->ranked);
     struct qs_line text = qs_scratch_line();
     qs_put(&text, "REPORT%s", *who ? " (" : "");
     qs_put_text(&text, who);
@@ -28,39 +28,36 @@ static void add_heading(json_t *lines, const struct qs_report *report)
     qs_put_checked_totals(&text, *unit ? unit : "calls", qs_count_of(summary, "checked"),
                           qs_count_of(summary, "unchecked"));
     qs_add_lines(lines, text.text);
-    free(who);
 }
 
 static void add_op(json_t *lines, const json_t *op)
 {
-    json_t *by_reason = json_object_get(op, "reasons"), *count;
-    struct qs_unchecked_calls *reasons =
+    json_t *by_reason = json_object_get(op, "reasons");
+    QS_AUTO struct qs_unchecked_calls *reasons =
         qs_need(calloc(json_object_size(by_reason) + 1, sizeof *reasons));
     struct qs_op_totals totals = {qs_text_of(op, "kind"), qs_text_of(op, "op"),
                                   qs_count_of(op, "checked"), reasons, 0};
-    const char *reason;
-    json_object_foreach (by_reason, reason, count)
+    QS_FOR_MEMBERS (by_reason, reason, count)
         reasons[totals.reason_count++] = (struct qs_unchecked_calls){
             qs_meaning_of_reason(reason), qs_count_of(by_reason, reason)};
     struct qs_line text = qs_scratch_line();
     qs_put_op_totals(&text, &totals);
     qs_add_lines(lines, text.text);
-    free(reasons);
 }
 
 static void put_never_checked(struct qs_line *text, const json_t *kinds)
 {
     size_t count = json_array_size(kinds);
-    const char **names = qs_need(calloc(count + 1, sizeof *names));
+    QS_AUTO const char **names = qs_need(calloc(count + 1, sizeof *names));
     for (size_t i = 0; i < count; i++)
         names[i] = json_string_value(json_array_get(kinds, i));
     qs_put_never_checked(text, names, (int)count);
-    free(names);
 }
 
-static int by_share(const void *left, const void *right)
+static int by_share(const void *left, const void *right, void *kernels)
 {
-    const json_t *a = *(json_t *const *)left, *b = *(json_t *const *)right;
+    const json_t *a = json_array_get(kernels, *(const int *)left);
+    const json_t *b = json_array_get(kernels, *(const int *)right);
     double share = qs_number_of(a, "share"), other = qs_number_of(b, "share");
     if (share != other)
         return share > other ? -1 : 1;
@@ -71,30 +68,26 @@ static int by_share(const void *left, const void *right)
 static void add_kernels(json_t *lines, const json_t *kernels)
 {
     size_t count = json_array_size(kernels);
-    json_t **sorted = qs_need(calloc(count + 1, sizeof(json_t *)));
-    for (size_t i = 0; i < count; i++)
-        sorted[i] = json_array_get(kernels, i);
-    qsort(sorted, count, sizeof(json_t *), by_share);
-    for (size_t i = 0; i < count && i < MAX_KERNELS; i++)
+    QS_AUTO int *sorted = qs_sorted_numbers(count, by_share, kernels);
+    for (size_t i = 0; i < count && i < MAX_KERNELS; i++) {
+        const json_t *kernel = json_array_get(kernels, sorted[i]);
         qs_add_words(lines, "%s kernel %s: %lld runs, up to %.1f%%",
-                     qs_flag_of(sorted[i], "partly") ? "Partly checked" : "Unchecked",
-                     qs_text_of(sorted[i], "kernel"), qs_count_of(sorted[i], "runs"),
-                     100 * qs_number_of(sorted[i], "share"));
+                     qs_flag_of(kernel, "partly") ? "Partly checked" : "Unchecked",
+                     qs_text_of(kernel, "kernel"), qs_count_of(kernel, "runs"),
+                     100 * qs_number_of(kernel, "share"));
+    }
     if (count > MAX_KERNELS)
         qs_add_words(lines, "And %zu more, which `quantsan report --json` lists.",
                      count - MAX_KERNELS);
-    free(sorted);
 }
 
 static void add_coverage(json_t *lines, const json_t *summary)
 {
-    size_t i;
-    json_t *entry;
-    json_array_foreach (json_object_get(summary, "ops"), i, entry)
+    QS_FOR_ITEMS (json_object_get(summary, "ops"), i, entry)
         add_op(lines, entry);
     struct qs_line text = qs_scratch_line();
     put_never_checked(&text, json_object_get(summary, "never_checked"));
-    json_array_foreach (json_object_get(summary, "checks"), i, entry)
+    QS_FOR_ITEMS (json_object_get(summary, "checks"), i, entry)
         qs_put_skipped_check(&text, qs_text_of(entry, "check"), qs_count_of(entry, "planned"),
                              qs_count_of(entry, "skipped"));
     qs_add_lines(lines, text.text);
@@ -117,9 +110,7 @@ static void add_counted_apart(json_t *lines, const json_t *summary)
                      qs_count_of(summary, "repeats"));
     struct qs_line text = qs_scratch_line();
     qs_put_counted_apart(&text, qs_count_of(summary, "unarmed"), qs_count_of(summary, "ungraded"));
-    size_t i;
-    json_t *entry;
-    json_array_foreach (json_object_get(summary, "suppressions"), i, entry)
+    QS_FOR_ITEMS (json_object_get(summary, "suppressions"), i, entry)
         qs_put_suppression_hits(&text, qs_count_of(entry, "line"), qs_text_of(entry, "entry"),
                                 qs_count_of(entry, "hits"));
     qs_add_lines(lines, text.text);
@@ -127,9 +118,7 @@ static void add_counted_apart(json_t *lines, const json_t *summary)
 
 static void add_accepted_gaps(json_t *lines, const json_t *summary)
 {
-    size_t i;
-    json_t *gap;
-    json_array_foreach (json_object_get(summary, "gaps"), i, gap)
+    QS_FOR_ITEMS (json_object_get(summary, "gaps"), i, gap)
         if (qs_id_of(gap, "line") != QS_NONE)
             qs_add_words(lines, "A gap was accepted by line %lld: %s went unchecked, since %s.",
                          qs_id_of(gap, "line"), qs_text_of(gap, "op"),
@@ -156,14 +145,13 @@ static void add_other_runs(json_t *lines, const struct qs_report *report)
 
 json_t *qs_word_summary(const struct qs_report *report)
 {
-    json_t *lines = json_array(), *problem;
+    json_t *lines = json_array();
     add_heading(lines, report);
     add_coverage(lines, report->summary);
     add_counted_apart(lines, report->summary);
     add_accepted_gaps(lines, report->summary);
     add_other_runs(lines, report);
-    size_t i;
-    json_array_foreach (report->problems, i, problem)
+    QS_FOR_ITEMS (report->problems, i, problem)
         if (qs_id_of(problem, "status") != QS_EXIT_BAD_INPUT)
             json_array_append(lines, json_object_get(problem, "text"));
     return lines;

@@ -1,24 +1,21 @@
 /* Tables of strings, made from JSON objects. */
-#include <stdlib.h>
 
 #include "cli/render/render.h"
 
 /* NOLINTNEXTLINE(misc-no-recursion): Jansson bounds the depth. */
 static void print_value(FILE *stream, json_t *value)
 {
-    const char *key, *comma = "";
-    size_t i;
-    json_t *member;
+    const char *comma = "";
     if (json_is_array(value)) {
         fputc('[', stream);
-        json_array_foreach (value, i, member) {
+        QS_FOR_ITEMS (value, i, member) {
             fputs(i ? ", " : "", stream);
             print_value(stream, member);
         }
         fputc(']', stream);
     } else if (json_is_object(value)) {
         fputc('{', stream);
-        json_object_foreach (value, key, member) {
+        QS_FOR_MEMBERS (value, key, member) {
             fprintf(stream, "%s%s: ", comma, key);
             print_value(stream, member);
             comma = ", ";
@@ -44,25 +41,22 @@ static char *plain_value(const json_t *value)
 
 json_t *qs_table_of(json_t *objects)
 {
-    json_t *columns = json_object(), *titles = json_array(), *object, *value;
-    size_t i;
-    const char *key;
-    json_array_foreach (objects, i, object)
+    json_auto_t *columns = json_object();
+    json_t *titles = json_array();
+    QS_FOR_ITEMS (objects, i, object)
         json_object_update_missing(columns, object);
     json_object_del(columns, "type");
-    json_object_foreach (columns, key, value)
+    QS_FOR_MEMBERS (columns, key, value)
         qs_add_words(titles, "%s", key);
     json_t *table = json_pack("[o]", titles);
-    json_array_foreach (objects, i, object) {
+    QS_FOR_ITEMS (objects, i, object) {
         json_t *row = json_array();
-        json_object_foreach (columns, key, value) {
-            char *cell = plain_value(json_object_get(object, key));
+        QS_FOR_MEMBERS (columns, key, value) {
+            QS_AUTO char *cell = plain_value(json_object_get(object, key));
             qs_add_words(row, "%s", cell);
-            free(cell);
         }
         json_array_append_new(table, row);
     }
-    json_decref(columns);
     return table;
 }
 
@@ -71,18 +65,14 @@ json_t *qs_process_table(const struct qs_report *report)
     static const char *const fields[] = {"rank",   "host",     "pid",           "state",
                                          "armed",  "steps",    "checked",       "unchecked",
                                          "errors", "warnings", "never_checked", NULL};
-    json_t *rows = json_array(), *process;
-    size_t i;
-    json_array_foreach (report->ranked, i, process) {
+    json_auto_t *rows = json_array();
+    QS_FOR_ITEMS (report->ranked, i, process) {
+        if (qs_id_of(process, "pid") == QS_NONE)
+            continue;
         json_t *row = json_object();
         for (const char *const *field = fields; *field; field++)
-            json_object_set(row, *field, json_null());
-        qs_copy_fields(row, process, fields);
-        if (qs_id_of(process, "pid") != QS_NONE)
-            json_array_append(rows, row);
-        json_decref(row);
+            json_object_set(row, *field, json_object_get(process, *field) ?: json_null());
+        json_array_append_new(rows, row);
     }
-    json_t *table = qs_table_of(rows);
-    json_decref(rows);
-    return table;
+    return qs_table_of(rows);
 }

@@ -5,29 +5,27 @@
 
 enum { WIDEST_PADDING = 100 };
 
-void qs_print_paragraph(FILE *stream, const json_t *lines)
+void qs_print_paragraph(FILE *stream, json_t *lines)
 {
-    size_t i;
-    json_t *line;
-    json_array_foreach (lines, i, line)
+    QS_FOR_ITEMS (lines, i, line)
         fprintf(stream, "%s%s\n", i ? "  " : "[quantsan] ", json_string_value(line));
+    json_decref(lines);
 }
 
-void qs_print_table(FILE *stream, const json_t *table)
+static void print_table(FILE *stream, json_t *table)
 {
-    size_t count = json_array_size(json_array_get(table, 0)), i, column;
-    size_t *widths = qs_need(calloc(count + 1, sizeof *widths));
-    json_t *row, *cell;
-    json_array_foreach (table, i, row)
-        json_array_foreach (row, column, cell)
+    size_t count = json_array_size(json_array_get(table, 0));
+    QS_AUTO size_t *widths = qs_need(calloc(count + 1, sizeof *widths));
+    QS_FOR_ITEMS (table, i, row)
+        QS_FOR_ITEMS (row, column, cell)
             if (json_string_length(cell) > widths[column] &&
                 json_string_length(cell) <= WIDEST_PADDING)
                 widths[column] = json_string_length(cell);
-    json_array_foreach (table, i, row)
-        json_array_foreach (row, column, cell)
+    QS_FOR_ITEMS (table, i, row)
+        QS_FOR_ITEMS (row, column, cell)
             fprintf(stream, column + 1 < count ? "%-*s  " : "%-*s\n",
                     column + 1 < count ? (int)widths[column] : 0, json_string_value(cell));
-    free(widths);
+    json_decref(table);
 }
 
 /* A healthy server has a note at each site that padding reaches, so only each zone's first is
@@ -36,11 +34,10 @@ static bool is_routine(const struct qs_fault *fault, json_t *zones)
 {
     if (fault->severity != QS_SEVERITY_NOTE)
         return fault->severity == QS_SEVERITY_SUPPRESSED;
-    json_t *line = json_loads(fault->line, JSON_ALLOW_NUL, NULL);
+    json_auto_t *line = json_loads(fault->line, JSON_ALLOW_NUL, NULL);
     const char *zone = qs_text_of(line, "zone");
     bool routine = *zone && strcmp(zone, "live") != 0 && json_object_get(zones, zone);
     json_object_set(zones, zone, json_true());
-    json_decref(line);
     return routine;
 }
 
@@ -48,16 +45,14 @@ bool qs_print_fault(FILE *stream, const struct qs_report *report, int fault, jso
 {
     if (is_routine(&report->faults.at[fault], zones))
         return false;
-    json_t *lines = qs_word_fault(report, fault);
-    qs_print_paragraph(stream, lines);
-    json_decref(lines);
+    qs_print_paragraph(stream, qs_word_fault(report, fault));
     return true;
 }
 
 void qs_render_text(FILE *stream, const struct qs_report *report)
 {
-    json_t *layers = qs_table_of(report->layers), *zones = json_object();
-    qs_print_table(stream, layers);
+    json_auto_t *zones = json_object();
+    print_table(stream, qs_table_of(report->layers));
     int left_out = 0;
     for (int i = 0; i < report->listed.count; i++)
         left_out += !qs_print_fault(stream, report, report->listed.at[i], zones);
@@ -68,7 +63,16 @@ void qs_render_text(FILE *stream, const struct qs_report *report)
                      "list: %d.",
                      left_out);
     qs_print_paragraph(stream, summary);
-    json_decref(summary);
-    json_decref(zones);
-    json_decref(layers);
+}
+
+void qs_render_status(FILE *stream, const struct qs_report *report)
+{
+    print_table(stream, qs_process_table(report));
+    for (int i = 0; i < report->listed.count; i++) {
+        if (report->faults.at[report->listed.at[i]].severity > QS_SEVERITY_WARNING)
+            break;
+        json_auto_t *lines = qs_word_fault(report, report->listed.at[i]);
+        fprintf(stream, "[quantsan] %s\n", json_string_value(json_array_get(lines, 0)));
+    }
+    qs_print_paragraph(stream, qs_word_summary(report));
 }

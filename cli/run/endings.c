@@ -16,7 +16,7 @@
 #include "base/final_flush.h"
 #include "base/process_tree.h"
 #include "base/runtime.h"
-#include "cli/merge/model.h"
+#include "cli/merge/report.h"
 
 /* How long before and after a signal an exit is attributed to it. A group is signalled one
  * member at a time, and a large process exits slowly. */
@@ -62,14 +62,6 @@ struct qs_endings *qs_endings_watch(const char *folder)
     return endings;
 }
 
-void qs_endings_free(struct qs_endings *endings)
-{
-    close(endings->events);
-    close(endings->new_logs);
-    free(endings->processes.at);
-    free(endings);
-}
-
 int qs_endings_descriptor(const struct qs_endings *endings)
 {
     return endings->events;
@@ -101,7 +93,7 @@ static void note_new_logs(struct qs_endings *endings)
 {
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
-    char *prefix = qs_sprintf("quantsan-%s-", host);
+    QS_AUTO char *prefix = qs_sprintf("quantsan-%s-", host);
     _Alignas(struct inotify_event) char events[4096];
     ssize_t size = read(endings->new_logs, events, sizeof events);
     for (const char *at = events; at < events + (size < 0 ? 0 : size);) {
@@ -117,7 +109,6 @@ static void note_new_logs(struct qs_endings *endings)
             note_end(endings, &process);
         QS_APPEND(endings->processes, process);
     }
-    free(prefix);
 }
 
 void qs_endings_note(struct qs_endings *endings)
@@ -205,16 +196,14 @@ static struct ending ending_of(const struct qs_endings *endings, const json_t *p
 void qs_endings_record(const struct qs_endings *endings, const struct qs_report *report)
 {
     int first = INT_MAX, ranks = 0;
-    size_t i;
-    json_t *process;
-    json_array_foreach (report->processes, i, process) {
+    QS_FOR_ITEMS (report->processes, i, process) {
         int order = ending_of(endings, process).order;
         if (order && qs_id_of(process, "rank") != QS_NONE) {
             first = order < first ? order : first;
             ranks++;
         }
     }
-    json_array_foreach (report->processes, i, process) {
+    QS_FOR_ITEMS (report->processes, i, process) {
         struct ending ending = ending_of(endings, process);
         if (!ending.order || !qs_field_is(process, "state", "died") || qs_flag_of(process, "cut"))
             continue;

@@ -13,7 +13,6 @@ struct qs_endings;
 /* Watches each process on this host that starts a log in `folder`. If the kernel refuses a
  * watch, that process's ending stays unknown. */
 struct qs_endings *qs_endings_watch(const char *folder);
-void qs_endings_free(struct qs_endings *endings);
 
 /* A descriptor that is readable when qs_endings_note has something to do. */
 int qs_endings_descriptor(const struct qs_endings *endings);

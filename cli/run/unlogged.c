@@ -12,7 +12,7 @@
 
 #include "base/process_tree.h"
 #include "base/run_id.h"
-#include "cli/merge/fields.h"
+#include "cli/util/fields.h"
 
 /* A semaphore set outlives a killed command. MARK and IN_USE identify it as ours and as live,
  * so that the next command can remove an abandoned one. */

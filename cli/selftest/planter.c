@@ -1,7 +1,6 @@
 /* The self-test's child, which stands in for a user's program under the shim. On a GPU, the ops
  * are captured before their data is copied in, so only a replay can find a fault. */
 #include <cuda.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "cli/selftest/faults.h"

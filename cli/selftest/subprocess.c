@@ -37,13 +37,12 @@ static void write_rules(void)
 static void forget_options(void)
 {
     for (char **entry = environ; *entry;) {
-        char *name = qs_need(strndup(*entry, strcspn(*entry, "=")));
+        QS_AUTO char *name = qs_need(strndup(*entry, strcspn(*entry, "=")));
         bool is_option =
             strncmp(name, "QUANTSAN_", strlen("QUANTSAN_")) == 0 && strchr(*entry, '=');
         if (is_option)
             unsetenv(name);
         entry = is_option ? environ : entry + 1;
-        free(name);
     }
     unsetenv("FLASHINFER_NAN_CHECK_TRAP");
 }
@@ -70,7 +69,7 @@ static json_t *read_lines(const char *pattern, bool are_json)
     if (glob(in_folder(pattern), 0, NULL, &paths) != 0)
         return lines;
     FILE *file = fopen(paths.gl_pathv[0], "re");
-    char *line = NULL;
+    QS_AUTO char *line = NULL;
     for (size_t size; file && getline(&line, &size, file) > 0;) {
         line[strcspn(line, "\n")] = '\0';
         json_array_append_new(lines,
@@ -78,7 +77,6 @@ static json_t *read_lines(const char *pattern, bool are_json)
     }
     if (file)
         fclose(file);
-    free(line);
     globfree(&paths);
     return lines;
 }
@@ -91,9 +89,9 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 
 struct qs_planter_result qs_run_planter(const char *place)
 {
-    char *shim = qs_shim_path();
+    QS_AUTO char *shim = qs_shim_path();
     const char *parent = qs_temporary_folder();
-    char *template = qs_sprintf("%s/quantsan-selftest-XXXXXX", parent);
+    QS_AUTO char *template = qs_sprintf("%s/quantsan-selftest-XXXXXX", parent);
     folder = mkdtemp(template) ? open(template, O_PATH) : -1;
     if (folder < 0)
         qs_refuse("cannot make a folder in %s: %m. Set TMPDIR to one that can be written.", parent);
@@ -109,7 +107,5 @@ struct qs_planter_result qs_run_planter(const char *place)
     result.messages = read_lines("messages", false);
     nftw(template, remove_entry, 2, FTW_DEPTH | FTW_PHYS);
     close(folder);
-    free(template);
-    free(shim);
     return result;
 }

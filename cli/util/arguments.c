@@ -2,7 +2,6 @@
 #include "cli/util/arguments.h"
 
 #include <argp.h>
-#include <stdlib.h>
 
 #include "cli/commands.h"
 #include "cli/util/terminal.h"

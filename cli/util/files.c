@@ -50,19 +50,16 @@ const char *qs_temporary_folder(void)
 
 char *qs_shim_path(void)
 {
-    char *command = realpath("/proc/self/exe", NULL);
+    QS_AUTO char *command = realpath("/proc/self/exe", NULL);
     if (!command)
         qs_refuse("cannot find this command's own file: %m");
     const char *folder = dirname(command);
     static const char *const places[] = {".", QS_LIBRARIES_FROM_COMMAND};
     for (size_t i = 0; i < sizeof places / sizeof *places; i++) {
-        char *guess = qs_sprintf("%s/%s/libquantsan.so", folder, places[i]);
+        QS_AUTO char *guess = qs_sprintf("%s/%s/libquantsan.so", folder, places[i]);
         char *shim = realpath(guess, NULL);
-        free(guess);
-        if (shim) {
-            free(command);
+        if (shim)
             return shim;
-        }
     }
     qs_refuse("libquantsan.so is neither in %s nor in %s from there. Install quantsan again.",
               folder, QS_LIBRARIES_FROM_COMMAND);

@@ -17,25 +17,17 @@ void *qs_need(void *allocated)
     return allocated;
 }
 
-char *qs_escaped(const char *text)
+void qs_free_at(const void *address)
 {
-    /* The plain prefix is copied directly, since qs_put_text is slow for a report of megabytes.
-     * */
-    size_t plain = 0;
-    while (text[plain] >= ' ' && text[plain] <= '~')
-        plain++;
-    size_t capacity = plain + strlen(text + plain) * strlen("\\xNN") + 1;
-    struct qs_line line = {qs_need(calloc(capacity, 1)), capacity, plain, false};
-    memcpy(line.text, text, plain);
-    qs_put_text(&line, text + plain);
-    return line.text;
+    free(*(void *const *)address);
 }
 
-void qs_print_text(FILE *stream, const char *text)
+char *qs_escaped(const char *text)
 {
-    char *escaped = qs_escaped(text);
-    fputs(escaped, stream);
-    free(escaped);
+    size_t capacity = strlen(text) * strlen("\\xNN") + 1;
+    struct qs_line line = {qs_need(calloc(capacity, 1)), .capacity = capacity};
+    qs_put_text(&line, text);
+    return line.text;
 }
 
 char *qs_vsprintf(const char *format, va_list arguments)
@@ -44,26 +36,25 @@ char *qs_vsprintf(const char *format, va_list arguments)
     return qs_need(vasprintf(&text, format, arguments) < 0 ? NULL : text);
 }
 
-static void print_and_free(FILE *stream, const char *lead, char *text)
+static void print_escaped(FILE *stream, const char *lead, const char *text)
 {
-    char *escaped = qs_escaped(text);
+    QS_AUTO char *escaped = qs_escaped(text);
     fprintf(stream, "%s%s\n", lead, escaped);
-    free(escaped);
-    free(text);
 }
 
 char *qs_sprintf(const char *format, ...)
 {
-    char *text;
-    QS_FORMAT_ARGUMENTS(text, format);
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = qs_vsprintf(format, arguments);
+    va_end(arguments);
     return text;
 }
 
 void qs_print_line(FILE *stream, const char *format, ...)
 {
-    char *text;
     QS_FORMAT_ARGUMENTS(text, format);
-    print_and_free(stream, "", text);
+    print_escaped(stream, "", text);
 }
 
 void qs_dump_line(int digits, json_t *line)
@@ -75,16 +66,14 @@ void qs_dump_line(int digits, json_t *line)
 
 void qs_complain(const char *format, ...)
 {
-    char *text;
     QS_FORMAT_ARGUMENTS(text, format);
-    print_and_free(stderr, "quantsan: ", text);
+    print_escaped(stderr, "quantsan: ", text);
 }
 
 void qs_refuse(const char *format, ...)
 {
-    char *text;
     QS_FORMAT_ARGUMENTS(text, format);
-    print_and_free(stderr, "quantsan: ", text);
+    print_escaped(stderr, "quantsan: ", text);
     exit(QS_EXIT_BAD_INPUT);
 }
 

@@ -26,6 +26,8 @@ static struct variable {
 #undef QS_OPTION
 };
 
+enum { VARIABLE_COUNT = sizeof variables / sizeof *variables };
+
 static bool is(const struct variable *variable, const char *type)
 {
     return strcmp(variable->type, type) == 0;
@@ -60,11 +62,11 @@ static struct qs_flag flag_of(struct variable *variable)
 
 const struct qs_flag *qs_variable_flags(const struct qs_flag *more)
 {
-    static struct qs_flag flags[QS_VARIABLE_COUNT + MAX_MORE_FLAGS + 1];
-    for (int i = 0; i < QS_VARIABLE_COUNT; i++)
+    static struct qs_flag flags[VARIABLE_COUNT + MAX_MORE_FLAGS + 1];
+    for (int i = 0; i < VARIABLE_COUNT; i++)
         flags[i] = flag_of(&variables[i]);
     for (int i = 0; i < MAX_MORE_FLAGS && more[i].name; i++)
-        flags[QS_VARIABLE_COUNT + i] = more[i];
+        flags[VARIABLE_COUNT + i] = more[i];
     return flags;
 }
 
@@ -83,7 +85,7 @@ static char *made_absolute(char *paths, const char *separators, bool must_exist)
 {
     struct qs_string result;
     FILE *stream = qs_string_open(&result);
-    char *here = getcwd(NULL, 0);
+    QS_AUTO char *here = getcwd(NULL, 0);
     for (const char *path; (path = strsep(&paths, separators));) {
         if (!*path)
             continue;
@@ -94,7 +96,6 @@ static char *made_absolute(char *paths, const char *separators, bool must_exist)
         fprintf(stream, "%s%s%s%s", ftell(stream) ? ":" : "", *path == '/' ? "" : here,
                 *path == '/' ? "" : "/", path);
     }
-    free(here);
     return qs_string_close(&result);
 }
 
@@ -107,7 +108,7 @@ static void set(json_t *settings, const char *name, char *value)
 static void set_variable(json_t *settings, const struct variable *variable, bool is_for_here)
 {
     const char *given = variable->given ? variable->given : getenv(variable->name);
-    char *value = trimmed(given ? given : "");
+    QS_AUTO char *value = trimmed(given ? given : "");
     if (*value && !qs_option_allows(variable->name, value))
         qs_refuse("%s%s=%s is not valid. Allowed: %s.", variable->given ? "--" : "",
                   variable->given ? variable->flag : variable->name, value, variable->allowed);
@@ -117,7 +118,6 @@ static void set_variable(json_t *settings, const struct variable *variable, bool
                           is_for_here && !is(variable, "folder")));
     else if (*value || variable->given)
         set(settings, variable->name, qs_sprintf("%s", value));
-    free(value);
 }
 
 /* The shim goes last, since other sanitizers must be first. An earlier copy would check twice.
@@ -126,12 +126,12 @@ static char *preloads_with(const char *shim, const char *old)
 {
     struct qs_string result;
     FILE *stream = qs_string_open(&result);
-    char *copy = qs_need(strdup(old ? old : "")), *rest = copy;
+    QS_AUTO char *copy = qs_need(strdup(old ? old : ""));
+    char *rest = copy;
     for (const char *library; (library = strsep(&rest, ": "));)
         if (*library && strcmp(basename(library), basename(shim)) != 0)
             fprintf(stream, "%s:", library);
     fputs(shim, stream);
-    free(copy);
     return qs_string_close(&result);
 }
 
@@ -149,7 +149,7 @@ json_t *qs_variable_settings(const char *shim, bool is_for_here)
             qs_sprintf("%.*s%s%s", (int)(basename(shim) - shim), shim, old && *old ? ":" : "",
                        old ? old : ""));
     }
-    for (int i = 0; i < QS_VARIABLE_COUNT; i++)
+    for (int i = 0; i < VARIABLE_COUNT; i++)
         set_variable(settings, &variables[i], is_for_here);
     return settings;
 }

@@ -6,13 +6,6 @@
 
 #include "cli/util/arguments.h"
 
-enum qs_variable {
-#define QS_OPTION(field, ...) QS_VARIABLE_##field,
-#include "core/options.def"
-#undef QS_OPTION
-    QS_VARIABLE_COUNT
-};
-
 /* A flag for each variable, and then `more`, in a table that lasts as long as the process. */
 const struct qs_flag *qs_variable_flags(const struct qs_flag *more);
 

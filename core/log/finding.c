@@ -9,7 +9,7 @@
 #include "core/log/wording.h"
 #include "core/sites/sites.h"
 
-static const char *const kinds[] = {
+const char *const qs_finding_names[] = {
 #define QS_FINDING(id, name) name,
 #include "device/protocol/findings.def"
 #undef QS_FINDING
@@ -26,7 +26,7 @@ static const struct {
 
 const char *qs_finding_kind(const struct qs_record *record)
 {
-    return kinds[record->kind];
+    return qs_finding_names[record->kind];
 }
 
 void qs_finding_text(const struct qs_record *record, const struct qs_location *location,
@@ -38,7 +38,7 @@ void qs_finding_text(const struct qs_record *record, const struct qs_location *l
     qs_put_process(&QS_LINE(process));
     qs_put(line, "[quantsan] ");
     qs_put_heading(line, &(struct qs_heading){.severity = severities[record->severity],
-                                              .kind = kinds[record->kind],
+                                              .kind = qs_finding_names[record->kind],
                                               .op = qs_site_op(record->site)->name,
                                               .process = process,
                                               .location = *location,
@@ -78,7 +78,7 @@ void qs_finding_fields(const struct qs_record *record, const struct qs_location 
         qs_put_json_integer(line, "follows", record->follows);
     else
         qs_put_json_field(line, "severity", severities[record->severity]);
-    qs_put_json_field(line, "kind", kinds[record->kind]);
+    qs_put_json_field(line, "kind", qs_finding_names[record->kind]);
     qs_put_json_field(line, "op", qs_site_op(record->site)->name);
     qs_put_operand_json(line, &record->element);
     qs_put_json_integer(line, "count", (int64_t)record->count);

@@ -4,6 +4,9 @@
 #include "base/line.h"
 #include "core/sites/locations.h"
 
+/* By enum qs_finding. */
+extern const char *const qs_finding_names[];
+
 const char *qs_finding_kind(const struct qs_record *record);
 
 void qs_finding_text(const struct qs_record *record, const struct qs_location *location,

@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "core/call/call.h"
+#include "core/call/index.h"
 
 static const struct {
     const char *name, *phrase;
@@ -24,15 +25,6 @@ static bool is_outside_shape(const struct qs_element_location *element)
     return element->zone == QS_IN_K_PADDING || element->zone == QS_IN_SCALE_PADDING;
 }
 
-static void index_of(const struct qs_element_location *element, uint64_t index[QS_MAX_RANK])
-{
-    uint64_t rest = element->first;
-    for (int axis = element->shape.rank - 1; axis >= 0; axis--) {
-        index[axis] = rest % element->shape.extent[axis];
-        rest /= element->shape.extent[axis];
-    }
-}
-
 void qs_put_index(struct qs_line *line, const struct qs_element_location *element)
 {
     if (is_outside_shape(element)) {
@@ -40,7 +32,7 @@ void qs_put_index(struct qs_line *line, const struct qs_element_location *elemen
         return;
     }
     uint64_t index[QS_MAX_RANK];
-    index_of(element, index);
+    qs_unflatten(element->shape.extent, element->shape.rank, element->first, index);
     qs_put(line, "[");
     qs_put_numbers(line, index, element->shape.rank, ", ");
     qs_put(line, "]");
@@ -71,7 +63,7 @@ void qs_put_operand_json(struct qs_line *line, const struct qs_element_location 
         qs_put_json_integer(line, "byte", (int64_t)element->first);
     } else {
         uint64_t index[QS_MAX_RANK];
-        index_of(element, index);
+        qs_unflatten(element->shape.extent, element->shape.rank, element->first, index);
         qs_put_json_integers(line, "first", index, element->shape.rank);
     }
 }

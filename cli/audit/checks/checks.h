@@ -4,7 +4,7 @@
 
 #include "cli/checkpoint/checkpoint.h"
 #include "cli/merge/report.h"
-#include "device/protocol/mailbox.h"
+#include "core/log/finding.h"
 
 /* The most findings listed for one kind, severity and role. The rest are only counted. */
 enum { QS_MAX_ALIKE = 200 };
@@ -16,9 +16,6 @@ struct qs_audit {
     json_t *alike; /* counts of findings, by kind, severity and role */
     uint64_t unlisted;
 };
-
-/* The names of findings.def, by enum qs_finding. */
-extern const char *const qs_defect_names[];
 
 struct qs_defect {
     enum qs_finding kind;
@@ -41,7 +38,6 @@ struct qs_defect qs_about_weight(struct qs_module *module, enum qs_finding kind,
 /* Such as "4096 x 448", and "[96, 12]". */
 struct qs_name qs_shape_text(const uint64_t *extents, int rank);
 struct qs_name qs_index_text(const struct qs_module_tensor *tensor, struct qs_bad_values where);
-json_t *qs_shape_json(const uint64_t *extents, int rank);
 
 /* The format's name in a log, or else the file's dtype. */
 const char *qs_format_name(const struct qs_module_tensor *tensor);

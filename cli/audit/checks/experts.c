@@ -76,30 +76,28 @@ static void check_samples(struct qs_audit *audit, struct sample *samples, size_t
 static void check_input_scales(struct qs_audit *audit, struct qs_module *const *modules,
                                size_t count, bool of_down)
 {
-    struct sample *samples = NULL;
-    size_t taken = 0;
+    QS_LIST(struct sample) samples = {0};
     for (size_t i = 0; i < count; i++) {
         const struct qs_module_tensor *scale = modules[i]->tensors[QS_SLOT_INPUT];
         const char *leaf = qs_leaf(modules[i]->name);
         if (!scale || scale->stored->elements > QS_MAX_SCALARS ||
             of_down != (strcmp(leaf, "down_proj") == 0 || strcmp(leaf, "w2") == 0))
             continue;
-        samples =
-            qs_need(reallocarray(samples, taken + scale->stored->elements + 1, sizeof *samples));
         for (uint64_t index = 0; index < scale->stored->elements; index++) {
-            samples[taken] = (struct sample){scale, index, qs_dequantizing_scale(scale, index)};
-            taken += samples[taken].value > 0;
+            float value = qs_dequantizing_scale(scale, index);
+            if (value > 0)
+                QS_APPEND(samples, ((struct sample){scale, index, value}));
         }
     }
-    check_samples(audit, samples, taken);
-    free(samples);
+    check_samples(audit, samples.at, samples.count);
+    free(samples.at);
 }
 
 void qs_audit_experts(struct qs_audit *audit)
 {
     struct qs_module **modules = audit->checkpoint->modules;
     size_t total = audit->checkpoint->module_count;
-    struct qs_module **members = qs_need(calloc(total + 1, sizeof(struct qs_module *)));
+    QS_AUTO struct qs_module **members = qs_need(calloc(total + 1, sizeof(struct qs_module *)));
     for (size_t first = 0, next; first < total; first = next) {
         size_t length = qs_experts_length(modules[first]->name), count = 0;
         next = first + 1;
@@ -115,5 +113,4 @@ void qs_audit_experts(struct qs_audit *audit)
         check_input_scales(audit, members, count, false);
         check_input_scales(audit, members, count, true);
     }
-    free(members);
 }

@@ -1,14 +1,9 @@
 /* Writes the audit's findings as log lines. */
 #include "base/line.h"
 #include "cli/audit/checks/checks.h"
-#include "cli/merge/fields.h"
+#include "cli/util/fields.h"
 #include "core/call/call.h"
-
-const char *const qs_defect_names[] = {
-#define QS_FINDING(id, name, ...) name,
-#include "device/protocol/findings.def"
-#undef QS_FINDING
-};
+#include "core/call/index.h"
 
 struct qs_name qs_shape_text(const uint64_t *extents, int rank)
 {
@@ -17,21 +12,10 @@ struct qs_name qs_shape_text(const uint64_t *extents, int rank)
     return shape;
 }
 
-json_t *qs_shape_json(const uint64_t *extents, int rank)
-{
-    json_t *list = json_array();
-    for (int axis = 0; axis < rank; axis++)
-        json_array_append_new(list, json_integer((json_int_t)extents[axis]));
-    return list;
-}
-
 static void unravel(const struct qs_stored *tensor, struct qs_bad_values where, uint64_t *index)
 {
-    uint64_t rest = where.count && tensor->elements ? ~where.first_inverted : 0;
-    for (int axis = tensor->rank - 1; axis >= 0; axis--) {
-        index[axis] = rest % (tensor->shape[axis] ?: 1);
-        rest /= tensor->shape[axis] ?: 1;
-    }
+    qs_unflatten(tensor->shape, tensor->rank,
+                 where.count && tensor->elements ? ~where.first_inverted : 0, index);
 }
 
 struct qs_name qs_index_text(const struct qs_module_tensor *tensor, struct qs_bad_values where)
@@ -79,9 +63,9 @@ static char *add_tensor(json_t *line, const struct qs_defect *defect)
     json_object_update_new(line, json_pack("{ss so ss so sI so}", "tensor", stored->name, "shard",
                                            qs_json_text(strrchr(tensor->shard->path, '/') + 1),
                                            "format", qs_format_name(tensor), "shape",
-                                           qs_shape_json(stored->shape, stored->rank), "count",
+                                           qs_json_integers(stored->shape, stored->rank), "count",
                                            (json_int_t)(defect->where.count ?: stored->elements),
-                                           "first", qs_shape_json(index, stored->rank)));
+                                           "first", qs_json_integers(index, stored->rank)));
     bool is_stack = qs_experts_length(tensor->module->name) && stored->rank && defect->where.count;
     if (is_stack && !json_object_get(line, "expert"))
         qs_set_number(line, "expert", (json_int_t)index[0]);
@@ -93,8 +77,7 @@ static bool is_one_too_many(struct qs_audit *audit, const struct qs_defect *defe
 {
     char key[64];
     snprintf(key, sizeof key, "%d %d %d", defect->kind, defect->is_warning, defect->slot);
-    json_int_t count = qs_count_of(audit->alike, key) + 1;
-    qs_set_number(audit->alike, key, count);
+    json_int_t count = qs_increment(audit->alike, key);
     audit->unlisted += count > QS_MAX_ALIKE;
     return count > QS_MAX_ALIKE;
 }
@@ -113,20 +96,16 @@ void qs_report_defect(struct qs_audit *audit, struct qs_defect defect, const cha
     }
     json_t *line =
         json_pack("{ss ss ss ss ss ss sI}", "type", "finding", "severity",
-                  defect.is_warning ? "warning" : "error", "kind", qs_defect_names[defect.kind],
+                  defect.is_warning ? "warning" : "error", "kind", qs_finding_names[defect.kind],
                   "op", "checkpoint", "role", qs_slot_role(defect.slot), "layer", module->name,
                   "position", (json_int_t)module->position);
     if (qs_expert_number(module->name) >= 0)
         qs_set_number(line, "expert", qs_expert_number(module->name));
-    char *subject = add_tensor(line, &defect), *cause;
+    QS_AUTO char *subject = add_tensor(line, &defect);
     json_object_update_new(line, defect.fields);
 
     QS_FORMAT_ARGUMENTS(cause, format);
-    char *raw = qs_sprintf("%s: %s", subject, cause), *safe = qs_escaped(raw);
+    QS_AUTO char *raw = qs_sprintf("%s: %s", subject, cause), *safe = qs_escaped(raw);
     json_object_set_new(line, "text", json_sprintf("%s\nNext: %s", safe, defect.next));
     qs_source_add(audit->source, line);
-    free(subject);
-    free(cause);
-    free(raw);
-    free(safe);
 }

@@ -35,14 +35,9 @@ static double ratio_of(const struct pair *pair)
     return pair->tensors[0] ? (double)pair->values[1] / pair->values[0] : 1;
 }
 
-static struct qs_bad_values place_of(const struct pair *pair, int side)
-{
-    return (struct qs_bad_values){1, ~pair->indices[side]};
-}
-
 static struct qs_defect about(const struct pair *pair, enum qs_finding kind, const char *next)
 {
-    return (struct qs_defect){kind, .tensor = pair->tensors[0], .where = place_of(pair, 0),
+    return (struct qs_defect){kind, .tensor = pair->tensors[0], .where = {1, ~pair->indices[0]},
                               .fields = json_pack("{sf ss}", "ratio", ratio_of(pair), "other",
                                                   pair->tensors[1]->stored->name),
                               .next = next};

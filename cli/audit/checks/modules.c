@@ -1,6 +1,6 @@
 /* Checks that each module is stored as described, and has its scales in the right shapes. */
 #include "cli/audit/checks/checks.h"
-#include "cli/merge/fields.h"
+#include "cli/util/fields.h"
 #include "core/call/call.h"
 
 #define MEND_DESCRIPTION "correct the description, or export the module as it says."
@@ -12,10 +12,7 @@ unsigned qs_slots_of_peers(const struct qs_audit *audit, const char *name)
 
 void qs_add_to_peers(struct qs_audit *audit, const char *name, unsigned slots)
 {
-    struct qs_name pattern = qs_name_pattern(name);
-    json_int_t known = qs_count_of(audit->peers, pattern.text);
-    if (slots & ~known)
-        qs_set_number(audit->peers, pattern.text, known | slots);
+    qs_set_number(audit->peers, qs_name_pattern(name).text, qs_slots_of_peers(audit, name) | slots);
 }
 
 static void check_storage(struct qs_audit *audit, struct qs_module *module, bool any_is_coded)
@@ -130,7 +127,7 @@ static void check_shape(struct qs_audit *audit, const struct qs_module_tensor *s
                                   found < count   ? "short"
                                   : found > count ? "axes"
                                                   : "order",
-                                  "expected_shapes", qs_shape_json(shape.extent, shape.rank));
+                                  "expected_shapes", qs_json_integers(shape.extent, shape.rank));
         qs_report_defect(audit, defect, "a weight of %s values needs %s (one %s)",
                          qs_shape_text(fit.basis.extent, fit.basis.rank).text,
                          qs_shape_text(shape.extent, shape.rank).text,

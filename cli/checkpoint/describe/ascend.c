@@ -25,9 +25,7 @@ bool qs_describe_ascend(struct qs_description *description, json_t *config)
     if (!qs_read_group(description, config, &group))
         return false;
     description->lists_every_tensor = true;
-    const char *tensor;
-    json_t *type;
-    json_object_foreach (config, tensor, type) {
+    QS_FOR_MEMBERS (config, tensor, type) {
         if (!qs_is_within_name_limits(tensor))
             return QS_MISDESCRIBED(description, "the name `%.80s` is too long", tensor);
         struct qs_name module;

@@ -42,9 +42,7 @@ static bool read_granularity(struct qs_description *description, json_t *weights
 /* A target is a module's name or its class's. Only the model's code knows which has what class. */
 static void read_classes(struct qs_description *description, json_t *targets, int method)
 {
-    json_t *target;
-    size_t i;
-    json_array_foreach (targets, i, target) {
+    QS_FOR_ITEMS (targets, i, target) {
         const char *text = json_string_value(target);
         int *holder = strcmp(text, "Linear") == 0 ? &description->for_linears
                                                   : &description->for_other_classes;
@@ -84,11 +82,10 @@ bool qs_describe_compressed_tensors(struct qs_description *description, json_t *
     const char *sparse = qs_text_of(json_object_get(config, "sparsity_config"), "format");
     const char *format =
         *sparse && strcmp(sparse, "dense") != 0 ? sparse : qs_text_of(config, "format");
-    json_t *groups = json_object_get(config, "config_groups"), *group;
-    const char *name;
+    json_t *groups = json_object_get(config, "config_groups");
     if (groups && !json_is_object(groups) && !json_is_null(groups))
         return QS_MISDESCRIBED(description, "`config_groups` is not an object");
-    json_object_foreach (groups, name, group) {
+    QS_FOR_MEMBERS (groups, name, group) {
         if (!json_is_object(group))
             return QS_MISDESCRIBED(description, "the group `%.200s` is not an object", name);
         if (!read_group(description, group, format))

@@ -24,17 +24,16 @@ struct qs_method qs_method_named(const struct qs_algorithm *table, const char *n
 
 int qs_add_method(struct qs_description *description, struct qs_method method)
 {
-    int count = description->method_count;
+    int count = description->methods.count;
     for (int i = 0; i < count; i++)
-        if (qs_methods_agree(&description->methods[i], &method))
+        if (qs_methods_agree(&description->methods.at[i], &method))
             return i;
     if (count == MAX_METHODS) {
         QS_MISDESCRIBED(description, "it has over %d different methods", MAX_METHODS);
         return QS_NO_MATCH;
     }
-    description->methods = qs_need(reallocarray(description->methods, count + 1, sizeof method));
-    description->methods[count] = method;
-    return description->method_count++;
+    QS_APPEND(description->methods, method);
+    return count;
 }
 
 bool qs_add_module(struct qs_description *description, const char *module, struct qs_method method)
@@ -58,11 +57,10 @@ static bool is_absent(const json_t *value)
 bool qs_add_names(struct qs_description *description, struct qs_patterns *patterns, json_t *config,
                   const char *field, enum qs_syntax syntax, int value)
 {
-    json_t *list = json_object_get(config, field), *entry;
-    size_t i;
+    json_t *list = json_object_get(config, field);
     if (!is_absent(list) && !json_is_array(list))
         return QS_MISDESCRIBED(description, "`%s` is not a list", field);
-    json_array_foreach (list, i, entry) {
+    QS_FOR_ITEMS (list, i, entry) {
         const char *text = json_string_value(entry);
         if (!text)
             return QS_MISDESCRIBED(description, "entry %zu of `%s` is not a name", i + 1, field);
@@ -98,9 +96,8 @@ bool qs_read_block(struct qs_description *description, json_t *config, const cha
                                                     block_extent(json_array_get(block, 1)));
     const char *times = json_is_string(block) ? strchr(json_string_value(block), 'x') : NULL;
     if (times) {
-        json_t *columns = json_string(times + 1);
+        json_auto_t *columns = json_string(times + 1);
         *granularity = (struct qs_granularity)QS_BLOCKS(block_extent(block), block_extent(columns));
-        json_decref(columns);
     }
     return (granularity->rows && granularity->columns && json_array_size(block) <= 2) ||
            QS_MISDESCRIBED(description, "`%s` is not two sizes from 1 to %d", field, QS_MAX_BLOCK);

@@ -4,7 +4,7 @@
 
 #include "cli/checkpoint/describe/model.h"
 #include "cli/checkpoint/files.h"
-#include "cli/merge/fields.h"
+#include "cli/util/fields.h"
 
 bool qs_describe_fp8(struct qs_description *description, json_t *config);
 bool qs_describe_mx(struct qs_description *description, json_t *config);

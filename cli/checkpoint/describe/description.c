@@ -42,19 +42,16 @@ static struct qs_description *new_description(json_t *problems)
     return description;
 }
 
-void qs_free_description(struct qs_description *description)
+static void free_description(struct qs_description *description)
 {
-    for (struct qs_description *next; description; description = next) {
-        next = description->second;
-        qs_free_patterns(&description->ignored);
-        qs_free_patterns(&description->targets);
-        qs_free_patterns(&description->experts_of);
-        json_decref(description->root);
-        json_decref(description->listed);
-        free(description->methods);
-        free(description->path);
-        free(description);
-    }
+    qs_free_patterns(&description->ignored);
+    qs_free_patterns(&description->targets);
+    qs_free_patterns(&description->experts_of);
+    json_decref(description->root);
+    json_decref(description->listed);
+    free(description->methods.at);
+    free(description->path);
+    free(description);
 }
 
 static struct qs_description *open_file(const char *folder, const char *file, json_t *problems)
@@ -74,7 +71,7 @@ static struct qs_description *read_as(struct qs_description *description, const 
     description->convention = convention;
     if (config && read(description, config))
         return description;
-    qs_free_description(description);
+    free_description(description);
     return NULL;
 }
 
@@ -120,7 +117,7 @@ struct qs_description *qs_read_description(const char *folder, json_t *problems)
     chosen =
         read_file(folder, "quant_model_description.json", "ascend", qs_describe_ascend, problems);
     if (chosen) {
-        qs_free_description(config);
+        free_description(config);
     } else {
         chosen = read_config(config);
         struct qs_description *other = NULL;
@@ -177,7 +174,7 @@ struct qs_resolution qs_resolve(struct qs_description *description, const char *
     if (number == QS_NO_MATCH && is_coded)
         number = description->for_other_classes;
     if (number != QS_NO_MATCH)
-        return (struct qs_resolution){description->methods[number], by_class};
+        return (struct qs_resolution){description->methods.at[number], by_class};
     return description->lists_every_tensor ? (struct qs_resolution){0}
                                            : (struct qs_resolution){.method = qs_plain};
 }

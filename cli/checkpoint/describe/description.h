@@ -10,7 +10,6 @@ struct qs_resolution {
 
 /* What cannot be read is added to `problems`, and the description then says nothing. */
 struct qs_description *qs_read_description(const char *folder, json_t *problems);
-void qs_free_description(struct qs_description *description);
 
 /* `is_coded` says that the weight is stored quantized. It stands in for the module's class,
  * which only the model's code knows. */

@@ -3,6 +3,7 @@
 
 #include "cli/checkpoint/describe/patterns.h"
 #include "cli/checkpoint/method.h"
+#include "cli/util/lists.h"
 
 /* Whether an entry of the ignore list applies to a module if it matches only part of its name.
  * */
@@ -17,8 +18,8 @@ struct qs_description {
     char *path;
     json_t *root, *problems;
 
-    struct qs_method *methods; /* the ints and patterns below index this, or are QS_NO_MATCH */
-    int method_count;
+    QS_LIST(struct qs_method)
+    methods; /* the ints and patterns below index this, or are QS_NO_MATCH */
     struct qs_patterns ignored, targets;
     struct qs_patterns experts_of; /* a layer's `experts`, by the first of them that is listed */
     int for_linears, for_experts;

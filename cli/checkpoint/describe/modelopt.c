@@ -35,16 +35,13 @@ static bool read_method(struct qs_description *description, json_t *entry, struc
 
 static bool read_modules(struct qs_description *description, json_t *modules)
 {
-    const char *module;
-    json_t *entry;
     if (!json_object_size(modules))
         return QS_MISDESCRIBED(description, "MIXED_PRECISION has no `quantized_layers`");
-    json_object_foreach (modules, module, entry) {
+    QS_FOR_MEMBERS (modules, module, entry) {
         struct qs_method method;
-        char *weight = qs_sprintf("%s.weight", module);
+        QS_AUTO char *weight = qs_sprintf("%s.weight", module);
         bool is_short = qs_is_within_name_limits(weight);
         json_object_set(description->listed, weight, json_null());
-        free(weight);
         if (!is_short)
             return QS_MISDESCRIBED(description, "the name `%.80s` is too long", module);
         if (!read_method(description, entry, &method) ||

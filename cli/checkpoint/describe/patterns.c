@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "cli/checkpoint/names.h"
+#include "cli/util/lists.h"
 #include "cli/util/terminal.h"
 
 enum { MAX_STEPS = 100000 };
@@ -25,10 +26,9 @@ static bool compile(struct qs_pattern *pattern, const char *text)
 {
     int error;
     PCRE2_SIZE where;
-    char *bounded = qs_sprintf("(*LIMIT_MATCH=%d)%s", MAX_STEPS, text);
+    QS_AUTO char *bounded = qs_sprintf("(*LIMIT_MATCH=%d)%s", MAX_STEPS, text);
     pattern->regex = pcre2_compile((PCRE2_SPTR)bounded, PCRE2_ZERO_TERMINATED, PCRE2_ANCHORED,
                                    &error, &where, NULL);
-    free(bounded);
     if (pattern->regex)
         pattern->result = qs_need(pcre2_match_data_create(1, NULL));
     return pattern->regex;
@@ -51,19 +51,18 @@ const char *qs_add_pattern(struct qs_patterns *patterns, const char *text, enum 
         pattern.wildcards = qs_sprintf("%s", text);
     else if (!compile(&pattern, text))
         return "is not a valid regular expression";
-    patterns->others = qs_need(reallocarray(patterns->others, patterns->count + 1, sizeof pattern));
-    patterns->others[patterns->count++] = pattern;
+    QS_APPEND(*patterns, pattern);
     return NULL;
 }
 
 void qs_free_patterns(struct qs_patterns *patterns)
 {
     for (int i = 0; i < patterns->count; i++) {
-        free(patterns->others[i].wildcards);
-        pcre2_code_free(patterns->others[i].regex);
-        pcre2_match_data_free(patterns->others[i].result);
+        free(patterns->at[i].wildcards);
+        pcre2_code_free(patterns->at[i].regex);
+        pcre2_match_data_free(patterns->at[i].result);
     }
-    free(patterns->others);
+    free(patterns->at);
     json_decref(patterns->literals);
 }
 
@@ -87,8 +86,8 @@ int qs_match(struct qs_patterns *patterns, const char *name)
     if (value)
         return (int)json_integer_value(value);
     for (int i = 0; i < patterns->count; i++)
-        if (matches(patterns, &patterns->others[i], name))
-            return patterns->others[i].value;
+        if (matches(patterns, &patterns->at[i], name))
+            return patterns->at[i].value;
     return QS_NO_MATCH;
 }
 
@@ -101,8 +100,7 @@ bool qs_match_part(struct qs_patterns *patterns, const char *name)
         if (json_object_get(patterns->literals, parent.text))
             return true;
         for (int i = 0; i < patterns->count; i++)
-            if (patterns->others[i].is_closed &&
-                matches(patterns, &patterns->others[i], parent.text))
+            if (patterns->at[i].is_closed && matches(patterns, &patterns->at[i], parent.text))
                 return true;
         for (const char *dot = strchr(parent.text, '.'); dot; dot = strchr(dot + 1, '.'))
             if (json_object_get(patterns->literals, dot + 1))

@@ -14,7 +14,7 @@ enum qs_syntax {
 
 struct qs_patterns {
     json_t *literals;
-    struct qs_pattern *others;
+    struct qs_pattern *at; /* the wildcards and regular expressions */
     int count;
     bool gave_up; /* a regular expression took too many steps, and counts as no match from then */
 };

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "cli/checkpoint/files.h"
+#include "cli/util/terminal.h"
 
 enum { PREFIX_BYTES = 8, MAX_HEADER_BYTES = 100000000 };
 
@@ -155,12 +156,10 @@ static bool take_entry(struct parser *parser, const char *name)
     if (!name || !accept_mark(parser, ':'))
         return malformed(parser, "a name and a colon were expected");
     bool is_metadata = strcmp(name, "__metadata__") == 0;
-    json_t *entry = take_value(parser, is_metadata ? MAX_METADATA_BYTES : MAX_ENTRY_BYTES);
+    json_auto_t *entry = take_value(parser, is_metadata ? MAX_METADATA_BYTES : MAX_ENTRY_BYTES);
     bool taken = entry && (is_metadata || add_tensor(parser, name, entry));
     if (is_metadata && json_is_object(entry) && !parser->file->metadata)
-        parser->file->metadata = entry;
-    else
-        json_decref(entry);
+        parser->file->metadata = json_incref(entry);
     return taken;
 }
 
@@ -172,10 +171,8 @@ static bool parse_header(struct qs_safetensors *file, const char *text, size_t l
         return malformed(&parser, "an object was expected");
     if (!accept_mark(&parser, '}')) {
         do {
-            json_t *name = take_value(&parser, MAX_ENTRY_BYTES);
-            bool taken = name && take_entry(&parser, json_string_value(name));
-            json_decref(name);
-            if (!taken)
+            json_auto_t *name = take_value(&parser, MAX_ENTRY_BYTES);
+            if (!name || !take_entry(&parser, json_string_value(name)))
                 return false;
         } while (accept_mark(&parser, ','));
         if (!accept_mark(&parser, '}'))
@@ -257,10 +254,9 @@ static bool load(struct qs_safetensors *file, const char *path)
     if (length > size - PREFIX_BYTES)
         return reject(file, "it is truncated inside its header of %" PRIu64 " bytes", length);
 
-    char *text = calloc(length + 1, 1);
+    QS_AUTO char *text = calloc(length + 1, 1);
     bool read = text && qs_read_at(file->descriptor, PREFIX_BYTES, text, length);
     bool parsed = read ? parse_header(file, text, length) : reject(file, "%m");
-    free(text);
     return parsed && check_tensors(file, PREFIX_BYTES + length, size);
 }
 
@@ -281,10 +277,6 @@ void qs_safetensors_close(struct qs_safetensors *file)
     json_decref(file->metadata);
     if (file->descriptor >= 0)
         close(file->descriptor);
-    file->descriptor = -1;
-    file->tensors = NULL;
-    file->count = 0;
-    file->metadata = NULL;
 }
 
 const struct qs_stored *qs_safetensors_find(const struct qs_safetensors *file, const char *name)

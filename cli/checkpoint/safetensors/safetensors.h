@@ -29,7 +29,7 @@ struct qs_safetensors {
     char cause[QS_CAUSE_BYTES]; /* why opening failed; may quote the file, and omits its path */
 };
 
-/* After a failure only `cause` is set, and there is nothing to close. */
+/* After a failure only `cause` is valid, and there is nothing to close. */
 bool qs_safetensors_open(struct qs_safetensors *file, const char *path);
 void qs_safetensors_close(struct qs_safetensors *file);
 

@@ -6,6 +6,7 @@
 
 #include "cli/checkpoint/files.h"
 #include "cli/checkpoint/scan/workers.h"
+#include "cli/util/lists.h"
 #include "cli/util/terminal.h"
 #include "device/format/decode.h"
 
@@ -43,19 +44,6 @@ static bool is_worth_reading(const struct qs_module_tensor *tensor, enum qs_scop
                                    : tensor->slot != QS_SLOT_SCALE || tensor->stored->elements == 1;
 }
 
-/* Counts the tensor's pieces, and lists them unless `pieces` is null. None crosses a span. */
-static size_t cut(struct qs_module_tensor *tensor, struct piece *pieces)
-{
-    uint64_t bytes = tensor->stored->bytes, span = tensor->spans ? bytes / tensor->spans : bytes;
-    size_t count = 0;
-    for (uint64_t at = 0, size; at < bytes; at += size, count++) {
-        size = span - at % span < PIECE_BYTES ? span - at % span : PIECE_BYTES;
-        if (pieces)
-            pieces[count] = (struct piece){tensor, at, at + size};
-    }
-    return count;
-}
-
 static uint64_t read_piece(void *pieces, size_t number, uint8_t *buffer)
 {
     struct piece piece = ((const struct piece *)pieces)[number];
@@ -74,24 +62,25 @@ static uint64_t read_piece(void *pieces, size_t number, uint8_t *buffer)
 
 void qs_scan_checkpoint(struct qs_checkpoint *checkpoint, enum qs_scope scope)
 {
-    struct qs_module_tensor *tensors = checkpoint->tensors,
-                            *end = tensors + checkpoint->tensor_count;
-    struct qs_parallel_loop loop = {.run = read_piece};
-    for (struct qs_module_tensor *tensor = tensors; tensor < end; tensor++) {
+    QS_LIST(struct piece) pieces = {0};
+    uint64_t total = 0;
+    for (size_t i = 0; i < checkpoint->tensor_count; i++) {
+        struct qs_module_tensor *tensor = &checkpoint->tensors[i];
         if (!is_worth_reading(tensor, scope))
             continue;
         tensor->spans = spans_of(tensor);
         if (tensor->spans)
             tensor->peaks = qs_need(calloc(tensor->spans, sizeof *tensor->peaks));
-        loop.items += cut(tensor, NULL);
-        loop.bytes += tensor->stored->bytes;
+        /* No piece crosses a span, since each span has its own peak. */
+        uint64_t bytes = tensor->stored->bytes, span = bytes / (tensor->spans ?: 1);
+        for (uint64_t at = 0, size; at < bytes; at += size) {
+            size = span - at % span < PIECE_BYTES ? span - at % span : PIECE_BYTES;
+            QS_APPEND(pieces, ((struct piece){tensor, at, at + size}));
+        }
+        total += bytes;
     }
-    struct piece *next = loop.context = qs_need(calloc(loop.items + 1, sizeof *next));
-    for (struct qs_module_tensor *tensor = tensors; tensor < end; tensor++)
-        if (is_worth_reading(tensor, scope))
-            next += cut(tensor, next);
-    qs_run_parallel(loop);
-    free(loop.context);
+    qs_run_parallel((struct qs_parallel_loop){pieces.count, read_piece, pieces.at, total});
+    free(pieces.at);
 
     for (size_t i = 0; i < checkpoint->shards.count; i++) {
         const struct qs_shard *shard = &checkpoint->shards.at[i];

@@ -1,12 +1,26 @@
-/* The fields of a log line. A log is input, so one that is absent or of another type reads as
- * empty. */
+/* Reads and builds JSON values. Logs and descriptions are input, so a field that is absent or of
+ * another type reads as empty. */
 #pragma once
 
 #include <jansson.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <string.h>
 
 #include "cli/util/terminal.h"
+
+/* Jansson's loops, declaring their own variables. The current member may be deleted. */
+#define QS_FOR_ITEMS(array, index, item)                                                           \
+    for (size_t index = 0, index##_once = 1; index##_once; index##_once = 0)                       \
+        for (json_t * (item); ((item) = json_array_get(array, index)); (index)++)
+#define QS_FOR_MEMBERS(object, key, value)                                                         \
+    for (const char *(key), *key##_next = json_object_iter_key(json_object_iter(object));          \
+         key##_next; key##_next = NULL)                                                            \
+        for (json_t * (value);                                                                     \
+             ((key) = key##_next) && ((value) = qs_take_member(object, &key##_next));)
+
+/* Returns the value of an iterator's key, and moves the key on. */
+json_t *qs_take_member(json_t *object, const char **key);
 
 static inline const char *qs_text_of(const json_t *line, const char *field)
 {
@@ -48,8 +62,17 @@ static inline void qs_set_number(json_t *line, const char *field, json_int_t num
     json_object_set_new(line, field, qs_need(json_integer(number)));
 }
 
+static inline json_int_t qs_increment(json_t *table, const char *key)
+{
+    json_int_t count = qs_count_of(table, key) + 1;
+    qs_set_number(table, key, count);
+    return count;
+}
+
 /* Escapes the text, since a JSON string cannot hold a file name that is not UTF-8. */
 json_t *qs_json_text(const char *text);
+
+json_t *qs_json_integers(const uint64_t *values, int count);
 
 /* The member of `parent`, which `make` creates if it is not there. */
 json_t *qs_member(json_t *parent, const char *key, json_t *(*make)(void));
@@ -59,3 +82,8 @@ void qs_copy_fields(json_t *to, const json_t *from, const char *const *fields);
 
 /* The same fields' values as one string, which the caller frees: a key for a table. */
 char *qs_key_of(const json_t *line, const char *const *fields);
+
+/* An object's values, as a new list. */
+json_t *qs_values_of(json_t *object);
+
+bool qs_share_a_key(json_t *few, const json_t *many);
