@@ -1,4 +1,4 @@
-/* A map from the driver's handles to pointers. It takes no lock, and never frees an entry. */
+/* A map from handles or addresses to pointers. It takes no lock, and never frees an entry. */
 #pragma once
 
 enum { QS_HANDLE_BITS = 12 };

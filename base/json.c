@@ -42,7 +42,7 @@ void qs_put_json_field(struct qs_line *line, const char *name, const char *text)
         return;
     put_name(line, name);
     qs_put(line, "\"");
-    qs_put_json_escaped(line, text);
+    qs_put_escaped(line, text, true);
     qs_put(line, "\"");
 }
 

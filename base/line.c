@@ -40,7 +40,7 @@ static int printable_length(const unsigned char *text)
     return code < lowest[length] || code > 0x10FFFF || surrogate || breaks_line ? 0 : length;
 }
 
-static void put_escaped(struct qs_line *line, const char *text, bool json)
+void qs_put_escaped(struct qs_line *line, const char *text, bool json)
 {
     for (const unsigned char *at = (const unsigned char *)text; *at;) {
         const unsigned char *plain = at;
@@ -56,12 +56,7 @@ static void put_escaped(struct qs_line *line, const char *text, bool json)
 
 void qs_put_text(struct qs_line *line, const char *text)
 {
-    put_escaped(line, text, false);
-}
-
-void qs_put_json_escaped(struct qs_line *line, const char *text)
-{
-    put_escaped(line, text, true);
+    qs_put_escaped(line, text, false);
 }
 
 void qs_put_numbers(struct qs_line *line, const uint64_t *numbers, int count, const char *separator)

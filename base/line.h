@@ -20,7 +20,7 @@ __attribute__((format(printf, 2, 3))) void qs_put(struct qs_line *line, const ch
 
 /* For text that comes from outside: control characters and broken UTF-8 are escaped. */
 void qs_put_text(struct qs_line *line, const char *text);
-void qs_put_json_escaped(struct qs_line *line, const char *text);
+void qs_put_escaped(struct qs_line *line, const char *text, bool json);
 
 void qs_put_numbers(struct qs_line *line, const uint64_t *numbers, int count,
                     const char *separator);

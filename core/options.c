@@ -9,38 +9,30 @@
 
 struct qs_options qs_options;
 const char *const qs_level_names[QS_LEVEL_COUNT] = {"off", "fast", "full", "deep"};
+static const char *const arm_names[QS_ARM_COUNT] = {"auto", "now", "manual"};
 
 /* An env file saved on Windows leaves a carriage return on every value. */
 static const char blanks[] = " \t\r\n";
 
-static int index_of(const char *text, const char *const *words, int count)
+/* The parsers leave an option as it is if the text is not valid. */
+static bool parse_word(const char *text, const char *const *words, unsigned count, unsigned *option)
 {
-    while (count-- && strcasecmp(text, words[count]) != 0) {
+    for (unsigned i = 0; i < count; i++) {
+        if (strcasecmp(text, words[i]) == 0) {
+            *option = i;
+            return true;
+        }
     }
-    return count;
-}
-
-static bool parse_level(const char *text, enum qs_level *level)
-{
-    int index = index_of(text, qs_level_names, QS_LEVEL_COUNT);
-    *level = index < 0 ? *level : (enum qs_level)index;
-    return index >= 0;
-}
-
-static bool parse_arm(const char *text, enum qs_arm *arm)
-{
-    static const char *const words[QS_ARM_COUNT] = {"auto", "now", "manual"};
-    int index = index_of(text, words, QS_ARM_COUNT);
-    *arm = index < 0 ? *arm : (enum qs_arm)index;
-    return index >= 0;
+    return false;
 }
 
 static bool parse_flag(const char *text, bool *flag)
 {
     static const char *const words[] = {"0", "1", "false", "true", "no", "yes", "off", "on"};
-    int index = index_of(text, words, sizeof words / sizeof *words);
-    *flag = index < 0 ? *flag : index % 2;
-    return index >= 0;
+    unsigned index = *flag;
+    bool is_valid = parse_word(text, words, sizeof words / sizeof *words, &index);
+    *flag = index % 2;
+    return is_valid;
 }
 
 static bool parse_path(const char *text, const char **path)
@@ -49,6 +41,8 @@ static bool parse_path(const char *text, const char **path)
     return true;
 }
 
+#define parse_level(text, level) parse_word(text, qs_level_names, QS_LEVEL_COUNT, level)
+#define parse_arm(text, arm) parse_word(text, arm_names, QS_ARM_COUNT, arm)
 #define parse_paths parse_path
 #define parse_folder parse_path
 
@@ -83,7 +77,6 @@ bool qs_option_allows(const char *variable, const char *value)
     if (strcmp(variable, name) == 0)                                                               \
         allowed = !text || parse_##type(text, &parsed.field);
 #include "core/options.def"
-#undef QS_OPTION
     free(text);
     return allowed;
 }
@@ -102,12 +95,10 @@ void qs_options_read(void)
 {
 #define QS_OPTION(field, variable, type, fallback, ...) parse_##type(fallback, &qs_options.field);
 #include "core/options.def"
-#undef QS_OPTION
 
     /* Another name for QUANTSAN_TRAP, which is read later and so wins. */
     READ_OPTION(trap, "FLASHINFER_NAN_CHECK_TRAP", flag, "0", "1 or 0", "")
 
 #define QS_OPTION READ_OPTION
 #include "core/options.def"
-#undef QS_OPTION
 }

@@ -16,7 +16,6 @@ typedef qs_path_option qs_paths_option, qs_folder_option;
 struct qs_options {
 #define QS_OPTION(field, variable, type, fallback, allowed, help) qs_##type##_option field;
 #include "core/options.def"
-#undef QS_OPTION
 };
 
 extern struct qs_options qs_options;

@@ -22,7 +22,6 @@
                                               sizeof(((struct qs_record *)0)->values),             \
                                       #name);)
 #include "device/protocol/checks.def"
-#undef QS_CHECK
 
 QS_INLINE bool qs_site_is_due(const struct qs_job *job)
 {
@@ -38,7 +37,6 @@ QS_INLINE bool qs_check_wants_run(const struct qs_job *job, uint32_t number, str
     QS_IF_TASK(runs, if (planned.check == QS_CHECK_##id) wants =                                   \
                          qs_##name##_precheck(job, planned.args, share);)
 #include "device/protocol/checks.def"
-#undef QS_CHECK
     return qs_any_in_block(wants || qs_site_is_due(job));
 }
 
@@ -51,7 +49,6 @@ QS_INLINE bool qs_run_check(const struct qs_job *job, uint32_t number, struct qs
     QS_IF_TASK(runs, if (planned.check == QS_CHECK_##id) is_pending =                              \
                          qs_##name##_run(job, planned.args, share, QS_TALLY(name, job, number));)
 #include "device/protocol/checks.def"
-#undef QS_CHECK
     bool is_due = qs_leads_block() && qs_site_is_due(job);
     if (is_due)
         job->header.scratch->was_due = true;
@@ -72,7 +69,6 @@ QS_INLINE bool qs_report_checks(const struct qs_job *job)
         runs, QS_FOR_OPERANDS (i, scratch->pending) if (checks[i].check == QS_CHECK_##id)          \
                   is_error |= qs_##name##_report(job, checks[i].args, QS_TALLY(name, job, i));)
 #include "device/protocol/checks.def"
-#undef QS_CHECK
     QS_FOR_OPERANDS (i, scratch->pending) {
         memset(&scratch->of[i], 0, sizeof scratch->of[i]);
         if (qs_is_armed(job))

@@ -49,5 +49,5 @@ QS_COLD void qs_end_slow_run(const struct qs_job *job)
     if (job->header.scratch->was_due)
         qs_schedule_next_turn(job);
     job->header.scratch->was_due = false;
-    qs_add64(&qs_site(job)->runs, 1);
+    qs_add(&qs_site(job)->runs, 1);
 }

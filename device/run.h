@@ -24,7 +24,7 @@ QS_INLINE bool qs_arrive_last(uint32_t *arrivals, uint32_t expected, bool *needs
 {
     if (expected == 1)
         return true;
-    uint32_t earlier = qs_add32(arrivals, *needs_slow_path ? QS_SLOW_PATH_ARRIVAL + 1 : 1);
+    uint32_t earlier = qs_add(arrivals, *needs_slow_path ? QS_SLOW_PATH_ARRIVAL + 1 : 1);
     if (earlier % QS_SLOW_PATH_ARRIVAL + 1 != expected)
         return false;
     *arrivals = 0;
@@ -72,7 +72,7 @@ QS_INLINE enum qs_last_step qs_close(const struct qs_job *job, bool needs_slow_p
         !qs_arrive_last(&header->scratch->post_op_arrivals, header->closers, &needs_slow_path))
         return QS_NOTHING_LEFT;
     if (!needs_slow_path)
-        qs_add64(&qs_site(job)->runs, 1);
+        qs_add(&qs_site(job)->runs, 1);
     return needs_slow_path ? QS_MUST_REPORT : QS_NOTHING_LEFT;
 }
 

@@ -5,7 +5,6 @@
 #include "cli/explain/fields.h"
 #include "cli/util/terminal.h"
 #include "core/log/finding.h"
-#include "core/log/measure.h"
 #include "core/plan/launches.h"
 #include "core/plan/lower.h"
 #include "device/run.h"

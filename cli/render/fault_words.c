@@ -4,7 +4,7 @@
 
 #include "cli/merge/ranks.h"
 #include "cli/render/render.h"
-#include "core/log/heading.h"
+#include "core/log/location.h"
 #include "core/log/summary_lines.h"
 
 void qs_add_words(json_t *lines, const char *format, ...)

@@ -4,13 +4,11 @@
 const struct qs_format_info qs_formats[QS_FORMAT_COUNT] = {
 #define QS_FORMAT(id, name, bits, special, payload) {name, bits, special, payload},
 #include "device/format/formats.def"
-#undef QS_FORMAT
 };
 
 const char *const qs_role_names[QS_ROLE_COUNT] = {
 #define QS_ROLE(id, name) name,
 #include "device/protocol/roles.def"
-#undef QS_ROLE
 };
 
 int64_t qs_element_bytes(enum qs_format format)
@@ -76,7 +74,7 @@ enum qs_severity qs_severity_of_mismatch(const struct qs_shape_mismatch *shape_m
 {
     if (shape_mismatch->cause == QS_FITS)
         return QS_NOTE;
-    return qs_mismatch_is_error(shape_mismatch->cause) ? QS_ERROR : QS_WARNING;
+    return shape_mismatch->cause == QS_ONLY_FIRST_READ ? QS_WARNING : QS_ERROR;
 }
 
 enum qs_severity qs_shape_severity(const struct qs_call *call)

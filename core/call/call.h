@@ -2,10 +2,8 @@
  * check reads needs a row in dump_fields.c too. */
 #pragma once
 
-#include "core/call/gemm.h"
 #include "core/call/granularity.h"
 #include "core/call/ops.h"
-#include "core/call/quantization.h"
 #include "device/protocol/indices.h"
 #include "device/protocol/state.h"
 
@@ -42,6 +40,34 @@ struct qs_call_operand {
     bool has_token_axis;
     uint8_t token_axis;
     const float *gate; /* as in qs_operand */
+};
+
+enum { QS_NO_OPERAND = -1 };
+
+/* A quantizer: which of its operands are source and result, and how the result is decoded. */
+struct qs_quantization {
+    int source, result, scales;               /* among the call's operands */
+    enum qs_format code_format, scale_format; /* no operand of a fake quantizer has these */
+    bool is_static;                           /* no block scales, only the global one */
+    int64_t block;
+    double epsilon;
+
+    struct qs_label global_label; /* with no name if there is no global scale */
+    enum qs_global_form global_form;
+    const float *global; /* if null, `global_number` is the scale */
+    int64_t global_count;
+    double global_number;
+};
+
+/* A dense GEMM: output = alpha * input . weight + bias, where each factor is its codes times its
+ * scale, and the sum runs along their contiguous axes. Each int is an index into the call's
+ * operands, or QS_NO_OPERAND. */
+struct qs_multiplication {
+    bool is_known;
+    bool promotes; /* partial sums move to FP32, even without block scales */
+    int input, weight, output;
+    int input_scale, weight_scale, alpha, bias;
+    double alpha_number; /* used if `alpha` is QS_NO_OPERAND */
 };
 
 enum { QS_CURRENT_DEVICE = -1 };

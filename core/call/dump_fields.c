@@ -11,18 +11,15 @@ static const char *const granularities[] = {
     "unknown", "tensor", "row", "expert", "shard", "block",
 #define QS_LAYOUT(id, name, phrase) name,
 #include "device/format/layouts.def"
-#undef QS_LAYOUT
 };
 static const char *const formats[] = {
 #define QS_FORMAT(id, name, ...) name,
 #include "device/format/formats.def"
-#undef QS_FORMAT
 };
 static const char *const row_sources[] = {
     "batch",
 #define QS_ROW_SOURCE(id, line, name, lists) name,
 #include "device/protocol/row_sources.def"
-#undef QS_ROW_SOURCE
 };
 
 /* clang-format off */

@@ -7,7 +7,6 @@ const char *const qs_layout_names[QS_LAYOUT_COUNT] = {
     "as-passed",
 #define QS_LAYOUT(id, name, phrase) name,
 #include "device/format/layouts.def"
-#undef QS_LAYOUT
 };
 
 static struct qs_shape blocks_of(struct qs_granularity granularity, struct qs_shape shape)

@@ -15,7 +15,6 @@ enum qs_granularity_kind {
 /* Blocks along a row, in a layout of the kernel's own: QS_PER_BLOCK plus that layout. */
 #define QS_LAYOUT(id, name, phrase) QS_LAID_##id,
 #include "device/format/layouts.def"
-#undef QS_LAYOUT
 };
 
 struct qs_granularity {
@@ -39,11 +38,6 @@ enum qs_mismatch_cause {
     QS_WRONG_DTYPE,
     QS_ONLY_FIRST_READ, /* a warning only: the other scales may be copies of the first */
 };
-
-static inline bool qs_mismatch_is_error(enum qs_mismatch_cause cause)
-{
-    return cause != QS_FITS && cause != QS_ONLY_FIRST_READ;
-}
 
 /* How a scale fails to fit its data. The other members are unset if `cause` is QS_FITS. */
 struct qs_shape_mismatch {

@@ -56,14 +56,14 @@ static void split_into_words(const char *name, size_t length, char words[2 * MAX
         words[end - strlen(ending) + 1] = '\0';
 }
 
-static bool fits_one(const char *patterns, const char *words)
+static bool fits_one(const char *patterns, const char *name)
 {
     for (size_t length; *patterns; patterns += length + (patterns[length] == ' ')) {
         length = strcspn(patterns, " ");
         char pattern[64];
         snprintf(pattern, sizeof pattern,
                  *patterns == '_' || *patterns == '*' ? "%.*s" : "*_%.*s_*", (int)length, patterns);
-        if (fnmatch(pattern, words, 0) == 0)
+        if (fnmatch(pattern, name, FNM_CASEFOLD) == 0)
             return true;
     }
     return false;
@@ -79,29 +79,41 @@ static enum qs_op_work work_of(const char *name, size_t length)
     return QS_WORK_UNKNOWN;
 }
 
-/* In _ZN4vllm11copy_kernelIfEEv, the last identifier in front of the template arguments. The
- * arguments mention copies and layouts in any CUTLASS GEMM. */
-static const char *own_name(const char *name, size_t *length)
+struct name_parts {
+    /* In _ZN4vllm11copy_kernelIfEEv, the last identifier in front of the template arguments. The
+     * arguments mention copies and layouts in any CUTLASS GEMM. */
+    const char *own;
+    size_t own_length;
+    size_t template_length;
+};
+
+static struct name_parts parts_of(const char *name)
 {
-    const char *own = name;
-    *length = strlen(name);
-    if (strncmp(name, "_Z", 2) != 0)
-        return own;
-    for (const char *at = name + 2; at += strspn(at, "NL"), isdigit(*at & 0xFF);
-         at = own + *length) {
-        char *identifier;
-        size_t stated = strtoul(at, &identifier, 10);
-        own = identifier;
-        *length = strnlen(own, stated);
+    struct name_parts parts = {name, strlen(name), 0};
+    bool is_in_own_name = true, is_in_template = false;
+    const char *at = name + (strncmp(name, "_Z", 2) == 0 ? 2 : parts.own_length);
+    while (*at && !(*at == 'L' && is_in_template)) {
+        if (isdigit(*at & 0xFF)) {
+            char *identifier;
+            size_t stated = strtoul(at, &identifier, 10);
+            at = identifier + strnlen(identifier, stated);
+            if (is_in_own_name)
+                parts = (struct name_parts){identifier, at - identifier, 0};
+        } else {
+            is_in_own_name &= *at == 'N' || *at == 'L';
+            is_in_template |= *at == 'I';
+            /* A substitution such as S1_ has digits that are no length. */
+            at += 1 + (*at == 'S' || *at == 'T' ? strspn(at + 1, "0123456789") : 0);
+        }
     }
-    return own;
+    parts.template_length = at - name;
+    return parts;
 }
 
 enum qs_op_work qs_work_by_name(const char *module, const char *function)
 {
-    size_t length;
-    const char *own = own_name(function, &length);
-    enum qs_op_work work = work_of(own, length);
+    struct name_parts parts = parts_of(function);
+    enum qs_op_work work = work_of(parts.own, parts.own_length);
     if (work != QS_WORK_UNKNOWN)
         return work;
     /* Such as `run` in the module of one kernel, or CUTLASS's `device_kernel`. */
@@ -113,44 +125,18 @@ enum qs_op_work qs_work_by_name(const char *module, const char *function)
 
 size_t qs_template_name_length(const char *name)
 {
-    bool is_in_template = false;
-    const char *at = name;
-    for (at += strncmp(name, "_Z", 2) == 0 ? 2 : strlen(name); *at;) {
-        if (isdigit(*at & 0xFF)) {
-            char *identifier;
-            size_t length = strtoul(at, &identifier, 10);
-            at = identifier + strnlen(identifier, length);
-        } else if (*at == 'L' && is_in_template) {
-            break;
-        } else {
-            is_in_template |= *at == 'I';
-            /* A substitution such as S1_ has digits that are no length. */
-            at += 1 + (*at == 'S' || *at == 'T' ? strspn(at + 1, "0123456789") : 0);
-        }
-    }
-    return at - name;
-}
-
-static bool has_mark(const char *name, const char *const *marks)
-{
-    while (*marks && !strcasestr(name, *marks))
-        marks++;
-    return *marks;
+    return parts_of(name).template_length;
 }
 
 /* Not float4 or int4, which are CUDA's vectors. cuBLAS writes E4M3 and E5M2 operands as q and r. */
 bool qs_name_shows_low_precision(const char *name)
 {
-    static const char *const marks[] = {"fp8",  "float8", "fp4",  "e4m3",
-                                        "e5m2", "e8m0",   "e2m1", NULL};
-    return has_mark(name, marks) ||
+    return fits_one("*fp8* *float8* *fp4* *e4m3* *e5m2* *e8m0* *e2m1*", name) ||
            (strncmp(name, "nvjet_", strlen("nvjet_")) == 0 &&
             (strstr(name, "_qq") || strstr(name, "_qr") || strstr(name, "_rq")));
 }
 
 bool qs_name_shows_integer_codes(const char *name)
 {
-    static const char *const marks[] = {"marlin", "machete", "awq",   "gptq",  "w4a",
-                                        "w8a",    "wna16",   "_int8", "int8_", NULL};
-    return has_mark(name, marks);
+    return fits_one("*marlin* *machete* *awq* *gptq* *w4a* *w8a* *wna16* *_int8* *int8_*", name);
 }

@@ -9,13 +9,11 @@
 const char *const qs_op_kind_names[QS_OP_KIND_COUNT] = {
 #define QS_OP_KIND(id, name, vital) name,
 #include "core/call/op_kinds.def"
-#undef QS_OP_KIND
 };
 
 const struct qs_outcome_words qs_outcomes[QS_OUTCOME_COUNT] = {
 #define QS_OUTCOME(id, name, meaning) {name, meaning},
 #include "core/call/outcomes.def"
-#undef QS_OUTCOME
 };
 
 static struct qs_op ops[QS_MAX_OPS];

@@ -10,7 +10,6 @@
 enum qs_outcome {
 #define QS_OUTCOME(id, name, meaning) QS_##id,
 #include "core/call/outcomes.def"
-#undef QS_OUTCOME
     QS_OUTCOME_COUNT
 };
 
@@ -21,7 +20,6 @@ extern const struct qs_outcome_words {
 enum qs_op_kind {
 #define QS_OP_KIND(id, name, vital) QS_OP_##id,
 #include "core/call/op_kinds.def"
-#undef QS_OP_KIND
     QS_OP_KIND_COUNT
 };
 

@@ -2,9 +2,8 @@
 #include "device/checks/gemm.h"
 
 #include "base/json.h"
-#include "core/log/difference.h"
+#include "core/log/wording.h"
 #include "core/plan/checks.h"
-#include "core/plan/grids.h"
 #include "core/plan/scaled_tensor.h"
 
 /* Kernels with block scales move their sums to FP32 after each block. cuBLASLt does not say how
@@ -87,7 +86,7 @@ enum qs_outcome qs_gemm_plan(const struct qs_call *call, struct qs_plan *plan)
 void qs_gemm_text(const struct qs_record *record, struct qs_line *line)
 {
     const struct qs_gemm_payload *payload = QS_PAYLOAD(gemm, record);
-    qs_put_difference(line, record, &payload->difference,
+    qs_put_difference(line, record,
                       "sampled outputs differ from an FP32 product of the same operands");
     qs_put(line,
            "  The worst is off by %.3g of its size, beyond what rounding explains.\n"
@@ -99,6 +98,6 @@ void qs_gemm_text(const struct qs_record *record, struct qs_line *line)
 void qs_gemm_json(const struct qs_record *record, struct qs_line *line)
 {
     const struct qs_gemm_payload *payload = QS_PAYLOAD(gemm, record);
-    qs_put_difference_json(line, record, &payload->difference);
+    qs_put_difference_json(line, record);
     qs_put_json_number(line, "error", payload->worst);
 }

@@ -1,10 +1,10 @@
 /* Plans and words the check of KV scales. */
-#include "core/checks/kv_scales.h"
+#include "device/checks/kv_scales.h"
 
 #include "base/json.h"
 #include "core/log/wording.h"
+#include "core/plan/checks.h"
 #include "core/sites/sites.h"
-#include "device/checks/kv_scales.h"
 
 enum { MAX_OUTPUTS = 2 };
 
@@ -114,7 +114,6 @@ void qs_kv_scales_json(const struct qs_record *record, struct qs_line *line)
     static const char *const statuses[] = {
 #define QS_KV_STATUS(id, name, severity) name,
 #include "device/protocol/kv_statuses.def"
-#undef QS_KV_STATUS
     };
     qs_put_json_field(line, "status", statuses[record->detail]);
     qs_put_json_flag(line, "folded", payload->is_folded != 0);

@@ -84,24 +84,20 @@ static void put_arrival_advice(const struct qs_record *record, struct qs_line *l
     }
 }
 
-static bool is_output(const struct qs_record *record)
-{
-    return record->element.label.role == QS_OUTPUT || record->element.label.role == QS_OUTPUT_SCALE;
-}
-
 static void put_advice(const struct qs_record *record, struct qs_line *line)
 {
     enum qs_role role = record->element.label.role;
+    bool is_output = role == QS_OUTPUT || role == QS_OUTPUT_SCALE;
     if (record->element.zone == QS_IN_UNKNOWN_ROW)
         qs_put(line,
                "  The op could not tell live rows from padding, so the count may include both.\n");
     if (record->is_constant || qs_is_weight(role))
         put_weight_advice(record, line);
-    else if (is_output(record) && record->verdict == QS_ARRIVED)
+    else if (is_output && record->verdict == QS_ARRIVED)
         qs_put(line, "  This rank's inputs are finite, and the op adds in those of other ranks.\n"
                      "  Next: see which rank the merged report names. If none, look for an "
                      "overflow in the sum.\n");
-    else if (is_output(record))
+    else if (is_output)
         put_creation_advice(record, line);
     else
         put_arrival_advice(record, line);

@@ -2,7 +2,7 @@
 #include "device/checks/producer.h"
 
 #include "base/json.h"
-#include "core/log/difference.h"
+#include "core/log/wording.h"
 #include "core/options.h"
 #include "core/plan/checks.h"
 #include "core/plan/quantizer.h"
@@ -46,14 +46,12 @@ static enum qs_outcome plan_comparison(const struct qs_call *call, struct qs_pla
 {
     QS_FOR_OPERANDS (i, plan->job.header.scaled_tensors) {
         const struct qs_scaled_tensor *scaled = &plan->job.operands[i].scaled;
-        /* The scale check has set this flag where a recent quantizer wrote the codes. */
         const struct qs_recent_quantizer *recent =
-            scaled->flags & QS_UNDERFLOW_SEEN ? qs_quantizer_of(scaled) : NULL;
+            plan->job.operands[i].label.role == QS_WEIGHT ? NULL : qs_quantizer_of(scaled);
         if (!recent || scaled->flags & QS_DATA_IS_SWAPPED ||
             (qs_options.level < QS_LEVEL_DEEP && !looks_wrong(&recent->quantizer, scaled)))
             continue;
-        const struct qs_call_operand *scale =
-            qs_read_operand_of(call, &plan->job.operands[scaled->scale_operand]);
+        const struct qs_call_operand *scale = &call->operands[plan->sources[scaled->scale_operand]];
         bool is_single = qs_view_elements(&scale->view) == 1;
         if (is_single && !(scaled->data.bits == 8 && is_the_only_scale(call)))
             continue;
@@ -79,8 +77,7 @@ void qs_producer_text(const struct qs_record *record, struct qs_line *line)
 {
     const struct qs_producer_payload *payload = QS_PAYLOAD(producer, record);
     uint32_t producer = (uint32_t)payload->site;
-    qs_put_difference(line, record, &payload->difference,
-                      "sampled codes meet another scale than they were made with");
+    qs_put_difference(line, record, "sampled codes meet another scale than they were made with");
     qs_put(line, "  They come from ");
     qs_put_text(line, qs_site_op(producer)->name);
     qs_put(line, ", site %u.", producer);
@@ -98,7 +95,7 @@ void qs_producer_text(const struct qs_record *record, struct qs_line *line)
 void qs_producer_json(const struct qs_record *record, struct qs_line *line)
 {
     const struct qs_producer_payload *payload = QS_PAYLOAD(producer, record);
-    qs_put_difference_json(line, record, &payload->difference);
+    qs_put_difference_json(line, record);
     qs_put_json_integer(line, "producer", (int64_t)payload->site);
     if (record->kind == QS_FOUND_SCALE_SHAPE)
         qs_put_json_field(line, "misfit", "layout");

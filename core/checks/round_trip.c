@@ -1,7 +1,7 @@
 /* Plans and words the check that a quantizer's codes and scales decode to its source. */
 #include "device/checks/round_trip.h"
 
-#include "core/log/difference.h"
+#include "core/log/wording.h"
 #include "core/plan/checks.h"
 #include "core/plan/quantizer.h"
 
@@ -18,9 +18,7 @@ enum qs_outcome qs_round_trip_plan(const struct qs_call *call, struct qs_plan *p
 
 void qs_round_trip_text(const struct qs_record *record, struct qs_line *line)
 {
-    const struct qs_round_trip_payload *payload = QS_PAYLOAD(round_trip, record);
-    qs_put_difference(line, record, &payload->difference,
-                      "blocks do not come back from their codes and scales");
+    qs_put_difference(line, record, "blocks do not come back from their codes and scales");
     if (record->detail)
         qs_put(line,
                "  They would if the scales were read in the %s layout.\n"
@@ -34,6 +32,5 @@ void qs_round_trip_text(const struct qs_record *record, struct qs_line *line)
 
 void qs_round_trip_json(const struct qs_record *record, struct qs_line *line)
 {
-    const struct qs_round_trip_payload *payload = QS_PAYLOAD(round_trip, record);
-    qs_put_difference_json(line, record, &payload->difference);
+    qs_put_difference_json(line, record);
 }

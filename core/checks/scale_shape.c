@@ -23,22 +23,6 @@ static const struct {
                             "unless they are all equal, requantize with one scale"},
 };
 
-static struct qs_expectation expectation_of(const struct qs_record *record)
-{
-    struct qs_expectation expected;
-    memcpy(&expected, record->values, sizeof expected);
-    return expected;
-}
-
-static void put_shape(const struct qs_record *record, struct qs_granularity granularity,
-                      struct qs_line *line)
-{
-    struct qs_shape shape = qs_granularity_shape(granularity, &record->suspect.shape);
-    qs_put(line, "[");
-    qs_put_numbers(line, shape.extent, shape.rank, ", ");
-    qs_put(line, "]");
-}
-
 static void put_granularity(struct qs_granularity granularity, struct qs_line *line)
 {
     static const char *const phrases[] = {
@@ -46,7 +30,6 @@ static void put_granularity(struct qs_granularity granularity, struct qs_line *l
         [QS_PER_SHARD] = "expert and shard", [QS_PER_BLOCK] = "",
 #define QS_LAYOUT(id, name, phrase) [QS_LAID_##id] = (phrase),
 #include "device/format/layouts.def"
-#undef QS_LAYOUT
     };
     qs_put(line, " (one per ");
     if (granularity.kind >= QS_PER_BLOCK)
@@ -56,10 +39,10 @@ static void put_granularity(struct qs_granularity granularity, struct qs_line *l
 
 void qs_scale_shape_text(const struct qs_record *record, struct qs_line *line)
 {
-    struct qs_expectation expected = expectation_of(record);
+    const struct qs_expectation *expected = (const struct qs_expectation *)record->values;
     struct qs_element_location element = record->element;
     qs_put(line, "  ");
-    if (record->detail == QS_WRONG_DTYPE && element.label.format == expected.format) {
+    if (record->detail == QS_WRONG_DTYPE && element.label.format == expected->format) {
         /* The real dtype is none of the formats, and has no name here. */
         qs_put(line, "%s `", qs_role_names[element.label.role]);
         qs_put_text(line, element.label.name);
@@ -68,24 +51,28 @@ void qs_scale_shape_text(const struct qs_record *record, struct qs_line *line)
         qs_put_operand(line, &element);
     }
     qs_put(line, " %s.\n  Expected: %s", causes[record->detail].what,
-           qs_formats[expected.format].name);
-    for (int i = 0; i < QS_MAX_GRANULARITIES && expected.granularities[i].kind; i++) {
-        qs_put(line, i ? " or " : " ");
-        put_shape(record, expected.granularities[i], line);
-        put_granularity(expected.granularities[i], line);
+           qs_formats[expected->format].name);
+    for (int i = 0; i < QS_MAX_GRANULARITIES && expected->granularities[i].kind; i++) {
+        struct qs_shape shape =
+            qs_granularity_shape(expected->granularities[i], &record->suspect.shape);
+        qs_put(line, i ? " or [" : " [");
+        qs_put_numbers(line, shape.extent, shape.rank, ", ");
+        qs_put(line, "]");
+        put_granularity(expected->granularities[i], line);
     }
     qs_put(line, ".\n  Next: %s.\n", causes[record->detail].next);
 }
 
 void qs_scale_shape_json(const struct qs_record *record, struct qs_line *line)
 {
-    struct qs_expectation expected = expectation_of(record);
+    const struct qs_expectation *expected = (const struct qs_expectation *)record->values;
     qs_put_json_field(line, "misfit", causes[record->detail].name);
-    qs_put_json_field(line, "expected_format", qs_formats[expected.format].name);
+    qs_put_json_field(line, "expected_format", qs_formats[expected->format].name);
     qs_put_json_open(line, "expected_shapes", '[');
-    for (int i = 0; i < QS_MAX_GRANULARITIES && expected.granularities[i].kind; i++) {
-        qs_put(line, "%s", i ? ", " : "");
-        put_shape(record, expected.granularities[i], line);
+    for (int i = 0; i < QS_MAX_GRANULARITIES && expected->granularities[i].kind; i++) {
+        struct qs_shape shape =
+            qs_granularity_shape(expected->granularities[i], &record->suspect.shape);
+        qs_put_json_integers(line, NULL, shape.extent, shape.rank);
     }
     qs_put_json_close(line, ']');
 }

@@ -84,7 +84,7 @@ enum qs_outcome qs_scales_plan(const struct qs_call *call, struct qs_plan *plan)
     bool counts_codes = false;
     QS_FOR_OPERANDS (i, header->read) {
         const struct qs_region *region = &plan->job.operands[i].region;
-        const struct qs_call_operand *scale = qs_read_operand_of(call, &plan->job.operands[i]);
+        const struct qs_call_operand *scale = &call->operands[plan->sources[i]];
         struct qs_operand lowered;
         if (!qs_is_scale(scale->role) || scale->role == QS_OUTPUT_SCALE || scale->use.is_factor ||
             is_compared(call, scale))

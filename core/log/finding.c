@@ -1,18 +1,17 @@
-/* Writes the text and the JSON fields that all findings have in common. docs/log.md describes the
- * fields. */
+/* Writes the text and the JSON fields that all findings have in common, and the `measure` line.
+ * docs/log.md describes the fields. */
 #include "core/log/finding.h"
 
 #include "base/json.h"
-#include "core/log/heading.h"
 #include "core/log/location.h"
 #include "core/log/rank.h"
 #include "core/log/wording.h"
 #include "core/sites/sites.h"
+#include "device/common/stats.h"
 
 static const char *const kinds[] = {
 #define QS_FINDING(id, name) name,
 #include "device/protocol/findings.def"
-#undef QS_FINDING
 };
 
 static const struct {
@@ -21,7 +20,6 @@ static const struct {
 } wordings[] = {
 #define QS_CHECK(id, name, ...) {qs_##name##_text, qs_##name##_json},
 #include "device/protocol/checks.def"
-#undef QS_CHECK
 };
 
 const char *qs_finding_kind(const struct qs_record *record)
@@ -103,5 +101,19 @@ void qs_finding_json(const struct qs_record *record, struct qs_line *line)
     struct qs_location location = qs_locate_finding(record);
     qs_put_finding_type(record, 0, line);
     qs_finding_fields(record, &location, line);
+    qs_put_json_end(line);
+}
+
+void qs_measure_json(const struct qs_record *record, struct qs_line *line)
+{
+    bool is_range = record->detail == QS_LEAST_AND_LARGEST;
+    qs_put_json_type(line, "measure");
+    qs_put_json_integer(line, "site", record->site);
+    qs_put_json_field(line, "op", qs_site_op(record->site)->name);
+    qs_put_json_field(line, "role", qs_role_names[record->element.label.role]);
+    qs_put_json_field(line, "operand", record->element.label.name);
+    qs_put_json_flag(line, "static", record->is_constant);
+    qs_put_json_number(line, is_range ? "min" : "clipped", record->values[0]);
+    qs_put_json_number(line, is_range ? "max" : "flushed", record->values[1]);
     qs_put_json_end(line);
 }

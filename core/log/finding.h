@@ -17,3 +17,6 @@ void qs_finding_fields(const struct qs_record *record, const struct qs_location 
 
 /* A whole log line, without the fields that only the reporter knows. */
 void qs_finding_json(const struct qs_record *record, struct qs_line *line);
+
+/* The log line of a QS_A_MEASURE record: statistics of an operand, which are never printed. */
+void qs_measure_json(const struct qs_record *record, struct qs_line *line);

@@ -1,4 +1,4 @@
-/* Operands and indices, as text and as JSON. */
+/* Operands, indices and recomputed values, as text and as JSON. */
 #include "core/log/wording.h"
 
 #include <inttypes.h>
@@ -11,7 +11,6 @@ static const struct {
 } zones[] = {
 #define QS_ZONE(id, name, phrase) {name, phrase},
 #include "device/protocol/zones.def"
-#undef QS_ZONE
 };
 
 const char *qs_zone_phrase(const struct qs_element_location *element)
@@ -74,4 +73,24 @@ void qs_put_operand_json(struct qs_line *line, const struct qs_element_location 
         index_of(element, index);
         qs_put_json_integers(line, "first", index, element->shape.rank);
     }
+}
+
+void qs_put_difference(struct qs_line *line, const struct qs_record *record, const char *what)
+{
+    const struct qs_difference *difference = (const struct qs_difference *)record->values;
+    qs_put(line, "  ");
+    qs_put_operand(line, &record->element);
+    qs_put(line, ": %" PRIu64 " of %.0f %s, first at ", record->count, difference->among, what);
+    qs_put_index(line, &record->element);
+    qs_put(line, ": %.4g in place of %.4g\n", difference->found, difference->expected);
+}
+
+void qs_put_difference_json(struct qs_line *line, const struct qs_record *record)
+{
+    const struct qs_difference *difference = (const struct qs_difference *)record->values;
+    qs_put_json_integer(line, "tried", (int64_t)difference->among);
+    qs_put_json_number(line, "found", difference->found);
+    qs_put_json_number(line, "expected", difference->expected);
+    if (record->detail)
+        qs_put_json_field(line, "fits", qs_layout_names[record->detail]);
 }

@@ -11,7 +11,6 @@
     void qs_##name##_text(const struct qs_record *record, struct qs_line *line);                   \
     void qs_##name##_json(const struct qs_record *record, struct qs_line *line);
 #include "device/protocol/checks.def"
-#undef QS_CHECK
 
 /* Such as: weight_scale `w_scale` (e8m0, 512 x 16) */
 void qs_put_operand(struct qs_line *line, const struct qs_element_location *element);
@@ -21,3 +20,8 @@ void qs_put_operand_json(struct qs_line *line, const struct qs_element_location 
 void qs_put_index(struct qs_line *line, const struct qs_element_location *element);
 
 const char *qs_zone_phrase(const struct qs_element_location *element);
+
+/* For a record whose payload begins with a struct qs_difference, and whose `detail` is an enum
+ * qs_scale_layout. `what` follows "3 of 128". */
+void qs_put_difference(struct qs_line *line, const struct qs_record *record, const char *what);
+void qs_put_difference_json(struct qs_line *line, const struct qs_record *record);

@@ -10,7 +10,6 @@ enum { BEFORE_OP = 1, AFTER_OP = 2, BOTH = 3 };
 const char *const qs_check_names[QS_CHECK_COUNT] = {
 #define QS_CHECK(id, name, ...) #name,
 #include "device/protocol/checks.def"
-#undef QS_CHECK
 };
 
 static _Atomic uint64_t planned_calls[QS_CHECK_COUNT], skipped_calls[QS_CHECK_COUNT];
@@ -22,7 +21,6 @@ void qs_plan_checks(const struct qs_call *call, struct qs_plan *plan)
     QS_IF_PLANNED(runs, if (qs_options.level >= QS_LEVEL_##lowest && now & (planned))              \
                             qs_count_planned(QS_CHECK_##id, qs_##name##_plan(call, plan));)
 #include "device/protocol/checks.def"
-#undef QS_CHECK
 }
 
 int qs_plan_args(struct qs_plan *plan, const struct qs_operand *subject, const void *args,

@@ -9,7 +9,10 @@
     QS_IF_PLANNED(                                                                                 \
         runs, enum qs_outcome qs_##name##_plan(const struct qs_call *call, struct qs_plan *plan);)
 #include "device/protocol/checks.def"
-#undef QS_CHECK
+
+/* Decides whether a call's KV scales are checked, and against what. */
+struct qs_kv_factors qs_plan_kv_scales(const struct qs_call *call,
+                                       const struct qs_primary_operands *primary);
 
 /* Runs the planners for this level, and for this side of the op. */
 void qs_plan_checks(const struct qs_call *call, struct qs_plan *plan);

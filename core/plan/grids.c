@@ -1,6 +1,4 @@
 /* Folds an operand's axes into a grid's two strides, and proves that every block lies inside it. */
-#include "core/plan/grids.h"
-
 #include "core/plan/lower.h"
 
 static bool narrow(int64_t value, uint32_t *to)

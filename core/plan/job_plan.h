@@ -13,6 +13,7 @@ struct qs_plan {
     bool first_run;      /* of the site, so sampled weights will be scanned whole */
     bool closes;         /* a post-op launch is due */
     bool is_after_op;
+    uint8_t sources[QS_MAX_OPERANDS]; /* for each slot that is scanned, its operand in the call */
 
     uint16_t free_tallies; /* slots of arguments whose scratch no check has taken */
     uint16_t checks_in[2]; /* for each enum qs_phase, the checks with blocks there */

@@ -182,12 +182,3 @@ bool qs_is_overwritten(const struct qs_call *call, const struct qs_view *view)
     }
     return false;
 }
-
-const struct qs_call_operand *qs_read_operand_of(const struct qs_call *call,
-                                                 const struct qs_operand *operand)
-{
-    const struct qs_call_operand *from = call->operands;
-    while (from->name != operand->label.name || from->written)
-        from++;
-    return from;
-}

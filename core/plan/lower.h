@@ -21,6 +21,7 @@ static inline bool qs_is_present(const struct qs_view *view)
     return view->data && qs_view_elements(view) > 0;
 }
 
-/* The operand of the call from which a scanned input was lowered. */
-const struct qs_call_operand *qs_read_operand_of(const struct qs_call *call,
-                                                 const struct qs_operand *operand);
+/* For the checks that go by rows and blocks. False unless the operand provably holds so many rows
+ * and columns, which count values. Only a cache needs the header. */
+bool qs_lower_grid(const struct qs_call_operand *operand, int64_t rows, int64_t columns,
+                   const struct qs_job_header *header, struct qs_grid *grid);

@@ -2,7 +2,6 @@
 #include "core/plan/plan.h"
 
 #include "core/arming.h"
-#include "core/checks/kv_scales.h"
 #include "core/options.h"
 #include "core/plan/checks.h"
 #include "core/plan/quantizer.h"
@@ -39,6 +38,7 @@ static enum qs_outcome add_operand(const struct qs_call *call,
         qs_lower(operand, header->row_count, &plan->job.operands[plan->operand_count]);
     if (outcome != QS_CHECKED)
         return outcome;
+    plan->sources[plan->operand_count] = (uint8_t)(operand - call->operands);
     uint16_t bit = 1U << plan->operand_count++;
     if (operand->is_cache)
         header->caches |= bit;
@@ -118,23 +118,13 @@ static void place_in_model(const struct qs_call *call, struct qs_primary_operand
                            struct qs_plan *plan)
 {
     struct qs_job_header *header = &plan->job.header;
-    struct qs_site site = qs_site_of(call, &primary);
-    plan->first_run = site.is_new;
-    plan->site_calls = site.calls;
-    header->site = site.id;
-    header->position = site.position;
-    header->opens_pass = site.opens_pass;
-    header->rejoined_site = site.rejoined_site;
-    header->rejoined_count = site.rejoined_count;
-    header->writer = site.writer;
-    header->any_writer = site.any_writer;
+    plan->site_calls = qs_site_of(call, &primary, header);
+    plan->first_run = plan->site_calls <= 1;
     if (qs_writes_cache(&header->rows))
         header->write_number = qs_number_write();
-    if (site.is_permuted && header->rows.source == QS_ROWS_OF_BATCH)
-        header->rows.source = QS_ROWS_PERMUTED;
     header->kv = qs_plan_kv_scales(call, &primary);
     header->page_size = primary.cache ? (uint32_t)qs_page_size(primary.cache) : 1;
-    header->loading = qs_loading_note_call(call, &primary, site);
+    header->loading = qs_loading_note_call(call, &primary, plan->first_run);
     if (primary.weight)
         pick_samples(&primary.weight->view, header->samples);
 }

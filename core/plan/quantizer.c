@@ -2,7 +2,6 @@
 #include "core/plan/quantizer.h"
 
 #include "core/plan/checks.h"
-#include "core/plan/grids.h"
 
 enum { REMEMBERED = 4, CALLS_TO_LIVE = 8 };
 
@@ -34,7 +33,7 @@ static enum qs_outcome lower(const struct qs_call *call, int number, struct qs_p
     const struct qs_call_operand *source = &call->operands[from->source];
     if (!qs_is_present(&source->view) || qs_is_overwritten(call, &source->view) ||
         (from->scales != QS_NO_OPERAND &&
-         qs_mismatch_is_error(call->operands[from->scales].shape_mismatch.cause)))
+         qs_severity_of_mismatch(&call->operands[from->scales].shape_mismatch) == QS_ERROR))
         return QS_NOTHING_TO_SCAN;
     enum qs_format result = call->operands[from->result].view.format;
     if (!qs_range_of(result).largest || result == QS_E8M0 ||

@@ -2,9 +2,6 @@
  * shapes. */
 #include "core/plan/scaled_tensor.h"
 
-#include "core/plan/grids.h"
-#include "core/plan/lower.h"
-
 static void swap_last_axes(struct qs_view *view)
 {
     int last = view->rank - 1;

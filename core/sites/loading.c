@@ -4,8 +4,7 @@
  * one of a chain of calls with the same row count. */
 #include "core/sites/loading.h"
 
-#include <search.h>
-
+#include "base/handle_map.h"
 #include "base/runtime.h"
 
 enum { REMEMBERED_CALLS = 1 << 16, SHORTEST_RELOAD = 4, SHORTEST_CHAIN = 3 };
@@ -22,37 +21,27 @@ static struct {
     const void *output;
     uint32_t chain_start; /* of the run of calls with the latest row count */
     bool chain_changes_width;
-    void *weight_shapes;
+    struct qs_handle_map weight_shapes; /* a set */
 } state;
 
-static int compare(const void *left, const void *right)
+/* The last two axes, counted in values. */
+static struct matrix last_axes(const struct qs_view *view)
 {
-    return memcmp(left, right, sizeof(struct matrix));
+    return (struct matrix){view->rank > 1 ? view->shape[view->rank - 2] : 1,
+                           view->shape[view->rank - 1] * qs_values_per_element(view)};
 }
 
-/* The last two axes, counted in values, with the longer first: weights are often transposed. */
-static struct matrix unordered_shape(const struct qs_view *view)
+/* Those two extents in one word, the longer first: weights are often transposed. */
+static const void *shape_key(const struct qs_view *view)
 {
-    int64_t rows = view->rank > 1 ? view->shape[view->rank - 2] : 1;
-    int64_t columns = view->shape[view->rank - 1] * (qs_formats[view->format].bits == 4 ? 2 : 1);
-    return rows > columns ? (struct matrix){rows, columns} : (struct matrix){columns, rows};
+    uint64_t rows = last_axes(view).rows, columns = last_axes(view).columns;
+    return (const void *)(rows > columns ? rows << 32 | columns : columns << 32 | rows);
 }
 
 static struct matrix as_matrix(const struct qs_view *view)
 {
     int64_t columns = view->shape[view->rank - 1];
     return (struct matrix){qs_view_elements(view) / columns, columns};
-}
-
-static void learn_shape(const struct qs_view *weight)
-{
-    struct matrix *shape = malloc(sizeof *shape);
-    if (!shape)
-        return;
-    *shape = unordered_shape(weight);
-    struct matrix **slot = tsearch(shape, &state.weight_shapes, compare);
-    if (!slot || *slot != shape)
-        free(shape);
 }
 
 static void mark_activations(uint32_t first)
@@ -63,8 +52,8 @@ static void mark_activations(uint32_t first)
 
 static uint32_t note_quantizer(const struct qs_primary_operands *primary)
 {
-    struct matrix shape = unordered_shape(&primary->input->view);
-    if (state.model_has_run && !tfind(&shape, &state.weight_shapes, compare))
+    if (state.model_has_run &&
+        !qs_handle_get(&state.weight_shapes, shape_key(&primary->input->view)))
         return 0;
     struct matrix input = as_matrix(&primary->input->view);
     uint32_t number = state.latest + 1;
@@ -102,7 +91,7 @@ static void note_consumer(const struct qs_primary_operands *primary)
         else if (input->data == state.output ||
                  (primary->weight && primary->weight->view.data != state.output &&
                   as_matrix(input).rows == state.input.rows &&
-                  unordered_shape(input).rows * unordered_shape(input).columns ==
+                  last_axes(input).rows * last_axes(input).columns ==
                       state.input.rows * state.input.columns))
             mark_activations(state.latest);
     }
@@ -111,19 +100,19 @@ static void note_consumer(const struct qs_primary_operands *primary)
 }
 
 uint32_t qs_loading_note_call(const struct qs_call *call, const struct qs_primary_operands *primary,
-                              struct qs_site site)
+                              bool site_is_new)
 {
     bool quantizes =
         call->op->kind == QS_OP_QUANTIZE && primary->input && !primary->weight && !primary->cache;
     bool consumes = primary->cache || (primary->weight && call->op->kind != QS_OP_QUANTIZE);
-    if (!quantizes && !(consumes && (site.is_new || state.latest != state.decided)))
+    if (!quantizes && !(consumes && (site_is_new || state.latest != state.decided)))
         return 0;
     pthread_mutex_lock(&qs_tables_lock);
     uint32_t number = quantizes ? note_quantizer(primary) : 0;
     if (consumes)
         note_consumer(primary);
-    if (consumes && site.is_new && primary->weight)
-        learn_shape(&primary->weight->view);
+    if (consumes && site_is_new && primary->weight)
+        qs_handle_set(&state.weight_shapes, shape_key(&primary->weight->view), &state);
     pthread_mutex_unlock(&qs_tables_lock);
     return number;
 }
@@ -141,5 +130,5 @@ void qs_loading_forget(void)
 {
     state.latest = state.decided = 0;
     state.model_has_run = false;
-    state.weight_shapes = NULL;
+    memset(&state.weight_shapes, 0, sizeof state.weight_shapes);
 }

@@ -8,7 +8,7 @@ enum qs_quantized { QS_NOT_KNOWN_YET, QS_A_WEIGHT, QS_AN_ACTIVATION };
 
 /* Sees every call. Returns a number for a quantizer call whose input may be a weight, else 0. */
 uint32_t qs_loading_note_call(const struct qs_call *call, const struct qs_primary_operands *primary,
-                              struct qs_site site);
+                              bool site_is_new);
 
 /* Takes no lock. With `at_exit`, the answer is never QS_NOT_KNOWN_YET. */
 enum qs_quantized qs_loading_verdict(uint32_t number, bool at_exit);

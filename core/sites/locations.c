@@ -30,9 +30,9 @@ static _Atomic uint32_t ordinal;
 static _Atomic uint32_t asked; /* sites up to this one have whatever name they will get */
 static _Atomic uint32_t lowest_changed = QS_MAX_SITES, highest;
 
-/* Where this thread is in the model. */
+/* The position of this thread's last weight, and the ops since. */
 static _Thread_local struct {
-    uint32_t weight, base, steps;
+    uint32_t base, steps;
     uint32_t waiting[MAX_WAITING], waiting_count; /* sites that have no `next` yet */
 } here;
 
@@ -54,7 +54,7 @@ static enum qs_clue clue_in(const struct qs_call_operand *operand)
     return qs_is_scale(role) && is_persistent ? QS_SCALE_CLUE : QS_CLUES;
 }
 
-static void add(uint32_t site, const struct qs_call *call,
+static void add(uint32_t site, uint32_t last_weight, const struct qs_call *call,
                 const struct qs_primary_operands *primary, bool has_ordinal)
 {
     struct entry *entry = &entries[site];
@@ -64,7 +64,7 @@ static void add(uint32_t site, const struct qs_call *call,
     entry->region = qs_region_label();
     entry->caller = qs_native_caller();
     entry->position = has_ordinal ? ++ordinal * POSITIONS_PER_WEIGHT : here.base + here.steps;
-    entry->previous = here.weight;
+    entry->previous = last_weight;
     entry->has_weight = primary->weight && !primary->cache;
     if (entry->has_weight && primary->weight->view.rank > 2)
         entry->stacked = primary->weight->view.shape[0];
@@ -81,16 +81,15 @@ static void add(uint32_t site, const struct qs_call *call,
         namer->wake();
 }
 
-void qs_location_visit(uint32_t site, bool is_new, const struct qs_call *call,
+void qs_location_visit(uint32_t site, bool is_new, uint32_t last_weight, const struct qs_call *call,
                        const struct qs_primary_operands *primary)
 {
     /* A model whose weights are not quantized is numbered by its caches. */
-    bool has_ordinal = primary->cache ? !here.weight : primary->weight != NULL;
+    bool has_ordinal = primary->cache ? !last_weight : primary->weight != NULL;
     here.steps += here.steps < POSITIONS_PER_WEIGHT - 1;
     if (is_new)
-        add(site, call, primary, has_ordinal);
+        add(site, last_weight, call, primary, has_ordinal);
     if (has_ordinal) {
-        here.weight = primary->cache ? QS_NO_SITE : site;
         here.base = entries[site].position;
         here.steps = 0;
     }
@@ -201,7 +200,7 @@ bool qs_location_take_new_owner(uint32_t site)
     return atomic_exchange(&entries[site].has_new_owner, false);
 }
 
-/* Any site may take_name_from one of the new names. */
+/* Any site may take one of the new names. */
 void qs_locations_asked(uint32_t end)
 {
     asked = end - 1;

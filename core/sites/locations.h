@@ -17,8 +17,8 @@ struct qs_location qs_locate(uint32_t site);
 /* As qs_locate, but also finds the expert in a stack of weights. */
 struct qs_location qs_locate_finding(const struct qs_record *record);
 
-/* Sees every call that has a site. */
-void qs_location_visit(uint32_t site, bool is_new, const struct qs_call *call,
+/* Sees every call that has a site. `last_weight` is the site of the thread's previous weight. */
+void qs_location_visit(uint32_t site, bool is_new, uint32_t last_weight, const struct qs_call *call,
                        const struct qs_primary_operands *primary);
 
 /* For a site that turns out to be a duplicate of `original`. */

@@ -5,6 +5,7 @@
 
 #include <search.h>
 
+#include "base/handle_map.h"
 #include "base/runtime.h"
 #include "core/sites/locations.h"
 #include "core/sites/regions.h"
@@ -31,7 +32,6 @@ struct known_site {
 
 /* The KV writes to one buffer, which the layers of a hybrid model share. */
 struct writer {
-    const void *cache;
     enum qs_format format;
     uint32_t site;       /* that ran last */
     uint32_t newest;     /* the head of the list of writers */
@@ -39,7 +39,8 @@ struct writer {
     uint32_t read_after; /* the last weight before that attention */
 };
 
-static void *tree, *writers;
+static void *tree;
+static struct qs_handle_map writers; /* by the buffer's address */
 static uint32_t site_count;
 static const struct qs_op *site_ops[QS_MAX_SITES];
 
@@ -95,7 +96,7 @@ static struct known_site *add(const struct qs_call *call, const struct key *key)
 
 /* On a model's second pass, the ops in front of its first weight are counted from its last weight,
  * and look new. Reaching that first weight again shows which sites they were. */
-static void rejoin_first_pass(const struct known_site *anchored, struct qs_site *site)
+static void rejoin_first_pass(const struct known_site *anchored, struct qs_job_header *header)
 {
     const struct known_site *then = anchored->before;
     struct known_site *now = place.last;
@@ -104,9 +105,9 @@ static void rejoin_first_pass(const struct known_site *anchored, struct qs_site 
             then->key.shape[0] != now->key.shape[0])
             return;
         /* Another thread may have taken numbers in between. */
-        if (!site->rejoined_count || now->id + 1 == site->rejoined_site) {
-            site->rejoined_site = now->id;
-            site->rejoined_count++;
+        if (!header->rejoined_count || now->id + 1 == header->rejoined_site) {
+            header->rejoined_site = now->id;
+            header->rejoined_count++;
         }
         qs_location_copy(now->id, then->id);
         now->id = then->id;
@@ -116,47 +117,39 @@ static void rejoin_first_pass(const struct known_site *anchored, struct qs_site 
     }
 }
 
-static int compare_caches(const void *left, const void *right)
-{
-    return memcmp(left, right, sizeof(void *));
-}
-
 /* The writer of any of the call's caches that used the same element width, or null. */
 static struct writer *writers_of(const struct qs_call *call, bool written)
 {
     for (int i = 0; i < call->count; i++) {
         const struct qs_call_operand *cache = &call->operands[i];
-        struct writer **known = cache->is_cache && cache->written == written
-                                    ? tfind(&cache->view.data, &writers, compare_caches)
-                                    : NULL;
-        if (known && qs_formats[(*known)->format].bits == qs_formats[cache->view.format].bits)
-            return *known;
+        if (!cache->is_cache || cache->written != written)
+            continue;
+        struct writer *known = qs_handle_get(&writers, cache->view.data);
+        if (known && qs_formats[known->format].bits == qs_formats[cache->view.format].bits)
+            return known;
     }
     return NULL;
 }
 
 static void note_write(const struct qs_view *cache, uint32_t site)
 {
-    struct writer **known = tfind(&cache->data, &writers, compare_caches);
-    struct writer *writer = known ? *known : calloc(1, sizeof *writer);
+    struct writer *known = qs_handle_get(&writers, cache->data);
+    struct writer *writer = known ? known : calloc(1, sizeof *writer);
     if (!writer)
         return;
-    *writer = (struct writer){.cache = cache->data,
-                              .format = cache->format,
-                              .site = site,
-                              .newest = site > writer->newest ? site : writer->newest};
-    if (!known && !tsearch(writer, &writers, compare_caches))
-        free(writer);
+    *writer = (struct writer){
+        .format = cache->format, .site = site, .newest = qs_most(site, writer->newest)};
+    qs_handle_set(&writers, cache->data, writer);
 }
 
 /* If the last KV write was read already, this attention has no write of its own. It either reads
  * another layer's entries, and then a further weight has run since, or is its layer's second call.
  */
-static void note_read(struct writer *writer, struct key *key, struct qs_site *site)
+static void note_read(struct writer *writer, struct key *key, struct qs_job_header *header)
 {
-    key->step = site->writer = writer->site;
+    key->step = header->writer = writer->site;
     if (writer->is_read)
-        site->any_writer = writer->newest;
+        header->any_writer = writer->newest;
     else
         writer->read_after = place.weight_site;
     if (place.weight_site != writer->read_after)
@@ -179,11 +172,12 @@ static void follow_experts(const struct qs_call *call, struct known_site *entry,
     place.after_experts_count = is_permuted;
 }
 
-struct qs_site qs_site_of(const struct qs_call *call, const struct qs_primary_operands *primary)
+uint64_t qs_site_of(const struct qs_call *call, const struct qs_primary_operands *primary,
+                    struct qs_job_header *header)
 {
     const struct qs_call_operand *anchor = primary->cache ? primary->cache : primary->weight;
     struct key key = key_of(call, anchor ? &anchor->view : NULL);
-    struct qs_site site = {0};
+    uint64_t calls = 0;
     bool writes = primary->cache && primary->cache->written;
     pthread_mutex_lock(&qs_tables_lock);
     struct writer *writer = primary->cache ? writers_of(call, writes) : NULL;
@@ -191,41 +185,41 @@ struct qs_site qs_site_of(const struct qs_call *call, const struct qs_primary_op
     if (writes)
         key.step = (uintptr_t)call->traits.kv.sides[QS_K_SIDE].tensors[0];
     else if (writer)
-        note_read(writer, &key, &site);
+        note_read(writer, &key, header);
     struct known_site **known = tfind(&key, &tree, compare);
     struct known_site *entry = known ? *known : add(call, &key);
-    site.is_new = !known;
     if (entry) {
         if (writes && !known && writer)
             entry->earlier_writer = writer->newest;
-        site.id = entry->id;
-        site.calls = ++entry->calls;
-        site.writer = writes ? entry->earlier_writer : site.writer;
-        site.opens_pass = entry->opens_pass;
-        site.is_permuted = entry->is_permuted;
+        header->site = entry->id;
+        calls = ++entry->calls;
+        header->writer = writes ? entry->earlier_writer : header->writer;
+        header->opens_pass = entry->opens_pass;
+        if (entry->is_permuted && header->rows.source == QS_ROWS_OF_BATCH)
+            header->rows.source = QS_ROWS_PERMUTED;
     }
     if (entry && known && anchor)
-        rejoin_first_pass(entry, &site);
+        rejoin_first_pass(entry, header);
     for (int i = 0; entry && i < call->count; i++)
         if (call->operands[i].is_cache && call->operands[i].written)
-            note_write(&call->operands[i].view, site.id);
+            note_write(&call->operands[i].view, header->site);
     follow_experts(call, entry, anchor);
     pthread_mutex_unlock(&qs_tables_lock);
     if (entry)
-        qs_location_visit(site.id, site.is_new, call, primary);
+        qs_location_visit(header->site, !known, place.weight_site, call, primary);
 
     /* An engine's first pass writes no cache, so only the order of weights is the model's. */
-    site.position = primary->weight && !primary->cache ? site.id : 0;
-    place.weight_site = site.position ? site.position : place.weight_site;
+    header->position = primary->weight && !primary->cache ? header->site : 0;
+    place.weight_site = header->position ? header->position : place.weight_site;
     place.last = entry;
     place.new_in_a_row = entry && !known && !anchor ? place.new_in_a_row + 1 : 0;
     if (anchor) {
-        place.anchored_site = site.id;
+        place.anchored_site = header->site;
         place.steps = 0;
     } else if (place.steps < MAX_STEPS) {
         place.steps++;
     }
-    return site;
+    return calls;
 }
 
 const struct qs_op *qs_site_op(uint32_t id)
@@ -235,7 +229,8 @@ const struct qs_op *qs_site_op(uint32_t id)
 
 void qs_sites_forget(void)
 {
-    tree = writers = NULL;
+    tree = NULL;
+    memset(&writers, 0, sizeof writers);
     site_count = 0;
     qs_locations_forget();
     memset(&place, 0, sizeof place);

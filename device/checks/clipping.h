@@ -89,10 +89,27 @@ QS_COLD bool qs_clipping_run(const struct qs_job *job, uint32_t index, struct qs
     return true;
 }
 
-/* Returns whether there is an error. */
-QS_INLINE bool qs_publish_range(const struct qs_job *job, uint32_t index,
-                                const struct qs_clipping_tally *range)
+QS_INLINE void qs_post_range(const struct qs_job *job, uint32_t index,
+                             const struct qs_clipping_tally *range)
 {
+    const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
+    if (!range->values || !qs_is_certain(job, index) || !qs_is_armed(job))
+        return;
+    qs_measure_once(job, index, job->operands[index].label, false, QS_CLIPPED_AND_FLUSHED,
+                    (double)range->outside[QS_CLIPPED] / (double)range->values,
+                    (double)range->outside[QS_FLUSHED] / (double)range->values);
+    const struct qs_label scale = quantizer->global_label;
+    double factor = qs_global_factor(quantizer, qs_global_of(quantizer, 0));
+    /* The arguments take up the next slot too, so its bit is free to stand for the scale. */
+    if (scale.name && qs_is_finite((float)factor) && !job->header.kv.checked)
+        qs_measure_once(job, index + 1, scale, scale.role != QS_OUTPUT_SCALE, QS_LEAST_AND_LARGEST,
+                        factor, factor);
+}
+
+QS_COLD bool qs_clipping_report(const struct qs_job *job, uint32_t index,
+                                struct qs_clipping_tally *range)
+{
+    qs_post_range(job, index, range);
     const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
     float scale = qs_global_of(quantizer, 0);
     uint64_t clipped = range->outside[QS_CLIPPED], flushed = range->outside[QS_FLUSHED];
@@ -127,28 +144,4 @@ QS_INLINE bool qs_publish_range(const struct qs_job *job, uint32_t index,
         payload->limit = qs_excess_limit(quantizer, excess);
     }
     return qs_publish(job, &record);
-}
-
-QS_INLINE void qs_post_range(const struct qs_job *job, uint32_t index,
-                             const struct qs_clipping_tally *range)
-{
-    const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
-    if (!range->values || !qs_is_certain(job, index) || !qs_is_armed(job))
-        return;
-    qs_measure_once(job, index, job->operands[index].label, false, QS_CLIPPED_AND_FLUSHED,
-                    (double)range->outside[QS_CLIPPED] / (double)range->values,
-                    (double)range->outside[QS_FLUSHED] / (double)range->values);
-    const struct qs_label scale = quantizer->global_label;
-    double factor = qs_global_factor(quantizer, qs_global_of(quantizer, 0));
-    /* The arguments take up the next slot too, so its bit is free to stand for the scale. */
-    if (scale.name && qs_is_finite((float)factor) && !job->header.kv.checked)
-        qs_measure_once(job, index + 1, scale, scale.role != QS_OUTPUT_SCALE, QS_LEAST_AND_LARGEST,
-                        factor, factor);
-}
-
-QS_COLD bool qs_clipping_report(const struct qs_job *job, uint32_t index,
-                                struct qs_clipping_tally *range)
-{
-    qs_post_range(job, index, range);
-    return qs_publish_range(job, index, range);
 }

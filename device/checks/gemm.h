@@ -139,9 +139,9 @@ QS_INLINE bool qs_recompute_sample(const struct qs_job *job, uint32_t index, uin
         !(error > QS_GEMM_WARNING))
         return false;
     uint32_t place = at.row * weight->matrix_rows + at.column;
-    qs_add64(&errors->count, 1);
-    qs_raise64(&errors->first, (uint64_t)~place << 32 | qs_bits_of_float(expected));
-    qs_raise64(&errors->worst, qs_bits_of_float(error));
+    qs_add(&errors->count, 1);
+    qs_raise(&errors->first, (uint64_t)~place << 32 | qs_bits_of_float(expected));
+    qs_raise(&errors->worst, qs_bits_of_float(error));
     return true;
 }
 

@@ -51,7 +51,6 @@ QS_INLINE enum qs_severity qs_kv_severity(enum qs_kv_status status)
     if (status == QS_KV_##id)                                                                      \
         return severity;
 #include "device/protocol/kv_statuses.def"
-#undef QS_KV_STATUS
     return QS_NOTE;
 }
 

@@ -5,9 +5,6 @@
 #include "device/common/layouts.h"
 #include "device/common/scale_access.h"
 
-/* A scale may have passed through BF16 on the way. */
-#define QS_SAME_SCALE 0.01F
-
 struct qs_producer_args {
     uint32_t producer;    /* at a GEMM: the quantizer's site. At the quantizer: QS_NO_SITE */
     uint32_t scale_reach; /* bytes that may be read from the GEMM's scales */
@@ -71,11 +68,6 @@ QS_INLINE bool qs_has_producer_samples(const struct qs_job *job, uint32_t produc
     const struct qs_producer_samples *saved = qs_producer_samples_of(job, producer);
     return QS_SHARED(saved->site) == producer &&
            QS_SHARED(saved->run) == QS_SHARED(job->header.memory->sites[producer].runs);
-}
-
-QS_INLINE bool qs_is_same_scale(float one, float other)
-{
-    return qs_magnitude(one - other) <= QS_SAME_SCALE * qs_magnitude(other);
 }
 
 enum qs_agreement { QS_AGREES, QS_OTHER_SCALE, QS_OTHER_CODES };

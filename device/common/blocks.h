@@ -117,8 +117,8 @@ QS_INLINE void qs_add_pair(uint64_t *sum, uint64_t *maximum, uint64_t own_sum, u
 {
     if (!qs_reduce_warp(&own_sum, &own_maximum) || !own_sum)
         return;
-    qs_add64(sum, own_sum);
-    qs_raise64(maximum, own_maximum);
+    qs_add(sum, own_sum);
+    qs_raise(maximum, own_maximum);
 }
 
 /* The part of an operand's `total` that lies up to the batch's last live row. */

@@ -18,7 +18,7 @@ QS_INLINE uint64_t qs_mix(uint64_t key, uint64_t value)
 
 QS_INLINE void qs_count(const struct qs_job *job, enum qs_counter counter)
 {
-    uint64_t before = qs_add64(&job->header.memory->counters[counter], 1);
+    uint64_t before = qs_add(&job->header.memory->counters[counter], 1);
     QS_SHARED(job->header.mailbox->counters[counter]) = before + 1;
 }
 

@@ -75,9 +75,3 @@ QS_INLINE bool qs_is_constant_scale(const struct qs_job *job, const struct qs_sc
 {
     return job->header.constants >> scaled->scale_operand & 1;
 }
-
-/* A barrier. Hands out work to whichever blocks ask, so that none waits and none is needed. */
-QS_INLINE uint32_t qs_claim(uint32_t *claimed, uint32_t amount)
-{
-    return qs_from_leader(qs_leads_block() ? qs_add32(claimed, amount) : 0);
-}

@@ -23,7 +23,7 @@ QS_INLINE uint32_t qs_epoch(const struct qs_job *job)
 
 QS_INLINE void qs_restart_schedules(const struct qs_job *job)
 {
-    qs_add32(&job->header.memory->restarts, 1);
+    qs_add(&job->header.memory->restarts, 1);
 }
 
 /* `runs` counts those that have ended. A turn is kept through passes that have no live row. */

@@ -6,7 +6,6 @@
 enum qs_format {
 #define QS_FORMAT(id, name, bits, special, payload) QS_##id,
 #include "device/format/formats.def"
-#undef QS_FORMAT
     QS_FORMAT_COUNT
 };
 

@@ -21,7 +21,6 @@ enum qs_scale_layout {
     QS_AS_PASSED, /* no layout is named: the tensor's own strides hold */
 #define QS_LAYOUT(id, name, phrase) QS_LAYOUT_##id,
 #include "device/format/layouts.def"
-#undef QS_LAYOUT
     QS_LAYOUT_COUNT
 };
 

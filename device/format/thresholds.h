@@ -77,6 +77,12 @@ QS_INLINE bool qs_scales_agree(float left, float right)
     return qs_is_within(left, right, 1.0F / 200);
 }
 
+/* The producer check also compares two ratios of such scales, which may be two roundings apart. */
+QS_INLINE bool qs_is_same_scale(float one, float other)
+{
+    return qs_magnitude(one - other) <= 0.01F * qs_magnitude(other);
+}
+
 QS_INLINE bool qs_is_default(float scale)
 {
     return qs_is_within(scale, 1, 1e-5F);

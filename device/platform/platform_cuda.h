@@ -7,6 +7,9 @@
 #define QS_UNROLL _Pragma("unroll")
 #define QS_ROLLED _Pragma("unroll 1")
 #define QS_FOR_THREADS(thread) for (uint32_t thread = threadIdx.x, once = 1; once; once = 0)
+#define QS_SHARED(lvalue) (*(volatile __typeof__(lvalue) *)&(lvalue))
+#define QS_COPY_SHARED(to, from) (*(to) = *(from))
+#define QS_COPY_BUT_FIRST_WORD QS_COPY_SHARED
 
 QS_INLINE bool qs_leads_block(void)
 {
@@ -44,7 +47,7 @@ QS_INLINE uint32_t qs_max_in_block(uint32_t value)
 }
 
 /* A barrier. The order of the sum is fixed. */
-template <typename Number> QS_INLINE Number qs_add_up(Number value)
+template <typename Number> QS_INLINE Number qs_sum_in_block(Number value)
 {
     __shared__ Number warps[QS_THREADS / 32];
     for (int distance = 16; distance > 0; distance /= 2)
@@ -57,16 +60,6 @@ template <typename Number> QS_INLINE Number qs_add_up(Number value)
     for (Number part : warps)
         value += part;
     return value;
-}
-
-QS_INLINE uint32_t qs_total_in_block(uint32_t value)
-{
-    return qs_add_up(value);
-}
-
-QS_INLINE float qs_sum_in_block(float value)
-{
-    return qs_add_up(value);
 }
 
 QS_INLINE bool qs_any_in_warp(bool value)
@@ -100,12 +93,12 @@ QS_INLINE uint32_t qs_bits_set(uint32_t word)
     return __popc(word);
 }
 
-QS_INLINE uint32_t qs_add32(uint32_t *counter, uint32_t amount)
+QS_INLINE uint32_t qs_add(uint32_t *counter, uint32_t amount)
 {
     return atomicAdd(counter, amount);
 }
 
-QS_INLINE uint64_t qs_add64(uint64_t *counter, uint64_t amount)
+QS_INLINE uint64_t qs_add(uint64_t *counter, uint64_t amount)
 {
     return atomicAdd((unsigned long long *)counter, amount);
 }
@@ -115,12 +108,12 @@ QS_INLINE void qs_or64(uint64_t *bits, uint64_t more)
     atomicOr((unsigned long long *)bits, more);
 }
 
-QS_INLINE void qs_raise32(uint32_t *maximum, uint32_t value)
+QS_INLINE void qs_raise(uint32_t *maximum, uint32_t value)
 {
     atomicMax(maximum, value);
 }
 
-QS_INLINE void qs_raise64(uint64_t *maximum, uint64_t value)
+QS_INLINE void qs_raise(uint64_t *maximum, uint64_t value)
 {
     atomicMax((unsigned long long *)maximum, value);
 }

@@ -10,6 +10,10 @@
 #define QS_UNROLL
 #define QS_ROLLED
 #define QS_FOR_THREADS(thread) for (uint32_t thread = 0; (thread) < QS_THREADS; (thread)++)
+#define QS_SHARED(lvalue) (*(__typeof__(lvalue) _Atomic *)&(lvalue))
+#define QS_COPY_SHARED(to, from) qs_copy_shared(to, from, sizeof *(to))
+#define QS_COPY_BUT_FIRST_WORD(to, from)                                                           \
+    memcpy((char *)(to) + 4, (const char *)(from) + 4, sizeof *(to)-4)
 
 QS_INLINE bool qs_leads_block(void)
 {
@@ -21,30 +25,11 @@ QS_INLINE bool qs_any_in_block(bool value)
     return value;
 }
 
-QS_INLINE uint32_t qs_from_leader(uint32_t value)
-{
-    return value;
-}
-
-QS_INLINE uint32_t qs_max_in_block(uint32_t value)
-{
-    return value;
-}
-
-QS_INLINE uint32_t qs_total_in_block(uint32_t value)
-{
-    return value;
-}
-
-QS_INLINE float qs_sum_in_block(float value)
-{
-    return value;
-}
-
-QS_INLINE bool qs_any_in_warp(bool value)
-{
-    return value;
-}
+/* One thread has done the work of them all, so its value is already the result. */
+#define qs_from_leader(value) (value)
+#define qs_max_in_block(value) (value)
+#define qs_sum_in_block(value) (value)
+#define qs_any_in_warp(value) (value)
 
 QS_INLINE bool qs_reduce_warp(const uint64_t *sum, const uint64_t *maximum)
 {
@@ -70,39 +55,26 @@ QS_INLINE uint32_t qs_bits_set(uint32_t word)
     return __builtin_popcount(word);
 }
 
-QS_INLINE uint32_t qs_add32(uint32_t *counter, uint32_t amount)
-{
-    return __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED);
-}
-
-QS_INLINE uint64_t qs_add64(uint64_t *counter, uint64_t amount)
-{
-    return __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED);
-}
+/* These two take 32-bit and 64-bit words alike. */
+#define qs_add(counter, amount) __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED)
+#define qs_raise(maximum, value)                                                                   \
+    do {                                                                                           \
+        __typeof__(*(maximum)) seen = 0, wanted = (value);                                         \
+        while (seen < wanted &&                                                                    \
+               !__atomic_compare_exchange_n(maximum, &seen, wanted, true, __ATOMIC_RELAXED,        \
+                                            __ATOMIC_RELAXED)) {                                   \
+        }                                                                                          \
+    } while (0)
 
 QS_INLINE void qs_or64(uint64_t *bits, uint64_t more)
 {
     __atomic_fetch_or(bits, more, __ATOMIC_RELAXED);
 }
 
-QS_INLINE void qs_raise64(uint64_t *maximum, uint64_t value)
-{
-    uint64_t seen = __atomic_load_n(maximum, __ATOMIC_RELAXED);
-    while (seen < value && !__atomic_compare_exchange_n(maximum, &seen, value, true,
-                                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
-    }
-}
-
 QS_INLINE bool qs_swap_if32(uint32_t *word, uint32_t expected, uint32_t value)
 {
     return __atomic_compare_exchange_n(word, &expected, value, false, __ATOMIC_RELAXED,
                                        __ATOMIC_RELAXED);
-}
-
-QS_INLINE void qs_raise32(uint32_t *maximum, uint32_t value)
-{
-    for (uint32_t seen; (seen = __atomic_load_n(maximum, __ATOMIC_RELAXED)) < value;)
-        qs_swap_if32(maximum, seen, value);
 }
 
 QS_INLINE void qs_copy_shared(void *to, const void *from, size_t size)

@@ -30,7 +30,6 @@ enum qs_row_source {
     QS_ROWS_OF_BATCH, /* the op does not say: its rows are the last KV write's */
 #define QS_ROW_SOURCE(id, line, name, lists) QS_ROWS_##id,
 #include "device/protocol/row_sources.def"
-#undef QS_ROW_SOURCE
     QS_ROW_SOURCE_COUNT
 };
 

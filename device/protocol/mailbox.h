@@ -16,7 +16,6 @@ enum {
 enum qs_role {
 #define QS_ROLE(id, name) QS_##id,
 #include "device/protocol/roles.def"
-#undef QS_ROLE
     QS_ROLE_COUNT
 };
 
@@ -36,13 +35,11 @@ enum qs_severity { QS_ERROR, QS_WARNING, QS_NOTE, QS_SEVERITY_COUNT };
 enum qs_finding {
 #define QS_FINDING(id, name) QS_FOUND_##id,
 #include "device/protocol/findings.def"
-#undef QS_FINDING
 };
 
 enum qs_check {
 #define QS_CHECK(id, ...) QS_CHECK_##id,
 #include "device/protocol/checks.def"
-#undef QS_CHECK
     QS_CHECK_COUNT
 };
 
@@ -65,14 +62,12 @@ enum {
 enum qs_kv_status {
 #define QS_KV_STATUS(id, name, severity) QS_KV_##id,
 #include "device/protocol/kv_statuses.def"
-#undef QS_KV_STATUS
     QS_KV_STATUS_COUNT
 };
 
 enum qs_zone {
 #define QS_ZONE(id, name, phrase) QS_IN_##id,
 #include "device/protocol/zones.def"
-#undef QS_ZONE
 };
 
 /* What the reporter calls an operand. Checks only copy and compare it. */

@@ -153,8 +153,8 @@ QS_INLINE void qs_add_nonfinite(struct qs_scratch *scratch, uint32_t operand,
                                 uint64_t first)
 {
     struct qs_tally *tally = &scratch->of[operand].tallies[row_class];
-    qs_add64(&tally->count[found], count);
-    qs_raise64(&tally->first_inverted[found], ~first);
+    qs_add(&tally->count[found], count);
+    qs_raise(&tally->first_inverted[found], ~first);
     qs_or64(&scratch->nonfinite, (uint64_t)1 << (row_class * QS_MAX_OPERANDS + operand));
 }
 

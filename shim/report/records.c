@@ -5,7 +5,6 @@
 #include "base/message.h"
 #include "base/runtime.h"
 #include "core/log/finding.h"
-#include "core/log/measure.h"
 #include "core/options.h"
 #include "shim/dump/dump.h"
 #include "shim/python/names.h"
@@ -31,7 +30,7 @@ static char json_buffer[LINE_BYTES], text_buffer[LINE_BYTES];
 
 static bool is_finding(const struct qs_record *record)
 {
-    return !qs_is_measure(record) && record->check != QS_A_WITHDRAWAL && !record->follows;
+    return record->check != QS_A_MEASURE && record->check != QS_A_WITHDRAWAL && !record->follows;
 }
 
 bool qs_awaits_name(const struct qs_record *record, uint64_t since_ms)
@@ -164,7 +163,7 @@ static void note_provisional(struct qs_record record)
 bool qs_handle_record(const struct qs_received_record *received, struct qs_summary *summary)
 {
     const struct qs_record *record = &received->record;
-    if (qs_is_measure(record)) {
+    if (record->check == QS_A_MEASURE) {
         struct qs_line json = QS_LINE(json_buffer);
         qs_measure_json(record, &json);
         qs_log_append(&json);

@@ -253,7 +253,7 @@ enum qs_outcome qs_fitted_view_of(const struct qs_tensor *tensor, const struct q
     } else if (outcome == QS_CHECKED && clause->layout != QS_AS_PASSED && data) {
         outcome = check_layout(clause, data, operand);
     }
-    if (qs_mismatch_is_error(operand->shape_mismatch.cause))
+    if (qs_severity_of_mismatch(&operand->shape_mismatch) == QS_ERROR)
         view->data = NULL;
     return outcome;
 }

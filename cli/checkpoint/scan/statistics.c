@@ -134,15 +134,15 @@ void qs_gather_statistics(struct qs_module_tensor *tensor, uint64_t first, uint8
     }
     for (int kind = 0; kind < QS_BAD_KINDS; kind++) {
         if (bad[kind].count) {
-            qs_add64(&tensor->bad[kind].count, bad[kind].count);
-            qs_raise64(&tensor->bad[kind].first_inverted, bad[kind].first_inverted);
+            qs_add(&tensor->bad[kind].count, bad[kind].count);
+            qs_raise(&tensor->bad[kind].first_inverted, bad[kind].first_inverted);
         }
     }
     if (range.least <= range.most) {
-        qs_raise64(&tensor->least_inverted, ~(uint64_t)range.least);
-        qs_raise64(&tensor->most, range.most);
+        qs_raise(&tensor->least_inverted, ~(uint64_t)range.least);
+        qs_raise(&tensor->most, range.most);
     }
     if (tensor->spans)
-        qs_raise64(&tensor->peaks[first / (tensor->stored->elements / tensor->spans)],
-                   peak_code(buffer, bytes));
+        qs_raise(&tensor->peaks[first / (tensor->stored->elements / tensor->spans)],
+                 peak_code(buffer, bytes));
 }

@@ -33,8 +33,8 @@ static void draw(struct pool *pool, uint64_t done)
 static void take_items(struct pool *pool, bool draws)
 {
     uint8_t *buffer = qs_need(aligned_alloc(64, QS_BUFFER_BYTES));
-    for (uint64_t item; (item = qs_add64(&pool->next, 1)) < pool->loop.items;) {
-        uint64_t done = qs_add64(&pool->done, pool->loop.run(pool->loop.context, item, buffer));
+    for (uint64_t item; (item = qs_add(&pool->next, 1)) < pool->loop.items;) {
+        uint64_t done = qs_add(&pool->done, pool->loop.run(pool->loop.context, item, buffer));
         if (draws)
             draw(pool, done);
     }

@@ -80,7 +80,7 @@ QS_INLINE void qs_label_batch(const struct qs_job *job)
         }
     }
     live_rows = qs_max_in_block(live_rows);
-    live_count = qs_total_in_block(live_count);
+    live_count = qs_sum_in_block(live_count);
     serves = qs_any_in_block(serves);
     if (!qs_leads_block())
         return;

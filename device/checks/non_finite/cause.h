@@ -28,8 +28,8 @@ QS_INLINE void qs_probe_slack(const struct qs_job *job, uint32_t operand, const 
     const struct qs_region *region = &job->operands[operand].region;
     if (at >= region->base &&
         qs_classify(&region->codes, qs_load_code(&region->codes, at)) != QS_FINITE)
-        qs_raise64(&job->header.scratch->slack_inverted,
-                   ~((uint64_t)(at - region->base) * QS_MAX_OPERANDS + operand));
+        qs_raise(&job->header.scratch->slack_inverted,
+                 ~((uint64_t)(at - region->base) * QS_MAX_OPERANDS + operand));
 }
 
 QS_INLINE void qs_search_swizzle_padding(const struct qs_job *job, uint32_t index, uint32_t thread)

@@ -63,13 +63,10 @@ QS_COLD void qs_sweep_weights(const struct qs_job *job)
     QS_FOR_OPERANDS (i, job->header.sampled) {
         const struct qs_region *region = &job->operands[i].region;
         for (;;) {
-            uint32_t first = qs_from_leader(
-                qs_leads_block() ? qs_add32(&job->header.scratch->swept[i], QS_TILES_PER_CLAIM)
-                                 : 0);
+            uint32_t first = qs_claim(&job->header.scratch->swept[i], QS_TILES_PER_CLAIM);
             if (first >= region->tiles)
                 break;
-            uint32_t end = first + QS_TILES_PER_CLAIM;
-            struct qs_share share = {first, end < region->tiles ? end : region->tiles, 1};
+            struct qs_share share = {first, qs_least(first + QS_TILES_PER_CLAIM, region->tiles), 1};
             if (qs_any_in_block(
                     qs_share_has_nonfinite(region, region->flat, qs_whole(region), share)))
                 qs_count_share(job, i, share, QS_ALL_ROW_CLASSES);

@@ -75,7 +75,7 @@ QS_COLD void qs_check_codes(const struct qs_job *job, uint32_t index)
     uint32_t codes = 0;
     QS_ROLLED
     for (int band = 0; band < QS_BAND_COUNT; band++) {
-        codes += own.count[band] = qs_total_in_block(own.count[band]);
+        codes += own.count[band] = qs_sum_in_block(own.count[band]);
         own.first_inverted[band] = qs_max_in_block(own.first_inverted[band]);
     }
     if (!qs_leads_block())

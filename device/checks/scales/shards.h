@@ -74,7 +74,7 @@ QS_INLINE uint32_t qs_shards_fingerprint(const struct qs_scaled_tensor *scaled)
         for (uint32_t i = thread; i < 2 * qs_matrices(scaled); i += QS_THREADS)
             sum += (uint32_t)qs_mix(i, qs_bits_of_float(qs_shard_scale(scaled, i / 2, i % 2)));
     }
-    return qs_total_in_block(sum) | 1;
+    return qs_sum_in_block(sum) | 1;
 }
 
 /* Run by one whole block. This reads the weight, so it is done only if that or its scales are new.
@@ -100,7 +100,7 @@ QS_COLD void qs_check_shards(const struct qs_job *job, uint32_t index, bool weig
             !qs_peaks_are_stale(ratio, peak, qs_shard_peak(scaled, matrix, !smaller)) ||
             !qs_leads_block())
             continue;
-        qs_add32(&tally->count[QS_STALE], 1);
-        qs_raise64(&tally->stale_peak, (uint64_t)~matrix << 32 | qs_bits_of_float(peak));
+        qs_add(&tally->count[QS_STALE], 1);
+        qs_raise(&tally->stale_peak, (uint64_t)~matrix << 32 | qs_bits_of_float(peak));
     }
 }

@@ -19,6 +19,6 @@ QS_INLINE void qs_add_flaw(struct qs_scales_tally *tally, enum qs_flaw flaw, uin
 {
     if (!qs_reduce_warp(&count, &first_inverted) || !count)
         return;
-    qs_add32(&tally->count[flaw], (uint32_t)count);
-    qs_raise32(&tally->first_inverted[flaw], (uint32_t)first_inverted);
+    qs_add(&tally->count[flaw], (uint32_t)count);
+    qs_raise(&tally->first_inverted[flaw], (uint32_t)first_inverted);
 }

@@ -121,7 +121,7 @@ QS_INLINE void qs_raise_by_warp(uint32_t *maximum, uint64_t own)
 {
     uint64_t unused = 0;
     if (qs_reduce_warp(&unused, &own) && own)
-        qs_raise32(maximum, (uint32_t)own);
+        qs_raise(maximum, (uint32_t)own);
 }
 
 /* Run by one whole block. Returns whether it was the first to come. */
