@@ -1,22 +1,17 @@
-/* Files that the shim carries inside itself. The build puts them on the include path. */
-        .section .rodata
-
+/* Files that the shim carries inside itself, each followed by a null. The build puts them on the
+ * include path. */
+        .macro embed name, file
         .balign 16
-        .globl qs_kernels_fatbin
-        .hidden qs_kernels_fatbin
-qs_kernels_fatbin:
-        .incbin "kernels.fatbin"
-
-        .globl qs_builtin_rules
-        .hidden qs_builtin_rules
-qs_builtin_rules:
-        .incbin "builtin.rules"
+        .globl \name
+        .hidden \name
+\name:
+        .incbin "\file"
         .byte 0
+        .endm
 
-        .globl qs_names_script
-        .hidden qs_names_script
-qs_names_script:
-        .incbin "shim/python/names.py"
-        .byte 0
+        .section .rodata
+        embed qs_kernels_fatbin, "kernels.fatbin"
+        embed qs_builtin_rules, "builtin.rules"
+        embed qs_names_script, "shim/python/names.py"
 
         .section .note.GNU-stack, "", %progbits

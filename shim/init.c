@@ -12,14 +12,17 @@
 #include "core/sites/loading.h"
 #include "core/sites/sites.h"
 #include "shim/exec/executor.h"
-#include "shim/python/engine.h"
 #include "shim/python/names.h"
 #include "shim/report/gaps.h"
 #include "shim/report/kernel_stats.h"
-#include "shim/report/reporter.h"
 #include "shim/report/suppressed.h"
 #include "shim/rules/rules.h"
 #include "shim/stack.h"
+#include "core/log/rank.h"
+
+/* The linker defines these around the QS_PER_PROCESS variables. */
+extern char per_process_start[] __asm__("__start_qs_per_process");
+extern char per_process_end[] __asm__("__stop_qs_per_process");
 
 static void lock_tables(void)
 {
@@ -37,18 +40,17 @@ static void start_child(void)
 {
     unlock_tables();
     qs_runtime_forget();
-    qs_reporter_forget();
+    memset(per_process_start, 0, per_process_end - per_process_start);
+    qs_rank_forget();
     qs_coverage_forget();
     qs_check_counts_forget();
     qs_gaps_forget();
-    qs_engine_forget();
     qs_kernel_stats_forget();
     qs_sites_forget();
     qs_names_forget();
     qs_arming_forget();
     qs_loading_forget();
     qs_host_executor.forget();
-    qs_cuda_executor.forget();
 }
 
 static void read_settings(void *unused)

@@ -4,10 +4,8 @@
 #include <errno.h>
 
 #include "base/runtime.h"
-#include "core/arming.h"
 #include "core/options.h"
-#include "shim/exec/nodes.h"
-#include "shim/exec/shape_errors.h"
+#include "shim/exec/launch.h"
 #include "shim/init.h"
 #include "shim/python/engine.h"
 #include "shim/report/gaps.h"
@@ -104,6 +102,8 @@ static enum qs_outcome close_call(struct qs_pending_call *pending, bool succeede
 static bool may_replay(const struct qs_pending_call *pending)
 {
     const struct qs_call *call = pending->call;
+    if (!qs_gap_hangs_on_replay(call->op))
+        return false;
     if (!pending->is_described && !call->is_placed)
         return true;
     return call->on_gpu && qs_may_be_capturing(call->stream);
@@ -115,7 +115,7 @@ static void note_gap(const struct qs_pending_call *pending)
         thread.checked != pending->checked_before && thread.unchecked == pending->unchecked_before;
     thread.unchecked += !is_covered;
     if (!is_covered && !pending->was_inside_gap &&
-        qs_gap_note_call(pending->call->op, pending->outcome, !qs_armed() && may_replay(pending)))
+        qs_gap_note_call(pending->call->op, pending->outcome, may_replay(pending)))
         qs_reporter_flush();
 }
 

@@ -8,10 +8,12 @@
 #include "base/runtime.h"
 #include "shim/dump/dump.h"
 #include "shim/report/reporter.h"
+#include "shim/per_process.h"
 
 extern const unsigned char qs_kernels_fatbin[];
 
 enum { MAX_CONTEXTS = QS_MAX_MAILBOXES - 1 }; /* the host executor has the other mailbox */
+enum { BLOCKS_PER_MULTIPROCESSOR = 4 };
 
 struct device_block {
     struct qs_memory memory;
@@ -19,10 +21,10 @@ struct device_block {
 };
 _Static_assert(sizeof(struct device_block) <= 62 << 20, "with the kernels, within 64 MiB");
 
-static pthread_mutex_t set_up_lock = PTHREAD_MUTEX_INITIALIZER;
-static CUlibrary library;
+static QS_PER_PROCESS pthread_mutex_t set_up_lock = PTHREAD_MUTEX_INITIALIZER;
+static QS_PER_PROCESS CUlibrary library;
 static struct qs_context *contexts[MAX_CONTEXTS];
-static atomic_int context_count;
+static QS_PER_PROCESS atomic_int context_count;
 
 bool qs_context_enter(CUcontext handle)
 {
@@ -50,14 +52,15 @@ static bool load_kernel(const char *name, CUfunction *function)
 static bool describe(struct qs_context *context)
 {
     CUdevice device;
-    int compiled_for = 0;
+    int multiprocessors = 0, compiled_for = 0;
     bool described = QS_MUST(cuCtxGetDevice, &device) &&
-                     QS_MUST(cuDeviceGetAttribute, &context->multiprocessors,
+                     QS_MUST(cuDeviceGetAttribute, &multiprocessors,
                              CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device) &&
                      QS_MUST(cuDeviceGetAttribute, &context->generation,
                              CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device) &&
                      QS_MUST(cuFuncGetAttribute, &compiled_for, CU_FUNC_ATTRIBUTE_PTX_VERSION,
                              context->plain_kernel);
+    context->full_grid = multiprocessors * BLOCKS_PER_MULTIPROCESSOR;
     context->kernels_wait = compiled_for >= 90;
     return described;
 }
@@ -202,11 +205,4 @@ enum qs_outcome qs_context_of(const struct qs_call *call, struct qs_context **co
     enum qs_outcome outcome = *context ? QS_CHECKED : add(handle, id, context);
     pthread_mutex_unlock(&set_up_lock);
     return outcome;
-}
-
-void qs_contexts_forget(void)
-{
-    pthread_mutex_init(&set_up_lock, NULL);
-    library = NULL;
-    context_count = 0;
 }

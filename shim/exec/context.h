@@ -8,7 +8,8 @@
 struct qs_context {
     CUcontext handle;
     unsigned long long id; /* unlike the handle, never reused */
-    int multiprocessors, generation;
+    int generation;
+    uint32_t full_grid; /* how many blocks fill the GPU */
     bool kernels_wait; /* for a programmatic dependency: they were compiled for sm_90 or later */
     CUfunction plain_kernel, general_kernel, weight_probe_kernel;
     struct qs_memory *memory;                                 /* a device address */
@@ -23,5 +24,3 @@ enum qs_outcome qs_context_of(const struct qs_call *call, struct qs_context **co
 /* Makes it current unless it is. Pass the result to qs_context_leave. */
 bool qs_context_enter(CUcontext handle);
 void qs_context_leave(bool pushed);
-
-void qs_contexts_forget(void);

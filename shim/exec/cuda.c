@@ -3,7 +3,6 @@
 #include "shim/dump/dump.h"
 #include "shim/dump/saved_calls.h"
 #include "shim/exec/launch.h"
-#include "shim/exec/nodes.h"
 
 /* An eager launch costs the host more than its checks cost the GPU, so one serves for both ends.
  * Not on a site's first run: an op may not survive a bad weight. */
@@ -43,7 +42,7 @@ static enum qs_outcome open_in_context(struct qs_pending_call *pending)
     cuda->lease = lease;
     cuda->placement = place(plan, &capture);
     if (cuda->placement == QS_IN_FRONT)
-        return qs_launch_job(pending, qs_launch_in_front(plan, qs_full_grid(cuda->context)), false);
+        return qs_launch_job(pending, qs_launch_in_front(plan, cuda->context->full_grid), false);
     if (cuda->placement == QS_BEHIND)
         return QS_CHECKED;
     cuda->dependency_count = capture.dependency_count;
@@ -55,7 +54,7 @@ static enum qs_outcome open_in_context(struct qs_pending_call *pending)
 static enum qs_outcome follow_op(struct qs_pending_call *pending)
 {
     struct qs_plan *plan = &pending->plan;
-    uint32_t grid = qs_full_grid(pending->cuda.context);
+    uint32_t grid = pending->cuda.context->full_grid;
     if (pending->cuda.placement == QS_BESIDE)
         return qs_add_nodes(pending);
     if (pending->cuda.placement == QS_BEHIND)
@@ -100,4 +99,4 @@ static enum qs_outcome close_call(struct qs_pending_call *pending, bool op_succe
     return in_context(pending, close_in_context);
 }
 
-const struct qs_executor qs_cuda_executor = {open_call, close_call, qs_contexts_forget};
+const struct qs_executor qs_cuda_executor = {.open = open_call, .close = close_call};

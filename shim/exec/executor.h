@@ -38,7 +38,7 @@ struct qs_executor {
     enum qs_outcome (*open)(struct qs_pending_call *pending);
     /* Only after an `open` that returned QS_CHECKED. */
     enum qs_outcome (*close)(struct qs_pending_call *pending, bool op_succeeded);
-    /* In the child of a fork. */
+    /* In the child of a fork. Null if all its state is QS_PER_PROCESS. */
     void (*forget)(void);
 };
 
@@ -47,3 +47,6 @@ extern const struct qs_executor qs_host_executor, qs_cuda_executor;
 /* For a finding made on the host, wherever its operands are. It makes no CUDA call, and a repeat is
  * only counted. In trap mode an error is written and ends the process. */
 void qs_host_publish(struct qs_record *record);
+
+/* Publishes the scales that do not fit their data, from operand `first` on. */
+void qs_report_shape_mismatches(const struct qs_call *call, int first, const struct qs_plan *plan);

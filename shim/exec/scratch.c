@@ -59,8 +59,7 @@ static void tie_to_graph(struct qs_lease *lease, CUgraph graph)
 struct qs_lease *qs_scratch_for(struct qs_scratch_pool *pool, CUstream stream, CUgraph graph,
                                 uint64_t capture_id)
 {
-    struct qs_holder holder = {pthread_self(), (uintptr_t)stream, graph != NULL,
-                               graph ? capture_id : 0};
+    struct qs_holder holder = {pthread_self(), (uintptr_t)stream, graph ? capture_id + 1 : 0};
     pthread_mutex_lock(&qs_tables_lock);
     struct qs_lease **held = tfind(&holder, &pool->leases, compare);
     struct qs_lease *lease = held ? *held : begin_lease(pool, &holder);

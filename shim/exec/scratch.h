@@ -16,7 +16,8 @@ struct qs_scratch_pool {
 };
 
 struct qs_holder {
-    uint64_t thread, stream, captures, capture_id;
+    uint64_t thread, stream;
+    uint64_t capture; /* its id plus one, or 0 outside a capture */
 };
 
 struct qs_lease {

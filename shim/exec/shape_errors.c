@@ -1,7 +1,5 @@
 /* Shapes are known on the host and frozen by a capture, so these findings need no kernel, and no
  * arming: a warm-up has the real shapes. */
-#include "shim/exec/shape_errors.h"
-
 #include "shim/exec/executor.h"
 
 _Static_assert(sizeof(struct qs_expectation) <= sizeof(((struct qs_record *)0)->values),

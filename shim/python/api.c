@@ -2,7 +2,9 @@
 #include "shim/python/api.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <pthread.h>
+#include <string.h>
 
 #include "base/symbols.h"
 
@@ -24,16 +26,27 @@ static void resolve(void)
 #undef QS_PYTHON
 }
 
-bool qs_python_load(void)
+bool qs_python_is_running(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, resolve);
-    return is_complete;
+    return is_complete && qs_python.Py_IsInitialized();
 }
 
 /* PyGILState_Check says yes to any thread once there has been a second interpreter. */
 bool qs_python_holds_gil(void)
 {
-    return qs_python_load() && qs_python.Py_IsInitialized() && qs_python.PyGILState_Check() &&
+    return qs_python_is_running() && qs_python.PyGILState_Check() &&
            qs_python.PyThreadState_GetDict();
+}
+
+static int has_in_path(struct dl_phdr_info *library, size_t size, void *part)
+{
+    (void)size;
+    return strstr(library->dlpi_name, part) != NULL;
+}
+
+bool qs_has_library(const char *part)
+{
+    return dl_iterate_phdr(has_in_path, (void *)part);
 }

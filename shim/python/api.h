@@ -25,8 +25,11 @@ struct qs_python {
 
 extern struct qs_python qs_python;
 
-/* False if the process holds no CPython of version 3.9 or later. Needs no GIL. */
-bool qs_python_load(void);
+/* False if the process runs no CPython of version 3.9 or later. Needs no GIL. */
+bool qs_python_is_running(void);
 
 /* Whether this thread has the GIL. */
 bool qs_python_holds_gil(void);
+
+/* Whether a loaded library has this in its path. */
+bool qs_has_library(const char *part);

@@ -2,7 +2,6 @@
 #include "shim/python/engine.h"
 
 #include <errno.h>
-#include <link.h>
 #include <semaphore.h>
 #include <unistd.h>
 
@@ -10,6 +9,7 @@
 #include "core/arming.h"
 #include "core/options.h"
 #include "shim/python/api.h"
+#include "shim/per_process.h"
 
 enum { TIMEOUT_S = 1 };
 
@@ -22,7 +22,7 @@ static const char *const engine_modules[] = {"vllm.v1.engine",
                                              "sglang.srt.managers.tp_worker",
                                              "sglang.srt.model_executor.model_runner"};
 
-static pthread_once_t once = PTHREAD_ONCE_INIT;
+static QS_PER_PROCESS pthread_once_t once = PTHREAD_ONCE_INIT;
 static sem_t answered;
 
 /* Needs the GIL. */
@@ -44,20 +44,14 @@ static void *look_with_gil(void *unused)
     return unused;
 }
 
-static int is_engine_library(struct dl_phdr_info *library, size_t size, void *unused)
-{
-    (void)size, (void)unused;
-    return strstr(library->dlpi_name, "/vllm/_C") != NULL;
-}
-
 /* A hook may hold a lock that the GIL's owner wants, so only a helper thread waits for the GIL. */
 static void look(void)
 {
     if (qs_options.arm != QS_ARM_AUTO || qs_arms_by_write())
         return;
-    if (dl_iterate_phdr(is_engine_library, NULL)) {
+    if (qs_has_library("/vllm/_C")) {
         qs_arming_notice_engine();
-    } else if (!qs_python_load() || !qs_python.Py_IsInitialized()) {
+    } else if (!qs_python_is_running()) {
         return;
     } else if (qs_python_holds_gil()) {
         look_in_modules();
@@ -77,9 +71,4 @@ static void look(void)
 void qs_look_for_engine(void)
 {
     pthread_once(&once, look);
-}
-
-void qs_engine_forget(void)
-{
-    once = (pthread_once_t)PTHREAD_ONCE_INIT;
 }

@@ -4,5 +4,3 @@
 /* The first call in a process looks for an engine's libraries and Python modules, and switches
  * engine mode on if it finds one. That needs the GIL, for which it waits a second at most. */
 void qs_look_for_engine(void);
-
-void qs_engine_forget(void);

@@ -1,7 +1,6 @@
 /* Runs names.py on a thread of its own, and stops doing so before the interpreter shuts down. */
 #include "shim/python/names.h"
 
-#include <link.h>
 #include <semaphore.h>
 
 #include "base/message.h"
@@ -186,16 +185,9 @@ static int register_closing(void *unused)
     return 0;
 }
 
-static int is_torch(struct dl_phdr_info *library, size_t size, void *unused)
-{
-    (void)size, (void)unused;
-    return strstr(library->dlpi_name, "libtorch_python.so") != NULL;
-}
-
 bool qs_names_available(void)
 {
-    return !closed && (started || (dl_iterate_phdr(is_torch, NULL) && qs_python_load() &&
-                                   qs_python.Py_IsInitialized()));
+    return !closed && (started || (qs_has_library("libtorch_python.so") && qs_python_is_running()));
 }
 
 void qs_names_wake(void)

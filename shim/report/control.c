@@ -13,6 +13,7 @@
 #include "base/words.h"
 #include "core/arming.h"
 #include "shim/report/log_file.h"
+#include "shim/per_process.h"
 
 enum { MAX_BYTES = 4096 };
 
@@ -23,8 +24,8 @@ static const struct {
 
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 
-static char path[PATH_MAX], refresh_path[PATH_MAX];
-static struct stat seen, refresh_seen;
+static QS_PER_PROCESS char path[PATH_MAX], refresh_path[PATH_MAX];
+static QS_PER_PROCESS struct stat seen, refresh_seen;
 static struct timespec process_start;
 
 /* The kernel stamps files with the coarse clock, so the same one is read here. */
@@ -98,6 +99,13 @@ bool qs_control_wants_summary(void)
 
 bool qs_control_poll(void)
 {
+    const char *log = qs_log_path();
+    if (log && !path[0]) {
+        int folder_length = (int)(strrchr(log, '/') - log);
+        snprintf(path, sizeof path, "%.*s/control", folder_length, log);
+        snprintf(refresh_path, sizeof refresh_path, "%.*s/refresh", folder_length, log);
+        has_changed(refresh_path, &refresh_seen);
+    }
     if (!has_changed(path, &seen))
         return false;
     /* A control file left by an earlier run must not arm this one during its warm-up. */
@@ -115,19 +123,4 @@ bool qs_control_poll(void)
         for (int i = 0; i < words.count && i < QS_MAX_WORDS; i++)
             obey(words.word[i], words.line);
     return true;
-}
-
-void qs_control_watch(const char *log_path)
-{
-    int folder_length = (int)(strrchr(log_path, '/') - log_path);
-    snprintf(path, sizeof path, "%.*s/control", folder_length, log_path);
-    snprintf(refresh_path, sizeof refresh_path, "%.*s/refresh", folder_length, log_path);
-    has_changed(refresh_path, &refresh_seen);
-    qs_control_poll();
-}
-
-void qs_control_forget(void)
-{
-    path[0] = '\0';
-    memset(&seen, 0, sizeof seen);
 }

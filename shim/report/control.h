@@ -4,13 +4,8 @@
 
 #include <stdbool.h>
 
-/* Starts to watch the file `control` beside the log. */
-void qs_control_watch(const char *log_path);
-
-/* Obeys the file if it has changed, and returns whether it had. */
+/* Obeys the file `control` beside the log if it has changed, and returns whether it had. */
 bool qs_control_poll(void);
 
 /* Whether the file `refresh` beside it has been touched since this was last asked. */
 bool qs_control_wants_summary(void);
-
-void qs_control_forget(void);

@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/runtime.h"
 #include "device/checks/kv_scales.h"
+#include "shim/per_process.h"
 
 enum { MAX_FAULTS = 256 };
 
@@ -20,7 +21,7 @@ static struct fault {
     uint32_t printed;                   /* the site of the group's printed finding */
     uint64_t number, last_run, last_ms; /* last_ms is 0 until the fault repeats */
 } faults[MAX_FAULTS];
-static uint64_t added;
+static QS_PER_PROCESS uint64_t added;
 
 static struct fault *end(void)
 {
@@ -123,9 +124,4 @@ void qs_faults_json(struct qs_line *line)
         qs_put_json_close(line, '}');
     }
     qs_put_json_close(line, ']');
-}
-
-void qs_faults_forget(void)
-{
-    added = 0;
 }

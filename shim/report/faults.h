@@ -15,5 +15,3 @@ void qs_faults_poll(void);
 
 /* The summary's `last_seen` field. */
 void qs_faults_json(struct qs_line *line);
-
-void qs_faults_forget(void);

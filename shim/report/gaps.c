@@ -1,8 +1,15 @@
-/* Decides which unchecked calls are gaps. The device arms the run, and the host runs ahead of it,
+/* Decides which unchecked calls are gaps, and reports each once. The device arms the run, and the host runs ahead of it,
  * so a call that looked unarmed may turn out to have come after the write that armed. */
 #include "shim/report/gaps.h"
 
 #include "core/arming.h"
+#include "base/json.h"
+#include "base/message.h"
+#include "base/runtime.h"
+#include "core/log/rank.h"
+#include "shim/report/log_file.h"
+#include "shim/report/summary.h"
+#include "shim/report/suppressed.h"
 
 /* A value of `since` for a call in a graph, which becomes a gap whenever the process is armed. */
 #define ONCE_ARMED UINT32_MAX
@@ -11,7 +18,7 @@ static struct entry {
     _Atomic enum qs_outcome why; /* QS_CHECKED if the op has had no such call */
     _Atomic uint32_t since;      /* the count of KV writes at the op's latest unchecked call */
     atomic_bool is_gap;
-    bool is_taken;
+    bool is_reported;
 } entries[QS_MAX_OPS];
 static atomic_bool has_entries;
 
@@ -27,6 +34,11 @@ bool qs_leaves_gap(const struct qs_call *call, enum qs_outcome why)
     return qs_is_gap(why, op->work != QS_WORK_MINOR &&
                               (op->is_low_precision || call->has_low_precision ||
                                (op->work == QS_WORK_MAIN && call->has_byte_matrix)));
+}
+
+bool qs_gap_hangs_on_replay(const struct qs_op *op)
+{
+    return !entry_of(op)->is_gap && entry_of(op)->since != ONCE_ARMED && !qs_armed();
 }
 
 bool qs_gap_note_call(const struct qs_op *op, enum qs_outcome why, bool may_replay)
@@ -54,30 +66,77 @@ void qs_gap_add(const struct qs_op *op, enum qs_outcome why)
     entry->is_gap = has_entries = true;
 }
 
-bool qs_gap_take(struct qs_gap *gap)
+static const char *advice(enum qs_outcome why)
+{
+    switch (why) {
+    case QS_NO_RULE:
+        return "write a rule for it";
+    case QS_REFUSED_RULE:
+        return "fix the rule that the message above names";
+    case QS_UNKNOWN_ROWS:
+        return "write a rule for the kernel that writes the KV cache in such passes";
+    case QS_OVER_LIMIT:
+        return "see the manual for the limit";
+    default:
+        return "write a rule that fits this call";
+    }
+}
+
+static void print_gap(const char *op, enum qs_outcome why)
+{
+    char buffer[2048];
+    struct qs_line line = QS_LINE(buffer);
+    qs_put(&line, "[quantsan] WARNING unchecked in ");
+    qs_put_text(&line, op);
+    qs_put(&line, " (");
+    qs_put_process(&line);
+    qs_put(&line,
+           ")\n  It is not checked, since %s. So this run cannot be called clean.\n"
+           "  Next: %s, or accept the gap with a suppression of kind=unchecked.\n",
+           qs_outcomes[why].meaning, advice(why));
+    qs_write_text(&line);
+}
+
+static void report_gap(const char *op, enum qs_outcome why)
+{
+    int suppression = qs_accept_gap(op);
+    char buffer[2048];
+    struct qs_line line = QS_LINE(buffer);
+    qs_put_json_type(&line, "gap");
+    qs_put_json_field(&line, "op", op);
+    qs_put_json_field(&line, "reason", qs_outcomes[why].name);
+    qs_put_json_time(&line, "time", qs_unix_ms());
+    if (suppression)
+        qs_put_json_integer(&line, "line", suppression);
+    qs_put_json_end(&line);
+    qs_log_append(&line);
+    qs_summary.gaps += !suppression;
+    if (!suppression)
+        print_gap(op, why);
+}
+
+void qs_report_gaps(void)
 {
     int count;
     const struct qs_op *ops = qs_coverage_ops(&count);
     for (int i = 0; has_entries && i < count; i++) {
         struct entry *entry = &entries[i];
-        if (entry->why == QS_CHECKED || entry->is_taken)
+        if (entry->why == QS_CHECKED || entry->is_reported)
             continue;
         uint32_t since = entry->since;
         if (entry->is_gap ||
             (since == ONCE_ARMED ? qs_ever_armed() : since && qs_was_served_by(since))) {
-            entry->is_gap = entry->is_taken = true;
-            *gap = (struct qs_gap){&ops[i], entry->why};
-            return true;
+            entry->is_gap = entry->is_reported = true;
+            report_gap(ops[i].name, entry->why);
         }
     }
-    return false;
 }
 
 /* A forked child inherits the rules, so the gaps that refused rules left stay open in it. */
 void qs_gaps_forget(void)
 {
     for (int i = 0; has_entries && i < QS_MAX_OPS; i++) {
-        entries[i].is_taken = false;
+        entries[i].is_reported = false;
         if (entries[i].why != QS_REFUSED_RULE) {
             entries[i].why = QS_CHECKED;
             entries[i].is_gap = false;

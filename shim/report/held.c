@@ -3,11 +3,12 @@
 
 #include "core/arming.h"
 #include "core/sites/loading.h"
+#include "shim/per_process.h"
 
 enum { MAX_HELD = 4096 };
 
 static struct qs_received_record held[MAX_HELD];
-static int held_count;
+static QS_PER_PROCESS int held_count;
 
 enum resolution { STILL_OPEN, CLEARED, CONFIRMED };
 
@@ -47,7 +48,7 @@ static enum resolution resolve(const struct qs_record *record, bool at_exit)
     return at_exit ? CONFIRMED : STILL_OPEN;
 }
 
-void qs_release_held(bool at_exit, void (*report)(const struct qs_received_record *))
+void qs_release_held(bool at_exit, bool (*report)(const struct qs_received_record *))
 {
     int kept = 0;
     for (int i = 0; i < held_count; i++) {
@@ -60,14 +61,10 @@ void qs_release_held(bool at_exit, void (*report)(const struct qs_received_recor
     held_count = kept;
 }
 
-void qs_preview_held(void (*see)(const struct qs_received_record *))
+const struct qs_received_record *qs_next_held(const struct qs_received_record *at)
 {
-    for (int i = 0; i < held_count; i++)
-        if (resolve(&held[i].record, true) == CONFIRMED)
-            see(&held[i]);
-}
-
-void qs_held_forget(void)
-{
-    held_count = 0;
+    for (at = at ? at + 1 : held; at < held + held_count; at++)
+        if (resolve(&at->record, true) == CONFIRMED)
+            return at;
+    return NULL;
 }

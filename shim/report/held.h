@@ -20,9 +20,7 @@ void qs_withdraw(uint32_t site);
 
 /* Drops the findings that are cleared, and reports those that are confirmed. At exit, none stays
  * held. */
-void qs_release_held(bool at_exit, void (*report)(const struct qs_received_record *));
+void qs_release_held(bool at_exit, bool (*report)(const struct qs_received_record *));
 
-/* Calls `see` with each finding that would be reported if the process ended now. */
-void qs_preview_held(void (*see)(const struct qs_received_record *));
-
-void qs_held_forget(void);
+/* Steps through the findings that would be reported if the process ended now, from and to null. */
+const struct qs_received_record *qs_next_held(const struct qs_received_record *at);

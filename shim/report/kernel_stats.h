@@ -3,8 +3,8 @@
 #pragma once
 
 #include <stdatomic.h>
-#include <stdbool.h>
-#include <stdint.h>
+
+#include "base/line.h"
 
 struct qs_counted_kernel {
     const char *name;
@@ -32,5 +32,9 @@ extern struct qs_kernel_stats {
 struct qs_counted_kernel *qs_kernel_stats_of(const char *name);
 
 void qs_kernel_stats_count_run(const char *name, uint64_t nanoseconds);
+
+/* For the summary. Both write nothing if QUANTSAN_COVERAGE was never started. */
+void qs_unchecked_kernels_text(struct qs_line *line);
+void qs_unchecked_kernels_json(struct qs_line *line);
 
 void qs_kernel_stats_forget(void);

@@ -10,6 +10,7 @@
 
 #include "base/message.h"
 #include "base/run_id.h"
+#include "shim/per_process.h"
 
 static struct {
     const char *folder; /* null if there is no log */
@@ -19,7 +20,7 @@ static struct {
     size_t waiting; /* bytes of the backlog */
     uint64_t lost;
     bool is_behind, has_complained;
-} file;
+} file QS_PER_PROCESS;
 
 /* What could not be written yet. Pages that are never touched cost no memory. */
 static char backlog[16 << 20];
@@ -122,9 +123,4 @@ void qs_log_append(const struct qs_line *line)
 uint64_t qs_log_lines_lost(void)
 {
     return file.lost;
-}
-
-void qs_log_forget(void)
-{
-    memset(&file, 0, sizeof file);
 }

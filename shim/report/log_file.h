@@ -20,5 +20,3 @@ bool qs_log_catch_up(void);
 
 /* Counts the lines that overflowed their buffer, or found the backlog full. */
 uint64_t qs_log_lines_lost(void);
-
-void qs_log_forget(void);

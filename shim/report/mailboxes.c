@@ -5,11 +5,12 @@
 #include "base/runtime.h"
 #include "core/sites/sites.h"
 #include "shim/report/faults.h"
-#include "shim/report/gap_lines.h"
 #include "shim/report/gaps.h"
 #include "shim/report/log_file.h"
 #include "shim/report/records.h"
 #include "shim/report/site_lines.h"
+#include "shim/per_process.h"
+#include "shim/report/summary.h"
 
 enum { MAX_HELD_LISTED = 16 };
 
@@ -22,12 +23,7 @@ static struct box {
     uint64_t error_since_ms;   /* 0 unless the suspect is an error if no further op runs */
     bool suspect_is_reported;
 } boxes[QS_MAX_MAILBOXES];
-static int box_count;
-
-/* For the callbacks of held.h. */
-static struct qs_summary *current_summary;
-static struct qs_line *held_line;
-static uint64_t held_listed;
+static QS_PER_PROCESS int box_count;
 
 void qs_mailboxes_add(struct qs_mailbox *mailbox)
 {
@@ -67,7 +63,7 @@ static void drain(struct box *box, bool at_exit, void (*before_trap)(void))
             break;
         qs_log_sites(false);
         struct qs_received_record received = receive(box, record, since_ms);
-        traps |= qs_handle_record(&received, current_summary) && record->traps;
+        traps |= qs_handle_record(&received) && record->traps;
     }
     box->waiting_since_ms = waits ? since_ms : 0;
     if (traps) {
@@ -114,54 +110,41 @@ static void watch_suspect(struct box *box, bool at_exit)
     box->error_since_ms = box->error_since_ms ? box->error_since_ms : qs_now_ms();
     suspect.record.call = 0;
     if (at_exit && !box->suspect_is_reported)
-        qs_report(&suspect, current_summary);
+        qs_report(&suspect);
     box->suspect_is_reported |= at_exit;
 }
 
-static void report_held(const struct qs_received_record *received)
+void qs_mailboxes_drain(bool at_exit, void (*before_trap)(void))
 {
-    qs_report(received, current_summary);
-}
-
-void qs_mailboxes_drain(struct qs_summary *summary, bool at_exit, void (*before_trap)(void))
-{
-    current_summary = summary;
     qs_log_sites(false);
-    qs_release_held(false, report_held);
+    qs_release_held(false, qs_report);
     for (struct box *box = boxes; box < boxes + box_count; box++) {
         drain(box, at_exit, before_trap);
         watch_suspect(box, at_exit);
     }
-    qs_release_held(at_exit, report_held);
-    qs_report_gaps(summary);
+    qs_release_held(at_exit, qs_report);
+    qs_report_gaps();
     qs_faults_poll();
 }
 
-void qs_mailboxes_count(struct qs_summary *summary)
+void qs_mailboxes_count(void)
 {
-    memset(summary->counters, 0, sizeof summary->counters);
-    summary->counters[QS_DROPPED] = summary->not_held + qs_log_lines_lost();
-    for (uint64_t i = 0; i < summary->site_count; i++)
-        summary->sites[i].repeats = 0;
+    memset(qs_summary.counters, 0, sizeof qs_summary.counters);
+    qs_summary.counters[QS_DROPPED] = qs_summary.not_held + qs_log_lines_lost();
+    for (uint64_t i = 0; i < qs_summary.site_count; i++)
+        qs_summary.sites[i].repeats = 0;
     for (const struct box *box = boxes; box < boxes + box_count; box++) {
         for (int i = 0; i < QS_COUNTER_COUNT; i++)
-            summary->counters[i] += QS_SHARED(box->mailbox->counters[i]);
-        for (uint64_t i = 0; i < summary->site_count; i++)
-            summary->sites[i].repeats +=
-                QS_SHARED(box->mailbox->site_repeats[summary->sites[i].site]);
+            qs_summary.counters[i] += QS_SHARED(box->mailbox->counters[i]);
+        for (uint64_t i = 0; i < qs_summary.site_count; i++)
+            qs_summary.sites[i].repeats +=
+                QS_SHARED(box->mailbox->site_repeats[qs_summary.sites[i].site]);
     }
-}
-
-static void put_one_held(const struct qs_received_record *received)
-{
-    if (held_listed < MAX_HELD_LISTED)
-        held_listed += qs_put_held_finding(received, held_line);
 }
 
 uint64_t qs_put_held(struct qs_line *line)
 {
-    held_line = line;
-    held_listed = 0;
+    uint64_t listed = 0;
     for (const struct box *box = boxes; box < boxes + box_count; box++) {
         struct qs_received_record received;
         for (uint32_t number = box->mailbox->taken;
@@ -169,17 +152,13 @@ uint64_t qs_put_held(struct qs_line *line)
             const struct qs_record *record = record_numbered(box, number);
             received = receive(box, record, box->waiting_since_ms);
             if (!record->loading && !record->is_provisional)
-                put_one_held(&received);
+                listed += listed < MAX_HELD_LISTED && qs_put_held_finding(&received, line);
         }
         if (box->error_since_ms && qs_now_ms() - box->error_since_ms >= LASTING_SUSPECT_MS &&
             !box->suspect_is_reported && read_suspect(box, QS_WOULD_BE_ERROR, &received))
-            put_one_held(&received);
+            listed += listed < MAX_HELD_LISTED && qs_put_held_finding(&received, line);
     }
-    qs_preview_held(put_one_held);
-    return held_listed;
-}
-
-void qs_mailboxes_forget(void)
-{
-    box_count = 0;
+    for (const struct qs_received_record *at = NULL; (at = qs_next_held(at));)
+        listed += listed < MAX_HELD_LISTED && qs_put_held_finding(at, line);
+    return listed;
 }

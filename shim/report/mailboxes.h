@@ -1,18 +1,17 @@
 /* Reading the executors' mailboxes. The reporter's lock guards all of this. */
 #pragma once
 
-#include "shim/report/summary.h"
+#include "base/line.h"
+#include "device/protocol/mailbox.h"
 
 void qs_mailboxes_add(struct qs_mailbox *mailbox);
 
 /* Handles the waiting records. `before_trap` is called just before a check is allowed to trap. */
-void qs_mailboxes_drain(struct qs_summary *summary, bool at_exit, void (*before_trap)(void));
+void qs_mailboxes_drain(bool at_exit, void (*before_trap)(void));
 
 /* Fills in the summary's counters. */
-void qs_mailboxes_count(struct qs_summary *summary);
+void qs_mailboxes_count(void);
 
 /* Lists, as JSON objects, the first findings that are not in the log yet and would be if the
  * process exited now. A signal may end it with no such chance. Returns how many it listed. */
 uint64_t qs_put_held(struct qs_line *line);
-
-void qs_mailboxes_forget(void);

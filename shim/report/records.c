@@ -13,6 +13,8 @@
 #include "shim/report/log_file.h"
 #include "shim/report/site_lines.h"
 #include "shim/report/suppressed.h"
+#include "shim/per_process.h"
+#include "shim/report/summary.h"
 
 enum { LINE_BYTES = 64 << 10 };
 
@@ -25,7 +27,7 @@ static struct {
     uint32_t noted_kv_statuses; /* the log gets one note for each KV scale status */
     bool noted_provisional;
     uint64_t findings;
-} reported;
+} reported QS_PER_PROCESS;
 
 static char json_buffer[LINE_BYTES], text_buffer[LINE_BYTES];
 
@@ -54,14 +56,14 @@ bool qs_awaits_name(const struct qs_record *record, uint64_t since_ms)
     return !is_urgent && waited_ms < NAME_PATIENCE_MS;
 }
 
-static void count_finding(const struct qs_record *record, struct qs_summary *summary)
+static void count_finding(const struct qs_record *record)
 {
-    summary->findings[record->severity]++;
+    qs_summary.findings[record->severity]++;
     uint64_t i = 0;
-    while (i < summary->site_count && summary->sites[i].site != record->site)
+    while (i < qs_summary.site_count && qs_summary.sites[i].site != record->site)
         i++;
-    if (record->severity != QS_NOTE && i == summary->site_count && i < QS_MAX_LISTED_SITES)
-        summary->sites[summary->site_count++].site = record->site;
+    if (record->severity != QS_NOTE && i == qs_summary.site_count && i < QS_MAX_LISTED_SITES)
+        qs_summary.sites[qs_summary.site_count++].site = record->site;
 }
 
 static bool is_first(uint32_t *noted, unsigned number)
@@ -97,7 +99,7 @@ static bool is_worth_reporting(const struct qs_record *record)
     return record->severity != QS_NOTE || is_first(&reported.noted_kv_statuses, record->detail);
 }
 
-bool qs_report(const struct qs_received_record *received, struct qs_summary *summary)
+bool qs_report(const struct qs_received_record *received)
 {
     const struct qs_record *record = &received->record;
     if (!is_worth_reporting(record))
@@ -119,10 +121,10 @@ bool qs_report(const struct qs_received_record *received, struct qs_summary *sum
         qs_put_json_integer(&json, "like", like);
     qs_put_json_end(&json);
     qs_log_append(&json);
-    summary->suppressed += suppression != 0;
-    summary->alike += like != QS_NO_SITE;
+    qs_summary.suppressed += suppression != 0;
+    qs_summary.alike += like != QS_NO_SITE;
     if (!suppression && !record->follows && !like) {
-        count_finding(record, summary);
+        count_finding(record);
         print(record, &location, "");
     }
     if (dump)
@@ -161,7 +163,7 @@ static void note_provisional(struct qs_record record)
           "replaced before they are served.\n");
 }
 
-bool qs_handle_record(const struct qs_received_record *received, struct qs_summary *summary)
+bool qs_handle_record(const struct qs_received_record *received)
 {
     const struct qs_record *record = &received->record;
     if (qs_is_measure(record)) {
@@ -175,14 +177,9 @@ bool qs_handle_record(const struct qs_received_record *received, struct qs_summa
         qs_hold(received);
         note_provisional(*record);
     } else if (record->loading) {
-        summary->not_held += !qs_hold(received);
+        qs_summary.not_held += !qs_hold(received);
     } else {
-        return qs_report(received, summary);
+        return qs_report(received);
     }
     return false;
-}
-
-void qs_records_forget(void)
-{
-    memset(&reported, 0, sizeof reported);
 }

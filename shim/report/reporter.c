@@ -13,18 +13,18 @@
 #include "base/run_id.h"
 #include "base/runtime.h"
 #include "core/arming.h"
-#include "core/call/ops.h"
 #include "core/log/rank.h"
 #include "core/log/summary_lines.h"
 #include "core/options.h"
 #include "shim/dump/dump.h"
 #include "shim/report/control.h"
-#include "shim/report/faults.h"
 #include "shim/report/log_file.h"
 #include "shim/report/mailboxes.h"
-#include "shim/report/records.h"
 #include "shim/report/site_lines.h"
 #include "shim/report/suppressed.h"
+#include "shim/per_process.h"
+#include "core/call/ops.h"
+#include "shim/report/summary.h"
 
 enum { POLL_MS = 5, FIRST_SUMMARY_MS = 50, SLOWEST_SUMMARY_MS = 60000, EXIT_PATIENCE_S = 2 };
 
@@ -35,17 +35,17 @@ enum { POLLS_PER_ROUND = 10 };
 /* A process that is still there this long after an expected end has survived it. */
 enum { SURVIVAL_MS = 2000 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic pid_t started_in;
-static atomic_bool has_checked;
+static QS_PER_PROCESS pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static QS_PER_PROCESS _Atomic pid_t started_in;
+static QS_PER_PROCESS atomic_bool has_checked;
 
 static struct {
-    struct qs_summary summary, logged;
+    struct qs_summary logged;
     /* Summaries come quickly after news, then ever more rarely: a server runs for months. */
     uint64_t summary_due_ms, summary_gap_ms;
     uint64_t resumes_ms; /* when logging resumes; 0 unless an end is expected */
-    bool finished, watches_control;
-} reporter;
+    bool finished;
+} reporter QS_PER_PROCESS;
 
 /* Room for a summary that lists every op and suppression, escaped. Untouched pages cost nothing. */
 static char buffer[QS_MAX_OPS * 6144];
@@ -61,21 +61,21 @@ static void hasten_summary(uint64_t within_ms)
 /* Returns whether the summary differs from the last one that was logged. */
 static bool update_summary(void)
 {
-    qs_summary_count_calls(&reporter.summary);
-    qs_mailboxes_count(&reporter.summary);
-    return memcmp(&reporter.summary, &reporter.logged, sizeof reporter.logged) != 0;
+    qs_summary_count_calls();
+    qs_mailboxes_count();
+    return memcmp(&qs_summary, &reporter.logged, sizeof reporter.logged) != 0;
 }
 
 static void log_summary(bool final)
 {
     struct qs_line line = QS_LINE(buffer);
-    qs_summary_fields(&reporter.summary, final, &line);
+    qs_summary_fields(final, &line);
     qs_put_json_open(&line, "held", '[');
-    reporter.summary.held = qs_put_held(&line);
+    qs_summary.held = qs_put_held(&line);
     qs_put_json_close(&line, ']');
     qs_put_json_end(&line);
     qs_log_append(&line);
-    reporter.logged = reporter.summary;
+    reporter.logged = qs_summary;
 }
 
 /* Summaries are cumulative, so none is queued while the log cannot be written. */
@@ -105,7 +105,7 @@ static void write_last_summary(void)
     qs_log_sites(true);
     log_summary(true);
     struct qs_line line = QS_LINE(buffer);
-    qs_summary_text(&reporter.summary, &line);
+    qs_summary_text(&line);
     qs_write_text(&line);
 }
 
@@ -119,32 +119,22 @@ static void before_trap(void)
 
 static uint64_t reported(void)
 {
-    const struct qs_summary *summary = &reporter.summary;
-    return summary->findings[QS_ERROR] + summary->findings[QS_WARNING] +
-           summary->findings[QS_NOTE] + summary->suppressed + summary->alike + summary->gaps;
-}
-
-static void watch_control(void)
-{
-    if (!reporter.watches_control && qs_log_path()) {
-        reporter.watches_control = true;
-        qs_control_watch(qs_log_path());
-    }
+    return qs_summary.findings[QS_ERROR] + qs_summary.findings[QS_WARNING] +
+           qs_summary.findings[QS_NOTE] + qs_summary.suppressed + qs_summary.alike + qs_summary.gaps;
 }
 
 /* A signal may end the process at any time, so what the verdict rests on is logged at once. */
 static void flush(bool counts_held)
 {
     uint64_t before = reported();
-    qs_mailboxes_drain(&reporter.summary, false, before_trap);
-    watch_control();
+    qs_mailboxes_drain(false, before_trap);
     if (qs_control_poll() || reported() != before)
         hasten_summary(FIRST_SUMMARY_MS);
     if (counts_held && qs_options.log)
-        reporter.summary.held = qs_put_held(&QS_LINE(buffer));
+        qs_summary.held = qs_put_held(&QS_LINE(buffer));
     if ((has_checked && (!reporter.logged.checked || qs_armed() != reporter.logged.armed)) ||
         qs_process_stopped() != reporter.logged.stopped ||
-        reporter.summary.held != reporter.logged.held)
+        qs_summary.held != reporter.logged.held)
         hasten_summary(0);
     bool has_survived = reporter.resumes_ms && qs_now_ms() >= reporter.resumes_ms;
     if (has_survived) {
@@ -175,7 +165,7 @@ static void *poll_forever(void *unused)
         pthread_mutex_lock(&lock);
         if (is_round)
             qs_log_catch_up();
-        flush(is_round || !reporter.summary.held);
+        flush(is_round || !qs_summary.held);
         pthread_mutex_unlock(&lock);
         if (qs_final_flush_is_wanted()) {
             qs_reporter_expect_end();
@@ -223,7 +213,7 @@ static void announce(void)
     qs_say("version %s is checking pid %d%s on %s: level %s%s%s%s", QS_VERSION, getpid(), rank,
            host, level, qs_options.trap ? ", trap mode" : "", path ? ", log " : "",
            path ? path : "");
-    watch_control();
+    qs_control_poll();
 }
 
 void qs_reporter_start(void)
@@ -270,7 +260,7 @@ static void finish(bool is_certain)
     if (pthread_mutex_timedlock(&lock, &deadline) != 0)
         return;
     bool was_over = reporter.finished && !reporter.resumes_ms;
-    qs_mailboxes_drain(&reporter.summary, true, before_trap);
+    qs_mailboxes_drain(true, before_trap);
     write_last_summary();
     reporter.resumes_ms = is_certain || was_over ? 0 : qs_now_ms() + SURVIVAL_MS;
     pthread_mutex_unlock(&lock);
@@ -284,21 +274,4 @@ void qs_reporter_finish(void)
 void qs_reporter_expect_end(void)
 {
     finish(false);
-}
-
-void qs_reporter_forget(void)
-{
-    pthread_mutex_init(&lock, NULL);
-    started_in = 0;
-    has_checked = false;
-    memset(&reporter, 0, sizeof reporter);
-    qs_log_forget();
-    qs_control_forget();
-    qs_mailboxes_forget();
-    qs_records_forget();
-    qs_held_forget();
-    qs_faults_forget();
-    qs_site_lines_forget();
-    qs_suppressed_forget();
-    qs_rank_forget();
 }

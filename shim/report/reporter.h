@@ -20,5 +20,3 @@ void qs_reporter_note_checked_call(void);
  */
 void qs_reporter_finish(void);
 void qs_reporter_expect_end(void);
-
-void qs_reporter_forget(void);

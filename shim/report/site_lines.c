@@ -7,6 +7,7 @@
 #include "core/log/rank.h"
 #include "core/sites/sites.h"
 #include "shim/report/log_file.h"
+#include "shim/per_process.h"
 
 /* Room for a site's two lines with every byte escaped, and for many usual ones. */
 enum { LONGEST_LINES = 16 << 10, BATCH_BYTES = 64 << 10 };
@@ -16,11 +17,12 @@ static struct logged {
     uint32_t position;
     bool owed;
 } logged[QS_MAX_SITES];
-static uint32_t logged_end;
+static QS_PER_PROCESS uint32_t logged_end;
 
 static struct logged *logged_of(uint32_t site)
 {
-    logged_end = site < logged_end ? logged_end : site + 1;
+    while (logged_end <= site)
+        logged[logged_end++] = (struct logged){0};
     return &logged[site];
 }
 
@@ -88,10 +90,4 @@ void qs_log_sites(bool at_exit)
 void qs_owe_name(uint32_t site)
 {
     logged_of(site)->owed = true;
-}
-
-void qs_site_lines_forget(void)
-{
-    memset(logged, 0, logged_end * sizeof *logged);
-    logged_end = 0;
 }

@@ -10,5 +10,3 @@ void qs_log_sites(bool at_exit);
 /* The site's finding was printed before its layer's name was known, so the name is printed when it
  * comes. */
 void qs_owe_name(uint32_t site);
-
-void qs_site_lines_forget(void);

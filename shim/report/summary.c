@@ -13,7 +13,9 @@
 #include "shim/report/faults.h"
 #include "shim/report/kernel_stats.h"
 #include "shim/report/suppressed.h"
-#include "shim/report/unchecked_kernels.h"
+#include "shim/per_process.h"
+
+QS_PER_PROCESS struct qs_summary qs_summary;
 
 static const bool is_vital[QS_OP_KIND_COUNT] = {
 #define QS_OP_KIND(id, name, vital) vital,
@@ -50,15 +52,15 @@ static struct calls calls_of_kind(int kind)
     return total;
 }
 
-void qs_summary_count_calls(struct qs_summary *summary)
+void qs_summary_count_calls(void)
 {
     struct calls calls = calls_of_kind(ALL_KINDS);
-    summary->checked = calls.checked;
-    summary->unchecked = calls.unchecked;
-    summary->kernel_runs = qs_kernel_stats.runs;
-    summary->stopped = qs_process_stopped();
-    summary->armed = qs_armed();
-    summary->ever_armed = qs_ever_armed();
+    qs_summary.checked = calls.checked;
+    qs_summary.unchecked = calls.unchecked;
+    qs_summary.kernel_runs = qs_kernel_stats.runs;
+    qs_summary.stopped = qs_process_stopped();
+    qs_summary.armed = qs_armed();
+    qs_summary.ever_armed = qs_ever_armed();
 }
 
 /* Lists the vital kinds of op of which no call was checked. Returns how many there are. */
@@ -81,26 +83,26 @@ static void put_op_text(const struct qs_op *op, struct calls calls, struct qs_li
     qs_put_op_totals(line, &totals);
 }
 
-void qs_summary_text(const struct qs_summary *summary, struct qs_line *line)
+void qs_summary_text(struct qs_line *line)
 {
-    const uint64_t *findings = summary->findings;
+    const uint64_t *findings = qs_summary.findings;
     qs_put(line, "[quantsan] SUMMARY (");
     qs_put_process(line);
     qs_put(line, "): ");
-    if (summary->checked == 0 && findings[QS_ERROR] == 0)
+    if (qs_summary.checked == 0 && findings[QS_ERROR] == 0)
         qs_put(line, "NOTHING WAS CHECKED");
     else
         qs_put_plural(line, "", findings[QS_ERROR], "error");
     if (findings[QS_WARNING])
         qs_put_plural(line, ", ", findings[QS_WARNING], "warning");
-    if (summary->gaps)
-        qs_put_plural(line, ", ", summary->gaps, "gap");
-    if (summary->suppressed)
-        qs_put(line, ", %" PRIu64 " suppressed", summary->suppressed);
-    if (findings[QS_ERROR] || findings[QS_WARNING] || summary->suppressed)
+    if (qs_summary.gaps)
+        qs_put_plural(line, ", ", qs_summary.gaps, "gap");
+    if (qs_summary.suppressed)
+        qs_put(line, ", %" PRIu64 " suppressed", qs_summary.suppressed);
+    if (findings[QS_ERROR] || findings[QS_WARNING] || qs_summary.suppressed)
         qs_put(line, " (repeats: %" PRIu64 ", consequences: %" PRIu64 ")",
-               summary->counters[QS_REPEATS], summary->counters[QS_FOLDED]);
-    qs_put_checked_totals(line, "calls", summary->checked, summary->unchecked);
+               qs_summary.counters[QS_REPEATS], qs_summary.counters[QS_FOLDED]);
+    qs_put_checked_totals(line, "calls", qs_summary.checked, qs_summary.unchecked);
 
     int count;
     const struct qs_op *ops = qs_coverage_ops(&count);
@@ -115,20 +117,20 @@ void qs_summary_text(const struct qs_summary *summary, struct qs_line *line)
         struct qs_check_count calls = qs_check_count_of(check);
         qs_put_skipped_check(line, qs_check_names[check], calls.planned, calls.skipped);
     }
-    if (summary->alike)
+    if (qs_summary.alike)
         qs_put(line, "  Findings in other layers that are like one above: %" PRIu64 ".\n",
-               summary->alike);
-    qs_put_counted_apart(line, summary->counters[QS_UNARMED_RUNS],
-                         summary->counters[QS_UNCLASSED_RUNS]);
-    if (!summary->ever_armed)
+               qs_summary.alike);
+    qs_put_counted_apart(line, qs_summary.counters[QS_UNARMED_RUNS],
+                         qs_summary.counters[QS_UNCLASSED_RUNS]);
+    if (!qs_summary.ever_armed)
         qs_put(line, "  NEVER ARMED, so faults in activations were not reported. Serve a request, "
                      "or set QUANTSAN_ARM=now.\n");
     qs_unchecked_kernels_text(line);
     qs_suppressed_text(line);
-    if (summary->counters[QS_DROPPED])
+    if (qs_summary.counters[QS_DROPPED])
         qs_put(line, "  There was no room to record a finding %" PRIu64 " times.\n",
-               summary->counters[QS_DROPPED]);
-    if (summary->stopped)
+               qs_summary.counters[QS_DROPPED]);
+    if (qs_summary.stopped)
         qs_put(line, "  Checking stopped early, after a failure.\n");
 }
 
@@ -156,7 +158,7 @@ static void put_ops_json(struct qs_line *line)
     qs_put_json_close(line, ']');
 }
 
-static void put_checks_json(const struct qs_summary *summary, struct qs_line *line)
+static void put_checks_json(struct qs_line *line)
 {
     qs_put_json_open(line, "checks", '[');
     for (int check = 0; check < QS_CHECK_COUNT; check++) {
@@ -167,34 +169,34 @@ static void put_checks_json(const struct qs_summary *summary, struct qs_line *li
         qs_put_json_field(line, "check", qs_check_names[check]);
         qs_put_json_integer(line, "planned", (int64_t)calls.planned);
         qs_put_json_integer(line, "skipped", (int64_t)calls.skipped);
-        qs_put_json_integer(line, "completed", (int64_t)summary->counters[QS_COMPLETED + check]);
+        qs_put_json_integer(line, "completed", (int64_t)qs_summary.counters[QS_COMPLETED + check]);
         qs_put_json_close(line, '}');
     }
     qs_put_json_close(line, ']');
 }
 
-void qs_summary_fields(const struct qs_summary *summary, bool final, struct qs_line *line)
+void qs_summary_fields(bool final, struct qs_line *line)
 {
     const struct {
         const char *name;
         uint64_t value;
-    } counts[] = {{"checked", summary->checked},
-                  {"unchecked", summary->unchecked},
-                  {"errors", summary->findings[QS_ERROR]},
-                  {"warnings", summary->findings[QS_WARNING]},
-                  {"notes", summary->findings[QS_NOTE]},
-                  {"alike", summary->alike},
-                  {"gaps", summary->gaps},
-                  {"suppressed", summary->suppressed},
-                  {"steps", summary->counters[QS_STEPS]},
-                  {"repeats", summary->counters[QS_REPEATS]},
-                  {"consequences", summary->counters[QS_FOLDED]},
-                  {"dropped", summary->counters[QS_DROPPED]},
-                  {"unarmed", summary->counters[QS_UNARMED_RUNS]},
-                  {"ungraded", summary->counters[QS_UNCLASSED_RUNS]}},
-      flags[] = {{"armed", summary->armed},
-                 {"never_armed", !summary->ever_armed},
-                 {"stopped", summary->stopped},
+    } counts[] = {{"checked", qs_summary.checked},
+                  {"unchecked", qs_summary.unchecked},
+                  {"errors", qs_summary.findings[QS_ERROR]},
+                  {"warnings", qs_summary.findings[QS_WARNING]},
+                  {"notes", qs_summary.findings[QS_NOTE]},
+                  {"alike", qs_summary.alike},
+                  {"gaps", qs_summary.gaps},
+                  {"suppressed", qs_summary.suppressed},
+                  {"steps", qs_summary.counters[QS_STEPS]},
+                  {"repeats", qs_summary.counters[QS_REPEATS]},
+                  {"consequences", qs_summary.counters[QS_FOLDED]},
+                  {"dropped", qs_summary.counters[QS_DROPPED]},
+                  {"unarmed", qs_summary.counters[QS_UNARMED_RUNS]},
+                  {"ungraded", qs_summary.counters[QS_UNCLASSED_RUNS]}},
+      flags[] = {{"armed", qs_summary.armed},
+                 {"never_armed", !qs_summary.ever_armed},
+                 {"stopped", qs_summary.stopped},
                  {"final", final}};
     qs_put_json_type(line, "summary");
     for (size_t i = 0; i < sizeof counts / sizeof *counts; i++)
@@ -213,13 +215,13 @@ void qs_summary_fields(const struct qs_summary *summary, bool final, struct qs_l
     qs_put_json_close(line, ']');
 
     qs_put_json_open(line, "sites", '[');
-    for (uint64_t i = 0; i < summary->site_count; i++) {
+    for (uint64_t i = 0; i < qs_summary.site_count; i++) {
         qs_put_json_open(line, NULL, '{');
-        qs_put_json_integer(line, "site", (int64_t)summary->sites[i].site);
-        qs_put_json_integer(line, "repeats", (int64_t)summary->sites[i].repeats);
+        qs_put_json_integer(line, "site", (int64_t)qs_summary.sites[i].site);
+        qs_put_json_integer(line, "repeats", (int64_t)qs_summary.sites[i].repeats);
         qs_put_json_close(line, '}');
     }
     qs_put_json_close(line, ']');
-    put_checks_json(summary, line);
+    put_checks_json(line);
     put_ops_json(line);
 }

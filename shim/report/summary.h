@@ -1,4 +1,5 @@
-/* A process's summary: what was found, what was checked and what was not. */
+/* A process's summary: what was found, what was checked and what was not. The reporter's lock
+ * guards it. */
 #pragma once
 
 #include "base/line.h"
@@ -7,7 +8,7 @@
 enum { QS_MAX_LISTED_SITES = 64 };
 
 /* Every field has 64 bits, so there is no padding and memcmp can compare two summaries. */
-struct qs_summary {
+extern struct qs_summary {
     uint64_t checked, unchecked, findings[QS_SEVERITY_COUNT];
     uint64_t counters[QS_COUNTER_COUNT];
     uint64_t suppressed, alike, gaps, kernel_runs;
@@ -18,12 +19,12 @@ struct qs_summary {
     struct {
         uint64_t site, repeats;
     } sites[QS_MAX_LISTED_SITES];
-};
+} qs_summary;
 
 /* Fills in `checked`, `unchecked`, `kernel_runs`, `stopped` and the arming. */
-void qs_summary_count_calls(struct qs_summary *summary);
+void qs_summary_count_calls(void);
 
-void qs_summary_text(const struct qs_summary *summary, struct qs_line *line);
+void qs_summary_text(struct qs_line *line);
 
 /* Opens the `summary` line and writes its fields. The caller adds its own and ends the line. */
-void qs_summary_fields(const struct qs_summary *summary, bool final, struct qs_line *line);
+void qs_summary_fields(bool final, struct qs_line *line);

@@ -12,6 +12,7 @@
 #include "core/log/finding.h"
 #include "core/log/summary_lines.h"
 #include "core/sites/sites.h"
+#include "shim/per_process.h"
 
 enum { MAX_ENTRIES = 1024, MAX_ENTRY_BYTES = 512, MAX_COMPLAINTS = 20 };
 
@@ -24,12 +25,9 @@ static struct suppression {
     struct subject pattern;
     char *entry; /* the line's words, for the summary */
     int line;
-    uint64_t hits;
 } entries[MAX_ENTRIES];
 static int entry_count;
-
-/* The patterns point into this text. */
-static char *file_text;
+static QS_PER_PROCESS uint64_t hits[MAX_ENTRIES];
 
 static const char *const kinds[] = {
 #define QS_FINDING(id, name) name,
@@ -149,7 +147,8 @@ void qs_suppressed_load(const char *path)
     const char *unreadable;
     if (!path)
         return;
-    file_text = qs_read_text_file(path, &unreadable);
+    /* The patterns point into this text, so it is never freed. */
+    char *file_text = qs_read_text_file(path, &unreadable);
     if (!file_text) {
         qs_say("QUANTSAN_SUPPRESS: %.400s is not used: %s.", path, unreadable);
         return;
@@ -203,7 +202,7 @@ static struct suppression *match(const struct qs_record *record, const struct qs
 static int hit(struct suppression *entry)
 {
     if (entry)
-        entry->hits++;
+        hits[entry - entries]++;
     return entry ? entry->line : 0;
 }
 
@@ -237,7 +236,7 @@ bool qs_suppression_needs_layer(const struct qs_record *record)
 void qs_suppressed_text(struct qs_line *line)
 {
     for (const struct suppression *at = entries; at < entries + entry_count; at++)
-        qs_put_suppression_hits(line, at->line, at->entry, at->hits);
+        qs_put_suppression_hits(line, at->line, at->entry, hits[at - entries]);
 }
 
 void qs_suppressed_json(struct qs_line *line)
@@ -248,15 +247,9 @@ void qs_suppressed_json(struct qs_line *line)
     for (const struct suppression *at = entries; at < entries + entry_count; at++) {
         qs_put_json_open(line, NULL, '{');
         qs_put_json_integer(line, "line", at->line);
-        qs_put_json_integer(line, "hits", (int64_t)at->hits);
+        qs_put_json_integer(line, "hits", (int64_t)hits[at - entries]);
         qs_put_json_field(line, "entry", at->entry);
         qs_put_json_close(line, '}');
     }
     qs_put_json_close(line, ']');
-}
-
-void qs_suppressed_forget(void)
-{
-    for (int i = 0; i < entry_count; i++)
-        entries[i].hits = 0;
 }

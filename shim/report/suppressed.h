@@ -21,5 +21,3 @@ bool qs_suppression_needs_layer(const struct qs_record *record);
 /* For the summary. Both write nothing if there is no suppression file. */
 void qs_suppressed_text(struct qs_line *line);
 void qs_suppressed_json(struct qs_line *line);
-
-void qs_suppressed_forget(void);

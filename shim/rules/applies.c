@@ -1,15 +1,17 @@
-/* Parses `applies` lines, and multiplies their terms out as far as the host can. */
-#include "shim/rules/applies.h"
-
+/* Parses `applies k|v|q TERM... [WORD...]`, which says what scales a KV write, attention or a
+ * quantizer of queries works with, and multiplies the terms out as far as the host can. */
 #include <math.h>
 #include <strings.h>
+
+#include "shim/rules/binding.h"
+#include "shim/rules/parser.h"
 
 enum { SOFTMAX, SOFTMAX_FACTOR, UNLESS_1, LOG2E };
 static const char *const words[] = {"softmax", "softmax-factor", "unless-1", "log2e"};
 
-bool qs_parse_applies(const struct qs_parser *parser, char *const *word, char *const *end,
-                      struct qs_clause *clause)
+bool qs_parse_applies(const struct qs_parser *parser, struct qs_clause *clause)
 {
+    char *const *word = parser->words.word + 1, *const *end = parser->conditions;
     static const char *const sides[QS_SIDE_COUNT] = {"k", "v", "q"};
     int side = qs_parse_choice(parser, "side", word < end ? *word++ : "", sides, QS_SIDE_COUNT);
     if (side < 0)
@@ -43,8 +45,7 @@ static bool add_tensor(const struct qs_tensor *tensor, bool inverted, const stru
     int slot = factor->tensors[0] != NULL;
     bool is_here = tensor->place == (call->on_gpu ? QS_ON_GPU : QS_ON_HOST) &&
                    (!call->on_gpu || tensor->device == call->device);
-    if (factor->tensors[slot] || !is_here || tensor->dtype != QS_DTYPE_FORMAT ||
-        tensor->format != QS_FP32 || !tensor->data || (uintptr_t)tensor->data % sizeof(float))
+    if (factor->tensors[slot] || !is_here || tensor->dtype != QS_FP32 || !tensor->data || (uintptr_t)tensor->data % sizeof(float))
         return false;
     int last = tensor->rank - 1;
     int64_t offset =

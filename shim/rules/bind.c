@@ -2,13 +2,10 @@
  * the rule leaves the whole call unchecked. */
 #include "shim/rules/bind.h"
 
-#include "shim/rules/applies.h"
 #include "shim/rules/binding.h"
-#include "shim/rules/cache_formats.h"
-#include "shim/rules/multiplies.h"
-#include "shim/rules/quantizes.h"
-#include "shim/rules/scale_shape.h"
 #include "shim/rules/views.h"
+#include "base/handle_map.h"
+#include "shim/rules/scale_shape.h"
 
 static bool is_written(const struct qs_clause *clause)
 {
@@ -86,7 +83,7 @@ static enum qs_outcome add_operand(const struct qs_binding *binding, const struc
         .written = is_written(clause),
         .is_static = clause->is_static || is_attention_scale(clause->role),
         .is_cache = clause->is_cache,
-        .is_guessed = clause->or_own_format && tensor->dtype == QS_DTYPE_INTEGER,
+        .is_guessed = clause->or_own_format && tensor->dtype >= QS_INT8,
         .has_token_axis = token_axis >= 0,
         .token_axis = (uint8_t)token_axis};
 
@@ -182,13 +179,36 @@ static void add_tactic(const struct qs_binding *binding, struct qs_call_traits *
     traits->tactic = traits->has_tactic ? (int32_t)value.number : 0;
 }
 
+/* SGLang's KV writers get an FP8 cache as bytes, and rules assume E4M3, but attention gets the same
+ * cache with its real dtype. So a call that knows the format corrects the later ones that guess. */
+static void settle_cache_formats(struct qs_call *call)
+{
+    static struct qs_handle_map e5m2_caches; /* by address; any value but null marks one */
+    bool is_e5m2 = false;
+    for (const struct qs_call_operand *x = call->operands; x < call->operands + call->count; x++) {
+        if (!x->is_cache || qs_is_scale(x->role))
+            continue;
+        if (x->is_guessed)
+            is_e5m2 |= qs_handle_get(&e5m2_caches, x->view.data) != NULL;
+        else
+            qs_handle_set(&e5m2_caches, x->view.data,
+                          x->view.format == QS_E5M2 ? &e5m2_caches : NULL);
+    }
+    /* A writer that quantizes has its format compiled in, so its rule is not a guess. */
+    for (int i = 0; is_e5m2 && !call->traits.quantization_count && i < call->count; i++) {
+        struct qs_call_operand *operand = &call->operands[i];
+        if (operand->is_guessed && operand->view.format == QS_E4M3 && !qs_is_scale(operand->role))
+            operand->view.format = QS_E5M2;
+    }
+}
+
 static void note_tensor(const struct qs_tensor *tensor, struct qs_call *call)
 {
     call->has_low_precision |=
-        tensor->dtype == QS_DTYPE_FORMAT && qs_formats[tensor->format].bits <= 8;
+        qs_has_format(tensor) && qs_formats[tensor->dtype].bits <= 8;
     /* Codes often travel as bytes. So do workspaces, but those are flat. */
     call->has_byte_matrix |=
-        tensor->dtype == QS_DTYPE_INTEGER && tensor->element_bytes == 1 && tensor->rank > 1;
+        tensor->dtype >= QS_INT8 && tensor->element_bytes == 1 && tensor->rank > 1;
     if (tensor->place == QS_ON_GPU) {
         call->on_gpu = true;
         call->device = tensor->device;
@@ -248,7 +268,7 @@ static enum qs_outcome bind_to_rule(const struct qs_entry_point *entry_point,
         qs_bind_multiplies(&binding, product, call);
     if (outcome != QS_CHECKED)
         return outcome;
-    qs_settle_cache_formats(call);
+    settle_cache_formats(call);
     return add_rows(&binding, call);
 }
 

@@ -78,13 +78,6 @@ struct qs_value qs_binding_value(const struct qs_binding *binding, struct qs_ref
     return value;
 }
 
-static long dtype_of(const struct qs_tensor *tensor)
-{
-    if (tensor->dtype == QS_DTYPE_FORMAT)
-        return tensor->format;
-    return tensor->dtype == QS_DTYPE_INTEGER ? QS_INT8 + __builtin_ctz(tensor->element_bytes) : -1;
-}
-
 static bool fits_pattern(const struct qs_value *value, const char *pattern)
 {
     char text[QS_MAX_OP_NAME];
@@ -99,7 +92,7 @@ static bool has_property(const struct qs_binding *binding, const struct qs_condi
     case QS_VALUE_OF:
         return value.type == QS_VALUE_NUMBER && value.number == (double)condition->value;
     case QS_DTYPE_OF:
-        return value.type == QS_VALUE_TENSOR && dtype_of(&value.tensor) == condition->value;
+        return value.type == QS_VALUE_TENSOR && value.tensor.dtype == condition->value;
     case QS_RANK_OF:
         return value.type == QS_VALUE_TENSOR && value.tensor.rank == condition->value;
     case QS_COUNT_OF:

@@ -9,19 +9,12 @@
  *     applies SIDE TERM... [WORD...]
  *     skip
  */
+#include <ctype.h>
 #include <strings.h>
 
-#include "shim/rules/applies.h"
-#include "shim/rules/multiplies.h"
 #include "shim/rules/parser.h"
-#include "shim/rules/quantizes.h"
 
 #define QS_FORMAT(id, name, ...) name,
-
-/* The words of a line, from the second up to its `if`. */
-struct phrase {
-    char *const *word, *const *end;
-};
 
 static bool parse_format(const struct qs_parser *parser, const char *word, struct qs_clause *clause)
 {
@@ -33,6 +26,47 @@ static bool parse_format(const struct qs_parser *parser, const char *word, struc
     word += clause->or_own_format ? strlen(own) : 0;
     clause->format = qs_parse_choice(parser, "format", word, formats, QS_LENGTH(formats));
     return clause->format >= 0;
+}
+
+static bool parse_block(const struct qs_parser *parser, char *word,
+                        struct qs_granularity *granularity)
+{
+    long rows, columns;
+    const char *first = strsep(&word, "xX");
+    if (!word)
+        return qs_parse_error(parser, "expected a block as ROWSxCOLUMNS, such as 128x128");
+    if (!qs_parse_integer(parser, first, 1, &rows) || !qs_parse_integer(parser, word, 1, &columns))
+        return false;
+    if (rows > UINT16_MAX)
+        return qs_parse_error(parser, "a block takes at most %d rows", UINT16_MAX);
+    *granularity = (struct qs_granularity){(uint32_t)columns, (uint16_t)rows, QS_PER_BLOCK};
+    return true;
+}
+
+static bool parse_granularity(const struct qs_parser *parser, char *word,
+                              struct qs_granularity *granularity)
+{
+    static const char *const names[] = {"tensor", "row", "expert", "shard", "ROWSxCOLUMNS"};
+    if (isdigit((unsigned char)*word))
+        return parse_block(parser, word, granularity);
+    int choice = qs_parse_choice(parser, "shape", word, names, QS_LENGTH(names));
+    if (choice < 0)
+        return false;
+    granularity->kind = (uint8_t)(QS_PER_TENSOR + choice);
+    return granularity->kind != QS_PER_BLOCK || parse_block(parser, word, granularity);
+}
+
+/* The value of shape=, which lists the granularities that the kernel accepts. */
+static bool parse_granularities(const struct qs_parser *parser, char *words, struct qs_clause *clause)
+{
+    memset(clause->granularities, 0, sizeof clause->granularities);
+    for (int count = 0; words; count++) {
+        if (count == QS_MAX_GRANULARITIES)
+            return qs_parse_error(parser, "shape= takes at most %d shapes", QS_MAX_GRANULARITIES);
+        if (!parse_granularity(parser, strsep(&words, "|"), &clause->granularities[count]))
+            return false;
+    }
+    return true;
 }
 
 static bool parse_setting(const struct qs_parser *parser, char *word, struct qs_clause *clause)
@@ -58,7 +92,7 @@ static bool parse_setting(const struct qs_parser *parser, char *word, struct qs_
     if (setting == TOKENS)
         return qs_parse_integer(parser, word, 0, &clause->token_axis);
     if (setting == SHAPE)
-        return qs_parse_granularities(parser, word, clause);
+        return parse_granularities(parser, word, clause);
     if (setting == STRIDED)
         return clause->strided = true;
     if (setting >= BATCHED)
@@ -68,18 +102,18 @@ static bool parse_setting(const struct qs_parser *parser, char *word, struct qs_
     return layout >= 0;
 }
 
-static bool parse_operand(const struct qs_parser *parser, struct phrase phrase,
-                          struct qs_clause *clause)
+static bool parse_operand(const struct qs_parser *parser, struct qs_clause *clause)
 {
-    if (phrase.word == phrase.end)
-        return qs_parse_error(parser, "expected an argument's name after '%s'", phrase.word[-1]);
-    clause->label = *phrase.word;
-    if (!qs_parse_reference(parser, *phrase.word++, &clause->target))
+    char *const *first = parser->words.word + 1;
+    if (first == parser->conditions)
+        return qs_parse_error(parser, "expected an argument's name after '%s'", first[-1]);
+    clause->label = *first;
+    if (!qs_parse_reference(parser, *first++, &clause->target))
         return false;
-    for (char *const *word = phrase.word; word < phrase.end; word++) {
+    for (char *const *word = first; word < parser->conditions; word++) {
         if (clause->action != QS_SCAN)
             return qs_parse_error(parser, "expected 'if', not '%.60s'", *word);
-        bool is_format = word == phrase.word && !strchr(*word, '=') &&
+        bool is_format = word == first && !strchr(*word, '=') &&
                          strcasecmp(*word, "static") != 0 && strcasecmp(*word, "strided") != 0 &&
                          strcasecmp(*word, "power-of-two") != 0;
         if (!(is_format ? parse_format(parser, *word, clause)
@@ -113,10 +147,10 @@ static bool parse_source(const struct qs_parser *parser, const char *word, struc
     return choice >= 0;
 }
 
-static bool parse_rows(const struct qs_parser *parser, struct phrase phrase,
-                       struct qs_clause *clause)
+static bool parse_rows(const struct qs_parser *parser, struct qs_clause *clause)
 {
-    if (!parse_source(parser, phrase.word < phrase.end ? *phrase.word++ : "", clause))
+    char *const *word = parser->words.word + 1, *const *end = parser->conditions;
+    if (!parse_source(parser, word < end ? *word++ : "", clause))
         return false;
     const char *lists = sources[clause->source].lists;
     int count = 0;
@@ -126,20 +160,20 @@ static bool parse_rows(const struct qs_parser *parser, struct phrase phrase,
                           : qs_reads_cache(&(struct qs_rows){.source = clause->source}) ? "queries="
                                                                                         : NULL;
 
-    if (setting && phrase.end > phrase.word &&
-        strncasecmp(phrase.end[-1], setting, strlen(setting)) == 0) {
-        const char *value = *--phrase.end + strlen(setting);
+    if (setting && end > word &&
+        strncasecmp(end[-1], setting, strlen(setting)) == 0) {
+        const char *value = *--end + strlen(setting);
         if (!(clause->source == QS_ROWS_SLOTS
                   ? qs_parse_integer(parser, value, 0, &clause->padding_slot)
                   : qs_parse_reference(parser, value, &clause->lists[QS_QUERY_OFFSETS])))
             return false;
     }
-    if (phrase.end - phrase.word != count)
+    if (end - word != count)
         return qs_parse_error(parser, "expected '%s %s%s%s'%s%s", sources[clause->source].line,
                               sources[clause->source].name, count ? " " : "", lists,
                               setting ? ", then at most " : "", setting ? setting : "");
     for (int i = 0; i < count; i++)
-        if (!qs_parse_reference(parser, phrase.word[i], &clause->lists[i]))
+        if (!qs_parse_reference(parser, word[i], &clause->lists[i]))
             return false;
     return true;
 }
@@ -162,38 +196,34 @@ static bool is_complete(const struct qs_parser *parser, const struct qs_clause *
     if (clause->target.name == QS_RESULTS && clause->action != QS_IGNORE &&
         (clause->is_cache || (clause->role != QS_OUTPUT && clause->role != QS_OUTPUT_SCALE)))
         return qs_parse_error(parser, "a result can only be an output or an output_scale");
+    if (!clause->granularities[0].kind)
+        return !clause->strided || qs_parse_error(parser, "strided needs shape=SHAPE");
+    if (!qs_is_scale(clause->role) || clause->is_cache || clause->layout != QS_AS_PASSED)
+        return qs_parse_error(parser, "shape= is for a scale with no layout, outside a cache");
+    bool needs_data =
+        clause->granularities[0].kind != QS_PER_TENSOR || clause->granularities[1].kind;
+    if (needs_data && clause->of.name == QS_NO_ARGUMENT)
+        return qs_parse_error(parser, "every shape but tensor needs of=DATA");
     return true;
-}
-
-static bool parse_phrase(const struct qs_parser *parser, struct phrase phrase,
-                         struct qs_clause *clause)
-{
-    switch (clause->action) {
-    case QS_SKIP_CALL:
-        return phrase.word == phrase.end ||
-               qs_parse_error(parser, "expected 'if', not '%.60s'", *phrase.word);
-    case QS_COMPARE:
-        return qs_parse_quantizes(parser, phrase.word, phrase.end, clause);
-    case QS_MULTIPLY:
-        return qs_parse_multiplies(parser, phrase.word, phrase.end, clause);
-    case QS_APPLY_SCALE:
-        return qs_parse_applies(parser, phrase.word, phrase.end, clause);
-    case QS_CLASSIFY_ROWS:
-        return parse_rows(parser, phrase, clause);
-    default:
-        return parse_operand(parser, phrase, clause);
-    }
 }
 
 static bool parse_words(const struct qs_parser *parser, struct qs_clause *clause)
 {
-    char *const *end = parser->words.word + parser->words.count;
-    struct phrase phrase = {parser->words.word + 1, parser->words.word + 1};
-    while (phrase.end < end && strcasecmp(*phrase.end, "if") != 0)
-        phrase.end++;
-    return parse_phrase(parser, phrase, clause) &&
-           qs_parse_conditions(parser, phrase.end, clause) && is_complete(parser, clause) &&
-           qs_granularities_are_complete(parser, clause);
+    switch (clause->action) {
+    case QS_SKIP_CALL:
+        return parser->conditions == parser->words.word + 1 ||
+               qs_parse_error(parser, "expected 'if', not '%.60s'", parser->words.word[1]);
+    case QS_COMPARE:
+        return qs_parse_quantizes(parser, clause);
+    case QS_MULTIPLY:
+        return qs_parse_multiplies(parser, clause);
+    case QS_APPLY_SCALE:
+        return qs_parse_applies(parser, clause);
+    case QS_CLASSIFY_ROWS:
+        return parse_rows(parser, clause);
+    default:
+        return parse_operand(parser, clause);
+    }
 }
 
 bool qs_parse_clause(struct qs_parser *parser, struct qs_clause clause)
@@ -206,7 +236,7 @@ bool qs_parse_clause(struct qs_parser *parser, struct qs_clause clause)
     clause.token_axis = clause.padding_slot = clause.power_of_two_from = -1;
     if (rule->clause_count == QS_MAX_CLAUSES)
         return qs_parse_error(parser, "a rule takes at most %d operand lines", QS_MAX_CLAUSES);
-    if (!parse_words(parser, &clause))
+    if (!parse_words(parser, &clause) || !qs_parse_conditions(parser, &clause) || !is_complete(parser, &clause))
         return false;
     struct qs_clause *clauses = reallocarray(rule->clauses, rule->clause_count + 1, sizeof clause);
     if (!clauses)

@@ -2,14 +2,15 @@
  *
  *     multiplies INPUT WEIGHT OUTPUT [input-scale=S] [weight-scale=S] [alpha=A] [bias=B]
  */
-#include "shim/rules/multiplies.h"
+#include "shim/rules/binding.h"
+#include "shim/rules/parser.h"
 
 enum term { INPUT, WEIGHT, OUTPUT, INPUT_SCALE, WEIGHT_SCALE, ALPHA, BIAS, TERM_COUNT };
 _Static_assert((int)TERM_COUNT == QS_MULTIPLIES_TERMS, "a clause has room for them");
 
-bool qs_parse_multiplies(const struct qs_parser *parser, char *const *word, char *const *end,
-                         struct qs_clause *clause)
+bool qs_parse_multiplies(const struct qs_parser *parser, struct qs_clause *clause)
 {
+    char *const *word = parser->words.word + 1, *const *end = parser->conditions;
     static const char *const settings[] = {"input-scale", "weight-scale", "alpha", "bias"};
     if (end - word < INPUT_SCALE)
         return qs_parse_error(parser, "expected 'multiplies INPUT WEIGHT OUTPUT [SETTING...]'");
@@ -20,13 +21,8 @@ bool qs_parse_multiplies(const struct qs_parser *parser, char *const *word, char
     }
     for (; word < end; word++) {
         char *value = *word;
-        const char *key = strsep(&value, "=");
-        int setting = qs_parse_choice(parser, "setting", key, settings, QS_LENGTH(settings));
-        if (setting < 0)
-            return false;
-        if (!value)
-            return qs_parse_error(parser, "expected a value after '%s='", settings[setting]);
-        if (!qs_parse_reference(parser, value, &clause->multiplies[INPUT_SCALE + setting]))
+        int setting = qs_parse_setting(parser, &value, settings, QS_LENGTH(settings));
+        if (setting < 0 || !qs_parse_reference(parser, value, &clause->multiplies[INPUT_SCALE + setting]))
             return false;
     }
     return true;

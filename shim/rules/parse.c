@@ -180,6 +180,10 @@ static bool parse_line(struct qs_parser *parser)
     if (!parser->rule)
         return qs_parse_error(parser, "expected 'rule NAME KIND' before '%s'", first);
 
+    parser->conditions = parser->words.word + 1;
+    while (parser->conditions < parser->words.word + parser->words.count && strcasecmp(*parser->conditions, "if") != 0)
+        parser->conditions++;
+
     /* A keyword that is not listed here names an operand to scan. */
     static const enum qs_action actions[KEYWORD_COUNT] = {
         [IGNORE] = QS_IGNORE,       [SKIP] = QS_SKIP_CALL,     [ROWS] = QS_CLASSIFY_ROWS,
@@ -190,10 +194,9 @@ static bool parse_line(struct qs_parser *parser)
     switch (keyword) {
     case TVM_FFI:
     case TORCH_OP:
-        return parse_match(parser, keyword == TORCH_OP ? QS_TORCH : QS_TVM_FFI);
     case KERNEL:
     case FUNCTION:
-        return parse_match(parser, keyword == KERNEL ? QS_KERNEL : QS_FUNCTION);
+        return parse_match(parser, (enum qs_abi)(keyword - TVM_FFI));
     case TENSOR:
         return qs_parse_tensor_line(parser);
     case ARGS:

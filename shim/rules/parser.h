@@ -12,6 +12,7 @@ extern const char *const qs_dtype_names[QS_DTYPE_NAME_COUNT];
 struct qs_parser {
     const char *file;
     struct qs_words words;
+    char *const *conditions; /* the current line's `if`, or else its end */
     struct qs_rule *rule; /* the one being read; null if there is none, or it had an error */
     int rule_line, errors;
     bool skipping; /* the rest of a rule that had an error */
@@ -37,13 +38,15 @@ bool qs_parse_integer(const struct qs_parser *parser, const char *text, long lea
 bool qs_parse_reference(const struct qs_parser *parser, const char *text,
                         struct qs_reference *reference);
 
-/* Reads the rest of the line from `word`, which is its `if` or its end. */
-bool qs_parse_conditions(const struct qs_parser *parser, char *const *word,
-                         struct qs_clause *clause);
+/* KEY=VALUE. Returns the key's index among `keys` and moves `word` on to the value, or returns -1. */
+int qs_parse_setting(const struct qs_parser *parser, char **word, const char *const *keys, int count);
 
-/* Parse the value of shape=, and check that the rest of its line allows it. */
-bool qs_parse_granularities(const struct qs_parser *parser, char *words, struct qs_clause *clause);
-bool qs_granularities_are_complete(const struct qs_parser *parser, const struct qs_clause *clause);
+bool qs_parse_conditions(const struct qs_parser *parser, struct qs_clause *clause);
+
+/* Each reads the line of its name, from the second word up to the conditions. */
+bool qs_parse_applies(const struct qs_parser *parser, struct qs_clause *clause);
+bool qs_parse_multiplies(const struct qs_parser *parser, struct qs_clause *clause);
+bool qs_parse_quantizes(const struct qs_parser *parser, struct qs_clause *clause);
 
 /* Reads the rest of the current line. `clause` holds what its first word says. */
 bool qs_parse_clause(struct qs_parser *parser, struct qs_clause clause);

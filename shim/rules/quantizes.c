@@ -6,13 +6,13 @@
  *
  * Each may also have the word `deep`.
  */
-#include "shim/rules/quantizes.h"
-
 #include <ctype.h>
 #include <locale.h>
 #include <strings.h>
 
 #include "core/options.h"
+#include "shim/rules/binding.h"
+#include "shim/rules/parser.h"
 
 static const char *const recipe_names[] = {"nvfp4", "mxfp4", "mxfp8"};
 static const struct {
@@ -49,12 +49,9 @@ static bool parse_setting(const struct qs_parser *parser, char *word, struct qs_
     enum { SCALES = QS_GLOBAL_AMAX + 1, EMULATES, BLOCK, EPSILON };
     static const char *const settings[] = {"global",   "inverse-global", "global-amax", "scales",
                                            "emulates", "block",          "epsilon"};
-    const char *key = strsep(&word, "=");
-    int setting = qs_parse_choice(parser, "setting", key, settings, QS_LENGTH(settings));
+    int setting = qs_parse_setting(parser, &word, settings, QS_LENGTH(settings));
     if (setting < 0)
         return false;
-    if (!word)
-        return qs_parse_error(parser, "expected a value after '%s='", settings[setting]);
     switch (setting) {
     case SCALES:
         return qs_parse_reference(parser, word, &line->scales);
@@ -74,9 +71,9 @@ static bool parse_setting(const struct qs_parser *parser, char *word, struct qs_
     }
 }
 
-bool qs_parse_quantizes(const struct qs_parser *parser, char *const *word, char *const *end,
-                        struct qs_clause *clause)
+bool qs_parse_quantizes(const struct qs_parser *parser, struct qs_clause *clause)
 {
+    char *const *word = parser->words.word + 1, *const *end = parser->conditions;
     struct qs_quantizes *line = &clause->quantizes;
     *line = (struct qs_quantizes){.scales = QS_NO_REFERENCE,
                                   .global = QS_NO_REFERENCE,

@@ -49,30 +49,22 @@ static bool names_function(const struct qs_rule *rule, enum qs_abi abi, const ch
     return false;
 }
 
-struct qs_entry_point qs_rules_find(enum qs_abi abi, const char *module, const char *function)
-{
-    struct qs_entry_point found = {0};
-    for (const struct qs_rule *rule = rules; rule && !found.left_out; rule = rule->next) {
-        if (!names_function(rule, abi, module, function))
-            continue;
-        if (found.rule_count == QS_MAX_CANDIDATES)
-            found.left_out = rule;
-        else
-            found.rules[found.rule_count++] = rule;
-    }
-    return found;
-}
-
 struct qs_entry_point qs_register_entry_point(enum qs_abi abi, const char *module,
                                               const char *function)
 {
-    struct qs_entry_point found = qs_rules_find(abi, module, function);
-    if (found.left_out)
-        qs_say("more than %d rules name %.100s::%.100s. Those from '%.60s' on are not used for it.",
-               QS_MAX_CANDIDATES, module, function, found.left_out->name);
-    for (int i = 0; i < found.rule_count; i++)
-        if (found.rules[i]->engine)
+    struct qs_entry_point found = {0};
+    for (const struct qs_rule *rule = rules; rule; rule = rule->next) {
+        if (!names_function(rule, abi, module, function))
+            continue;
+        if (found.rule_count == QS_MAX_CANDIDATES) {
+            qs_say("more than %d rules name %.100s::%.100s. Those from '%.60s' on are not used for it.",
+                   QS_MAX_CANDIDATES, module, function, rule->name);
+            break;
+        }
+        found.rules[found.rule_count++] = rule;
+        if (rule->engine)
             qs_arming_notice_engine();
+    }
     /* Most kernels are not worth counting, so the launch hook decides that itself. */
     if (found.rule_count)
         found.op = found.rules[0]->op;

@@ -9,17 +9,13 @@ enum { QS_MAX_MODULE_NAME = 256, QS_MAX_CANDIDATES = 8 };
 struct qs_entry_point {
     int rule_count;
     const struct qs_rule *rules[QS_MAX_CANDIDATES]; /* that name it, in order of precedence */
-    const struct qs_rule *left_out; /* the first rule that there was no room for, or null */
     struct qs_op *op; /* counts a call that matches no signature; null if that is not counted */
 };
 
 /* `files` is a colon-separated list, or null. */
 void qs_rules_load(const char *files);
 
-/* Looks up the rules that name a function. It has no side effects, and leaves `op` null. */
-struct qs_entry_point qs_rules_find(enum qs_abi abi, const char *module, const char *function);
-
-/* For a hook, when the host registers or loads a function. Also sets `op`, and switches engine mode
- * on if one of the rules has an `engine` line. */
+/* For a hook, when the host registers or loads a function: looks up the rules that name it, and
+ * switches engine mode on if one of them has an `engine` line. */
 struct qs_entry_point qs_register_entry_point(enum qs_abi abi, const char *module,
                                               const char *function);

@@ -1,10 +1,10 @@
-/* Parses: tensor POINTER [DTYPE] [EXTENT[:STRIDE]...] [if CONDITION...] */
+/* Parses and computes: tensor POINTER [DTYPE] [EXTENT[:STRIDE]...] [if CONDITION...] */
 #include "shim/rules/tensor_line.h"
 
 #include <ctype.h>
-#include <strings.h>
 
 #include "shim/rules/parser.h"
+#include "shim/rules/binding.h"
 
 static bool parse_product(const struct qs_parser *parser, char *text, struct qs_product *product)
 {
@@ -41,7 +41,7 @@ static bool parse_axis(const struct qs_parser *parser, char *word, struct qs_ten
 
 static bool parse_words(const struct qs_parser *parser, struct qs_tensor_line *line)
 {
-    char *const *word = parser->words.word + 1, *const *end = word + parser->words.count - 1;
+    char *const *word = parser->words.word + 1, *const *end = parser->conditions;
     struct qs_clause *clause = &line->clause;
     if (word < end && !qs_parse_reference(parser, *word, &clause->target))
         return false;
@@ -49,10 +49,10 @@ static bool parse_words(const struct qs_parser *parser, struct qs_tensor_line *l
         return qs_parse_error(parser, "expected 'tensor POINTER [DTYPE] EXTENT[:STRIDE]...'");
     line->dtype =
         word < end ? qs_index_of(*word, qs_dtype_names, QS_DTYPE_NAME_COUNT) : QS_NO_DTYPE;
-    for (word += line->dtype != QS_NO_DTYPE; word < end && strcasecmp(*word, "if") != 0; word++)
+    for (word += line->dtype != QS_NO_DTYPE; word < end; word++)
         if (!parse_axis(parser, *word, line))
             return false;
-    return qs_parse_conditions(parser, word, clause);
+    return qs_parse_conditions(parser, clause);
 }
 
 bool qs_parse_tensor_line(struct qs_parser *parser)
@@ -65,4 +65,66 @@ bool qs_parse_tensor_line(struct qs_parser *parser)
     if (!rule->tensor_lines)
         return qs_parse_error(parser, "out of memory");
     return parse_words(parser, &rule->tensor_lines[rule->tensor_line_count++]);
+}
+
+/* The numbers come from the host, so every product is checked for overflow. */
+static const int64_t most = INT64_C(1) << 48;
+
+static bool multiply(int64_t *value, int64_t by)
+{
+    return !__builtin_mul_overflow(*value, by, value) && *value <= most;
+}
+
+/* Division rounds up, as a count of blocks does. */
+static bool evaluate(const struct qs_binding *binding, const struct qs_product *product,
+                     int64_t *result)
+{
+    *result = 1;
+    for (int i = 0; i < product->count; i++) {
+        const struct qs_term *factor = &product->factors[i];
+        int64_t number = factor->number;
+        if (factor->argument.name != QS_NO_ARGUMENT) {
+            struct qs_value value = qs_binding_value(binding, factor->argument);
+            if (value.type != QS_VALUE_NUMBER ||
+                !(value.number >= factor->divides && value.number <= (double)most))
+                return false;
+            number = (int64_t)value.number;
+        }
+        if (factor->divides)
+            *result = (int64_t)qs_divide_up(*result, number);
+        else if (!multiply(result, number))
+            return false;
+    }
+    return true;
+}
+
+bool qs_geometry_measure(struct qs_geometry *geometry)
+{
+    int64_t elements = 1, span = 1;
+    for (int axis = 0; axis < geometry->rank; axis++) {
+        int64_t extent = geometry->shape[axis], stride = geometry->stride[axis], reach = stride;
+        if (extent < 0 || stride < 0 || !multiply(&reach, extent) || !multiply(&elements, extent))
+            return false;
+        span += reach - stride;
+    }
+    geometry->span = elements ? span : 0;
+    return true;
+}
+
+bool qs_geometry_of(const struct qs_binding *binding, const struct qs_tensor_line *line,
+                    struct qs_geometry *geometry)
+{
+    geometry->rank = line->rank;
+    int64_t dense = 1;
+    for (int axis = line->rank - 1; axis >= 0; axis--) {
+        int64_t *extent = &geometry->shape[axis], *stride = &geometry->stride[axis];
+        *stride = dense;
+        if (!evaluate(binding, &line->extent[axis], extent) ||
+            (line->stride[axis].count && !evaluate(binding, &line->stride[axis], stride)))
+            return false;
+        dense = *stride;
+        if (!multiply(&dense, *extent))
+            return false;
+    }
+    return qs_geometry_measure(geometry);
 }

@@ -47,6 +47,15 @@ bool qs_parse_reference(const struct qs_parser *parser, const char *text,
     return reference->name >= 0;
 }
 
+int qs_parse_setting(const struct qs_parser *parser, char **word, const char *const *keys, int count)
+{
+    int key = qs_parse_choice(parser, "setting", strsep(word, "="), keys, count);
+    if (key < 0 || *word)
+        return key;
+    qs_parse_error(parser, "expected a value after '%s='", keys[key]);
+    return -1;
+}
+
 /* REFERENCE[.PROPERTY]=VALUE, or the same with != */
 static bool parse_condition(const struct qs_parser *parser, char *word,
                             struct qs_condition *condition)
@@ -91,10 +100,9 @@ static bool parse_condition(const struct qs_parser *parser, char *word,
     return condition->value >= 0 || qs_parse_integer(parser, value, -(1 << 30), &condition->value);
 }
 
-bool qs_parse_conditions(const struct qs_parser *parser, char *const *word,
-                         struct qs_clause *clause)
+bool qs_parse_conditions(const struct qs_parser *parser, struct qs_clause *clause)
 {
-    char *const *end = parser->words.word + parser->words.count;
+    char *const *word = parser->conditions, *const *end = parser->words.word + parser->words.count;
     if (word == end)
         return true;
     if (++word == end || end - word > QS_MAX_CONDITIONS)

@@ -16,18 +16,11 @@ enum qs_value_type {
 
 enum qs_place { QS_ON_HOST, QS_ON_GPU, QS_ELSEWHERE };
 
-enum qs_dtype_class {
-    QS_DTYPE_FORMAT,  /* one of formats.def */
-    QS_DTYPE_INTEGER, /* may carry anything: only a rule knows */
-    QS_DTYPE_UNKNOWN,
-};
-
 struct qs_tensor {
     const void *data;
     enum qs_place place;
     int device;
-    enum qs_dtype_class dtype;
-    enum qs_format format;
+    int dtype; /* see below. An integer may carry anything: only a rule knows */
     int element_bytes;
     int rank;
     const int64_t *shape;
@@ -44,16 +37,15 @@ enum {
     QS_DTYPE_NAME_COUNT
 };
 
+static inline bool qs_has_format(const struct qs_tensor *tensor)
+{
+    return tensor->dtype != QS_NO_DTYPE && tensor->dtype < QS_INT8;
+}
+
 static inline void qs_tensor_set_dtype(struct qs_tensor *tensor, int dtype)
 {
-    tensor->dtype = dtype == QS_NO_DTYPE ? QS_DTYPE_UNKNOWN
-                    : dtype < QS_INT8    ? QS_DTYPE_FORMAT
-                                         : QS_DTYPE_INTEGER;
-    tensor->element_bytes = tensor->dtype == QS_DTYPE_INTEGER ? 1 << (dtype - QS_INT8) : 1;
-    if (tensor->dtype == QS_DTYPE_FORMAT) {
-        tensor->format = (enum qs_format)dtype;
-        tensor->element_bytes = (int)qs_element_bytes(tensor->format);
-    }
+    tensor->dtype = dtype;
+    tensor->element_bytes = qs_has_format(tensor) ? (int)qs_element_bytes((enum qs_format)dtype) : dtype == QS_NO_DTYPE ? 1 : 1 << (dtype - QS_INT8);
 }
 
 struct qs_value {
@@ -71,6 +63,11 @@ struct qs_value {
         } list;
     };
 };
+
+static inline struct qs_value qs_number(double value)
+{
+    return (struct qs_value){QS_VALUE_NUMBER, .number = value};
+}
 
 /* A call's arguments are a list, so one decoder serves both. */
 struct qs_arguments {

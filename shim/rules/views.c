@@ -13,11 +13,9 @@ static enum qs_format format_by_block(const struct qs_view *data, int64_t scale_
 
 static bool can_carry(const struct qs_tensor *tensor, enum qs_format format, enum qs_role role)
 {
-    if (tensor->dtype != QS_DTYPE_FORMAT)
-        return tensor->dtype == QS_DTYPE_INTEGER;
     /* Callers view E8M0 scales as E4M3 where a library asks for "float8". */
-    return tensor->format == format ||
-           (qs_is_scale(role) && format == QS_E8M0 && tensor->format == QS_E4M3);
+    return tensor->dtype >= QS_INT8 || tensor->dtype == (int)format ||
+           (qs_is_scale(role) && format == QS_E8M0 && tensor->dtype == QS_E4M3);
 }
 
 static enum qs_outcome copy_geometry(const struct qs_tensor *tensor, struct qs_view *view)
@@ -98,13 +96,13 @@ enum qs_outcome qs_view_as_passed(const struct qs_tensor *tensor, const struct q
     if (outcome != QS_CHECKED)
         return outcome;
 
-    bool has_format = tensor->dtype == QS_DTYPE_FORMAT;
+    bool has_format = qs_has_format(tensor);
     if (clause->format == QS_OWN_FORMAT || (clause->or_own_format && has_format)) {
         if (!has_format)
             return QS_BAD_DTYPE;
-        view->format = tensor->format;
+        view->format = (enum qs_format)tensor->dtype;
     } else {
-        if (tensor->dtype == QS_DTYPE_UNKNOWN)
+        if (tensor->dtype == QS_NO_DTYPE)
             return QS_BAD_DTYPE;
         view->format = clause->format == QS_BY_BLOCK && data
                            ? format_by_block(data, qs_view_elements(view) * tensor->element_bytes)
@@ -117,8 +115,7 @@ enum qs_outcome qs_view_as_passed(const struct qs_tensor *tensor, const struct q
 
 enum qs_outcome qs_indices_of(const struct qs_tensor *tensor, struct qs_indices *indices)
 {
-    if (tensor->dtype != QS_DTYPE_INTEGER ||
-        (tensor->element_bytes != 4 && tensor->element_bytes != 8))
+    if (tensor->dtype < QS_INT8 || (tensor->element_bytes != 4 && tensor->element_bytes != 8))
         return QS_BAD_DTYPE;
     struct qs_view view;
     enum qs_outcome outcome = copy_geometry(tensor, &view);

@@ -45,7 +45,7 @@ static struct qs_value decode(const void *items, int64_t index)
 {
     const struct quantsan_argument *argument = (const struct quantsan_argument *)items + index;
     if (!argument->tensor)
-        return (struct qs_value){QS_VALUE_NUMBER, .number = argument->number};
+        return qs_number(argument->number);
     if (!has_shape(argument->tensor))
         return (struct qs_value){.type = QS_VALUE_OTHER};
     return (struct qs_value){argument->tensor->data ? QS_VALUE_TENSOR : QS_VALUE_NONE,
@@ -63,7 +63,7 @@ static enum qs_outcome describe_tensor(void *context, struct qs_call *call)
 {
     static const enum qs_role roles[] = {QS_INPUT, QS_INPUT_SCALE, QS_WEIGHT, QS_WEIGHT_SCALE};
     const struct tensor_check *given = context;
-    const struct qs_api_name *known = qs_api_tensor_named(given->name);
+    const struct qs_api_name *known = qs_api_named(QS_API_TENSOR, given->name);
     *call = (struct qs_call){.op = known->entry_point.op, .stream = given->stream};
     if (!known->name)
         return QS_OVER_LIMIT;
@@ -104,7 +104,7 @@ struct declared_op {
 static enum qs_outcome describe_op(void *context, struct qs_call *call)
 {
     const struct declared_op *given = context;
-    const struct qs_api_name *known = qs_api_op_named(given->name);
+    const struct qs_api_name *known = qs_api_named(QS_API_OP, given->name);
     const char *names[MAX_ARGUMENTS];
     call->op = known->entry_point.op;
     call->stream = given->stream;

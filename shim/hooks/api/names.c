@@ -9,12 +9,10 @@
 
 enum { MAX_NAMES = 512, MAX_NAME_BYTES = 100 };
 
-struct table {
+static struct table {
     void *tree;
     int count;
-};
-
-static struct table tensors, ops;
+} tables[QS_API_OP + 1];
 static struct qs_api_name overflow;
 
 static void create_overflow_op(void)
@@ -28,9 +26,20 @@ static int compare(const void *left, const void *right)
                    ((const struct qs_api_name *)right)->name, MAX_NAME_BYTES);
 }
 
-static const struct qs_api_name *find_or_add(struct table *table, const char *name,
-                                             struct qs_entry_point (*entry_point_of)(const char *))
+static struct qs_entry_point entry_point_of(enum qs_api_subject subject, const char *name)
 {
+    if (subject == QS_API_OP)
+        return qs_register_entry_point(QS_FUNCTION, "function", name);
+    char op[QS_MAX_OP_NAME];
+    snprintf(op, sizeof op, "check::%.*s", MAX_NAME_BYTES, name);
+    return (struct qs_entry_point){.op = qs_op_named(op, QS_OP_OTHER)};
+}
+
+const struct qs_api_name *qs_api_named(enum qs_api_subject subject, const char *name)
+{
+    struct table *table = &tables[subject];
+    if (!name || !*name)
+        name = subject == QS_API_OP ? "" : "tensor";
     pthread_mutex_lock(&qs_tables_lock);
     struct qs_api_name **slot = tfind(&(struct qs_api_name){.name = name}, &table->tree, compare);
     const struct qs_api_name *found = slot ? *slot : NULL;
@@ -41,7 +50,7 @@ static const struct qs_api_name *find_or_add(struct table *table, const char *na
     if (entry) {
         /* entry_point_of takes the lock too, so another thread may add the same name meanwhile. */
         snprintf((char *)(entry + 1), MAX_NAME_BYTES + 1, "%s", name);
-        *entry = (struct qs_api_name){(char *)(entry + 1), entry_point_of(name)};
+        *entry = (struct qs_api_name){(char *)(entry + 1), entry_point_of(subject, name)};
         pthread_mutex_lock(&qs_tables_lock);
         slot = table->count < MAX_NAMES ? tsearch(entry, &table->tree, compare) : NULL;
         found = slot ? *slot : NULL;
@@ -55,26 +64,4 @@ static const struct qs_api_name *find_or_add(struct table *table, const char *na
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, create_overflow_op);
     return &overflow;
-}
-
-static struct qs_entry_point tensor_entry_point(const char *name)
-{
-    char op[QS_MAX_OP_NAME];
-    snprintf(op, sizeof op, "check::%.*s", MAX_NAME_BYTES, name);
-    return (struct qs_entry_point){.op = qs_op_named(op, QS_OP_OTHER)};
-}
-
-static struct qs_entry_point op_entry_point(const char *name)
-{
-    return qs_register_entry_point(QS_FUNCTION, "function", name);
-}
-
-const struct qs_api_name *qs_api_tensor_named(const char *name)
-{
-    return find_or_add(&tensors, name && *name ? name : "tensor", tensor_entry_point);
-}
-
-const struct qs_api_name *qs_api_op_named(const char *name)
-{
-    return find_or_add(&ops, name ? name : "", op_entry_point);
 }

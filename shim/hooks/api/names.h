@@ -8,6 +8,7 @@ struct qs_api_name {
     struct qs_entry_point entry_point;
 };
 
+enum qs_api_subject { QS_API_TENSOR, QS_API_OP };
+
 /* Never null, and valid for the life of the process. */
-const struct qs_api_name *qs_api_tensor_named(const char *name);
-const struct qs_api_name *qs_api_op_named(const char *name);
+const struct qs_api_name *qs_api_named(enum qs_api_subject subject, const char *name);

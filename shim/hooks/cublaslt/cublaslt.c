@@ -9,17 +9,8 @@
 #include "shim/init.h"
 #include "shim/intercept.h"
 
-struct major {
-    const char *soname; /* also its symbol version */
-    struct qs_cublaslt library;
-    struct qs_op *op;
-};
-
-static struct major major_12 = {.soname = "libcublasLt.so.12"};
-static struct major major_13 = {.soname = "libcublasLt.so.13"};
-
 /* Another preload's wrapper has no symbol version, so the loader finds it but dlvsym does not. */
-static void *next_matmul(const struct major *major)
+static void *next_matmul(const struct qs_cublaslt *major)
 {
     Dl_info owner;
     void *next = dlsym(RTLD_NEXT, "cublasLtMatmul");
@@ -28,14 +19,14 @@ static void *next_matmul(const struct major *major)
     return is_wrapper ? next : dlvsym(RTLD_NEXT, "cublasLtMatmul", major->soname);
 }
 
-static void resolve(struct major *major)
+static void resolve(struct qs_cublaslt *major)
 {
     void *scope = qs_library_scope(major->soname);
     void *next = next_matmul(major);
-    major->library.matmul = next ? next : dlvsym(scope, "cublasLtMatmul", major->soname);
-    major->library.operation_attribute =
+    major->matmul = next ? next : dlvsym(scope, "cublasLtMatmul", major->soname);
+    major->operation_attribute =
         dlvsym(scope, "cublasLtMatmulDescGetAttribute", major->soname);
-    major->library.layout_attribute =
+    major->layout_attribute =
         dlvsym(scope, "cublasLtMatrixLayoutGetAttribute", major->soname);
     /* qs_op_named takes qs_tables_lock, which is only safe across a fork once the shim has
      * started. */
@@ -43,45 +34,18 @@ static void resolve(struct major *major)
         major->op = qs_op_named("cublasLtMatmul", QS_OP_GEMM);
 }
 
-struct hooked_matmul {
-    const struct major *major;
-    struct qs_matmul matmul;
-    cublasLtHandle_t handle;
-    const cublasLtMatmulAlgo_t *algorithm;
-    void *workspace;
-    size_t workspace_bytes;
-    cublasStatus_t status;
-};
-
-static enum qs_outcome describe(void *context, struct qs_call *call)
-{
-    const struct hooked_matmul *hooked = context;
-    call->op = hooked->major->op;
-    call->stream = hooked->matmul.stream;
-    call->on_gpu = call->is_placed = true;
-    return qs_describe_matmul(&hooked->matmul, call);
-}
-
 static bool forward(void *context)
 {
-    struct hooked_matmul *hooked = context;
-    const struct qs_matmul *m = &hooked->matmul;
-    hooked->status = m->library->matmul(
-        hooked->handle, m->operation, m->alpha, m->a.data, m->a.layout, m->b.data, m->b.layout,
-        m->beta, m->c.data, m->c.layout, (void *)m->d.data, m->d.layout, hooked->algorithm,
-        hooked->workspace, hooked->workspace_bytes, m->stream);
-    return hooked->status == CUBLAS_STATUS_SUCCESS;
-}
-
-static cublasStatus_t intercept(struct hooked_matmul *hooked)
-{
-    if (!hooked->matmul.library->matmul)
-        return CUBLAS_STATUS_NOT_INITIALIZED;
-    qs_intercept(&(struct qs_hook){hooked, describe, .forward = forward});
-    return hooked->status;
+    struct qs_matmul *m = context;
+    m->status = m->library->matmul(
+        m->handle, m->operation, m->alpha, m->a.data, m->a.layout, m->b.data, m->b.layout,
+        m->beta, m->c.data, m->c.layout, (void *)m->d.data, m->d.layout, m->algorithm,
+        m->workspace, m->workspace_bytes, m->stream);
+    return m->status == CUBLAS_STATUS_SUCCESS;
 }
 
 #define HOOK(version)                                                                              \
+    static struct qs_cublaslt major_##version = {.soname = "libcublasLt.so." #version}; \
     static void resolve_##version(void)                                                            \
     {                                                                                              \
         resolve(&major_##version);                                                                 \
@@ -97,18 +61,10 @@ static cublasStatus_t intercept(struct hooked_matmul *hooked)
     {                                                                                              \
         static pthread_once_t once = PTHREAD_ONCE_INIT;                                            \
         pthread_once(&once, resolve_##version);                                                    \
-        struct qs_matmul matmul = {&major_##version.library,                                       \
-                                   operation,                                                      \
-                                   alpha,                                                          \
-                                   beta,                                                           \
-                                   {a, a_layout},                                                  \
-                                   {b, b_layout},                                                  \
-                                   {c, c_layout},                                                  \
-                                   {d, d_layout},                                                  \
-                                   stream};                                                        \
-        return intercept(&(struct hooked_matmul){&major_##version, matmul, handle, algorithm,      \
-                                                 workspace, workspace_bytes,                       \
-                                                 CUBLAS_STATUS_SUCCESS});                          \
+        struct qs_matmul matmul = {&major_##version, handle, operation, alpha, beta, {a, a_layout}, {b, b_layout}, {c, c_layout}, {d, d_layout}, algorithm, workspace, workspace_bytes, stream, .status = CUBLAS_STATUS_NOT_INITIALIZED}; \
+        if (matmul.library->matmul) \
+            qs_intercept(&(struct qs_hook){&matmul, qs_describe_matmul, .forward = forward}); \
+        return matmul.status; \
     }
 
 HOOK(12)

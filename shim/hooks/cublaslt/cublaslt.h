@@ -7,6 +7,8 @@
 
 /* The functions of one major version. Only its own library can read an opaque descriptor. */
 struct qs_cublaslt {
+    const char *soname; /* also its symbol version */
+    struct qs_op *op;
     __typeof__(cublasLtMatmul) *matmul;
     __typeof__(cublasLtMatmulDescGetAttribute) *operation_attribute;
     __typeof__(cublasLtMatrixLayoutGetAttribute) *layout_attribute;
@@ -19,11 +21,16 @@ struct qs_matrix {
 
 struct qs_matmul {
     const struct qs_cublaslt *library;
+    cublasLtHandle_t handle;
     cublasLtMatmulDesc_t operation;
     const void *alpha, *beta;
     struct qs_matrix a, b, c, d;
+    const cublasLtMatmulAlgo_t *algorithm;
+    void *workspace;
+    size_t workspace_bytes;
     cudaStream_t stream;
+    cublasStatus_t status;
 };
 
-/* Fills in all of the call but its op. */
-enum qs_outcome qs_describe_matmul(const struct qs_matmul *matmul, struct qs_call *call);
+/* The hook's `describe`. `context` is a qs_matmul. */
+enum qs_outcome qs_describe_matmul(void *context, struct qs_call *call);

@@ -141,73 +141,42 @@ static struct qs_view vectors(const void *data, enum qs_format format, int64_t l
         data, format, QS_STRIDED, 2, {batch_stride ? batch : 1, length}, {batch_stride, 1}};
 }
 
-static struct qs_view block_scales(const void *data, enum qs_format format,
-                                   const struct qs_view *of, int block_rows, int block_columns)
-{
-    /* If the batch shares one data matrix, only one matrix of scales is sure to exist. */
-    return (struct qs_view){.data = data,
-                            .format = format,
-                            .rank = 3,
-                            .shape = {of->stride[BATCH] ? of->shape[BATCH] : 1,
-                                      (int64_t)qs_divide_up(of->shape[ROWS], block_rows),
-                                      (int64_t)qs_divide_up(of->shape[COLUMNS], block_columns)}};
-}
+static const struct scale_mode {
+    int32_t mode;
+    enum qs_format format;
+    struct qs_granularity granularity;
+} scale_modes[] = {
+    {CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F, QS_FP32, {.kind = QS_PER_TENSOR}},
+    {CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F, QS_FP32, {.kind = QS_PER_ROW}},
+    {CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3, QS_E4M3, {16, 1, QS_LAID_128X4}},
+    {CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0, QS_E8M0, {32, 1, QS_LAID_128X4}},
+    {CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F, QS_FP32, {128, 1, QS_LAID_TRANSPOSED}},
+    {CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F, QS_FP32, {128, 128, QS_PER_BLOCK}},
+};
 
-static struct qs_view scale_view(struct describer *self, const void *data, int32_t mode,
-                                 const struct qs_view *of)
+static struct qs_view scale_view(struct describer *self, const void *data, const struct scale_mode *mode, const struct qs_view *of)
 {
-    struct qs_view view = vectors(data, QS_FP32, 1, 1, 0);
-    if (!data || mode == CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F)
-        return view;
-    if (mode == CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F)
-        return vectors(data, QS_FP32, of->shape[ROWS], 1, 0);
+    struct qs_granularity block = mode->granularity;
+    if (!data || !block.columns)
+        return vectors(data, QS_FP32, data && block.kind == QS_PER_ROW ? of->shape[ROWS] : 1, 1, 0);
 
     /* Blocks run along the innermost axis. The layouts are documented where that axis is k. */
     if (of->stride[COLUMNS] != 1)
         leave_unchecked(self, QS_BAD_MODE);
-    switch (mode) {
-    case CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3:
-        view = block_scales(data, QS_E4M3, of, 1, 16);
+    /* If the batch shares one data matrix, only one matrix of scales is sure to exist. */
+    int64_t batch = of->stride[BATCH] ? of->shape[BATCH] : 1;
+    int64_t rows = (int64_t)qs_divide_up(of->shape[ROWS], block.rows);
+    int64_t columns = (int64_t)qs_divide_up(of->shape[COLUMNS], block.columns);
+    struct qs_view view = {data, mode->format, QS_STRIDED, 3, {batch, rows, columns}, {0}};
+    if (block.kind == QS_LAID_128X4) {
         view.layout = QS_SWIZZLED_128X4;
-        break;
-    case CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0:
-        view = block_scales(data, QS_E8M0, of, 1, 32);
-        view.layout = QS_SWIZZLED_128X4;
-        break;
-    case CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F:
-        view = block_scales(data, QS_FP32, of, 1, 128);
-        view.stride[ROWS] = 1;
-        view.stride[COLUMNS] = view.shape[ROWS];
-        view.stride[BATCH] = view.shape[ROWS] * view.shape[COLUMNS];
-        break;
-    case CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F:
-        view = block_scales(data, QS_FP32, of, 128, 128);
-        view.stride[COLUMNS] = 1;
-        view.stride[ROWS] = qs_round_up(view.shape[COLUMNS], 4);
-        view.stride[BATCH] = view.shape[ROWS] * view.stride[ROWS];
-        break;
-    default:
-        leave_unchecked(self, QS_BAD_MODE);
+    } else {
+        bool is_transposed = block.kind == QS_LAID_TRANSPOSED;
+        view.stride[ROWS] = is_transposed ? 1 : qs_round_up(columns, 4);
+        view.stride[COLUMNS] = is_transposed ? rows : 1;
+        view.stride[BATCH] = rows * (is_transposed ? columns : view.stride[ROWS]);
     }
     return view;
-}
-
-static struct qs_granularity granularity_of(int32_t mode)
-{
-    switch (mode) {
-    case CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F:
-        return (struct qs_granularity){.kind = QS_PER_ROW};
-    case CUBLASLT_MATMUL_MATRIX_SCALE_VEC16_UE4M3:
-        return (struct qs_granularity){16, 1, QS_LAID_128X4};
-    case CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0:
-        return (struct qs_granularity){32, 1, QS_LAID_128X4};
-    case CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F:
-        return (struct qs_granularity){128, 1, QS_LAID_TRANSPOSED};
-    case CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F:
-        return (struct qs_granularity){128, 128, QS_PER_BLOCK};
-    default:
-        return (struct qs_granularity){.kind = QS_PER_TENSOR};
-    }
 }
 
 /* Adds the scale of the operand that was added last. A scale that is not set is added too, since
@@ -217,10 +186,16 @@ static struct qs_call_operand *add_scale(struct describer *self, const char *nam
                                          cublasLtMatmulDescAttributes_t address,
                                          cublasLtMatmulDescAttributes_t mode)
 {
+    const void *scales = pointer(self, address);
+    int32_t wanted = setting(self, mode);
+    const struct scale_mode *found = scale_modes + sizeof scale_modes / sizeof *scale_modes - 1;
+    while (found > scale_modes && found->mode != wanted)
+        found--;
+    if (scales && found->mode != wanted)
+        leave_unchecked(self, QS_BAD_MODE);
     uint8_t data = (uint8_t)self->call->count;
-    struct qs_call_operand *scale =
-        add(self, name, role, scale_view(self, pointer(self, address), setting(self, mode), of));
-    scale->use = (struct qs_scale_use){.granularity = granularity_of(setting(self, mode)),
+    struct qs_call_operand *scale = add(self, name, role, scale_view(self, scales, found, of));
+    scale->use = (struct qs_scale_use){.granularity = found->granularity,
                                        .reach = qs_view_reach(&scale->view),
                                        .of = role == QS_OUTPUT_SCALE ? 0 : data};
     return scale;
@@ -317,8 +292,12 @@ static void describe_product(const struct describer *self, const struct qs_view 
     call->traits.multiplication = product;
 }
 
-enum qs_outcome qs_describe_matmul(const struct qs_matmul *matmul, struct qs_call *call)
+enum qs_outcome qs_describe_matmul(void *context, struct qs_call *call)
 {
+    const struct qs_matmul *matmul = context;
+    call->op = matmul->library->op;
+    call->stream = matmul->stream;
+    call->on_gpu = call->is_placed = true;
     struct describer self = {matmul, call, QS_CHECKED};
     if (!matmul->library->operation_attribute || !matmul->library->layout_attribute ||
         !matmul->operation || !matmul->a.layout || !matmul->b.layout || !matmul->c.layout ||

@@ -80,11 +80,11 @@ LAUNCH_HOOKS(cuLaunchKernel, cuLaunchKernelEx, NULL)
 LAUNCH_HOOKS(cuLaunchKernel_ptsz, cuLaunchKernelEx_ptsz, CU_STREAM_PER_THREAD)
 
 /* One base name stands for several exports, by version and flag. */
-static void wrap_found(const char *name, void **found, int version, cuuint64_t flags)
+static CUresult wrap_found(CUresult result, const char *name, void **found, int version, cuuint64_t flags)
 {
-    struct qs_routes *routes = qs_routes_named(name);
+    struct qs_routes *routes = result == CUDA_SUCCESS ? qs_routes_named(name) : NULL;
     if (!routes)
-        return;
+        return result;
     char variant[64];
     snprintf(variant, sizeof variant, "%s_v2", name);
     if (version >= 12000 && qs_routes_named(variant))
@@ -95,15 +95,13 @@ static void wrap_found(const char *name, void **found, int version, cuuint64_t f
     /* A later CUDA may give the name other parameters. */
     if (version / 1000 <= CUDA_VERSION / 1000)
         *found = qs_routes_wrap(routes, *found);
+    return result;
 }
 
 HOOK(cuGetProcAddress, (const char *name, void **found, int version, cuuint64_t flags), name, found,
      version, flags)
 {
-    CUresult result = real(name, found, version, flags);
-    if (result == CUDA_SUCCESS)
-        wrap_found(name, found, version, flags);
-    return result;
+    return wrap_found(real(name, found, version, flags), name, found, version, flags);
 }
 
 HOOK(cuGetProcAddress_v2,
@@ -111,10 +109,7 @@ HOOK(cuGetProcAddress_v2,
       CUdriverProcAddressQueryResult *status),
      name, found, version, flags, status)
 {
-    CUresult result = real(name, found, version, flags, status);
-    if (result == CUDA_SUCCESS)
-        wrap_found(name, found, version, flags);
-    return result;
+    return wrap_found(real(name, found, version, flags, status), name, found, version, flags);
 }
 
 HOOK(cuModuleLoadData, (CUmodule * module, const void *image), module, image)

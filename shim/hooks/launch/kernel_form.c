@@ -31,17 +31,17 @@ static int position_of(const struct qs_kernel_parameters *parameters, const char
 
 /* The arguments that a rule may list though the kernel takes no such parameter. */
 static bool find_implied(const char *name, const struct qs_kernel_parameters *parameters,
-                         struct qs_argument_source *source)
+                         const struct qs_kernel_form *form, struct qs_argument_source *source)
 {
     static const char *const implied[] = {"gridDimX",  "gridDimY",  "gridDimZ", "blockDimX",
                                           "blockDimY", "blockDimZ", "reshaped"};
     int index = qs_index_of(name, implied, QS_LENGTH(implied));
     if (index == QS_LENGTH(implied) - 1)
-        *source = (struct qs_argument_source){QS_FROM_CONSTANT, .index = parameters->reshaped};
+        *source = (struct qs_argument_source){QS_FIXED, .fixed = qs_number((double)parameters->reshaped)};
     else if (index >= 0)
         *source = (struct qs_argument_source){QS_FROM_DIMENSION, .index = index};
     else if (strcasecmp(name, "template") == 0)
-        *source = (struct qs_argument_source){.from = QS_FROM_TEMPLATE};
+        *source = (struct qs_argument_source){QS_FIXED, .fixed = {QS_VALUE_LIST, .list = {form->template_arguments, form->template_count}}};
     else
         return false;
     return true;
@@ -60,15 +60,14 @@ static enum qs_outcome fit(const struct qs_rule *rule, const struct qs_signature
         enum qs_declared_type type = wanted->declared;
         struct qs_argument_source *source = &form->sources[i];
         form->names[i] = rule->names[wanted->name];
-        if (find_implied(form->names[i], parameters, source))
+        if (find_implied(form->names[i], parameters, form, source))
             continue;
         int position = parameters->named ? position_of(parameters, form->names[i]) : next++;
         if (position < 0) {
             bool is_none = wanted->accepts >> QS_VALUE_NONE & 1;
             if (!is_none && !is_whole(type))
                 return QS_MISSING_ARGUMENT;
-            *source = (struct qs_argument_source){is_none ? QS_FROM_NOWHERE : QS_FROM_CONSTANT,
-                                                  .index = 1};
+            *source = (struct qs_argument_source){QS_FIXED, .fixed = {is_none ? QS_VALUE_NONE : QS_VALUE_NUMBER, .number = 1}};
             continue;
         }
         if (position >= parameters->count)
@@ -81,7 +80,7 @@ static enum qs_outcome fit(const struct qs_rule *rule, const struct qs_signature
         listed[position] = true;
         *source = (struct qs_argument_source){
             QS_FROM_PARAMETER, position, given->offset,
-            given->size,       type,     parameters->named ? given->dtype : QS_NO_DTYPE};
+            given->size,       type,     .dtype = parameters->named ? given->dtype : QS_NO_DTYPE};
     }
     /* Triton drops an integer that equals 1, and a renamed one must not be mistaken for that. */
     for (int i = 0; i < parameters->count; i++)

@@ -44,7 +44,7 @@ static const char *read_integer(const char *at, struct qs_value *value)
     bool negative = *at == 'n';
     char *end;
     double magnitude = (double)strtoull(at + negative, &end, 10);
-    *value = (struct qs_value){QS_VALUE_NUMBER, .number = negative ? -magnitude : magnitude};
+    *value = qs_number(negative ? -magnitude : magnitude);
     return skip(end, 'E');
 }
 

@@ -56,6 +56,7 @@ static void fit_rules(CUfunction function, const struct identity *identity,
     if (parameters && form && list_parameters(function, identity->is_function, parameters)) {
         if (identity->image)
             qs_triton_describe(identity->image, identity->name, parameters);
+        form->template_count = qs_template_arguments(kernel->name, form->template_arguments);
         kernel->why_unchecked = qs_kernel_fit(entry_point, parameters, form);
     }
     free(parameters);
@@ -65,7 +66,6 @@ static void fit_rules(CUfunction function, const struct identity *identity,
     }
     kernel->form = form;
     kernel->op = form->entry_point.rules[0]->op;
-    form->template_count = qs_template_arguments(kernel->name, form->template_arguments);
 }
 
 /* Inductor compiles hundreds of kernels, so Triton's cache is searched only for one whose name

@@ -1,29 +1,20 @@
 /* Writes the last summary before a program replaces itself. Inside glibc the exec functions call
  * one another directly, so each needs its own hook. */
-#include <dlfcn.h>
 #include <errno.h>
 #include <stdarg.h>
 #include <unistd.h>
 
 #include "shim/init.h"
 #include "shim/report/reporter.h"
+#include "shim/hooks/real_library.h"
 
-static __typeof__(execve) *next_execve, *next_execvpe;
-static __typeof__(fexecve) *next_fexecve;
-
-/* Resolved at load time: exec may be called after vfork, where dlsym is not safe. */
-__attribute__((constructor)) static void prepare(void)
-{
-    next_execve = (__typeof__(execve) *)dlsym(RTLD_NEXT, "execve");
-    next_execvpe = (__typeof__(execve) *)dlsym(RTLD_NEXT, "execvpe");
-    next_fexecve = (__typeof__(fexecve) *)dlsym(RTLD_NEXT, "fexecve");
-}
+QS_NEXT_IN_LIBC(execve)
+QS_NEXT_IN_LIBC(execvpe)
+QS_NEXT_IN_LIBC(fexecve)
 
 static void before_exec(void)
 {
     int host_errno = errno;
-    if (!next_execve)
-        prepare();
     qs_reporter_expect_end();
     errno = host_errno;
 }
@@ -31,19 +22,19 @@ static void before_exec(void)
 QS_EXPORT int execve(const char *path, char *const argv[], char *const envp[])
 {
     before_exec();
-    return next_execve(path, argv, envp);
+    return next_execve()(path, argv, envp);
 }
 
 QS_EXPORT int execvpe(const char *file, char *const argv[], char *const envp[])
 {
     before_exec();
-    return next_execvpe(file, argv, envp);
+    return next_execvpe()(file, argv, envp);
 }
 
 QS_EXPORT int fexecve(int fd, char *const argv[], char *const envp[])
 {
     before_exec();
-    return next_fexecve(fd, argv, envp);
+    return next_fexecve()(fd, argv, envp);
 }
 
 QS_EXPORT int execv(const char *path, char *const argv[])

@@ -1,7 +1,6 @@
 /* Lets a process write its last summary before a fatal signal from its own job, which is how
  * engines stop their workers. A signal from outside the job passes no hook, so it leaves no
  * summary. */
-#include <dlfcn.h>
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
@@ -12,16 +11,10 @@
 #include "base/run_id.h"
 #include "shim/init.h"
 #include "shim/report/reporter.h"
+#include "shim/hooks/real_library.h"
 
-static __typeof__(kill) *next_kill;
-static __typeof__(raise) *next_raise;
-
-/* Resolved at load time: kill may be called in a signal handler, where dlsym is not safe. */
-__attribute__((constructor)) static void prepare(void)
-{
-    next_kill = (__typeof__(kill) *)dlsym(RTLD_NEXT, "kill");
-    next_raise = (__typeof__(raise) *)dlsym(RTLD_NEXT, "raise");
-}
+QS_NEXT_IN_LIBC(kill)
+QS_NEXT_IN_LIBC(raise)
 
 /* When a shell script runs kill, pkill or killall, the script counts as the sender. */
 static pid_t sender(void)
@@ -67,8 +60,6 @@ static bool flush_if_member(pid_t process, void *context)
 /* A handler often ends by raising its signal again. A SIGKILL to oneself counts as a crash. */
 static void before_signal(pid_t pid, int signal)
 {
-    if (!next_kill)
-        prepare();
     if (!qs_is_stop_signal(signal) || pid == -1 || (pid == getpid() && signal == SIGKILL))
         return;
     int host_errno = errno;
@@ -83,7 +74,7 @@ static void before_signal(pid_t pid, int signal)
 QS_EXPORT int kill(pid_t pid, int sig)
 {
     before_signal(pid, sig);
-    return next_kill(pid, sig);
+    return next_kill()(pid, sig);
 }
 
 QS_EXPORT int killpg(pid_t pgrp, int sig)
@@ -97,5 +88,5 @@ QS_EXPORT int killpg(pid_t pgrp, int sig)
 QS_EXPORT int raise(int sig)
 {
     before_signal(getpid(), sig);
-    return next_raise(sig);
+    return next_raise()(sig);
 }

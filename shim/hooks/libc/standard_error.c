@@ -1,21 +1,14 @@
 /* Follows the host when it redirects standard error. A file that gets descriptor 2 in any other
  * way, such as by close and open, is the host's data and must not receive messages. */
-#include <dlfcn.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "base/message.h"
 #include "shim/init.h"
+#include "shim/hooks/real_library.h"
 
-static __typeof__(dup2) *next_dup2;
-static __typeof__(dup3) *next_dup3;
-
-/* Resolved at load time: dup2 may be called after vfork, where dlsym is not safe. */
-__attribute__((constructor)) static void prepare(void)
-{
-    next_dup2 = (__typeof__(dup2) *)dlsym(RTLD_NEXT, "dup2");
-    next_dup3 = (__typeof__(dup3) *)dlsym(RTLD_NEXT, "dup3");
-}
+QS_NEXT_IN_LIBC(dup2)
+QS_NEXT_IN_LIBC(dup3)
 
 static int noted(int descriptor)
 {
@@ -26,16 +19,12 @@ static int noted(int descriptor)
 
 QS_EXPORT int dup2(int fd, int fd2)
 {
-    if (!next_dup2)
-        prepare();
-    return noted(next_dup2(fd, fd2));
+    return noted(next_dup2()(fd, fd2));
 }
 
 QS_EXPORT int dup3(int fd, int fd2, int flags)
 {
-    if (!next_dup3)
-        prepare();
-    return noted(next_dup3(fd, fd2, flags));
+    return noted(next_dup3()(fd, fd2, flags));
 }
 
 static FILE *reopen(const char *function, const char *path, const char *mode, FILE *stream)

@@ -5,16 +5,15 @@
 #include <string.h>
 
 #include "base/runtime.h"
+#include "base/handle_map.h"
 
 struct library {
-    struct library *next;
-    qs_torch_library handle;
     bool computes;
     char space[];
 };
 
-/* Newest first, so a handle that was freed and given out again finds its present owner. */
-static struct library *libraries;
+/* Ops point into a library's entry, so it is kept when its handle is given out again. */
+static struct qs_handle_map libraries;
 static struct qs_torch_op *ops;
 
 /* The keys whose kernels get real tensors. An implicit composite also runs in tracing, on tensors
@@ -31,23 +30,9 @@ void qs_torch_add_library(qs_torch_library handle, const char *space, const char
     struct library *library = malloc(sizeof *library + size);
     if (!library)
         return;
-    library->handle = handle;
     library->computes = computes(key);
     memcpy(library->space, space, size);
-    pthread_mutex_lock(&qs_tables_lock);
-    library->next = libraries;
-    libraries = library;
-    pthread_mutex_unlock(&qs_tables_lock);
-}
-
-static const struct library *find_library(qs_torch_library handle)
-{
-    pthread_mutex_lock(&qs_tables_lock);
-    const struct library *library = libraries;
-    while (library && library->handle != handle)
-        library = library->next;
-    pthread_mutex_unlock(&qs_tables_lock);
-    return library;
+    qs_handle_set(&libraries, handle, library);
 }
 
 static struct qs_torch_op *find_or_add_op(const struct library *library, const char *text)
@@ -73,7 +58,7 @@ static struct qs_torch_op *find_or_add_op(const struct library *library, const c
 
 void qs_torch_add_schema(qs_torch_library handle, const char *text)
 {
-    const struct library *library = find_library(handle);
+    const struct library *library = qs_handle_get(&libraries, handle);
     struct qs_torch_op *op = library ? find_or_add_op(library, text) : NULL;
     if (!op)
         return;
@@ -84,6 +69,6 @@ void qs_torch_add_schema(qs_torch_library handle, const char *text)
 
 const struct qs_torch_op *qs_torch_op_of_kernel(qs_torch_library handle, const char *name)
 {
-    const struct library *library = find_library(handle);
+    const struct library *library = qs_handle_get(&libraries, handle);
     return library && library->computes ? find_or_add_op(library, name) : NULL;
 }

@@ -60,36 +60,25 @@ static bool forward(void *context)
     return hooked->status == 0;
 }
 
-static int call_checked(void *function, struct qs_tvm_any *arguments, int32_t count,
-                        struct qs_tvm_any *result)
+static void call_checked(struct hooked_call *hooked)
 {
-    struct hooked_call hooked = {function, arguments, count, result, qs_tvm_entry_point(function),
-                                 0};
-    if (hooked.entry_point)
-        qs_intercept(&(struct qs_hook){&hooked, describe, .forward = forward});
+    hooked->entry_point = qs_tvm_entry_point(hooked->function);
+    if (hooked->entry_point)
+        qs_intercept(&(struct qs_hook){hooked, describe, .forward = forward});
     /* Only its result shows whether an unnamed function is a kernel, so it is counted afterwards.
      */
-    else if (forward(&hooked) && was_low_precision_kernel(&hooked))
-        qs_intercept(&(struct qs_hook){&hooked, .describe = describe});
-    return hooked.status;
+    else if (forward(hooked) && was_low_precision_kernel(hooked))
+        qs_intercept(&(struct qs_hook){hooked, .describe = describe});
 }
 
-static int call_and_learn_name(void *function, struct qs_tvm_any *arguments, int32_t count,
-                               struct qs_tvm_any *result)
+static void learn_name(const struct qs_tvm_any *arguments, int32_t count, const struct qs_tvm_any *result)
 {
-    const struct qs_tvm_runtime *runtime = qs_tvm_runtime();
-    if (function == runtime->load_module)
-        qs_tvm_release_unused();
-    int status = runtime->call(function, arguments, count, result);
-    if (status != 0)
-        return status;
     int host_errno = errno;
     if (count >= 1 && result->type == QS_TVM_MODULE)
         qs_tvm_name_module(result->pointer, qs_tvm_string(&arguments[0]));
     if (count >= 2 && result->type == QS_TVM_FUNCTION && arguments[0].type == QS_TVM_MODULE)
         qs_tvm_name_function(result->pointer, arguments[0].pointer, qs_tvm_string(&arguments[1]));
     errno = host_errno;
-    return status;
 }
 
 int TVMFFIFunctionCall(void *function, struct qs_tvm_any *arguments, int32_t count,
@@ -98,11 +87,15 @@ int TVMFFIFunctionCall(void *function, struct qs_tvm_any *arguments, int32_t cou
     const struct qs_tvm_runtime *runtime = qs_tvm_runtime();
     if (!runtime->call)
         return -1;
-    if (runtime->is_supported) {
-        if (function == runtime->load_module || function == runtime->get_function)
-            return call_and_learn_name(function, arguments, count, result);
-        if (qs_should_check())
-            return call_checked(function, arguments, count, result);
-    }
-    return runtime->call(function, arguments, count, result);
+    bool gives_name = function == runtime->load_module || function == runtime->get_function;
+    if (!runtime->is_supported || (!gives_name && !qs_should_check()))
+        return runtime->call(function, arguments, count, result);
+    struct hooked_call hooked = {function, arguments, count, result, NULL, 0};
+    if (function == runtime->load_module)
+        qs_tvm_release_unused();
+    if (!gives_name)
+        call_checked(&hooked);
+    else if (forward(&hooked))
+        learn_name(arguments, count, result);
+    return hooked.status;
 }

@@ -20,22 +20,18 @@ static struct qs_value tensor_value(const struct qs_dl_tensor *from)
     struct qs_tensor tensor = {.data = from->data ? from->data + from->byte_offset : NULL,
                                .place = QS_ELSEWHERE,
                                .device = from->device_id,
-                               .dtype = QS_DTYPE_UNKNOWN,
+                               .dtype = QS_NO_DTYPE,
                                .element_bytes = from->bits * from->lanes / 8,
                                .rank = from->rank,
                                .shape = from->shape,
                                .stride = from->strides};
     if (from->device_type == QS_DL_CPU || from->device_type == QS_DL_CUDA)
         tensor.place = from->device_type == QS_DL_CPU ? QS_ON_HOST : QS_ON_GPU;
-    if ((from->code == QS_DL_INT || from->code == QS_DL_UINT) && from->bits % 8 == 0)
-        tensor.dtype = QS_DTYPE_INTEGER;
-    for (size_t i = 0; i < sizeof dtypes / sizeof *dtypes; i++) {
-        if (dtypes[i].code == from->code && dtypes[i].bits == from->bits &&
-            dtypes[i].lanes == from->lanes) {
-            tensor.dtype = QS_DTYPE_FORMAT;
-            tensor.format = dtypes[i].format;
-        }
-    }
+    if ((from->code == QS_DL_INT || from->code == QS_DL_UINT) && from->bits % 8 == 0 && tensor.element_bytes)
+        tensor.dtype = QS_INT8 + __builtin_ffs(tensor.element_bytes) - 1;
+    for (size_t i = 0; i < sizeof dtypes / sizeof *dtypes; i++)
+        if (dtypes[i].code == from->code && dtypes[i].bits == from->bits && dtypes[i].lanes == from->lanes)
+            tensor.dtype = dtypes[i].format;
     return (struct qs_value){QS_VALUE_TENSOR, .tensor = tensor};
 }
 
@@ -47,9 +43,9 @@ struct qs_value qs_tvm_decode(const void *items, int64_t index)
         return (struct qs_value){.type = QS_VALUE_NONE};
     case QS_TVM_INT:
     case QS_TVM_BOOL:
-        return (struct qs_value){QS_VALUE_NUMBER, .number = (double)any->integer};
+        return qs_number((double)any->integer);
     case QS_TVM_FLOAT:
-        return (struct qs_value){QS_VALUE_NUMBER, .number = any->real};
+        return qs_number(any->real);
     case QS_TVM_DLTENSOR:
         return tensor_value(any->pointer);
     case QS_TVM_TENSOR:

@@ -4,7 +4,7 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "shim/hooks/launch/kernel_parameters.h"
+#include "shim/hooks/launch/kernel_form.h"
 
 struct ttir_info {
     char *signature; /* as in: %x: !tt.ptr<bf16> {...} loc(...), %n: i32 loc(...)) ... */

@@ -3,6 +3,7 @@
 #include "shim/hooks/launch/triton/call.h"
 
 #include "shim/rules/parser.h"
+#include "shim/python/api.h"
 
 /* `run` is usually the third frame, after the launcher and its wrapper for tensor descriptors. */
 enum { MAX_FRAMES = 6 };
@@ -45,41 +46,31 @@ static int integers(PyObject *tuple, int64_t *items)
 }
 
 /* Asking a frame for its locals makes it keep a copy of them, so only one named `run` is asked. */
-static struct qs_triton_call call_in(PyObject *frame)
+static PyObject *arguments_in(PyObject *frame, CUfunction *function)
 {
-    struct qs_triton_call call = {0};
     PyObject *name = attribute(py->PyObject_GetAttrString(frame, "f_code"), "co_name");
     if (index_of_text(name, (const char *[]){"run"}, 1) < 0)
-        return call;
+        return NULL;
     PyObject *locals = py->PyObject_GetAttrString(frame, "f_locals");
     PyObject *kernel = locals ? py->PyMapping_GetItemString(locals, "kernel") : NULL;
-    call.function = address(attribute(kernel, "function"));
-    call.arguments = call.function ? py->PyMapping_GetItemString(locals, "bound_args") : NULL;
+    *function = address(attribute(kernel, "function"));
+    PyObject *arguments = *function ? py->PyMapping_GetItemString(locals, "bound_args") : NULL;
     py->Py_DecRef(locals);
-    return call;
+    return arguments;
 }
 
-bool qs_triton_call_open(struct qs_triton_call *call)
+static PyObject *find_arguments(CUfunction *function)
 {
-    if (py->PyErr_Occurred())
-        return false;
-    *call = (struct qs_triton_call){0};
-    PyObject *frame = py->PyEval_GetFrame();
+    PyObject *arguments = NULL, *frame = py->PyEval_GetFrame();
     py->Py_IncRef(frame);
-    for (int left = MAX_FRAMES; left && !call->arguments && frame; left--) {
-        *call = call_in(frame);
+    for (int left = MAX_FRAMES; left && !arguments && frame; left--) {
+        arguments = arguments_in(frame, function);
         py->PyErr_Clear();
         frame = attribute(frame, "f_back");
     }
     py->Py_DecRef(frame);
     py->PyErr_Clear();
-    return call->arguments != NULL;
-}
-
-void qs_triton_call_close(struct qs_triton_call *call)
-{
-    py->Py_DecRef(call->arguments);
-    py->PyErr_Clear();
+    return arguments;
 }
 
 static int dtype_of(PyObject *tensor)
@@ -148,13 +139,17 @@ static const char *name_in_rules(const struct qs_entry_point *entry_point, PyObj
     return NULL;
 }
 
-int qs_triton_call_read(const struct qs_triton_call *call, const struct qs_entry_point *entry_point,
-                        struct qs_launch_values *values)
+CUfunction qs_triton_call_read(struct qs_handle_map *watched, struct qs_launch_values *values)
 {
+    if (py->PyErr_Occurred())
+        return NULL;
+    CUfunction function = NULL;
+    PyObject *arguments = find_arguments(&function);
+    const struct qs_entry_point *entry_point = arguments ? qs_handle_get(watched, function) : NULL;
     int count = 0, tensors = 0;
     PyObject *key, *object;
     for (ssize_t at = 0;
-         count < QS_MAX_ARGUMENTS && py->PyDict_Next(call->arguments, &at, &key, &object);) {
+         entry_point && count < QS_MAX_ARGUMENTS && py->PyDict_Next(arguments, &at, &key, &object);) {
         values->names[count] = name_in_rules(entry_point, key);
         if (!values->names[count])
             continue;
@@ -162,5 +157,8 @@ int qs_triton_call_read(const struct qs_triton_call *call, const struct qs_entry
             read_value(object, tensors < QS_MAX_TENSOR_LINES ? &values->geometries[tensors] : NULL);
         tensors += values->values[count++].type == QS_VALUE_TENSOR;
     }
-    return count;
+    values->arguments.count = count;
+    py->Py_DecRef(arguments);
+    py->PyErr_Clear();
+    return entry_point ? function : NULL;
 }

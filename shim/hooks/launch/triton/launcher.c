@@ -7,11 +7,11 @@
 
 #include <errno.h>
 
-#include "base/handle_map.h"
 #include "base/runtime.h"
 #include "shim/hooks/launch/triton/call.h"
 #include "shim/init.h"
 #include "shim/intercept.h"
+#include "shim/python/api.h"
 
 struct qs_routes qs_get_function_routes = {.name = "cuModuleGetFunction"};
 struct qs_routes qs_get_context_routes = {.name = "cuCtxGetCurrent"};
@@ -22,7 +22,6 @@ static _Atomic bool is_watching;
 
 struct saved_arguments {
     CUfunction function; /* null once it is taken */
-    int count;
     struct qs_launch_values values;
 };
 
@@ -69,27 +68,13 @@ static struct saved_arguments *thread_saved_arguments(void)
     return saved;
 }
 
-static void save_arguments(void)
-{
-    struct saved_arguments *saved = pthread_getspecific(saved_key);
-    struct qs_triton_call call;
-    if (saved)
-        saved->function = NULL;
-    if (!qs_triton_call_open(&call))
-        return;
-    const struct qs_entry_point *entry_point = qs_handle_get(&watched, call.function);
-    if (entry_point && (saved = thread_saved_arguments())) {
-        saved->count = qs_triton_call_read(&call, entry_point, &saved->values);
-        saved->function = call.function;
-    }
-    qs_triton_call_close(&call);
-}
-
 QS_EXPORT CUresult cuCtxGetCurrent(CUcontext *context)
 {
     if (is_watching && qs_should_check() && qs_python_holds_gil()) {
         int host_errno = errno;
-        save_arguments();
+        struct saved_arguments *saved = thread_saved_arguments();
+        if (saved)
+            saved->function = qs_triton_call_read(&watched, &saved->values);
         errno = host_errno;
     }
     __typeof__(cuCtxGetCurrent) *real = qs_routes_linked(&qs_get_context_routes);
@@ -103,5 +88,5 @@ int qs_triton_launcher_take(CUfunction function, struct qs_launch_values *values
         return -1;
     saved->function = NULL;
     *values = saved->values;
-    return saved->count;
+    return values->arguments.count;
 }

@@ -6,6 +6,6 @@
 
 extern struct qs_routes qs_get_function_routes, qs_get_context_routes;
 
-/* As qs_triton_call_read, but -1 if this thread's saved arguments are not for `function`. They can
- * be taken once. */
+/* Gives what qs_triton_call_read saved on this thread, once. Returns the count of arguments, or -1
+ * if they are not for `function`. */
 int qs_triton_launcher_take(CUfunction function, struct qs_launch_values *values);

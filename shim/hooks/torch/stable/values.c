@@ -16,7 +16,7 @@ static void set_dtype(struct qs_tensor *tensor, int32_t code)
 #define QS_TORCH_DTYPE(name, code, bytes, python_name, dtype) {code, dtype},
 #include "shim/hooks/torch/dtypes.def"
     };
-    tensor->dtype = QS_DTYPE_UNKNOWN;
+    tensor->dtype = QS_NO_DTYPE;
     for (size_t i = 0; i < sizeof dtypes / sizeof *dtypes; i++)
         if (dtypes[i].code == code)
             qs_tensor_set_dtype(tensor, dtypes[i].dtype);
@@ -51,7 +51,7 @@ static struct qs_value tensor_value(struct qs_torch_values *values, qs_torch_ten
     torch->aoti_torch_get_device_type(handle, &device);
     torch->aoti_torch_get_layout(handle, &layout);
     values->has_meta_tensor |= device == QS_TORCH_META;
-    struct qs_tensor tensor = {.place = QS_ELSEWHERE, .dtype = QS_DTYPE_UNKNOWN};
+    struct qs_tensor tensor = {.place = QS_ELSEWHERE, .dtype = QS_NO_DTYPE};
     if ((device == QS_TORCH_CPU || device == QS_TORCH_CUDA) && layout == QS_TORCH_STRIDED &&
         read_geometry(handle, &tensor))
         tensor.place = device == QS_TORCH_CPU ? QS_ON_HOST : QS_ON_GPU;
@@ -154,9 +154,15 @@ static enum qs_outcome read_value(struct qs_torch_values *values, struct pending
     return QS_CHECKED;
 }
 
+static struct qs_value decode(const void *items, int64_t index)
+{
+    return ((const struct qs_value *)items)[index];
+}
+
 enum qs_outcome qs_torch_read(struct qs_torch_values *values, const uint64_t *stack,
                               const struct qs_torch_type *types, int count, bool types_are_claimed)
 {
+    values->slots = (struct qs_arguments){values->values, count, decode, NULL};
     values->types_are_claimed = types_are_claimed;
     values->has_meta_tensor = false;
     values->count = count;
@@ -169,11 +175,6 @@ enum qs_outcome qs_torch_read(struct qs_torch_values *values, const uint64_t *st
     for (int i = 0; i < values->count && outcome == QS_CHECKED; i++)
         outcome = read_value(values, queue, i);
     return outcome;
-}
-
-struct qs_value qs_torch_decode(const void *items, int64_t index)
-{
-    return ((const struct qs_value *)items)[index];
 }
 
 bool qs_torch_hold(struct qs_torch_values *values)

@@ -9,6 +9,7 @@
 enum { QS_TORCH_MAX_VALUES = 256, QS_TORCH_MAX_TEXT = 1024 };
 
 struct qs_torch_values {
+    struct qs_arguments slots; /* as rules bind them */
     bool types_are_claimed; /* by a rule, not known from a schema */
     bool has_meta_tensor;
     int count, held;
@@ -21,9 +22,6 @@ struct qs_torch_values {
 /* The slots' values come first in `values`, and list items after them. Tensors are borrowed. */
 enum qs_outcome qs_torch_read(struct qs_torch_values *values, const uint64_t *stack,
                               const struct qs_torch_type *types, int count, bool types_are_claimed);
-
-/* As qs_arguments.decode, with `values` for the items. */
-struct qs_value qs_torch_decode(const void *items, int64_t index);
 
 /* Keeps the tensors alive across the kernel. Release them whether or not it succeeds. */
 bool qs_torch_hold(struct qs_torch_values *values);
