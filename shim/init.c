@@ -7,6 +7,7 @@
 #include "base/runtime.h"
 #include "core/arming.h"
 #include "core/call/ops.h"
+#include "core/log/rank.h"
 #include "core/options.h"
 #include "core/plan/checks.h"
 #include "core/sites/loading.h"
@@ -18,7 +19,6 @@
 #include "shim/report/suppressed.h"
 #include "shim/rules/rules.h"
 #include "shim/stack.h"
-#include "core/log/rank.h"
 
 /* The linker defines these around the QS_PER_PROCESS variables. */
 extern char per_process_start[] __asm__("__start_qs_per_process");

@@ -7,8 +7,8 @@
 #include "base/message.h"
 #include "base/runtime.h"
 #include "shim/dump/dump.h"
-#include "shim/report/reporter.h"
 #include "shim/per_process.h"
+#include "shim/report/reporter.h"
 
 extern const unsigned char qs_kernels_fatbin[];
 

@@ -10,7 +10,7 @@ struct qs_context {
     unsigned long long id; /* unlike the handle, never reused */
     int generation;
     uint32_t full_grid; /* how many blocks fill the GPU */
-    bool kernels_wait; /* for a programmatic dependency: they were compiled for sm_90 or later */
+    bool kernels_wait;  /* for a programmatic dependency: they were compiled for sm_90 or later */
     CUfunction plain_kernel, general_kernel, weight_probe_kernel;
     struct qs_memory *memory;                                 /* a device address */
     struct qs_mailbox *mailbox;                               /* as the device sees it */

@@ -80,8 +80,8 @@ static enum qs_outcome add(CUgraph graph, struct node node, CUgraphNode *added)
     parameters.kernel = (CUDA_KERNEL_NODE_PARAMS_v3){
         node.kernel, node.blocks, 1, 1, QS_THREADS, 1, 1, .kernelParams = arguments};
     return outcome_of(qs_driver.cuGraphAddNode_v2(added, graph, node.dependencies, node.edges,
-                                                     node.dependency_count, &parameters),
-                         "cuGraphAddNode");
+                                                  node.dependency_count, &parameters),
+                      "cuGraphAddNode");
 }
 
 /* Makes the stream's next op wait for the node: for it alone, or for it too. */

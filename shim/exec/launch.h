@@ -16,7 +16,8 @@ struct qs_capture {
 bool qs_query_capture(CUstream stream, struct qs_capture *capture);
 
 /* With `is_early` it may be set up while the op still runs: its kernel waits for the op's end. */
-enum qs_outcome qs_launch_job(const struct qs_pending_call *pending, const struct qs_job *job, bool is_early);
+enum qs_outcome qs_launch_job(const struct qs_pending_call *pending, const struct qs_job *job,
+                              bool is_early);
 
 /* Once the op has been captured. */
 enum qs_outcome qs_add_nodes(struct qs_pending_call *pending);

@@ -19,13 +19,13 @@ static inline void *qs_next_function(void *scope, const char *name)
 
 /* Defines next_NAME(), which gives glibc's function. It is resolved at load time, since the hook
  * may be reached in a signal handler or after vfork, where dlsym is not safe. */
-#define QS_NEXT_IN_LIBC(name) \
-    static __typeof__(name) *next_##name(void) \
-    { \
-        static void *next; \
-        return next ? next : (next = dlsym(RTLD_NEXT, #name)); \
-    } \
-    __attribute__((constructor)) static void resolve_##name(void) \
-    { \
-        next_##name(); \
+#define QS_NEXT_IN_LIBC(name)                                                                      \
+    static __typeof__(name) *next_##name(void)                                                     \
+    {                                                                                              \
+        static void *next;                                                                         \
+        return next ? next : (next = dlsym(RTLD_NEXT, #name));                                     \
+    }                                                                                              \
+    __attribute__((constructor)) static void resolve_##name(void)                                  \
+    {                                                                                              \
+        next_##name();                                                                             \
     }

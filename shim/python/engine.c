@@ -8,8 +8,8 @@
 #include "base/runtime.h"
 #include "core/arming.h"
 #include "core/options.h"
-#include "shim/python/api.h"
 #include "shim/per_process.h"
+#include "shim/python/api.h"
 
 enum { TIMEOUT_S = 1 };
 

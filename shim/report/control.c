@@ -12,8 +12,8 @@
 #include "base/message.h"
 #include "base/words.h"
 #include "core/arming.h"
-#include "shim/report/log_file.h"
 #include "shim/per_process.h"
+#include "shim/report/log_file.h"
 
 enum { MAX_BYTES = 4096 };
 
@@ -34,11 +34,9 @@ __attribute__((constructor)) static void note_process_start(void)
     clock_gettime(CLOCK_REALTIME_COARSE, &process_start);
 }
 
-static int compare_times(struct timespec left, struct timespec right)
+static double seconds_between(struct timespec from, struct timespec to)
 {
-    if (left.tv_sec != right.tv_sec)
-        return left.tv_sec < right.tv_sec ? -1 : 1;
-    return (left.tv_nsec > right.tv_nsec) - (left.tv_nsec < right.tv_nsec);
+    return (double)(to.tv_sec - from.tv_sec) + (double)(to.tv_nsec - from.tv_nsec) / 1e9;
 }
 
 static void obey(const char *word, int line_number)
@@ -86,7 +84,7 @@ static bool has_changed(const char *file, struct stat *before)
     struct stat now;
     if (!path[0] || stat(file, &now) != 0 ||
         (now.st_ino == before->st_ino && now.st_size == before->st_size &&
-         compare_times(now.st_ctim, before->st_ctim) == 0))
+         seconds_between(before->st_ctim, now.st_ctim) == 0))
         return false;
     *before = now;
     return true;
@@ -109,7 +107,7 @@ bool qs_control_poll(void)
     if (!has_changed(path, &seen))
         return false;
     /* A control file left by an earlier run must not arm this one during its warm-up. */
-    if (compare_times(seen.st_mtim, process_start) < 0)
+    if (seconds_between(process_start, seen.st_mtim) < 0)
         return false;
 
     char text[MAX_BYTES + 1];

@@ -1,11 +1,12 @@
-/* Decides which unchecked calls are gaps, and reports each once. The device arms the run, and the host runs ahead of it,
- * so a call that looked unarmed may turn out to have come after the write that armed. */
+/* Decides which unchecked calls are gaps, and reports each once. The device arms the run, and the
+ * host runs ahead of it, so a call that looked unarmed may turn out to have come after the write
+ * that armed. */
 #include "shim/report/gaps.h"
 
-#include "core/arming.h"
 #include "base/json.h"
 #include "base/message.h"
 #include "base/runtime.h"
+#include "core/arming.h"
 #include "core/log/rank.h"
 #include "shim/report/log_file.h"
 #include "shim/report/summary.h"

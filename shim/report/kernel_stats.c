@@ -8,9 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "base/runtime.h"
 #include "core/call/op_names.h"
-#include "base/json.h"
 
 enum { MAX_KERNELS = sizeof qs_kernel_stats.kernels / sizeof *qs_kernel_stats.kernels };
 

@@ -4,12 +4,12 @@
 
 #include "base/runtime.h"
 #include "core/sites/sites.h"
+#include "shim/per_process.h"
 #include "shim/report/faults.h"
 #include "shim/report/gaps.h"
 #include "shim/report/log_file.h"
 #include "shim/report/records.h"
 #include "shim/report/site_lines.h"
-#include "shim/per_process.h"
 #include "shim/report/summary.h"
 
 enum { MAX_HELD_LISTED = 16 };

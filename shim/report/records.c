@@ -8,13 +8,13 @@
 #include "core/log/measure.h"
 #include "core/options.h"
 #include "shim/dump/dump.h"
+#include "shim/per_process.h"
 #include "shim/python/names.h"
 #include "shim/report/faults.h"
 #include "shim/report/log_file.h"
 #include "shim/report/site_lines.h"
-#include "shim/report/suppressed.h"
-#include "shim/per_process.h"
 #include "shim/report/summary.h"
+#include "shim/report/suppressed.h"
 
 enum { LINE_BYTES = 64 << 10 };
 

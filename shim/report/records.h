@@ -2,8 +2,8 @@
  * all of this. */
 #pragma once
 
-#include "shim/report/held.h"
 #include "base/line.h"
+#include "shim/report/held.h"
 
 /* Whether the record should stay in its mailbox a little longer, for the name of its layer. The
  * mailbox has had records waiting since `since_ms`. */

@@ -13,18 +13,18 @@
 #include "base/run_id.h"
 #include "base/runtime.h"
 #include "core/arming.h"
+#include "core/call/ops.h"
 #include "core/log/rank.h"
 #include "core/log/summary_lines.h"
 #include "core/options.h"
 #include "shim/dump/dump.h"
+#include "shim/per_process.h"
 #include "shim/report/control.h"
 #include "shim/report/log_file.h"
 #include "shim/report/mailboxes.h"
 #include "shim/report/site_lines.h"
-#include "shim/report/suppressed.h"
-#include "shim/per_process.h"
-#include "core/call/ops.h"
 #include "shim/report/summary.h"
+#include "shim/report/suppressed.h"
 
 enum { POLL_MS = 5, FIRST_SUMMARY_MS = 50, SLOWEST_SUMMARY_MS = 60000, EXIT_PATIENCE_S = 2 };
 
@@ -120,7 +120,8 @@ static void before_trap(void)
 static uint64_t reported(void)
 {
     return qs_summary.findings[QS_ERROR] + qs_summary.findings[QS_WARNING] +
-           qs_summary.findings[QS_NOTE] + qs_summary.suppressed + qs_summary.alike + qs_summary.gaps;
+           qs_summary.findings[QS_NOTE] + qs_summary.suppressed + qs_summary.alike +
+           qs_summary.gaps;
 }
 
 /* A signal may end the process at any time, so what the verdict rests on is logged at once. */
@@ -133,8 +134,7 @@ static void flush(bool counts_held)
     if (counts_held && qs_options.log)
         qs_summary.held = qs_put_held(&QS_LINE(buffer));
     if ((has_checked && (!reporter.logged.checked || qs_armed() != reporter.logged.armed)) ||
-        qs_process_stopped() != reporter.logged.stopped ||
-        qs_summary.held != reporter.logged.held)
+        qs_process_stopped() != reporter.logged.stopped || qs_summary.held != reporter.logged.held)
         hasten_summary(0);
     bool has_survived = reporter.resumes_ms && qs_now_ms() >= reporter.resumes_ms;
     if (has_survived) {

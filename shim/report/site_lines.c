@@ -6,8 +6,8 @@
 #include "core/log/location.h"
 #include "core/log/rank.h"
 #include "core/sites/sites.h"
-#include "shim/report/log_file.h"
 #include "shim/per_process.h"
+#include "shim/report/log_file.h"
 
 /* Room for a site's two lines with every byte escaped, and for many usual ones. */
 enum { LONGEST_LINES = 16 << 10, BATCH_BYTES = 64 << 10 };

@@ -10,10 +10,10 @@
 #include "core/log/rank.h"
 #include "core/log/summary_lines.h"
 #include "core/plan/checks.h"
+#include "shim/per_process.h"
 #include "shim/report/faults.h"
 #include "shim/report/kernel_stats.h"
 #include "shim/report/suppressed.h"
-#include "shim/per_process.h"
 
 QS_PER_PROCESS struct qs_summary qs_summary;
 

@@ -45,7 +45,8 @@ static bool add_tensor(const struct qs_tensor *tensor, bool inverted, const stru
     int slot = factor->tensors[0] != NULL;
     bool is_here = tensor->place == (call->on_gpu ? QS_ON_GPU : QS_ON_HOST) &&
                    (!call->on_gpu || tensor->device == call->device);
-    if (factor->tensors[slot] || !is_here || tensor->dtype != QS_FP32 || !tensor->data || (uintptr_t)tensor->data % sizeof(float))
+    if (factor->tensors[slot] || !is_here || tensor->dtype != QS_FP32 || !tensor->data ||
+        (uintptr_t)tensor->data % sizeof(float))
         return false;
     int last = tensor->rank - 1;
     int64_t offset =

@@ -2,10 +2,10 @@
  * the rule leaves the whole call unchecked. */
 #include "shim/rules/bind.h"
 
-#include "shim/rules/binding.h"
-#include "shim/rules/views.h"
 #include "base/handle_map.h"
+#include "shim/rules/binding.h"
 #include "shim/rules/scale_shape.h"
+#include "shim/rules/views.h"
 
 static bool is_written(const struct qs_clause *clause)
 {
@@ -76,16 +76,16 @@ static enum qs_outcome add_operand(const struct qs_binding *binding, const struc
         return QS_OVER_LIMIT;
     long token_axis = clause->is_cache && clause->token_axis < 0 ? 1 : clause->token_axis;
     struct qs_call_operand *operand = &call->operands[call->count];
-    *operand = (struct qs_call_operand){
-        .name = clause->label,
-        .role = clause->role,
-        .use.power_of_two_from = clause->power_of_two_from + 1,
-        .written = is_written(clause),
-        .is_static = clause->is_static || is_attention_scale(clause->role),
-        .is_cache = clause->is_cache,
-        .is_guessed = clause->or_own_format && tensor->dtype >= QS_INT8,
-        .has_token_axis = token_axis >= 0,
-        .token_axis = (uint8_t)token_axis};
+    *operand =
+        (struct qs_call_operand){.name = clause->label,
+                                 .role = clause->role,
+                                 .use.power_of_two_from = clause->power_of_two_from + 1,
+                                 .written = is_written(clause),
+                                 .is_static = clause->is_static || is_attention_scale(clause->role),
+                                 .is_cache = clause->is_cache,
+                                 .is_guessed = clause->or_own_format && tensor->dtype >= QS_INT8,
+                                 .has_token_axis = token_axis >= 0,
+                                 .token_axis = (uint8_t)token_axis};
 
     struct qs_view data;
     bool has_data = clause->of.name != QS_NO_ARGUMENT;
@@ -204,8 +204,7 @@ static void settle_cache_formats(struct qs_call *call)
 
 static void note_tensor(const struct qs_tensor *tensor, struct qs_call *call)
 {
-    call->has_low_precision |=
-        qs_has_format(tensor) && qs_formats[tensor->dtype].bits <= 8;
+    call->has_low_precision |= qs_has_format(tensor) && qs_formats[tensor->dtype].bits <= 8;
     /* Codes often travel as bytes. So do workspaces, but those are flat. */
     call->has_byte_matrix |=
         tensor->dtype >= QS_INT8 && tensor->element_bytes == 1 && tensor->rank > 1;

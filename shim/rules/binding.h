@@ -27,8 +27,9 @@ bool qs_is_same_reference(struct qs_reference one, struct qs_reference other);
 int qs_operand_of(const struct qs_rule *rule, const struct qs_call *call,
                   struct qs_reference target, bool written);
 
-/* Each binds the lines of its name, once the call's operands are bound. A factor that cannot be read
- * stays unknown, and a quantizer that fails sets `quantizations_outcome`. */
+/* Each binds the lines of its name, once the call's operands are bound. A factor that cannot be
+ * read stays unknown, and a quantizer that fails sets `quantizations_outcome`. */
 void qs_bind_applies(const struct qs_binding *binding, struct qs_call *call);
-void qs_bind_multiplies(const struct qs_binding *binding, const struct qs_clause *clause, struct qs_call *call);
+void qs_bind_multiplies(const struct qs_binding *binding, const struct qs_clause *clause,
+                        struct qs_call *call);
 void qs_bind_quantizes(const struct qs_binding *binding, struct qs_call *call);

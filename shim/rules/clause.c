@@ -57,7 +57,8 @@ static bool parse_granularity(const struct qs_parser *parser, char *word,
 }
 
 /* The value of shape=, which lists the granularities that the kernel accepts. */
-static bool parse_granularities(const struct qs_parser *parser, char *words, struct qs_clause *clause)
+static bool parse_granularities(const struct qs_parser *parser, char *words,
+                                struct qs_clause *clause)
 {
     memset(clause->granularities, 0, sizeof clause->granularities);
     for (int count = 0; words; count++) {
@@ -113,8 +114,8 @@ static bool parse_operand(const struct qs_parser *parser, struct qs_clause *clau
     for (char *const *word = first; word < parser->conditions; word++) {
         if (clause->action != QS_SCAN)
             return qs_parse_error(parser, "expected 'if', not '%.60s'", *word);
-        bool is_format = word == first && !strchr(*word, '=') &&
-                         strcasecmp(*word, "static") != 0 && strcasecmp(*word, "strided") != 0 &&
+        bool is_format = word == first && !strchr(*word, '=') && strcasecmp(*word, "static") != 0 &&
+                         strcasecmp(*word, "strided") != 0 &&
                          strcasecmp(*word, "power-of-two") != 0;
         if (!(is_format ? parse_format(parser, *word, clause)
                         : parse_setting(parser, *word, clause)))
@@ -160,8 +161,7 @@ static bool parse_rows(const struct qs_parser *parser, struct qs_clause *clause)
                           : qs_reads_cache(&(struct qs_rows){.source = clause->source}) ? "queries="
                                                                                         : NULL;
 
-    if (setting && end > word &&
-        strncasecmp(end[-1], setting, strlen(setting)) == 0) {
+    if (setting && end > word && strncasecmp(end[-1], setting, strlen(setting)) == 0) {
         const char *value = *--end + strlen(setting);
         if (!(clause->source == QS_ROWS_SLOTS
                   ? qs_parse_integer(parser, value, 0, &clause->padding_slot)
@@ -236,7 +236,8 @@ bool qs_parse_clause(struct qs_parser *parser, struct qs_clause clause)
     clause.token_axis = clause.padding_slot = clause.power_of_two_from = -1;
     if (rule->clause_count == QS_MAX_CLAUSES)
         return qs_parse_error(parser, "a rule takes at most %d operand lines", QS_MAX_CLAUSES);
-    if (!parse_words(parser, &clause) || !qs_parse_conditions(parser, &clause) || !is_complete(parser, &clause))
+    if (!parse_words(parser, &clause) || !qs_parse_conditions(parser, &clause) ||
+        !is_complete(parser, &clause))
         return false;
     struct qs_clause *clauses = reallocarray(rule->clauses, rule->clause_count + 1, sizeof clause);
     if (!clauses)

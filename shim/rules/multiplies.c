@@ -22,7 +22,8 @@ bool qs_parse_multiplies(const struct qs_parser *parser, struct qs_clause *claus
     for (; word < end; word++) {
         char *value = *word;
         int setting = qs_parse_setting(parser, &value, settings, QS_LENGTH(settings));
-        if (setting < 0 || !qs_parse_reference(parser, value, &clause->multiplies[INPUT_SCALE + setting]))
+        if (setting < 0 ||
+            !qs_parse_reference(parser, value, &clause->multiplies[INPUT_SCALE + setting]))
             return false;
     }
     return true;

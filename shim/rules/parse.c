@@ -181,7 +181,8 @@ static bool parse_line(struct qs_parser *parser)
         return qs_parse_error(parser, "expected 'rule NAME KIND' before '%s'", first);
 
     parser->conditions = parser->words.word + 1;
-    while (parser->conditions < parser->words.word + parser->words.count && strcasecmp(*parser->conditions, "if") != 0)
+    while (parser->conditions < parser->words.word + parser->words.count &&
+           strcasecmp(*parser->conditions, "if") != 0)
         parser->conditions++;
 
     /* A keyword that is not listed here names an operand to scan. */

@@ -13,7 +13,7 @@ struct qs_parser {
     const char *file;
     struct qs_words words;
     char *const *conditions; /* the current line's `if`, or else its end */
-    struct qs_rule *rule; /* the one being read; null if there is none, or it had an error */
+    struct qs_rule *rule;    /* the one being read; null if there is none, or it had an error */
     int rule_line, errors;
     bool skipping; /* the rest of a rule that had an error */
 };
@@ -38,8 +38,10 @@ bool qs_parse_integer(const struct qs_parser *parser, const char *text, long lea
 bool qs_parse_reference(const struct qs_parser *parser, const char *text,
                         struct qs_reference *reference);
 
-/* KEY=VALUE. Returns the key's index among `keys` and moves `word` on to the value, or returns -1. */
-int qs_parse_setting(const struct qs_parser *parser, char **word, const char *const *keys, int count);
+/* KEY=VALUE. Returns the key's index among `keys` and moves `word` on to the value, or returns -1.
+ */
+int qs_parse_setting(const struct qs_parser *parser, char **word, const char *const *keys,
+                     int count);
 
 bool qs_parse_conditions(const struct qs_parser *parser, struct qs_clause *clause);
 

@@ -57,7 +57,8 @@ struct qs_entry_point qs_register_entry_point(enum qs_abi abi, const char *modul
         if (!names_function(rule, abi, module, function))
             continue;
         if (found.rule_count == QS_MAX_CANDIDATES) {
-            qs_say("more than %d rules name %.100s::%.100s. Those from '%.60s' on are not used for it.",
+            qs_say("more than %d rules name %.100s::%.100s. Those from '%.60s' on are not used for "
+                   "it.",
                    QS_MAX_CANDIDATES, module, function, rule->name);
             break;
         }

@@ -244,8 +244,7 @@ enum qs_outcome qs_fitted_view_of(const struct qs_tensor *tensor, const struct q
         operand->use.reach = qs_view_reach(view);
     bool has_granularities = clause->granularities[0].kind != QS_NO_GRANULARITY;
     if (has_granularities && outcome == QS_BAD_DTYPE && names_one_format(clause)) {
-        view->format =
-            (enum qs_format)(qs_has_format(tensor) ? tensor->dtype : clause->format);
+        view->format = (enum qs_format)(qs_has_format(tensor) ? tensor->dtype : clause->format);
         check_granularities(clause, data, false, operand);
         outcome = QS_CHECKED;
     } else if (has_granularities && outcome == QS_CHECKED) {

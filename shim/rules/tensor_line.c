@@ -3,8 +3,8 @@
 
 #include <ctype.h>
 
-#include "shim/rules/parser.h"
 #include "shim/rules/binding.h"
+#include "shim/rules/parser.h"
 
 static bool parse_product(const struct qs_parser *parser, char *text, struct qs_product *product)
 {

@@ -47,7 +47,8 @@ bool qs_parse_reference(const struct qs_parser *parser, const char *text,
     return reference->name >= 0;
 }
 
-int qs_parse_setting(const struct qs_parser *parser, char **word, const char *const *keys, int count)
+int qs_parse_setting(const struct qs_parser *parser, char **word, const char *const *keys,
+                     int count)
 {
     int key = qs_parse_choice(parser, "setting", strsep(word, "="), keys, count);
     if (key < 0 || *word)

@@ -45,7 +45,9 @@ static inline bool qs_has_format(const struct qs_tensor *tensor)
 static inline void qs_tensor_set_dtype(struct qs_tensor *tensor, int dtype)
 {
     tensor->dtype = dtype;
-    tensor->element_bytes = qs_has_format(tensor) ? (int)qs_element_bytes((enum qs_format)dtype) : dtype == QS_NO_DTYPE ? 1 : 1 << (dtype - QS_INT8);
+    tensor->element_bytes = qs_has_format(tensor)  ? (int)qs_element_bytes((enum qs_format)dtype)
+                            : dtype == QS_NO_DTYPE ? 1
+                                                   : 1 << (dtype - QS_INT8);
 }
 
 struct qs_value {

@@ -24,10 +24,8 @@ static void resolve(struct qs_cublaslt *major)
     void *scope = qs_library_scope(major->soname);
     void *next = next_matmul(major);
     major->matmul = next ? next : dlvsym(scope, "cublasLtMatmul", major->soname);
-    major->operation_attribute =
-        dlvsym(scope, "cublasLtMatmulDescGetAttribute", major->soname);
-    major->layout_attribute =
-        dlvsym(scope, "cublasLtMatrixLayoutGetAttribute", major->soname);
+    major->operation_attribute = dlvsym(scope, "cublasLtMatmulDescGetAttribute", major->soname);
+    major->layout_attribute = dlvsym(scope, "cublasLtMatrixLayoutGetAttribute", major->soname);
     /* qs_op_named takes qs_tables_lock, which is only safe across a fork once the shim has
      * started. */
     if (qs_process_enabled())
@@ -37,15 +35,15 @@ static void resolve(struct qs_cublaslt *major)
 static bool forward(void *context)
 {
     struct qs_matmul *m = context;
-    m->status = m->library->matmul(
-        m->handle, m->operation, m->alpha, m->a.data, m->a.layout, m->b.data, m->b.layout,
-        m->beta, m->c.data, m->c.layout, (void *)m->d.data, m->d.layout, m->algorithm,
-        m->workspace, m->workspace_bytes, m->stream);
+    m->status =
+        m->library->matmul(m->handle, m->operation, m->alpha, m->a.data, m->a.layout, m->b.data,
+                           m->b.layout, m->beta, m->c.data, m->c.layout, (void *)m->d.data,
+                           m->d.layout, m->algorithm, m->workspace, m->workspace_bytes, m->stream);
     return m->status == CUBLAS_STATUS_SUCCESS;
 }
 
 #define HOOK(version)                                                                              \
-    static struct qs_cublaslt major_##version = {.soname = "libcublasLt.so." #version}; \
+    static struct qs_cublaslt major_##version = {.soname = "libcublasLt.so." #version};            \
     static void resolve_##version(void)                                                            \
     {                                                                                              \
         resolve(&major_##version);                                                                 \
@@ -61,10 +59,23 @@ static bool forward(void *context)
     {                                                                                              \
         static pthread_once_t once = PTHREAD_ONCE_INIT;                                            \
         pthread_once(&once, resolve_##version);                                                    \
-        struct qs_matmul matmul = {&major_##version, handle, operation, alpha, beta, {a, a_layout}, {b, b_layout}, {c, c_layout}, {d, d_layout}, algorithm, workspace, workspace_bytes, stream, .status = CUBLAS_STATUS_NOT_INITIALIZED}; \
-        if (matmul.library->matmul) \
-            qs_intercept(&(struct qs_hook){&matmul, qs_describe_matmul, .forward = forward}); \
-        return matmul.status; \
+        struct qs_matmul matmul = {&major_##version,                                               \
+                                   handle,                                                         \
+                                   operation,                                                      \
+                                   alpha,                                                          \
+                                   beta,                                                           \
+                                   {a, a_layout},                                                  \
+                                   {b, b_layout},                                                  \
+                                   {c, c_layout},                                                  \
+                                   {d, d_layout},                                                  \
+                                   algorithm,                                                      \
+                                   workspace,                                                      \
+                                   workspace_bytes,                                                \
+                                   stream,                                                         \
+                                   .status = CUBLAS_STATUS_NOT_INITIALIZED};                       \
+        if (matmul.library->matmul)                                                                \
+            qs_intercept(&(struct qs_hook){&matmul, qs_describe_matmul, .forward = forward});      \
+        return matmul.status;                                                                      \
     }
 
 HOOK(12)

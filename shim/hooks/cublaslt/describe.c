@@ -154,7 +154,8 @@ static const struct scale_mode {
     {CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F, QS_FP32, {128, 128, QS_PER_BLOCK}},
 };
 
-static struct qs_view scale_view(struct describer *self, const void *data, const struct scale_mode *mode, const struct qs_view *of)
+static struct qs_view scale_view(struct describer *self, const void *data,
+                                 const struct scale_mode *mode, const struct qs_view *of)
 {
     struct qs_granularity block = mode->granularity;
     if (!data || !block.columns)

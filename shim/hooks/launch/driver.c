@@ -80,7 +80,8 @@ LAUNCH_HOOKS(cuLaunchKernel, cuLaunchKernelEx, NULL)
 LAUNCH_HOOKS(cuLaunchKernel_ptsz, cuLaunchKernelEx_ptsz, CU_STREAM_PER_THREAD)
 
 /* One base name stands for several exports, by version and flag. */
-static CUresult wrap_found(CUresult result, const char *name, void **found, int version, cuuint64_t flags)
+static CUresult wrap_found(CUresult result, const char *name, void **found, int version,
+                           cuuint64_t flags)
 {
     struct qs_routes *routes = result == CUDA_SUCCESS ? qs_routes_named(name) : NULL;
     if (!routes)

@@ -37,11 +37,14 @@ static bool find_implied(const char *name, const struct qs_kernel_parameters *pa
                                           "blockDimY", "blockDimZ", "reshaped"};
     int index = qs_index_of(name, implied, QS_LENGTH(implied));
     if (index == QS_LENGTH(implied) - 1)
-        *source = (struct qs_argument_source){QS_FIXED, .fixed = qs_number((double)parameters->reshaped)};
+        *source =
+            (struct qs_argument_source){QS_FIXED, .fixed = qs_number((double)parameters->reshaped)};
     else if (index >= 0)
         *source = (struct qs_argument_source){QS_FROM_DIMENSION, .index = index};
     else if (strcasecmp(name, "template") == 0)
-        *source = (struct qs_argument_source){QS_FIXED, .fixed = {QS_VALUE_LIST, .list = {form->template_arguments, form->template_count}}};
+        *source = (struct qs_argument_source){
+            QS_FIXED,
+            .fixed = {QS_VALUE_LIST, .list = {form->template_arguments, form->template_count}}};
     else
         return false;
     return true;
@@ -67,7 +70,8 @@ static enum qs_outcome fit(const struct qs_rule *rule, const struct qs_signature
             bool is_none = wanted->accepts >> QS_VALUE_NONE & 1;
             if (!is_none && !is_whole(type))
                 return QS_MISSING_ARGUMENT;
-            *source = (struct qs_argument_source){QS_FIXED, .fixed = {is_none ? QS_VALUE_NONE : QS_VALUE_NUMBER, .number = 1}};
+            *source = (struct qs_argument_source){
+                QS_FIXED, .fixed = {is_none ? QS_VALUE_NONE : QS_VALUE_NUMBER, .number = 1}};
             continue;
         }
         if (position >= parameters->count)

@@ -2,13 +2,13 @@
  * says how the launch's pointers become tensors. */
 #include "shim/hooks/launch/launch.h"
 
+#include "shim/exec/driver.h"
 #include "shim/hooks/launch/kernels.h"
+#include "shim/hooks/launch/triton/launcher.h"
 #include "shim/intercept.h"
 #include "shim/rules/bind.h"
-#include "shim/stack.h"
-#include "shim/exec/driver.h"
-#include "shim/hooks/launch/triton/launcher.h"
 #include "shim/rules/binding.h"
+#include "shim/stack.h"
 
 /* A list parameter is a struct of 64-bit integers, passed by value. Its address is tagged in the
  * low bit, so that `decode` can tell it from an array of qs_value. */
@@ -87,8 +87,8 @@ static struct qs_value parameter(const void *bytes, const struct qs_argument_sou
     return (struct qs_value){.type = QS_VALUE_OTHER};
 }
 
-static bool read_value(const struct qs_launch *launch,
-                       const struct qs_argument_source *source, struct qs_value *value)
+static bool read_value(const struct qs_launch *launch, const struct qs_argument_source *source,
+                       struct qs_value *value)
 {
     const CUlaunchConfig *with = launch->config;
     const unsigned dimensions[] = {with->gridDimX,  with->gridDimY,  with->gridDimZ,
@@ -164,8 +164,8 @@ static enum qs_outcome values_of_call(CUfunction function, struct qs_launch_valu
 }
 
 /* Every resulting tensor lies within the allocation that holds its pointer. */
-static enum qs_outcome read_values(const struct qs_kernel_form *form, const struct qs_launch *launch,
-                                 struct qs_launch_values *values)
+static enum qs_outcome read_values(const struct qs_kernel_form *form,
+                                   const struct qs_launch *launch, struct qs_launch_values *values)
 {
     if (form->from_call)
         return values_of_call(launch->function, values);

@@ -4,9 +4,9 @@
 #include <stdarg.h>
 #include <unistd.h>
 
+#include "shim/hooks/real_library.h"
 #include "shim/init.h"
 #include "shim/report/reporter.h"
-#include "shim/hooks/real_library.h"
 
 QS_NEXT_IN_LIBC(execve)
 QS_NEXT_IN_LIBC(execvpe)

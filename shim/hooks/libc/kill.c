@@ -9,9 +9,9 @@
 #include "base/final_flush.h"
 #include "base/process_tree.h"
 #include "base/run_id.h"
+#include "shim/hooks/real_library.h"
 #include "shim/init.h"
 #include "shim/report/reporter.h"
-#include "shim/hooks/real_library.h"
 
 QS_NEXT_IN_LIBC(kill)
 QS_NEXT_IN_LIBC(raise)

@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "base/message.h"
-#include "shim/init.h"
 #include "shim/hooks/real_library.h"
+#include "shim/init.h"
 
 QS_NEXT_IN_LIBC(dup2)
 QS_NEXT_IN_LIBC(dup3)

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/runtime.h"
 #include "base/handle_map.h"
+#include "base/runtime.h"
 
 struct library {
     bool computes;

@@ -71,7 +71,8 @@ static void call_checked(struct hooked_call *hooked)
         qs_intercept(&(struct qs_hook){hooked, .describe = describe});
 }
 
-static void learn_name(const struct qs_tvm_any *arguments, int32_t count, const struct qs_tvm_any *result)
+static void learn_name(const struct qs_tvm_any *arguments, int32_t count,
+                       const struct qs_tvm_any *result)
 {
     int host_errno = errno;
     if (count >= 1 && result->type == QS_TVM_MODULE)

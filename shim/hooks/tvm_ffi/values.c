@@ -27,10 +27,12 @@ static struct qs_value tensor_value(const struct qs_dl_tensor *from)
                                .stride = from->strides};
     if (from->device_type == QS_DL_CPU || from->device_type == QS_DL_CUDA)
         tensor.place = from->device_type == QS_DL_CPU ? QS_ON_HOST : QS_ON_GPU;
-    if ((from->code == QS_DL_INT || from->code == QS_DL_UINT) && from->bits % 8 == 0 && tensor.element_bytes)
+    if ((from->code == QS_DL_INT || from->code == QS_DL_UINT) && from->bits % 8 == 0 &&
+        tensor.element_bytes)
         tensor.dtype = QS_INT8 + __builtin_ffs(tensor.element_bytes) - 1;
     for (size_t i = 0; i < sizeof dtypes / sizeof *dtypes; i++)
-        if (dtypes[i].code == from->code && dtypes[i].bits == from->bits && dtypes[i].lanes == from->lanes)
+        if (dtypes[i].code == from->code && dtypes[i].bits == from->bits &&
+            dtypes[i].lanes == from->lanes)
             tensor.dtype = dtypes[i].format;
     return (struct qs_value){QS_VALUE_TENSOR, .tensor = tensor};
 }

@@ -2,8 +2,8 @@
  * constexprs, but JITFunction.run has both in its local `bound_args`, a few frames up. */
 #include "shim/hooks/launch/triton/call.h"
 
-#include "shim/rules/parser.h"
 #include "shim/python/api.h"
+#include "shim/rules/parser.h"
 
 /* `run` is usually the third frame, after the launcher and its wrapper for tensor descriptors. */
 enum { MAX_FRAMES = 6 };
@@ -148,8 +148,8 @@ CUfunction qs_triton_call_read(struct qs_handle_map *watched, struct qs_launch_v
     const struct qs_entry_point *entry_point = arguments ? qs_handle_get(watched, function) : NULL;
     int count = 0, tensors = 0;
     PyObject *key, *object;
-    for (ssize_t at = 0;
-         entry_point && count < QS_MAX_ARGUMENTS && py->PyDict_Next(arguments, &at, &key, &object);) {
+    for (ssize_t at = 0; entry_point && count < QS_MAX_ARGUMENTS &&
+                         py->PyDict_Next(arguments, &at, &key, &object);) {
         values->names[count] = name_in_rules(entry_point, key);
         if (!values->names[count])
             continue;

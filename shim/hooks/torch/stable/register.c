@@ -14,9 +14,18 @@
 #define FORWARD(name, ...)                                                                         \
     (qs_torch_runtime()->name ? qs_torch_runtime()->name(__VA_ARGS__) : QS_TORCH_FAILURE)
 
-static bool should_note(int32_t status)
+static int32_t note_library(int32_t status, qs_torch_library *library, const char *space, const char *key)
 {
-    return status == QS_TORCH_SUCCESS && qs_torch_runtime()->can_check;
+    if (status == QS_TORCH_SUCCESS && qs_torch_runtime()->can_check)
+        qs_torch_add_library(*library, space, key);
+    return status;
+}
+
+static int32_t note_schema(int32_t status, qs_torch_library library, const char *schema)
+{
+    if (status == QS_TORCH_SUCCESS && qs_torch_runtime()->can_check)
+        qs_torch_add_schema(library, schema);
+    return status;
 }
 
 static qs_torch_kernel *substitute(qs_torch_library library, const char *name,
@@ -32,45 +41,30 @@ static qs_torch_kernel *substitute(qs_torch_library library, const char *name,
 int32_t aoti_torch_library_init_def(const char *space, const char *file, uint32_t line,
                                     qs_torch_library *library)
 {
-    int32_t status = FORWARD(aoti_torch_library_init_def, space, file, line, library);
-    if (should_note(status))
-        qs_torch_add_library(*library, space, NULL);
-    return status;
+    return note_library(FORWARD(aoti_torch_library_init_def, space, file, line, library), library, space, NULL);
 }
 
 int32_t aoti_torch_library_init_fragment(const char *space, const char *file, uint32_t line,
                                          qs_torch_library *library)
 {
-    int32_t status = FORWARD(aoti_torch_library_init_fragment, space, file, line, library);
-    if (should_note(status))
-        qs_torch_add_library(*library, space, NULL);
-    return status;
+    return note_library(FORWARD(aoti_torch_library_init_fragment, space, file, line, library), library, space, NULL);
 }
 
 int32_t aoti_torch_library_init_impl(const char *space, const char *key, const char *file,
                                      uint32_t line, qs_torch_library *library)
 {
-    int32_t status = FORWARD(aoti_torch_library_init_impl, space, key, file, line, library);
-    if (should_note(status))
-        qs_torch_add_library(*library, space, key);
-    return status;
+    return note_library(FORWARD(aoti_torch_library_init_impl, space, key, file, line, library), library, space, key);
 }
 
 int32_t aoti_torch_library_def(qs_torch_library library, const char *schema)
 {
-    int32_t status = FORWARD(aoti_torch_library_def, library, schema);
-    if (should_note(status))
-        qs_torch_add_schema(library, schema);
-    return status;
+    return note_schema(FORWARD(aoti_torch_library_def, library, schema), library, schema);
 }
 
 int32_t torch_library_def_with_tags(qs_torch_library library, const char *schema,
                                     const int32_t *tags, int32_t tag_count)
 {
-    int32_t status = FORWARD(torch_library_def_with_tags, library, schema, tags, tag_count);
-    if (should_note(status))
-        qs_torch_add_schema(library, schema);
-    return status;
+    return note_schema(FORWARD(torch_library_def_with_tags, library, schema, tags, tag_count), library, schema);
 }
 
 int32_t aoti_torch_library_impl(qs_torch_library library, const char *name, qs_torch_kernel *kernel)

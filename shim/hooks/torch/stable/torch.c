@@ -1,8 +1,7 @@
 /* Checks a call of a stable-ABI kernel. Every trampoline leads here. */
-#include "shim/hooks/torch/stable/torch.h"
-
-#include "shim/hooks/torch/stable/values.h"
 #include "shim/hooks/torch/stable/runtime.h"
+#include "shim/hooks/torch/stable/trampolines.h"
+#include "shim/hooks/torch/stable/values.h"
 #include "shim/intercept.h"
 #include "shim/rules/bind.h"
 #include "shim/stack.h"
@@ -78,21 +77,22 @@ static enum qs_outcome read_as_claimed(const struct qs_entry_point *entry_point,
 /* Slots carry no type, so types come from the schema or, if that was declared in Python, from a
  * rule's args line. */
 static enum qs_outcome read_arguments(const struct qs_torch_target *target, const uint64_t *stack,
-                                   uint64_t count, struct qs_torch_values *values)
+                                      uint64_t count, struct qs_torch_values *values)
 {
     const struct qs_torch_schema *schema = target->op->schema;
     if (!schema && !target->op->has_bad_schema)
         return read_as_claimed(&target->entry_point, stack, count, values);
     if (!schema || (uint64_t)schema->argument_count != count)
         return QS_BAD_SCHEMA;
-    enum qs_outcome outcome = qs_torch_read(values, stack, schema->arguments, schema->argument_count, false);
+    enum qs_outcome outcome =
+        qs_torch_read(values, stack, schema->arguments, schema->argument_count, false);
     values->slots.names = schema->names;
     return outcome;
 }
 
 /* The items of a list that is the only result count as the results. */
 static enum qs_outcome read_results(const struct qs_torch_op *op, const uint64_t *stack,
-                                 uint64_t count, struct qs_torch_values *values)
+                                    uint64_t count, struct qs_torch_values *values)
 {
     const struct qs_torch_schema *schema = op->schema;
     if (!schema)
@@ -116,9 +116,8 @@ static enum qs_outcome describe(void *context, struct qs_call *call)
     /* The arguments of an op with no rule only tell whether it leaves a gap. */
     if (!has_rule && (!call->op || call->op->work == QS_WORK_MINOR))
         return QS_NO_RULE;
-    enum qs_outcome outcome =
-        read_arguments(target, hooked->kernel.stack, hooked->kernel.argument_count,
-                           &hooked->values);
+    enum qs_outcome outcome = read_arguments(target, hooked->kernel.stack,
+                                             hooked->kernel.argument_count, &hooked->values);
     if (outcome != QS_CHECKED)
         return has_rule ? outcome : QS_NO_RULE;
     /* Tracing reaches a composite kernel, with tensors that have no memory. */
@@ -158,10 +157,11 @@ static void describe_results(void *context, struct qs_call *call)
         call->results_outcome = QS_RESIZED;
     } else if (call->expects_results) {
         struct qs_torch_values values;
-        call->results_outcome = read_results(kernel->target->op, kernel->stack,
-                                                 kernel->result_count, &values);
+        call->results_outcome =
+            read_results(kernel->target->op, kernel->stack, kernel->result_count, &values);
         if (call->results_outcome == QS_CHECKED)
-            qs_bind_results(&kernel->target->entry_point, &hooked->values.slots, &values.slots, call);
+            qs_bind_results(&kernel->target->entry_point, &hooked->values.slots, &values.slots,
+                            call);
     }
 }
 

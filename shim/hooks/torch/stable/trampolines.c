@@ -1,7 +1,6 @@
 /* Defines a fixed number of trampolines, since making them at run time would need writable code. */
 #include "shim/hooks/torch/stable/trampolines.h"
 
-#include "shim/hooks/torch/stable/torch.h"
 #include "shim/report/gaps.h"
 
 /* Applies X to the base-4 numerals of five digits. */

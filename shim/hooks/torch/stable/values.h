@@ -10,7 +10,7 @@ enum { QS_TORCH_MAX_VALUES = 256, QS_TORCH_MAX_TEXT = 1024 };
 
 struct qs_torch_values {
     struct qs_arguments slots; /* as rules bind them */
-    bool types_are_claimed; /* by a rule, not known from a schema */
+    bool types_are_claimed;    /* by a rule, not known from a schema */
     bool has_meta_tensor;
     int count, held;
     size_t text_size;
