@@ -83,21 +83,6 @@ static const char *advice(enum qs_outcome why)
     }
 }
 
-static void print_gap(const char *op, enum qs_outcome why)
-{
-    char buffer[2048];
-    struct qs_line line = QS_LINE(buffer);
-    qs_put(&line, "[quantsan] WARNING unchecked in ");
-    qs_put_text(&line, op);
-    qs_put(&line, " (");
-    qs_put_process(&line);
-    qs_put(&line,
-           ")\n  It is not checked, since %s. So this run cannot be called clean.\n"
-           "  Next: %s, or accept the gap with a suppression of kind=unchecked.\n",
-           qs_outcomes[why].meaning, advice(why));
-    qs_write_text(&line);
-}
-
 static void report_gap(const char *op, enum qs_outcome why)
 {
     int suppression = qs_accept_gap(op);
@@ -111,9 +96,19 @@ static void report_gap(const char *op, enum qs_outcome why)
         qs_put_json_integer(&line, "line", suppression);
     qs_put_json_end(&line);
     qs_log_append(&line);
-    qs_summary.gaps += !suppression;
-    if (!suppression)
-        print_gap(op, why);
+    if (suppression)
+        return;
+    qs_summary.gaps++;
+    line = QS_LINE(buffer);
+    qs_put(&line, "[quantsan] WARNING unchecked in ");
+    qs_put_text(&line, op);
+    qs_put(&line, " (");
+    qs_put_process(&line);
+    qs_put(&line,
+           ")\n  It is not checked, since %s. So this run cannot be called clean.\n"
+           "  Next: %s, or accept the gap with a suppression of kind=unchecked.\n",
+           qs_outcomes[why].meaning, advice(why));
+    qs_write_text(&line);
 }
 
 void qs_report_gaps(void)

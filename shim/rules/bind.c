@@ -4,7 +4,6 @@
 
 #include "base/handle_map.h"
 #include "shim/rules/binding.h"
-#include "shim/rules/scale_shape.h"
 #include "shim/rules/views.h"
 
 static bool is_written(const struct qs_clause *clause)

@@ -143,13 +143,6 @@ static bool begin_rule(struct qs_parser *parser)
     return true;
 }
 
-static bool parse_flag(const struct qs_parser *parser, bool *flag)
-{
-    *flag = true;
-    return parser->words.count == 1 ||
-           qs_parse_error(parser, "expected nothing after '%s'", parser->words.word[0]);
-}
-
 enum keyword {
     LAST_ROLE = QS_ROLE_COUNT - 1,
 #define QS_KEYWORD(id, name) id,
@@ -204,13 +197,15 @@ static bool parse_line(struct qs_parser *parser)
     case NAMED:
         return parse_signature(parser, keyword == NAMED);
     case ENGINE:
-        return parse_flag(parser, &parser->rule->engine);
     case WARMS_UP:
-        return parse_flag(parser, &parser->rule->warms_up);
     case PREPARES:
-        return parse_flag(parser, &parser->rule->prepares);
-    case RECEIVES:
-        return parse_flag(parser, &parser->rule->receives);
+    case RECEIVES: {
+        struct qs_rule *rule = parser->rule;
+        bool *flags[] = {&rule->engine, &rule->warms_up, &rule->prepares, &rule->receives};
+        *flags[keyword - ENGINE] = true;
+        return parser->words.count == 1 ||
+               qs_parse_error(parser, "expected nothing after '%s'", first);
+    }
     case CACHE_SCALE:
         clause.is_cache = true;
         clause.role = parser->rule->kind == QS_OP_KV_WRITE ? QS_OUTPUT_SCALE : QS_INPUT_SCALE;

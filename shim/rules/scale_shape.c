@@ -1,8 +1,6 @@
 /* Checks a scale's shape against its data. Most kernels get a bare pointer, so only the layout in
  * memory counts: any view of the right bytes fits, and so does a longer buffer that starts with
  * them. */
-#include "shim/rules/scale_shape.h"
-
 #include "shim/rules/views.h"
 
 static struct qs_shape shape_of(const struct qs_view *view)

@@ -13,3 +13,8 @@ enum qs_outcome qs_lay_out(const struct qs_clause *clause, const struct qs_view 
 
 /* Reads a tensor of integers as a table, by its first and last axes. */
 enum qs_outcome qs_indices_of(const struct qs_tensor *tensor, struct qs_indices *indices);
+
+/* Sets the view of any operand, in its layout. A scale that does not fit is left with no data, so
+ * that nothing scans it, and its `shape_mismatch` says why. */
+enum qs_outcome qs_fitted_view_of(const struct qs_tensor *tensor, const struct qs_clause *clause,
+                                  const struct qs_view *data, struct qs_call_operand *operand);

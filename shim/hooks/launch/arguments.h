@@ -14,6 +14,9 @@ struct qs_launch {
     CUresult (*forward)(const struct qs_launch *launch);
 };
 
+/* The common path of the driver's hooked launch functions. */
+CUresult qs_launch(const struct qs_launch *launch);
+
 struct qs_launch_values {
     struct qs_arguments arguments;
     const char *names[QS_MAX_ARGUMENTS];

@@ -3,11 +3,11 @@
 #include <cuda.h>
 #include <stdio.h>
 
+#include "shim/hooks/launch/arguments.h"
 #include "shim/hooks/launch/cupti.h"
 #include "shim/hooks/launch/driver_routes.h"
 #include "shim/hooks/launch/kernel_images.h"
 #include "shim/hooks/launch/kernels.h"
-#include "shim/hooks/launch/launch.h"
 #include "shim/hooks/launch/triton/launcher.h"
 #include "shim/init.h"
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "shim/hooks/launch/kernel_images.h"
-#include "shim/hooks/launch/kernel_template.h"
 #include "shim/rules/rules.h"
 #include "shim/rules/tensor_line.h"
 
@@ -25,6 +24,12 @@ struct qs_kernel_parameters {
  * sizes. The scratch pointers that Triton appends are then left out. */
 void qs_triton_describe(const struct qs_image *image, const char *kernel,
                         struct qs_kernel_parameters *parameters);
+
+enum { QS_MAX_TEMPLATE_ARGUMENTS = 16 };
+
+/* Gives the count of the leading template arguments that are integers or plain types. A type is a
+ * string, without its namespace, that may point into `mangled`. */
+int qs_template_arguments(const char *mangled, struct qs_value *arguments);
 
 struct qs_argument_source {
     enum { QS_FROM_PARAMETER, QS_FROM_DIMENSION, QS_FIXED } from;

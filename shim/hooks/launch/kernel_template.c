@@ -1,10 +1,10 @@
 /* Reads the start of a name in the Itanium C++ ABI's mangling: _Z, the function's name, then its
  * template arguments between I and E. */
-#include "shim/hooks/launch/kernel_template.h"
-
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "shim/hooks/launch/kernel_form.h"
 
 static struct qs_value text(const char *data, size_t size)
 {

@@ -1,7 +1,5 @@
 /* Checks a kernel launch if a rule names the kernel, or counts it if it leaves a gap. The rule
  * says how the launch's pointers become tensors. */
-#include "shim/hooks/launch/launch.h"
-
 #include "shim/exec/driver.h"
 #include "shim/hooks/launch/kernels.h"
 #include "shim/hooks/launch/triton/launcher.h"

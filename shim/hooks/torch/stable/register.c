@@ -14,7 +14,8 @@
 #define FORWARD(name, ...)                                                                         \
     (qs_torch_runtime()->name ? qs_torch_runtime()->name(__VA_ARGS__) : QS_TORCH_FAILURE)
 
-static int32_t note_library(int32_t status, qs_torch_library *library, const char *space, const char *key)
+static int32_t note_library(int32_t status, qs_torch_library *library, const char *space,
+                            const char *key)
 {
     if (status == QS_TORCH_SUCCESS && qs_torch_runtime()->can_check)
         qs_torch_add_library(*library, space, key);
@@ -41,19 +42,22 @@ static qs_torch_kernel *substitute(qs_torch_library library, const char *name,
 int32_t aoti_torch_library_init_def(const char *space, const char *file, uint32_t line,
                                     qs_torch_library *library)
 {
-    return note_library(FORWARD(aoti_torch_library_init_def, space, file, line, library), library, space, NULL);
+    return note_library(FORWARD(aoti_torch_library_init_def, space, file, line, library), library,
+                        space, NULL);
 }
 
 int32_t aoti_torch_library_init_fragment(const char *space, const char *file, uint32_t line,
                                          qs_torch_library *library)
 {
-    return note_library(FORWARD(aoti_torch_library_init_fragment, space, file, line, library), library, space, NULL);
+    return note_library(FORWARD(aoti_torch_library_init_fragment, space, file, line, library),
+                        library, space, NULL);
 }
 
 int32_t aoti_torch_library_init_impl(const char *space, const char *key, const char *file,
                                      uint32_t line, qs_torch_library *library)
 {
-    return note_library(FORWARD(aoti_torch_library_init_impl, space, key, file, line, library), library, space, key);
+    return note_library(FORWARD(aoti_torch_library_init_impl, space, key, file, line, library),
+                        library, space, key);
 }
 
 int32_t aoti_torch_library_def(qs_torch_library library, const char *schema)
@@ -64,7 +68,8 @@ int32_t aoti_torch_library_def(qs_torch_library library, const char *schema)
 int32_t torch_library_def_with_tags(qs_torch_library library, const char *schema,
                                     const int32_t *tags, int32_t tag_count)
 {
-    return note_schema(FORWARD(torch_library_def_with_tags, library, schema, tags, tag_count), library, schema);
+    return note_schema(FORWARD(torch_library_def_with_tags, library, schema, tags, tag_count),
+                       library, schema);
 }
 
 int32_t aoti_torch_library_impl(qs_torch_library library, const char *name, qs_torch_kernel *kernel)
