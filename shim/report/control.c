@@ -12,6 +12,7 @@
 #include "base/message.h"
 #include "base/words.h"
 #include "core/arming.h"
+#include "shim/per_process.h"
 #include "shim/report/log_file.h"
 
 enum { MAX_BYTES = 4096 };
@@ -23,8 +24,8 @@ static const struct {
 
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 
-static char path[PATH_MAX], refresh_path[PATH_MAX];
-static struct stat seen, refresh_seen;
+static QS_PER_PROCESS char path[PATH_MAX], refresh_path[PATH_MAX];
+static QS_PER_PROCESS struct stat seen, refresh_seen;
 static struct timespec process_start;
 
 /* The kernel stamps files with the coarse clock, so the same one is read here. */
@@ -33,11 +34,9 @@ __attribute__((constructor)) static void note_process_start(void)
     clock_gettime(CLOCK_REALTIME_COARSE, &process_start);
 }
 
-static int compare_times(struct timespec left, struct timespec right)
+static double seconds_between(struct timespec from, struct timespec to)
 {
-    if (left.tv_sec != right.tv_sec)
-        return left.tv_sec < right.tv_sec ? -1 : 1;
-    return (left.tv_nsec > right.tv_nsec) - (left.tv_nsec < right.tv_nsec);
+    return (double)(to.tv_sec - from.tv_sec) + (double)(to.tv_nsec - from.tv_nsec) / 1e9;
 }
 
 static void obey(const char *word, int line_number)
@@ -85,7 +84,7 @@ static bool has_changed(const char *file, struct stat *before)
     struct stat now;
     if (!path[0] || stat(file, &now) != 0 ||
         (now.st_ino == before->st_ino && now.st_size == before->st_size &&
-         compare_times(now.st_ctim, before->st_ctim) == 0))
+         seconds_between(before->st_ctim, now.st_ctim) == 0))
         return false;
     *before = now;
     return true;
@@ -98,10 +97,17 @@ bool qs_control_wants_summary(void)
 
 bool qs_control_poll(void)
 {
+    const char *log = qs_log_path();
+    if (log && !path[0]) {
+        int folder_length = (int)(strrchr(log, '/') - log);
+        snprintf(path, sizeof path, "%.*s/control", folder_length, log);
+        snprintf(refresh_path, sizeof refresh_path, "%.*s/refresh", folder_length, log);
+        has_changed(refresh_path, &refresh_seen);
+    }
     if (!has_changed(path, &seen))
         return false;
     /* A control file left by an earlier run must not arm this one during its warm-up. */
-    if (compare_times(seen.st_mtim, process_start) < 0)
+    if (seconds_between(process_start, seen.st_mtim) < 0)
         return false;
 
     char text[MAX_BYTES + 1];
@@ -115,19 +121,4 @@ bool qs_control_poll(void)
         for (int i = 0; i < words.count && i < QS_MAX_WORDS; i++)
             obey(words.word[i], words.line);
     return true;
-}
-
-void qs_control_watch(const char *log_path)
-{
-    int folder_length = (int)(strrchr(log_path, '/') - log_path);
-    snprintf(path, sizeof path, "%.*s/control", folder_length, log_path);
-    snprintf(refresh_path, sizeof refresh_path, "%.*s/refresh", folder_length, log_path);
-    has_changed(refresh_path, &refresh_seen);
-    qs_control_poll();
-}
-
-void qs_control_forget(void)
-{
-    path[0] = '\0';
-    memset(&seen, 0, sizeof seen);
 }

@@ -143,13 +143,6 @@ static bool begin_rule(struct qs_parser *parser)
     return true;
 }
 
-static bool parse_flag(const struct qs_parser *parser, bool *flag)
-{
-    *flag = true;
-    return parser->words.count == 1 ||
-           qs_parse_error(parser, "expected nothing after '%s'", parser->words.word[0]);
-}
-
 enum keyword {
     LAST_ROLE = QS_ROLE_COUNT - 1,
 #define QS_KEYWORD(id, name) id,
@@ -180,6 +173,11 @@ static bool parse_line(struct qs_parser *parser)
     if (!parser->rule)
         return qs_parse_error(parser, "expected 'rule NAME KIND' before '%s'", first);
 
+    parser->conditions = parser->words.word + 1;
+    while (parser->conditions < parser->words.word + parser->words.count &&
+           strcasecmp(*parser->conditions, "if") != 0)
+        parser->conditions++;
+
     /* A keyword that is not listed here names an operand to scan. */
     static const enum qs_action actions[KEYWORD_COUNT] = {
         [IGNORE] = QS_IGNORE,       [SKIP] = QS_SKIP_CALL,     [ROWS] = QS_CLASSIFY_ROWS,
@@ -190,23 +188,24 @@ static bool parse_line(struct qs_parser *parser)
     switch (keyword) {
     case TVM_FFI:
     case TORCH_OP:
-        return parse_match(parser, keyword == TORCH_OP ? QS_TORCH : QS_TVM_FFI);
     case KERNEL:
     case FUNCTION:
-        return parse_match(parser, keyword == KERNEL ? QS_KERNEL : QS_FUNCTION);
+        return parse_match(parser, (enum qs_abi)(keyword - TVM_FFI));
     case TENSOR:
         return qs_parse_tensor_line(parser);
     case ARGS:
     case NAMED:
         return parse_signature(parser, keyword == NAMED);
     case ENGINE:
-        return parse_flag(parser, &parser->rule->engine);
     case WARMS_UP:
-        return parse_flag(parser, &parser->rule->warms_up);
     case PREPARES:
-        return parse_flag(parser, &parser->rule->prepares);
-    case RECEIVES:
-        return parse_flag(parser, &parser->rule->receives);
+    case RECEIVES: {
+        struct qs_rule *rule = parser->rule;
+        bool *flags[] = {&rule->engine, &rule->warms_up, &rule->prepares, &rule->receives};
+        *flags[keyword - ENGINE] = true;
+        return parser->words.count == 1 ||
+               qs_parse_error(parser, "expected nothing after '%s'", first);
+    }
     case CACHE_SCALE:
         clause.is_cache = true;
         clause.role = parser->rule->kind == QS_OP_KV_WRITE ? QS_OUTPUT_SCALE : QS_INPUT_SCALE;

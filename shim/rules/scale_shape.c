@@ -1,8 +1,6 @@
 /* Checks a scale's shape against its data. Most kernels get a bare pointer, so only the layout in
  * memory counts: any view of the right bytes fits, and so does a longer buffer that starts with
  * them. */
-#include "shim/rules/scale_shape.h"
-
 #include "shim/rules/views.h"
 
 static struct qs_shape shape_of(const struct qs_view *view)
@@ -244,8 +242,7 @@ enum qs_outcome qs_fitted_view_of(const struct qs_tensor *tensor, const struct q
         operand->use.reach = qs_view_reach(view);
     bool has_granularities = clause->granularities[0].kind != QS_NO_GRANULARITY;
     if (has_granularities && outcome == QS_BAD_DTYPE && names_one_format(clause)) {
-        view->format =
-            tensor->dtype == QS_DTYPE_FORMAT ? tensor->format : (enum qs_format)clause->format;
+        view->format = (enum qs_format)(qs_has_format(tensor) ? tensor->dtype : clause->format);
         check_granularities(clause, data, false, operand);
         outcome = QS_CHECKED;
     } else if (has_granularities && outcome == QS_CHECKED) {
