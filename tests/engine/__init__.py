@@ -1,1 +1,1 @@
-"""The whole vLLM engine under quantsan: checkpoints for it, its server, and faults to plant."""
+"""Whole engines under quantsan: their checkpoints and servers, traffic, and faults to plant."""

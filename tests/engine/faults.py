@@ -1,16 +1,105 @@
-"""Faults for vLLM's --worker-extension-cls, which a test plants through /collective_rpc."""
+"""Plants faults from inside an engine's worker. All is written in place, as a weight update is, so
+that captured graphs read it. An order is a JSON list: a method of `Planter`, and its arguments."""
+
+import json
+import multiprocessing
+import re
+from functools import partial
 
 import torch
 
+E4M3_NAN = 0x7F
 
-class Faults:
+
+def raw(tensor):
+    """FP8 as bytes, which is how the engines keep a cache, and which every op takes."""
+    return tensor.view(torch.uint8) if tensor.element_size() == 1 else tensor
+
+
+def fill_with_nan(tensor):
+    raw(tensor).fill_(E4M3_NAN if tensor.element_size() == 1 else torch.nan)
+
+
+class Planter:
+    """`caches` has each layer's KV tensors, whose first axis is of slots or blocks."""
+
+    def __init__(self, model, caches):
+        self.model, self.caches, self.repairs = model, caches, []
+
     @torch.inference_mode()
-    def write_nan(self, parameter, index):
-        """In place, as a weight update does, so that captured graphs read it."""
-        self.get_model().get_parameter(parameter).view(-1)[int(index)] = torch.nan
+    def obey(self, order):
+        method, *arguments = json.loads(order)
+        torch.cuda.synchronize()
+        getattr(self, method)(*arguments)
+        torch.cuda.synchronize()
+
+    def spoil_parameter(self, pattern, row, rank):
+        """One element. Its first index is `row`, which picks an expert or a token."""
+        parameters = self.model.named_parameters(remove_duplicate=False)
+        found = [x.data for name, x in parameters if re.fullmatch(pattern, name)]
+        if not found:
+            raise LookupError(f"no parameter matches {pattern}")
+        if torch.distributed.get_rank() != rank:
+            return
+        tensor = raw(found[0])
+        element = tensor[(row, *(size // 2 for size in tensor.shape[1:]))]
+        self.repairs.append(partial(element.copy_, element.clone()))
+        fill_with_nan(element)
+
+    def spoil_cache(self, layer):
+        """The middle one of the slots or blocks that were written since the last repair."""
+        written = raw(self.caches[layer][0]).ne(0).flatten(1).any(1)
+        # Padding goes to the first.
+        (places,) = written[1:].nonzero(as_tuple=True)
+        for cache in self.caches[layer]:
+            fill_with_nan(cache[1 + int(places[len(places) // 2])])
 
     def reset_host_kv_scales(self):
-        """Leaves the device tensors, which the KV writer reads, calibrated."""
-        for module in self.get_model().modules():
-            if hasattr(module, "_k_scale_float"):
-                module._k_scale_float = module._v_scale_float = 1.0
+        """Leaves the device tensors, which vLLM's KV writer reads, calibrated."""
+        for module in self.model.modules():
+            for name in {"_k_scale_float", "_v_scale_float"} & vars(module).keys():
+                self.repairs.append(partial(setattr, module, name, getattr(module, name)))
+                setattr(module, name, 1.0)
+
+    def repair(self):
+        """It also empties the caches, to which NaN has spread."""
+        while self.repairs:
+            self.repairs.pop()()
+        for caches in self.caches:
+            for cache in caches:
+                raw(cache).zero_()
+
+
+class VllmWorker:
+    """For --worker-extension-cls. Orders come through /collective_rpc."""
+
+    def obey_test(self, order):
+        if not hasattr(self, "planter"):
+            model = self.get_model()
+            caches = [getattr(module, "kv_cache", None) for module in model.modules()]
+            self.planter = Planter(model, [[x] for x in caches if torch.is_tensor(x)])
+        self.planter.obey(order)
+
+
+def take_over_weights_checker(scheduler):
+    """SGLang sends the action of /weights_checker, which may be any text, to every rank."""
+    runner = scheduler.tp_worker.model_runner
+    planters = []
+
+    def check_weights(action, **_):
+        if not planters:
+            pool, layers = runner.token_to_kv_pool, range(runner.model_config.num_hidden_layers)
+            caches = [[pool.get_key_buffer(x), pool.get_value_buffer(x)] for x in layers]
+            planters.append(Planter(runner.model, caches))
+        planters[0].obey(action)
+
+    runner.check_weights = check_weights
+
+
+def sglang_plugin():
+    """An entry point of `sglang.srt.plugins`. The first process has no scheduler."""
+    from sglang.srt.plugins.hook_registry import HookRegistry, HookType
+
+    if multiprocessing.parent_process():
+        target = "sglang.srt.managers.scheduler.Scheduler.run_event_loop"
+        HookRegistry.register(target, take_over_weights_checker, HookType.BEFORE)
