@@ -12,7 +12,7 @@
 #include "core/plan/checks.h"
 #include "core/sites/loading.h"
 #include "core/sites/sites.h"
-#include "shim/exec/executor.h"
+#include "shim/dump/dump.h"
 #include "shim/python/names.h"
 #include "shim/report/gaps.h"
 #include "shim/report/kernel_stats.h"
@@ -50,7 +50,7 @@ static void start_child(void)
     qs_names_forget();
     qs_arming_forget();
     qs_loading_forget();
-    qs_host_executor.forget();
+    qs_dump_forget();
 }
 
 static void read_settings(void *unused)

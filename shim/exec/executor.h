@@ -38,8 +38,6 @@ struct qs_executor {
     enum qs_outcome (*open)(struct qs_pending_call *pending);
     /* Only after an `open` that returned QS_CHECKED. */
     enum qs_outcome (*close)(struct qs_pending_call *pending, bool op_succeeded);
-    /* In the child of a fork. Null if all its state is QS_PER_PROCESS. */
-    void (*forget)(void);
 };
 
 extern const struct qs_executor qs_host_executor, qs_cuda_executor;

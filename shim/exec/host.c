@@ -7,14 +7,15 @@
 #include "shim/dump/dump.h"
 #include "shim/dump/saved_calls.h"
 #include "shim/exec/executor.h"
+#include "shim/per_process.h"
 #include "shim/report/reporter.h"
 
 /* Does for the threads of a process what stream order does for kernels. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct qs_memory *memory;
-static struct qs_mailbox *mailbox;
-static struct qs_dump_buffer *dump_buffer;
-static bool asked_for_dump_buffer;
+static QS_PER_PROCESS pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static QS_PER_PROCESS struct qs_memory *memory;
+static QS_PER_PROCESS struct qs_mailbox *mailbox;
+static QS_PER_PROCESS struct qs_dump_buffer *dump_buffer;
+static QS_PER_PROCESS bool asked_for_dump_buffer;
 
 static bool set_up(void)
 {
@@ -93,13 +94,4 @@ static enum qs_outcome close_call(struct qs_pending_call *pending, bool op_succe
     return pending->plan.closes ? run(pending, qs_launch_behind(&pending->plan, 1)) : QS_CHECKED;
 }
 
-static void forget(void)
-{
-    pthread_mutex_init(&lock, NULL);
-    memory = NULL;
-    mailbox = NULL;
-    asked_for_dump_buffer = false;
-    qs_dump_forget();
-}
-
-const struct qs_executor qs_host_executor = {open_call, close_call, forget};
+const struct qs_executor qs_host_executor = {open_call, close_call};
