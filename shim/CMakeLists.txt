@@ -22,7 +22,7 @@ target_link_libraries(shim_core PUBLIC core cuda_headers)
 
 file(GLOB_RECURSE hook_sources CONFIGURE_DEPENDS hooks/*.c hooks/*.S)
 add_library(quantsan SHARED ${hook_sources})
-set_source_files_properties(hooks/torch/stable/torch.c PROPERTIES COMPILE_OPTIONS -fexceptions)
+set_source_files_properties(hooks/torch/call.c PROPERTIES COMPILE_OPTIONS -fexceptions)
 target_link_libraries(quantsan PRIVATE shim_core)
 # nodelete: the reporter thread runs this code until the process ends.
 target_link_options(quantsan PRIVATE

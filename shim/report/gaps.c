@@ -76,6 +76,8 @@ static const char *advice(enum qs_outcome why)
         return "fix the rule that the message above names";
     case QS_UNKNOWN_ROWS:
         return "write a rule for the kernel that writes the KV cache in such passes";
+    case QS_BAD_ABI:
+        return "use a release that the manual lists";
     case QS_OVER_LIMIT:
         return "see the manual for the limit";
     default:
@@ -128,12 +130,12 @@ void qs_report_gaps(void)
     }
 }
 
-/* A forked child inherits the rules, so the gaps that refused rules left stay open in it. */
+/* A forked child inherits the rules and hooks, so the gaps that refused ones left stay open. */
 void qs_gaps_forget(void)
 {
     for (int i = 0; has_entries && i < QS_MAX_OPS; i++) {
         entries[i].is_reported = false;
-        if (entries[i].why != QS_REFUSED_RULE) {
+        if (entries[i].why != QS_REFUSED_RULE && entries[i].why != QS_BAD_ABI) {
             entries[i].why = QS_CHECKED;
             entries[i].is_gap = false;
             entries[i].since = 0;

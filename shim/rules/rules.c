@@ -1,6 +1,7 @@
 /* Loads rule files, and finds the rules for a function. */
 #include "shim/rules/rules.h"
 
+#include <ctype.h>
 #include <fnmatch.h>
 #include <stdio.h>
 
@@ -38,15 +39,31 @@ void qs_rules_load(const char *files)
         qs_parse_rules("built-in rules", builtin, end);
 }
 
+/* `import torch` asks about thousands of ops, and most patterns differ in their first letter. */
+static bool fits(const char *pattern, const char *name)
+{
+    if (isalnum((unsigned char)*pattern) || *pattern == '_')
+        if ((*pattern ^ *name) & ~('a' ^ 'A'))
+            return false;
+    return fnmatch(pattern, name, FNM_CASEFOLD) == 0;
+}
+
 static bool names_function(const struct qs_rule *rule, enum qs_abi abi, const char *module,
                            const char *function)
 {
     for (int i = 0; i < rule->match_count; i++)
-        if (rule->matches[i].abi == abi &&
-            fnmatch(rule->matches[i].module, module, FNM_CASEFOLD) == 0 &&
-            fnmatch(rule->matches[i].function, function, FNM_CASEFOLD) == 0)
+        if (rule->matches[i].abi == abi && fits(rule->matches[i].module, module) &&
+            (!function || fits(rule->matches[i].function, function)))
             return true;
     return false;
+}
+
+bool qs_has_rule(enum qs_abi abi, const char *module, const char *function)
+{
+    const struct qs_rule *rule = rules;
+    while (rule && !names_function(rule, abi, module, function))
+        rule = rule->next;
+    return rule != NULL;
 }
 
 struct qs_entry_point qs_register_entry_point(enum qs_abi abi, const char *module,

@@ -15,6 +15,9 @@ struct qs_entry_point {
 /* `files` is a colon-separated list, or null. */
 void qs_rules_load(const char *files);
 
+/* Whether a rule names the function or, if that is null, any function of the module. */
+bool qs_has_rule(enum qs_abi abi, const char *module, const char *function);
+
 /* For a hook, when the host registers or loads a function: looks up the rules that name it, and
  * switches engine mode on if one of them has an `engine` line. */
 struct qs_entry_point qs_register_entry_point(enum qs_abi abi, const char *module,

@@ -25,6 +25,7 @@ struct qs_tensor {
     int rank;
     const int64_t *shape;
     const int64_t *stride; /* in elements; null if dense */
+    bool is_parameter;     /* its framework holds it as one, or it is a view of one */
 };
 
 /* A dtype as rules name it: a format, or one of these. Integers of either sign share a name. */

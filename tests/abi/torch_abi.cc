@@ -8,11 +8,13 @@
 
 #include <type_traits>
 
-#include "shim/hooks/torch/stable/abi.h"
+#include "shim/hooks/torch/abi.h"
 
 #define QS_TORCH_IMPORT(name, ...)                                                                 \
     static_assert(std::is_same_v<decltype(name), int32_t(__VA_ARGS__)>);
 #define QS_TORCH_HOOKED QS_TORCH_IMPORT
+#define QS_TORCH_OPTIONAL QS_TORCH_IMPORT
+#include "shim/hooks/torch/imports.def"
 #include "shim/hooks/torch/stable/imports.def"
 QS_TORCH_IMPORT(aoti_torch_get_current_cuda_stream, int32_t, void **)
 

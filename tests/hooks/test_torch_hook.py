@@ -276,7 +276,7 @@ def test_an_output_that_the_kernel_moves_is_not_read(torch_shim):
 
 
 def test_kernels_past_the_limit_still_run_and_are_listed(torch_shim):
-    header = (ROOT / "shim/hooks/torch/stable/trampolines.h").read_text()
+    header = (ROOT / "shim/hooks/torch/trampolines.h").read_text()
     limit, for_any_op = map(int, re.findall(r"TRAMPOLINES\w* = (\d+)", header))
     rules = "rule ruled other\ntorch-op test ruled*\nnamed x\ninput x"
 

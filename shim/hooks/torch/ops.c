@@ -1,74 +1,50 @@
-/* The tables of libraries and ops. They are searched at registration, never per call. */
+/* The table of ops. It is searched at registration, never per call. */
 #include "shim/hooks/torch/ops.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/handle_map.h"
 #include "base/runtime.h"
 
-struct library {
-    bool computes;
-    char space[];
-};
+_Thread_local bool qs_torch_forwards_stable_kernel;
 
-/* Ops point into a library's entry, so it is kept when its handle is given out again. */
-static struct qs_handle_map libraries;
-static struct qs_torch_op *ops;
+static struct qs_torch_op *ops[QS_TORCH_ABI_COUNT];
 
-/* The keys whose kernels get real tensors. An implicit composite also runs in tracing, on tensors
- * that name a device and have no memory. */
-static bool computes(const char *key)
+/* An implicit composite also runs in tracing, on tensors that name a device and have no memory. */
+bool qs_torch_key_computes(const char *key)
 {
     return key && (strcmp(key, "CUDA") == 0 || strcmp(key, "CPU") == 0 ||
                    strcmp(key, "CompositeExplicitAutograd") == 0);
 }
 
-void qs_torch_add_library(qs_torch_library handle, const char *space, const char *key)
-{
-    size_t size = strlen(space) + 1;
-    struct library *library = malloc(sizeof *library + size);
-    if (!library)
-        return;
-    library->computes = computes(key);
-    memcpy(library->space, space, size);
-    qs_handle_set(&libraries, handle, library);
-}
-
-static struct qs_torch_op *find_or_add_op(const struct library *library, const char *text)
+struct qs_torch_op *qs_torch_op_named(enum qs_torch_abi abi, const char *space, const char *text)
 {
     char name[QS_MAX_OP_NAME] = "";
     qs_torch_op_name(text, name, sizeof name);
     /* Two names that were cut to the same text must not share a schema. */
     if (strlen(name) == sizeof name - 1)
         return NULL;
+    size_t space_size = strlen(space) + 1;
     pthread_mutex_lock(&qs_tables_lock);
-    struct qs_torch_op *op = ops;
-    while (op && (strcmp(op->name, name) != 0 || strcmp(op->space, library->space) != 0))
+    struct qs_torch_op *op = ops[abi];
+    while (op && (strcmp(op->name, name) != 0 || strcmp(op->space, space) != 0))
         op = op->next;
-    if (!op && (op = calloc(1, sizeof *op))) {
-        op->space = library->space;
+    if (!op && (op = calloc(1, sizeof *op + space_size))) {
+        memcpy(op->space, space, space_size);
         memcpy(op->name, name, sizeof name);
-        op->next = ops;
-        ops = op;
+        op->next = ops[abi];
+        ops[abi] = op;
     }
     pthread_mutex_unlock(&qs_tables_lock);
     return op;
 }
 
-void qs_torch_add_schema(qs_torch_library handle, const char *text)
+void qs_torch_add_schema(enum qs_torch_abi abi, const char *space, const char *text)
 {
-    const struct library *library = qs_handle_get(&libraries, handle);
-    struct qs_torch_op *op = library ? find_or_add_op(library, text) : NULL;
+    struct qs_torch_op *op = qs_torch_op_named(abi, space, text);
     if (!op)
         return;
     const struct qs_torch_schema *schema = qs_torch_parse_schema(text);
     op->has_bad_schema = !schema;
     op->schema = schema;
-}
-
-const struct qs_torch_op *qs_torch_op_of_kernel(qs_torch_library handle, const char *name)
-{
-    const struct library *library = qs_handle_get(&libraries, handle);
-    return library && library->computes ? find_or_add_op(library, name) : NULL;
 }

@@ -1,31 +1,30 @@
-/* The libraries and ops that extensions have registered with PyTorch. An op's schema and kernels
- * may arrive in any order. Entries last for the life of the process. */
+/* The ops that have been registered with PyTorch. An op's schema and kernels may arrive in any
+ * order. Entries last for the life of the process. */
 #pragma once
 
+#include "core/call/ops.h"
 #include "shim/hooks/torch/schema.h"
-#include "shim/hooks/torch/stable/abi.h"
-#include "shim/rules/rules.h"
+
+/* The stable-ABI hook has entries of its own, so that it relies on nothing that is not stable. */
+enum qs_torch_abi { QS_TORCH_STABLE, QS_TORCH_CLASSIC, QS_TORCH_ABI_COUNT };
 
 struct qs_torch_op {
     struct qs_torch_op *next;
-    const char *space;
-    char name[QS_MAX_OP_NAME];
-    /* A schema that was declared in Python never reaches the shim, and sets neither. */
+    /* Neither is set until the hook has seen the schema's text. */
     _Atomic(const struct qs_torch_schema *) schema;
     atomic_bool has_bad_schema;
+    char name[QS_MAX_OP_NAME];
+    char space[];
 };
 
-/* A wrapped kernel, with its op and its rules. */
-struct qs_torch_target {
-    qs_torch_kernel *real;
-    const struct qs_torch_op *op;
-    struct qs_entry_point entry_point;
-};
+/* True while the stable-ABI hook forwards a kernel, which then reaches the dispatcher's hook too.
+ */
+extern _Thread_local bool qs_torch_forwards_stable_kernel;
 
-/* `key` is the dispatch key of the library's kernels, or null for a library of schemas. */
-void qs_torch_add_library(qs_torch_library library, const char *space, const char *key);
+/* `text` is a schema or a kernel's name. Null if the name is too long. */
+struct qs_torch_op *qs_torch_op_named(enum qs_torch_abi abi, const char *space, const char *text);
 
-void qs_torch_add_schema(qs_torch_library library, const char *text);
+void qs_torch_add_schema(enum qs_torch_abi abi, const char *space, const char *text);
 
-/* Null if the kernel is to be left alone, as a Meta kernel is. */
-const struct qs_torch_op *qs_torch_op_of_kernel(qs_torch_library library, const char *name);
+/* Whether the kernels of this dispatch key get real tensors. */
+bool qs_torch_key_computes(const char *key);

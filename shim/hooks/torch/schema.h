@@ -23,6 +23,16 @@ struct qs_torch_type {
     uint8_t base, depth, lists;
 };
 
+static inline bool qs_torch_is_optional(struct qs_torch_type type)
+{
+    return type.depth > 0 && !(type.lists & 1);
+}
+
+static inline struct qs_torch_type qs_torch_unwrapped(struct qs_torch_type type)
+{
+    return (struct qs_torch_type){type.base, (uint8_t)(type.depth - 1), (uint8_t)(type.lists >> 1)};
+}
+
 struct qs_torch_schema {
     int argument_count, result_count;
     struct qs_torch_type arguments[QS_TORCH_MAX_SLOTS], results[QS_TORCH_MAX_SLOTS];

@@ -6,24 +6,23 @@
 #include "base/message.h"
 #include "base/runtime.h"
 #include "shim/hooks/real_library.h"
-#include "shim/hooks/torch/unwind.h"
+#include "shim/hooks/torch/tensors.h"
 #include "shim/init.h"
 
 static struct qs_torch_runtime runtime;
-static int32_t (*get_stream)(int32_t device, void **stream);
 
 static void resolve(void)
 {
     int host_errno = errno;
     void *scope = qs_library_scope("libtorch_cpu.so");
-    const char *missing = qs_torch_find_unwinder(scope) ? NULL : "libgcc_s";
+    const char *missing = qs_torch_missing_import();
 #define QS_TORCH_HOOKED(name, ...) runtime.name = qs_next_function(scope, #name);
 #define QS_TORCH_IMPORT(name, ...)                                                                 \
     runtime.name = dlsym(scope, #name);                                                            \
     missing = runtime.name ? missing : #name;
 #include "shim/hooks/torch/stable/imports.def"
     if (qs_process_enabled() && missing)
-        qs_say("This PyTorch has no %s (2.10 and later do): its extensions' ops are not checked.",
+        qs_say("This PyTorch has no %s (2.10 and later do): its stable-ABI ops may go unchecked.",
                missing);
     runtime.can_check = qs_process_enabled() && !missing;
     errno = host_errno;
@@ -34,16 +33,4 @@ const struct qs_torch_runtime *qs_torch_runtime(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, resolve);
     return &runtime;
-}
-
-static void resolve_stream(void)
-{
-    get_stream = dlsym(qs_library_scope("libtorch_cuda.so"), "aoti_torch_get_current_cuda_stream");
-}
-
-bool qs_torch_stream(int device, void **stream)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, resolve_stream);
-    return get_stream && get_stream(device, stream) == QS_TORCH_SUCCESS;
 }

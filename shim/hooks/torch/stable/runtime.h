@@ -1,7 +1,7 @@
 /* The real PyTorch's functions. */
 #pragma once
 
-#include "shim/hooks/torch/stable/abi.h"
+#include "shim/hooks/torch/abi.h"
 
 struct qs_torch_runtime {
 #define QS_TORCH_HOOKED(name, ...) int32_t (*name)(__VA_ARGS__);
@@ -13,6 +13,3 @@ struct qs_torch_runtime {
 };
 
 const struct qs_torch_runtime *qs_torch_runtime(void);
-
-/* The calling thread's current stream. False if PyTorch cannot say. */
-bool qs_torch_stream(int device, void **stream);

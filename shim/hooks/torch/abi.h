@@ -1,4 +1,4 @@
-/* The part of PyTorch's stable C ABI that the hook uses, from PyTorch 2.10.
+/* The part of PyTorch's stable C ABI that the hooks use, from PyTorch 2.10.
  * tests/abi/torch_abi.cc holds it to PyTorch's headers. */
 #pragma once
 
