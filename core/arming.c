@@ -54,6 +54,11 @@ void qs_arming_notice_engine(void)
     mirror(NULL, 0);
 }
 
+bool qs_has_engine(void)
+{
+    return has_engine;
+}
+
 void qs_arming_expect_engine(void)
 {
     expects_engine = true;

@@ -8,6 +8,7 @@ void qs_arming_attach(struct qs_mailbox *mailbox);
 
 /* The process has a serving engine's Python modules, libraries or KV writer. */
 void qs_arming_notice_engine(void);
+bool qs_has_engine(void);
 
 /* A rule names an engine's op that is declared through quantsan.h, and so is never registered. */
 void qs_arming_expect_engine(void);

@@ -23,9 +23,10 @@ set_target_properties(launch_caller PROPERTIES PREFIX "" SKIP_BUILD_RPATH ON)
 
 # The hooks alone at -O0, where no call becomes a jump by luck.
 get_target_property(hook_sources quantsan SOURCES)
-list(FILTER hook_sources INCLUDE REGEX "/shim/hooks/launch/")
+list(FILTER hook_sources INCLUDE REGEX "/shim/hooks/(launch|pybind|torch)/")
 add_library(unoptimised_hooks MODULE ${hook_sources})
 target_compile_options(unoptimised_hooks PRIVATE -O0)
+set_source_files_properties(../shim/hooks/torch/call.c PROPERTIES COMPILE_OPTIONS -fexceptions)
 target_link_libraries(unoptimised_hooks PRIVATE shim_core)
 set_target_properties(unoptimised_hooks PROPERTIES PREFIX "" C_VISIBILITY_PRESET hidden)
 

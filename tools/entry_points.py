@@ -7,7 +7,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 ROLE = re.compile(r"(input|weight|output|cache)(_scale)?|[qkv]_scale")
-HOOKS = {"torch-op": "PyTorch's stable ABI", "tvm-ffi": "TVM-FFI", "kernel": "Kernel launches"}
+HOOKS = {
+    "torch-op": "PyTorch's ops",
+    "python-function": "pybind11 functions",
+    "tvm-ffi": "TVM-FFI",
+    "kernel": "Kernel launches",
+}
 INTRODUCTION = """\
 # Entry points
 

@@ -74,7 +74,7 @@ enum qs_outcome qs_gemm_plan(const struct qs_call *call, struct qs_plan *plan)
 
     struct qs_operand output;
     qs_lower_label(&call->operands[from->output], &output);
-    int slot = qs_plan_args(plan, &output, &args, sizeof args, qs_slots_for_results(call));
+    int slot = qs_plan_args(plan, &output, &args, sizeof args, 0);
     int number = qs_plan_check(plan, QS_CHECK_GEMM, slot, QS_POST_OP, QS_PRODUCT_SAMPLES);
     if (number < 0)
         return QS_OVER_LIMIT;

@@ -14,7 +14,8 @@ struct qs_python_method {
     const char *documentation;
 };
 
-enum { QS_METH_NOARGS = 4, QS_PY_FILE_INPUT = 257 };
+enum { QS_METH_VARARGS = 1, QS_METH_KEYWORDS = 2, QS_METH_NOARGS = 4, QS_METH_FASTCALL = 0x80 };
+enum { QS_PY_FILE_INPUT = 257 };
 
 struct qs_python {
 /* NOLINTNEXTLINE(bugprone-macro-parentheses) */

@@ -137,6 +137,10 @@ static enum qs_outcome add_operands(const struct qs_binding *binding, struct qs_
             outcome = apply(binding, clause, call);
     }
     qs_bind_quantizes(binding, call);
+    const struct qs_clause *product =
+        first_that_holds(binding, &(struct qs_clause){.action = QS_MULTIPLY});
+    if (product)
+        qs_bind_multiplies(binding, product, call);
     return outcome;
 }
 
@@ -260,10 +264,6 @@ static enum qs_outcome bind_to_rule(const struct qs_entry_point *entry_point,
     outcome = add_operands(&binding, call);
     find_data_of_scales(binding.rule, call);
     qs_bind_applies(&binding, call);
-    const struct qs_clause *product =
-        first_that_holds(&binding, &(struct qs_clause){.action = QS_MULTIPLY});
-    if (product)
-        qs_bind_multiplies(&binding, product, call);
     if (outcome != QS_CHECKED)
         return outcome;
     settle_cache_formats(call);

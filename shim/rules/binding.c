@@ -5,6 +5,9 @@
 #include <stdio.h>
 #include <strings.h>
 
+#include "core/arming.h"
+#include "shim/python/engine.h"
+
 static int position_by_name(const struct qs_arguments *arguments, const char *name)
 {
     for (int i = 0; i < arguments->count; i++)
@@ -85,6 +88,35 @@ static bool fits_pattern(const struct qs_value *value, const char *pattern)
     return fnmatch(pattern, text, FNM_CASEFOLD) == 0;
 }
 
+/* An engine's weights are frozen, and compiled code passes bare views of them, so nothing marks
+ * them as parameters. */
+static bool is_persistent(const struct qs_tensor *tensor)
+{
+    if (tensor->is_parameter)
+        return true;
+    qs_look_for_engine();
+    return qs_has_engine();
+}
+
+static int64_t tensor_property(const struct qs_tensor *tensor, enum qs_property property)
+{
+    int last = tensor->rank - 1;
+    int64_t rows = last > 0 && tensor->shape ? tensor->shape[last - 1] : 1;
+    switch (property) {
+    case QS_ROWS_OF:
+        return rows;
+    case QS_COLUMNS_OF:
+        return last >= 0 && tensor->shape ? tensor->shape[last] : 1;
+    case QS_IS_ON_GPU:
+        return tensor->place == QS_ON_GPU;
+    case QS_IS_TRANSPOSED:
+        return rows > 1 && tensor->stride && tensor->stride[last - 1] == 1 &&
+               tensor->stride[last] >= rows;
+    default:
+        return is_persistent(tensor);
+    }
+}
+
 static bool has_property(const struct qs_binding *binding, const struct qs_condition *condition)
 {
     struct qs_value value = look_up(binding, condition->subject);
@@ -99,8 +131,11 @@ static bool has_property(const struct qs_binding *binding, const struct qs_condi
         return (value.type == QS_VALUE_LIST ? value.list.count : 0) == condition->value;
     case QS_TEXT_OF:
         return value.type == QS_VALUE_STRING && fits_pattern(&value, condition->pattern);
-    default:
+    case QS_IS_NONE:
         return qs_binding_value(binding, condition->subject).type == QS_VALUE_NONE;
+    default:
+        return value.type == QS_VALUE_TENSOR &&
+               tensor_property(&value.tensor, condition->property) == condition->value;
     }
 }
 

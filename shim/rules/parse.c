@@ -51,7 +51,8 @@ static bool parse_match(struct qs_parser *parser, enum qs_abi abi)
 {
     struct qs_rule *rule = parser->rule;
     static const char *const forms[] = {"tvm-ffi MODULE FUNCTION", "torch-op NAMESPACE NAME",
-                                        "kernel NAME", "function NAME"};
+                                        "kernel NAME", "function NAME",
+                                        "python-function MODULE FUNCTION"};
     /* Where there is no module, the keyword stands in for it. */
     int last = abi == QS_KERNEL || abi == QS_FUNCTION ? 1 : 2;
     if (parser->words.count != last + 1)
@@ -190,6 +191,7 @@ static bool parse_line(struct qs_parser *parser)
     case TORCH_OP:
     case KERNEL:
     case FUNCTION:
+    case PYTHON:
         return parse_match(parser, (enum qs_abi)(keyword - TVM_FFI));
     case TENSOR:
         return qs_parse_tensor_line(parser);

@@ -46,7 +46,19 @@ struct qs_reference {
 
 #define QS_NO_REFERENCE ((struct qs_reference){QS_NO_ARGUMENT, QS_WHOLE_ARGUMENT})
 
-enum qs_property { QS_VALUE_OF, QS_DTYPE_OF, QS_RANK_OF, QS_COUNT_OF, QS_IS_NONE, QS_TEXT_OF };
+enum qs_property {
+    QS_VALUE_OF,
+    QS_DTYPE_OF,
+    QS_RANK_OF,
+    QS_COUNT_OF,
+    QS_ROWS_OF,
+    QS_COLUMNS_OF,
+    QS_IS_ON_GPU,
+    QS_IS_TRANSPOSED,
+    QS_IS_PERSISTENT,
+    QS_IS_NONE,
+    QS_TEXT_OF
+};
 
 struct qs_condition {
     struct qs_reference subject;
@@ -117,7 +129,7 @@ struct qs_clause {
     struct qs_condition conditions[QS_MAX_CONDITIONS];
 };
 
-enum qs_abi { QS_TVM_FFI, QS_TORCH, QS_KERNEL, QS_FUNCTION };
+enum qs_abi { QS_TVM_FFI, QS_TORCH, QS_KERNEL, QS_FUNCTION, QS_PYTHON_FUNCTION };
 
 struct qs_match {
     enum qs_abi abi;

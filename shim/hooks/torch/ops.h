@@ -5,7 +5,8 @@
 #include "core/call/ops.h"
 #include "shim/hooks/torch/schema.h"
 
-/* The stable-ABI hook has entries of its own, so that it relies on nothing that is not stable. */
+/* The stable-ABI hook has entries of its own, so that it relies on nothing that is not stable.
+ * pybind11 functions count as classic. */
 enum qs_torch_abi { QS_TORCH_STABLE, QS_TORCH_CLASSIC, QS_TORCH_ABI_COUNT };
 
 struct qs_torch_op {

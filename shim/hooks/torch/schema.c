@@ -34,28 +34,34 @@ static bool take(struct cursor *cursor, char expected)
     return found;
 }
 
-/* Steps over balanced brackets and quoted text, up to one of `ends` outside them. */
-static bool skip_to(struct cursor *cursor, const char *ends)
+const char *qs_skip_balanced(const char *text, const char *ends)
 {
     char quote = 0;
-    for (size_t depth = 0; *cursor->at; cursor->at++) {
-        char letter = *cursor->at;
-        if (quote && letter == '\\' && cursor->at[1])
-            cursor->at++;
+    for (size_t depth = 0; *text; text++) {
+        char letter = *text;
+        if (quote && letter == '\\' && text[1])
+            text++;
         else if (quote && letter == quote)
             quote = 0;
         else if (quote)
             continue;
         else if (depth == 0 && strchr(ends, letter))
-            return true;
+            return text;
         else if (letter == '"' || letter == '\'')
             quote = letter;
         else if (letter == '(' || letter == '[')
             depth++;
         else if ((letter == ')' || letter == ']') && depth-- == 0)
-            return false;
+            return NULL;
     }
-    return false;
+    return NULL;
+}
+
+static bool skip_to(struct cursor *cursor, const char *ends)
+{
+    const char *end = qs_skip_balanced(cursor->at, ends);
+    cursor->at = end ? end : cursor->at;
+    return end != NULL;
 }
 
 static size_t take_word(struct cursor *cursor, const char **word)

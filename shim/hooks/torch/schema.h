@@ -40,6 +40,10 @@ struct qs_torch_schema {
     char text[];
 };
 
+/* Steps over balanced brackets and quoted text, to the first of `ends` outside them. Null if there
+ * is none. */
+const char *qs_skip_balanced(const char *text, const char *ends);
+
 /* Writes "name" or "name.overload", with no namespace, from a schema or a kernel's name. */
 void qs_torch_op_name(const char *text, char *name, size_t size);
 
