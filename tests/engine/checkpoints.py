@@ -1,22 +1,35 @@
-"""FP8 checkpoints with random weights, whose static scales are calibrated on random text.
+"""Checkpoints for the engines to serve. All but `trained` have random weights.
 
-python -m engine.checkpoints small|llama-8b FOLDER
+python -m engine.checkpoints small|trained|llama-8b FOLDER
 """
 
 import json
-import re
+import multiprocessing
+import os
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import (
+    BertModel,
+    DeepseekV3ForCausalLM,
+    GptOssForCausalLM,
+    LlamaForCausalLM,
+    MixtralForCausalLM,
+    Qwen3MoeForCausalLM,
+)
 
-FP8, LARGEST, BLOCK = torch.float8_e4m3fn, 448, 128
-VOCABULARY = 1024
-# Covers the rotation of Q and K, and text that calibration did not see.
-HEADROOM = 2
+from engine.recipes import config_entry, quantized, static_scales
+
+TRAINED = "HuggingFaceTB/SmolLM2-135M-Instruct"
+README = Path(__file__).parents[2] / "README.md"
+VOCABULARY, LORA_RANK = 1024, 16
+# At the other weights' 0.02, the context drowns the last token, and decoding repeats one token.
+EMBEDDING_DEVIATION = 0.5
 SMALL = {
     "hidden_size": 1024,
     "intermediate_size": 2048,
@@ -25,6 +38,7 @@ SMALL = {
     "num_hidden_layers": 4,
     "vocab_size": VOCABULARY,
     "max_position_embeddings": 2048,
+    "tie_word_embeddings": False,
 }
 LLAMA_8B = SMALL | {
     "hidden_size": 4096,
@@ -34,90 +48,102 @@ LLAMA_8B = SMALL | {
     "num_hidden_layers": 32,
     "vocab_size": 128256,
 }
-
-
-def fp8(strategy, dynamic=False):
-    return {"type": "float", "num_bits": 8, "symmetric": True} | {
-        "strategy": strategy,
-        "dynamic": dynamic,
-    }
-
-
-def compressed_tensors(weights, inputs):
-    group = {"targets": ["Linear"], "weights": weights, "input_activations": inputs}
-    return {
-        "quant_method": "compressed-tensors",
-        "format": "float-quantized",
-        "config_groups": {"group_0": group},
-        "ignore": ["lm_head", r"re:.*\.gate$", "re:.*fc$"],
-        "kv_cache_scheme": fp8("tensor"),
-    }
-
-
-RECIPES = {
-    "channel": compressed_tensors(fp8("channel"), fp8("token", dynamic=True)),
-    "tensor": compressed_tensors(fp8("tensor"), fp8("tensor")),
-    "block": {
-        "quant_method": "fp8",
-        "activation_scheme": "dynamic",
-        "weight_block_size": [BLOCK, BLOCK],
-    },
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 10000.0,
+    "factor": 2.0,
+    "original_max_position_embeddings": 1024,
+    "beta_fast": 32.0,
+    "beta_slow": 1.0,
+}
+MIXTRAL = SMALL | {"intermediate_size": 512, "num_local_experts": 8, "head_dim": 128}
+# An expert's width leaves each of two ranks whole blocks of 128.
+QWEN3_MOE = SMALL | {
+    "head_dim": 128,
+    "moe_intermediate_size": 256,
+    "num_experts": 16,
+    "num_experts_per_tok": 4,
+    "norm_topk_prob": True,
+}
+# The ranks and head sizes are the config's defaults, which are DeepSeek-V3's.
+DEEPSEEK = SMALL | {
+    "num_attention_heads": 16,
+    "num_key_value_heads": 16,
+    "first_k_dense_replace": 1,
+    "moe_intermediate_size": 256,
+    "n_routed_experts": 16,
+    "n_group": 4,
+    "topk_group": 2,
+    "num_experts_per_tok": 4,
+    "moe_layer_freq": 1,
+    "scoring_func": "sigmoid",
+    "topk_method": "noaux_tc",
+    "rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 1.0},
+}
+GPT_OSS = SMALL | {
+    "num_attention_heads": 16,
+    "head_dim": 64,
+    "intermediate_size": 256,
+    "num_local_experts": 32,
+    "num_experts_per_tok": 4,
+    "sliding_window": 128,
+    "swiglu_limit": 7.0,
+    "rope_parameters": YARN | {"truncate": False},
+}
+BERT = {
+    "hidden_size": 512,
+    "intermediate_size": 2048,
+    "num_attention_heads": 8,
+    "num_hidden_layers": 4,
+    "vocab_size": VOCABULARY,
+    "max_position_embeddings": 2048,
 }
 
 
-def peak(values):
-    return values.abs().max().cpu()
+def random_model(kind, sizes):
+    torch.manual_seed(0)
+    model = kind(kind.config_class(**sizes)).eval()
+    for name, tensor in model.state_dict().items():
+        if name.endswith("bias"):
+            tensor.normal_(std=0.02)
+        elif name.endswith("embed_tokens.weight"):
+            tensor.normal_(std=EMBEDDING_DEVIATION)
+    return model
 
 
-def calibrate(model):
-    """The largest input and output of each linear layer."""
-    peaks = {}
-    for name, module in model.named_modules():
-        if isinstance(module, torch.nn.Linear):
-            module.register_forward_hook(
-                lambda _, x, y, name=name: peaks.update({name: (peak(x[0]), peak(y))})
-            )
-    model(torch.randint(VOCABULARY, (4, 64)))
-    return peaks
-
-
-def quantize(weight, recipe):
-    """The codes, and the scales that decode them."""
-    rows, columns = weight.shape
-    height, width = {"channel": (1, columns), "tensor": weight.shape}.get(recipe, (BLOCK, BLOCK))
-    blocks = weight.float().view(rows // height, height, columns // width, width)
-    scales = blocks.abs().amax((1, 3), keepdim=True) / LARGEST
-    codes = (blocks / scales).clamp(-LARGEST, LARGEST).view(weight.shape).to(FP8)
-    return codes, scales.flatten() if recipe == "tensor" else scales[:, 0, :, 0]
-
-
-def quantized(tensors, peaks, recipe):
-    def static(largest):
-        return (largest * HEADROOM / LARGEST).reshape(1)
-
-    result = {name: tensor.bfloat16() for name, tensor in tensors.items()}
-    for name, weight in tensors.items():
-        if not re.search(r"(_proj|\.w\d)\.weight$", name):
-            continue
-        layer = name.removesuffix(".weight")
-        scale_name = f"{name}_scale_inv" if recipe == "block" else f"{name}_scale"
-        result[name], result[scale_name] = quantize(weight, recipe)
-        if recipe == "tensor":
-            result[f"{layer}.input_scale"] = static(peaks[layer][0])
-        if re.search(r"\.[qkv]_proj$", layer):
-            result[layer.removesuffix("proj") + "scale"] = static(peaks[layer][1])
-    return result
-
-
-def describe(folder, config, recipe):
-    """All of a checkpoint but its weights. A token is its number, written out."""
-    folder.mkdir(parents=True, exist_ok=True)
-    settings = config.to_dict() | {"dtype": "bfloat16", "quantization_config": RECIPES[recipe]}
-    settings["architectures"] = [type(config).__name__.replace("Config", "ForCausalLM")]
+def write_config(folder, model, recipe, kv_scales):
+    routers = [name for name, _ in model.named_modules() if name.endswith(".gate")]
+    settings = model.config.to_dict() | config_entry(recipe, kv_scales, routers)
+    settings |= {"dtype": "bfloat16", "architectures": [type(model).__name__]}
     (folder / "config.json").write_text(json.dumps(settings, indent=1))
-    tokenizer = Tokenizer(models.WordLevel({str(i): i for i in range(config.vocab_size)}, "0"))
+
+
+def write_tokenizer(folder, config):
+    """A token is its number, written out."""
+    words = [str(number) for number in range(config.vocab_size)]
+    if config.model_type == "gpt_oss":
+        # vLLM's reasoning parser looks this one up.
+        words[-1] = "<|end|>"
+    tokenizer = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, "0"))
     tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
+
+
+@torch.no_grad()
+def write_model(folder, model, tokens, recipe, kv_scales, finish):
+    scales = static_scales(model, tokens, recipe, kv_scales)
+    # Saving gives the experts the names that published checkpoints have.
+    model.save_pretrained(folder)
+    weights = folder / "model.safetensors"
+    save_file(finish(quantized(load_file(weights), recipe) | scales), weights)
+    write_config(folder, model, recipe, kv_scales)
+
+
+def write(folder, kind, sizes, recipe=None, kv_scales=False, finish=dict):
+    model = random_model(kind, sizes)
+    write_model(folder, model, torch.randint(VOCABULARY, (4, 64)), recipe, kv_scales, finish)
+    write_tokenizer(folder, model.config)
+    return model
 
 
 def as_eagle(tensors):
@@ -128,32 +154,71 @@ def as_eagle(tensors):
     return kept | {"fc.weight": (torch.randn(width, 2 * width) / (2 * width**0.5)).bfloat16()}
 
 
-@torch.no_grad()
-def write(folder, config, recipe, finish=dict):
-    torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(config)
-    peaks = calibrate(model)
-    # Saving gives the experts the names that published checkpoints have.
-    model.save_pretrained(folder)
-    weights = folder / "model.safetensors"
-    save_file(finish(quantized(load_file(weights), peaks, recipe)), weights)
-    describe(folder, config, recipe)
+def write_lora(folder):
+    """A PEFT adapter on every projection of `channel`, small enough for its KV scales to hold."""
+    with torch.device("meta"):
+        base = random_model(LlamaForCausalLM, SMALL)
+    layers = {name: layer for name, layer in base.named_modules() if name.endswith("_proj")}
+    tensors = {}
+    for name, layer in layers.items():
+        shapes = {"A": (LORA_RANK, layer.in_features), "B": (layer.out_features, LORA_RANK)}
+        for half, shape in shapes.items():
+            weight = (0.04 * torch.randn(shape)).bfloat16()
+            tensors[f"base_model.model.{name}.lora_{half}.weight"] = weight
+    settings = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "bias": "none"}
+    settings |= {"r": LORA_RANK, "lora_alpha": LORA_RANK}
+    settings["target_modules"] = sorted({name.rpartition(".")[2] for name in layers})
+    folder.mkdir(parents=True, exist_ok=True)
+    save_file(tensors, folder / "adapter_model.safetensors")
+    (folder / "adapter_config.json").write_text(json.dumps(settings, indent=1))
 
 
-def llama(**changes):
-    return transformers.LlamaConfig(**SMALL | changes)
+# The arguments of write(): the class, its sizes, the recipe, and whether there are KV scales.
+SMALL_MODELS = {
+    "gpt-oss": (GptOssForCausalLM, GPT_OSS, "mxfp4"),
+    "mla": (DeepseekV3ForCausalLM, DEEPSEEK, "block"),
+    "qwen3-moe": (Qwen3MoeForCausalLM, QWEN3_MOE, "block"),
+    "moe-channel": (MixtralForCausalLM, MIXTRAL, "channel", True),
+    "moe-block": (MixtralForCausalLM, MIXTRAL, "block", True),
+    "channel": (LlamaForCausalLM, SMALL, "channel", True),
+    "channel-bf16-cache": (LlamaForCausalLM, SMALL, "channel"),
+    "tensor": (LlamaForCausalLM, SMALL, "tensor", True),
+    "block": (LlamaForCausalLM, SMALL, "block", True),
+    "w4a16": (LlamaForCausalLM, SMALL, "w4a16"),
+    "bf16": (LlamaForCausalLM, SMALL),
+    "encoder": (BertModel, BERT),
+    "drafter": (LlamaForCausalLM, SMALL | {"num_hidden_layers": 2}, "channel", True),
+    "eagle": (LlamaForCausalLM, SMALL | {"num_hidden_layers": 1}, "channel", True, as_eagle),
+}
+
+
+def write_one_small(folder):
+    torch.set_num_threads(1)
+    write(folder, *SMALL_MODELS[folder.name])
 
 
 def write_small(folder):
-    for recipe in RECIPES:
-        write(folder / recipe, llama(), recipe)
-    for recipe in ("channel", "block"):
-        experts = transformers.MixtralConfig(
-            **SMALL | {"intermediate_size": 512}, num_local_experts=8, head_dim=128
-        )
-        write(folder / f"moe-{recipe}", experts, recipe)
-    write(folder / "drafter", llama(num_hidden_layers=2), "channel")
-    write(folder / "eagle", llama(num_hidden_layers=1), "channel", as_eagle)
+    """Forked workers share the imports, which take longer than any one model."""
+    workers = min(len(os.sched_getaffinity(0)), len(SMALL_MODELS))
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
+        list(pool.map(write_one_small, [folder / name for name in SMALL_MODELS]))
+    write_lora(folder / "lora")
+
+
+def with_short_embedding(tensors):
+    """The embedding, which is also the head, packs better with only three mantissa bits."""
+    name = "model.embed_tokens.weight"
+    return tensors | {name: ((tensors[name].view(torch.int16) + 8) & ~15).view(torch.bfloat16)}
+
+
+def write_trained(folder):
+    model = LlamaForCausalLM.from_pretrained(TRAINED, dtype=torch.float32)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(TRAINED)
+    chat = [{"role": "user", "content": README.read_text()}]
+    text = tokenizer.apply_chat_template(chat, tokenize=False)
+    tokens = tokenizer(text, return_tensors="pt").input_ids[:, :512]
+    write_model(folder / "trained", model, tokens, "channel", True, with_short_embedding)
+    tokenizer.save_pretrained(folder / "trained")
 
 
 def repeated(tensors):
@@ -167,9 +232,12 @@ def repeated(tensors):
 def write_large(folder):
     """One layer is made on the GPU, and copied. It takes 9 GB."""
     with torch.device("cuda"):
-        write(folder, llama(**LLAMA_8B | {"num_hidden_layers": 1}), "channel", repeated)
-    describe(folder, llama(**LLAMA_8B), "channel")
+        one_layer = LLAMA_8B | {"num_hidden_layers": 1}
+        model = write(folder, LlamaForCausalLM, one_layer, "channel", True, repeated)
+    model.config.num_hidden_layers = LLAMA_8B["num_hidden_layers"]
+    write_config(folder, model, "channel", True)
 
 
 if __name__ == "__main__":
-    {"small": write_small, "llama-8b": write_large}[sys.argv[1]](Path(sys.argv[2]))
+    writers = {"small": write_small, "trained": write_trained, "llama-8b": write_large}
+    writers[sys.argv[1]](Path(sys.argv[2]))
