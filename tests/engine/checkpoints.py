@@ -20,6 +20,7 @@ from transformers import (
     GptOssForCausalLM,
     LlamaForCausalLM,
     MixtralForCausalLM,
+    Qwen3ForCausalLM,
     Qwen3MoeForCausalLM,
 )
 
@@ -183,7 +184,8 @@ SMALL_MODELS = {
     "channel": (LlamaForCausalLM, SMALL, "channel", True),
     "channel-bf16-cache": (LlamaForCausalLM, SMALL, "channel"),
     "tensor": (LlamaForCausalLM, SMALL, "tensor", True),
-    "block": (LlamaForCausalLM, SMALL, "block", True),
+    # SGLang 0.5.17 drops the block scales of a Llama, and only warns.
+    "block": (Qwen3ForCausalLM, SMALL, "block", True),
     "w4a16": (LlamaForCausalLM, SMALL, "w4a16"),
     "bf16": (LlamaForCausalLM, SMALL),
     "encoder": (BertModel, BERT),

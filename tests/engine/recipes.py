@@ -144,12 +144,13 @@ def static_scales(model, tokens, recipe, kv_scales):
     def calibrate(name, x, y):
         if recipe == "tensor":
             note(f"{name}.input_scale", x)
-        if kv_scales and re.search(r"\.[qkv]_proj$", name):
-            note(name.removesuffix("proj") + "scale", y)
+        # Where Q and K have norms, these run last, and their scales replace the projections'.
+        if kv_scales and (found := re.fullmatch(r"(.*\.[qkv])_(proj|norm)", name)):
+            note(f"{found[1]}_scale", y)
 
     if recipe == "tensor" or kv_scales:
         for name, module in model.named_modules():
-            if name.endswith("_proj"):
+            if name.endswith(("_proj", "_norm")):
                 module.register_forward_hook(lambda _, x, y, name=name: calibrate(name, x[0], y))
         model(tokens)
     return scales
