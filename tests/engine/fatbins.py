@@ -26,9 +26,14 @@ def images(library):
 
 
 def blank_unused_images(path, kept):
-    """Keeps the images with a kernel whose name matches. The driver reads an image only when one of
-    its kernels is launched."""
+    """Keeps the images with a kernel whose name matches one of the patterns. The driver reads an
+    image only when one of its kernels is launched."""
+    matched = set()
     with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as library:
         for at, length, code in images(library):
-            if not re.search(rb"\.text\." + kept, code):
+            matches = {pattern for pattern in kept if re.search(rb"\.text\.\w*" + pattern, code)}
+            matched |= matches
+            if not matches:
                 library[at : at + length] = bytes(length)
+    if missing := set(kept) - matched:
+        raise LookupError(f"{path} has no kernel that matches {missing}")

@@ -33,14 +33,15 @@ UNUSED = [
     "torchao/*.so",
     "zstandard/_cffi.*",
 ]
-ALL = b""
+ALL = [b""]
 # FlashAttention 3's names hold the size of a value head, the type, and then whether the kernel is
 # causal, is local and caps its scores. MLA's value heads are 128 in prefill and 512 in decoding.
-FLASH_ATTENTION_3 = (
-    rb"\w*(prepare_varlen|FwdCombine|"
-    rb"Li(64|128|512)ENS_(10bfloat16|12float_e4m3)_tfNS_4arch4Sm90ELb.ELb.ELb0)"
-)
-# For each library, a pattern for the kernels to keep.
+FLASH_ATTENTION_3 = [
+    b"prepare_varlen",
+    b"FwdCombine",
+    rb"Li(64|128|512)ENS_(10bfloat16|12float_e4m3)_tEfNS_4arch4Sm90ELb.ELb.ELb0",
+]
+# For each library, patterns for the kernels to keep.
 KEPT = {
     "vllm": {
         "vllm/_C_stable_libtorch.abi3.so": ALL,
