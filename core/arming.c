@@ -9,7 +9,7 @@
 
 enum command { NO_COMMAND, ARM, DISARM };
 
-static atomic_bool has_engine, expects_engine, was_armed;
+static atomic_bool has_engine, expects_engine, was_armed, has_writer, has_encoder;
 static _Atomic enum command command;
 static uint32_t resets;
 static _Atomic uint32_t commands, writes;
@@ -57,6 +57,21 @@ void qs_arming_notice_engine(void)
 void qs_arming_expect_engine(void)
 {
     expects_engine = true;
+}
+
+void qs_arming_notice_writer(void)
+{
+    has_writer = true;
+}
+
+void qs_arming_notice_encoder(bool is_encoder)
+{
+    has_encoder = is_encoder;
+}
+
+bool qs_arms_by_attention(bool reads_cache)
+{
+    return has_engine && !has_writer && (reads_cache || has_encoder);
 }
 
 void qs_arm(void)
@@ -107,10 +122,10 @@ bool qs_was_served_by(uint32_t write_number)
     return false;
 }
 
-bool qs_ran_before_first_request(uint32_t site)
+bool qs_ran_before_first_request(uint32_t position)
 {
     for (int i = 0; i < mailbox_count; i++)
-        if (QS_SHARED(mailboxes[i]->served_after) == site)
+        if (position && QS_SHARED(mailboxes[i]->served_after) == position)
             return true;
     return false;
 }

@@ -12,6 +12,16 @@ void qs_arming_notice_engine(void);
 /* A rule names an engine's op that is declared through quantsan.h, and so is never registered. */
 void qs_arming_expect_engine(void);
 
+/* The process has made a checked KV write. */
+void qs_arming_notice_writer(void);
+
+/* The engine's model is an encoder, which keeps no KV cache. */
+void qs_arming_notice_encoder(bool is_encoder);
+
+/* Whether attention, with or without a paged cache, must say which rows are live and arm the run,
+ * since no KV write will. Cacheless attention in another model is a vision tower's. */
+bool qs_arms_by_attention(bool reads_cache);
+
 /* The commands of the control file. */
 void qs_arm(void);
 void qs_disarm(void);
@@ -28,9 +38,9 @@ uint32_t qs_writes_made(void);
 /* Whether the device has seen a request in one of the writes up to this number. */
 bool qs_was_served_by(uint32_t write_number);
 
-/* Whether the site's weight was used just before the KV write that armed the process, in the same
- * forward pass. */
-bool qs_ran_before_first_request(uint32_t site);
+/* Whether the weight at this position was used just before the KV write that armed the process, in
+ * the same forward pass. */
+bool qs_ran_before_first_request(uint32_t position);
 
 bool qs_arms_by_write(void);
 bool qs_weights_are_served(void);

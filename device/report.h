@@ -32,7 +32,7 @@ QS_COLD bool qs_report_call(const struct qs_job *job)
     QS_FOR_OPERANDS (i, header->sampled)
         scratch->swept[i] = 0;
     scratch->nonfinite = scratch->slack_inverted = 0;
-    scratch->reads_stored_nan = scratch->cache_is_replaced = false;
+    scratch->reads_stored_nan = scratch->cache_is_replaced = scratch->blames_parameter = false;
     scratch->kv_writer = QS_NO_SITE;
     return is_error;
 }

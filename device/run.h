@@ -86,8 +86,11 @@ QS_INLINE void qs_advance_position(const struct qs_job *job, struct qs_snapshot 
     if (header->in_graph &&
         (begins_step || (!before.position && header->site <= before.last_clean)))
         header->memory->commands = QS_SHARED(header->mailbox->commands);
-    if (header->position)
+    if (header->position) {
         header->memory->position = header->position;
+        header->memory->weight_site = header->site;
+        header->memory->weight_rows = (uint32_t)header->row_count;
+    }
     if (header->position && header->position <= before.batch_position)
         header->memory->batch.rows = 0;
     if (header->position && header->position == before.batch_position &&
@@ -150,6 +153,8 @@ QS_INLINE void qs_follow_error(const struct qs_job *job, bool is_error)
 /* Only the leader's `step` is set. */
 QS_COLD void qs_take_last_step(const struct qs_job *job, enum qs_last_step step)
 {
+    if (qs_any_in_block(step == QS_MUST_OPEN))
+        qs_search_parameters(job);
     qs_follow_error(job, step == QS_MUST_OPEN && qs_open_slow_run(job));
     if (step == QS_MUST_OPEN)
         step = qs_close(job, true);

@@ -11,6 +11,7 @@
 #include "core/options.h"
 #include "core/plan/checks.h"
 #include "core/sites/loading.h"
+#include "core/sites/parameters.h"
 #include "core/sites/sites.h"
 #include "shim/dump/dump.h"
 #include "shim/python/names.h"
@@ -47,6 +48,7 @@ static void start_child(void)
     qs_gaps_forget();
     qs_kernel_stats_forget();
     qs_sites_forget();
+    qs_parameters_forget();
     qs_names_forget();
     qs_arming_forget();
     qs_loading_forget();

@@ -5,6 +5,7 @@
 
 #include "base/runtime.h"
 #include "core/options.h"
+#include "core/sites/recent_writes.h"
 #include "shim/exec/launch.h"
 #include "shim/init.h"
 #include "shim/python/engine.h"
@@ -135,6 +136,7 @@ static void after_op(struct qs_pending_call *pending, bool succeeded)
     if (call->op && pending->outcome == QS_CHECKED) {
         thread.checked += call->op->work == QS_WORK_MAIN;
         qs_reporter_note_checked_call();
+        qs_note_outputs(call);
     } else if (call->op && succeeded && qs_leaves_gap(call, pending->outcome)) {
         note_gap(pending);
     }

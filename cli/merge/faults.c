@@ -169,6 +169,8 @@ static int fold_finding(struct qs_source *source, const json_t *line, struct qs_
 static void add_alike(struct qs_report *report, struct qs_sighting sighting)
 {
     struct qs_fault *fault = &report->faults.at[sighting.fault];
+    if (sighting.place == report->sightings.at[fault->earliest].place)
+        return;
     if (!fault->also_in)
         fault->also_in = json_object();
     json_object_set_nocheck(fault->also_in, report->places.at[sighting.place].name, json_null());
@@ -206,6 +208,7 @@ void qs_fold_findings(struct qs_source *source)
             QS_APPEND(report->sightings, sighting);
         } else if (sighting.fault != QS_NONE && qs_id_of(line, "like") != QS_NONE) {
             add_alike(report, sighting);
+            qs_set_number(origins, origin_key(line, "site", key), sighting.fault);
         } else {
             int fault = fold_finding(source, line, sighting, seen);
             if (report->faults.at[fault].severity != QS_SEVERITY_NOTE)

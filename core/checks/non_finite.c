@@ -1,5 +1,6 @@
 /* The wording of NaN and infinity. */
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/json.h"
 #include "core/log/location.h"
@@ -27,6 +28,44 @@ static void put_values(const struct qs_record *record, struct qs_line *line)
     if (record->slot >= 0)
         qs_put(line, ", KV slot %" PRId64, record->slot);
     qs_put(line, "\n");
+}
+
+static void put_site(struct qs_line *line, uint32_t site)
+{
+    struct qs_location location = qs_locate(site);
+    qs_put_text(line, qs_site_op(site)->name);
+    qs_put(line, location.placed ? " " : " at ");
+    qs_put_location(line, site, &location);
+}
+
+/* Past its first template argument that is a value, a kernel's name only gives tile sizes. */
+static const char *writer_of(const struct qs_record *record, char name[QS_MAX_OP_NAME])
+{
+    const char *writer = QS_PAYLOAD(non_finite, record)->written_by;
+    if (!writer)
+        return NULL;
+    size_t length = qs_template_name_length(writer);
+    snprintf(name, QS_MAX_OP_NAME, "%.*s%s", (int)length, writer, writer[length] ? "*" : "");
+    return name;
+}
+
+static void put_writer(const struct qs_record *record, struct qs_line *line, const char *lead)
+{
+    char name[QS_MAX_OP_NAME];
+    if (!writer_of(record, name))
+        return;
+    qs_put(line, "%s", lead);
+    qs_put_text(line, name);
+    qs_put(line, ".\n");
+}
+
+static void put_parameter_advice(const struct qs_record *record, struct qs_line *line)
+{
+    qs_put(line, "  A kernel read this parameter, and non-finite values then arrived at ");
+    put_site(line, QS_PAYLOAD(non_finite, record)->reached);
+    qs_put(line, ".\n");
+    put_writer(record, line, "  They were written by ");
+    qs_put(line, "  Next: check the checkpoint, the code that loads it, and any weight update.\n");
 }
 
 static void put_weight_advice(const struct qs_record *record, struct qs_line *line)
@@ -69,18 +108,17 @@ static void put_arrival_advice(const struct qs_record *record, struct qs_line *l
     if (record->verdict == QS_STORED)
         qs_put(line,
                " It is now in the KV cache, where every later step of its sequence reads it.");
+    qs_put(line, "\n");
+    put_writer(record, line, "  It was written by ");
     if (record->is_cache) {
-        qs_put(line, "\n  Next: no checked write stored it, so look at what else writes the cache: "
+        qs_put(line, "  Next: no checked write stored it, so look at what else writes the cache: "
                      "transfers, offloading, a write before arming.\n");
     } else if (names_last_clean(record)) {
-        qs_put(line, "\n  Next: look at what ran since ");
-        qs_put_text(line, qs_site_op(record->last_clean)->name);
-        struct qs_location location = qs_locate(record->last_clean);
-        qs_put(line, location.placed ? " " : " at ");
-        qs_put_location(line, record->last_clean, &location);
+        qs_put(line, "  Next: look at what ran since ");
+        put_site(line, record->last_clean);
         qs_put(line, ", the last op checked clean.\n");
     } else {
-        qs_put(line, "\n  Next: look at what produces this operand.\n");
+        qs_put(line, "  Next: look at what produces this operand.\n");
     }
 }
 
@@ -91,7 +129,9 @@ static void put_advice(const struct qs_record *record, struct qs_line *line)
     if (record->element.zone == QS_IN_UNKNOWN_ROW)
         qs_put(line,
                "  The op could not tell live rows from padding, so the count may include both.\n");
-    if (record->is_constant || qs_is_weight(role))
+    if (QS_PAYLOAD(non_finite, record)->reached)
+        put_parameter_advice(record, line);
+    else if (record->is_constant || qs_is_weight(role))
         put_weight_advice(record, line);
     else if (is_output && record->verdict == QS_ARRIVED)
         qs_put(line, "  This rank's inputs are finite, and the op adds in those of other ranks.\n"
@@ -125,6 +165,8 @@ void qs_non_finite_json(const struct qs_record *record, struct qs_line *line)
                                            [QS_ERASED] = "erased",
                                            [QS_STORED] = "stored"};
     qs_put_json_field(line, "verdict", verdicts[record->verdict]);
+    char name[QS_MAX_OP_NAME];
+    qs_put_json_field(line, "written_by", writer_of(record, name));
     if (names_last_clean(record)) {
         qs_put_json_open(line, "last_clean", '{');
         qs_put_json_integer(line, "site", record->last_clean);

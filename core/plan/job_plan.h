@@ -12,7 +12,7 @@ struct qs_plan {
     bool in_front;       /* the inputs must be scanned before the op starts */
     bool first_run;      /* of the site, so sampled weights will be scanned whole */
     bool closes;         /* a post-op launch is due */
-    bool is_after_op;
+    bool is_after_op, scans_outputs;
     uint8_t sources[QS_MAX_OPERANDS]; /* for each slot that is scanned, its operand in the call */
 
     uint16_t free_tallies; /* slots of arguments whose scratch no check has taken */

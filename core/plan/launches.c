@@ -71,7 +71,7 @@ static void add_checks(struct tasks *tasks, const struct qs_plan *plan, uint32_t
 static void add_inputs(struct tasks *tasks, const struct qs_plan *plan, bool whole_weights)
 {
     const struct qs_job_header *header = &plan->job.header;
-    if (qs_writes_cache(&header->rows))
+    if (header->labels_batch)
         add(tasks, QS_LABEL_BATCH, 0, 1);
     if (header->caches & ~header->written || qs_reads_cache(&header->rows) || header->kv.checked)
         add(tasks, QS_WATCH_CACHE, 0, 1);

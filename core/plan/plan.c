@@ -6,6 +6,8 @@
 #include "core/plan/checks.h"
 #include "core/plan/quantizer.h"
 #include "core/sites/loading.h"
+#include "core/sites/parameters.h"
+#include "core/sites/recent_writes.h"
 #include "core/sites/sites.h"
 
 /* Up to these sizes a whole scan costs about as much as a sample. */
@@ -21,13 +23,14 @@ static bool may_sample(const struct qs_call_operand *operand)
     return operand->role == QS_WEIGHT && bytes > SMALL_WEIGHT_BYTES;
 }
 
-static bool is_scanned(const struct qs_call *call, const struct qs_call_operand *operand)
+static bool is_scanned(const struct qs_call *call, const struct qs_call_operand *operand,
+                       const struct qs_plan *plan)
 {
     if (!qs_is_present(&operand->view) || !qs_formats[operand->view.format].special)
         return false;
     if (operand->written && operand->is_cache && !qs_writes_cache(&call->traits.rows))
         return false;
-    return !operand->written || qs_options.level >= QS_LEVEL_FULL;
+    return !operand->written || plan->scans_outputs;
 }
 
 static enum qs_outcome add_operand(const struct qs_call *call,
@@ -63,7 +66,7 @@ enum qs_outcome qs_plan_new_operands(const struct qs_call *call, struct qs_plan 
 {
     enum qs_outcome outcome = QS_CHECKED;
     for (; plan->operands_seen < call->count && outcome == QS_CHECKED; plan->operands_seen++)
-        if (is_scanned(call, &call->operands[plan->operands_seen]))
+        if (is_scanned(call, &call->operands[plan->operands_seen], plan))
             outcome = add_operand(call, &call->operands[plan->operands_seen], plan);
     return outcome;
 }
@@ -114,19 +117,59 @@ static uint64_t row_count(const struct qs_call *call, const struct qs_call_opera
     return count;
 }
 
-static void place_in_model(const struct qs_call *call, struct qs_primary_operands primary,
+static void plan_labels(const struct qs_call *call, const struct qs_primary_operands *primary,
+                        struct qs_job_header *header)
+{
+    if (qs_writes_cache(&header->rows))
+        qs_arming_notice_writer();
+    header->labels_batch =
+        qs_writes_cache(&header->rows) ||
+        (call->op->kind == QS_OP_ATTENTION && header->rows.source != QS_ROWS_OF_BATCH &&
+         qs_arms_by_attention(primary->cache && qs_reads_cache(&header->rows)));
+    if (header->labels_batch)
+        header->write_number = qs_number_write();
+}
+
+/* Returns whether the op may be a model's head: the last GEMM of a pass, in an engine or with a
+ * weight that is not quantized. */
+static bool place_in_model(const struct qs_call *call, struct qs_primary_operands primary,
                            struct qs_plan *plan)
 {
     struct qs_job_header *header = &plan->job.header;
-    plan->site_calls = qs_site_of(call, &primary, header);
+    struct qs_visit visit = qs_site_of(call, &primary, header);
+    plan->site_calls = visit.calls;
     plan->first_run = plan->site_calls <= 1;
-    if (qs_writes_cache(&header->rows))
-        header->write_number = qs_number_write();
+    plan_labels(call, &primary, header);
     header->kv = qs_plan_kv_scales(call, &primary);
     header->page_size = primary.cache ? (uint32_t)qs_page_size(primary.cache) : 1;
     header->loading = qs_loading_note_call(call, &primary, plan->first_run);
-    if (primary.weight)
-        pick_samples(&primary.weight->view, header->samples);
+    if (!primary.weight)
+        return false;
+    pick_samples(&primary.weight->view, header->samples);
+    return visit.may_end_pass && call->op->kind == QS_OP_GEMM &&
+           (qs_writes_made() || qs_formats[primary.weight->view.format].bits > 8);
+}
+
+/* No checked op reads the logits, so every level scans them where they are made. */
+static enum qs_outcome add_logits(const struct qs_call *call, struct qs_plan *plan)
+{
+    enum qs_outcome outcome = QS_CHECKED;
+    plan->scans_outputs = true;
+    for (int i = 0; i < plan->operands_seen && outcome == QS_CHECKED; i++)
+        if (call->operands[i].written && is_scanned(call, &call->operands[i], plan))
+            outcome = add_operand(call, &call->operands[i], plan);
+    return outcome;
+}
+
+static void name_writer(const struct qs_call *call, struct qs_plan *plan)
+{
+    struct qs_job_header *header = &plan->job.header;
+    QS_FOR_OPERANDS (i, header->read & ~header->constants) {
+        const char *writer = qs_writer_of(&call->operands[plan->sources[i]].view);
+        if (!header->written_by)
+            header->written_by = writer;
+        header->written_by_mask |= (writer && writer == header->written_by) << i;
+    }
 }
 
 enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
@@ -148,15 +191,20 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
     plan->checks_in[QS_PRE_OP] = plan->checks_in[QS_POST_OP] = 0;
     plan->is_after_op = false;
     plan->in_front = qs_options.trap;
+    plan->scans_outputs = qs_options.level >= QS_LEVEL_FULL;
     enum qs_outcome outcome = qs_plan_new_operands(call, plan);
     if (outcome != QS_CHECKED)
         return outcome;
-    plan->closes = header->written || (call->expects_results && qs_options.level >= QS_LEVEL_FULL);
-    bool scans = plan->operand_count || plan->closes;
-    if (scans || qs_shape_severity(call) != QS_NOTE)
-        place_in_model(call, primary, plan);
+    bool scans = plan->operand_count || (call->expects_results && plan->scans_outputs);
+    bool may_be_head =
+        (scans || qs_shape_severity(call) != QS_NOTE) && place_in_model(call, primary, plan);
     if (!scans)
         return QS_NOTHING_TO_SCAN;
+    if (may_be_head && !plan->scans_outputs && (outcome = add_logits(call, plan)) != QS_CHECKED)
+        return outcome;
+    plan->closes = header->written || (call->expects_results && plan->scans_outputs);
+    if (call->on_gpu)
+        name_writer(call, plan);
     qs_age_quantizers();
     if (header->kv.checked)
         qs_count_planned(QS_CHECK_KV_SCALES, QS_CHECKED);
@@ -179,6 +227,8 @@ void qs_plan_attach(struct qs_plan *plan, struct qs_memory *memory, struct qs_ma
     struct qs_job_header *header = &plan->job.header;
     header->memory = memory;
     header->mailbox = mailbox;
+    if (header->generation)
+        qs_parameters_attach(header);
     struct qs_factor *query = &header->kv.query;
     if (query->kind && query->tensors[0])
         *query = (struct qs_factor){query->name, {memory->query_scales}, {1}, 1, 0, query->kind};

@@ -17,6 +17,7 @@ struct entry {
     const char *_Atomic layer;
     _Atomic uint32_t position;
     _Atomic uint32_t previous, next; /* the weight before; the weight or cache after */
+    uint32_t writer;                 /* for attention, the KV write that it reads */
     _Atomic int32_t expert;
     uint32_t stacked; /* the first extent of a weight with three axes or more */
     bool has_weight, quantizes, is_moe, may_be_named;
@@ -54,22 +55,11 @@ static enum qs_clue clue_in(const struct qs_call_operand *operand)
     return qs_is_scale(role) && is_persistent ? QS_SCALE_CLUE : QS_CLUES;
 }
 
-static void add(uint32_t site, uint32_t last_weight, const struct qs_call *call,
-                const struct qs_primary_operands *primary, bool has_ordinal)
+static void publish(uint32_t site)
 {
     struct entry *entry = &entries[site];
-    for (int i = call->count - 1; i >= 0; i--)
-        if (clue_in(&call->operands[i]) != QS_CLUES && call->operands[i].view.data)
-            entry->clues[clue_in(&call->operands[i])] = call->operands[i].view.data;
     entry->region = qs_region_label();
     entry->caller = qs_native_caller();
-    entry->position = has_ordinal ? ++ordinal * POSITIONS_PER_WEIGHT : here.base + here.steps;
-    entry->previous = last_weight;
-    entry->has_weight = primary->weight && !primary->cache;
-    if (entry->has_weight && primary->weight->view.rank > 2)
-        entry->stacked = primary->weight->view.shape[0];
-    entry->quantizes = call->op->kind == QS_OP_QUANTIZE;
-    entry->is_moe = call->op->kind == QS_OP_MOE;
     entry->may_be_named = namer && namer->is_available();
     entry->ready = true;
 
@@ -81,14 +71,46 @@ static void add(uint32_t site, uint32_t last_weight, const struct qs_call *call,
         namer->wake();
 }
 
-void qs_location_visit(uint32_t site, bool is_new, uint32_t last_weight, const struct qs_call *call,
+static void describe(struct entry *entry, const struct qs_call *call,
+                     const struct qs_primary_operands *primary)
+{
+    for (int i = call->count - 1; i >= 0; i--)
+        if (clue_in(&call->operands[i]) != QS_CLUES && call->operands[i].view.data)
+            entry->clues[clue_in(&call->operands[i])] = call->operands[i].view.data;
+    entry->has_weight = primary->weight && !primary->cache;
+    if (entry->has_weight && primary->weight->view.rank > 2)
+        entry->stacked = primary->weight->view.shape[0];
+    entry->quantizes = call->op->kind == QS_OP_QUANTIZE;
+    entry->is_moe = call->op->kind == QS_OP_MOE;
+}
+
+void qs_location_add_parameter(uint32_t site, const void *address)
+{
+    entries[site].clues[QS_WEIGHT_CLUE] = address;
+    entries[site].has_weight = true;
+    entries[site].position = here.base + here.steps + 1;
+    publish(site);
+}
+
+void qs_location_visit(const struct qs_job_header *header, bool is_new, uint32_t last_weight,
+                       const struct qs_weight *weight, const struct qs_call *call,
                        const struct qs_primary_operands *primary)
 {
-    /* A model whose weights are not quantized is numbered by its caches. */
-    bool has_ordinal = primary->cache ? !last_weight : primary->weight != NULL;
+    uint32_t site = header->site;
+    /* A model whose weights are not checked is numbered by its caches. */
+    bool has_ordinal = primary->cache ? !last_weight : weight && !weight->is_inserted;
     here.steps += here.steps < POSITIONS_PER_WEIGHT - 1;
-    if (is_new)
-        add(site, last_weight, call, primary, has_ordinal);
+    if (is_new) {
+        struct entry *entry = &entries[site];
+        describe(entry, call, primary);
+        entry->previous = last_weight;
+        entry->writer = call->op->kind == QS_OP_ATTENTION ? header->writer : QS_NO_SITE;
+        entry->position = weight && weight->first_site != site
+                              ? entries[weight->first_site].position
+                          : has_ordinal ? ++ordinal * POSITIONS_PER_WEIGHT
+                                        : here.base + here.steps;
+        publish(site);
+    }
     if (has_ordinal) {
         here.base = entries[site].position;
         here.steps = 0;
@@ -109,6 +131,23 @@ void qs_location_copy(uint32_t site, uint32_t original)
     entries[site].position = entries[original].position;
     entries[site].previous = entries[original].previous;
     note_change(site);
+}
+
+/* A quantizer stands for the op that it feeds, since another kernel may do both jobs. */
+static const struct entry *main_op_of(uint32_t site)
+{
+    const struct entry *entry = &entries[site];
+    return entry->quantizes && !entry->has_weight && entry->next ? &entries[entry->next] : entry;
+}
+
+bool qs_sites_do_same_job(uint32_t one, uint32_t other)
+{
+    const struct entry *a = main_op_of(one), *b = main_op_of(other);
+    if (!a->ready || !b->ready || a->region != b->region)
+        return false;
+    if (a->has_weight && b->has_weight)
+        return a->clues[QS_WEIGHT_CLUE] == b->clues[QS_WEIGHT_CLUE];
+    return a->writer && a->writer == b->writer;
 }
 
 /* Returns whether the search for a name ends here. */

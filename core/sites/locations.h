@@ -2,7 +2,8 @@
  * it. Hooks add to this, names come later from another thread, and reading takes no lock. */
 #pragma once
 
-#include "core/call/call.h"
+#include "core/sites/weights.h"
+#include "device/protocol/job.h"
 
 struct qs_location {
     uint32_t position;
@@ -18,8 +19,15 @@ struct qs_location qs_locate(uint32_t site);
 struct qs_location qs_locate_finding(const struct qs_record *record);
 
 /* Sees every call that has a site. `last_weight` is the site of the thread's previous weight. */
-void qs_location_visit(uint32_t site, bool is_new, uint32_t last_weight, const struct qs_call *call,
+void qs_location_visit(const struct qs_job_header *header, bool is_new, uint32_t last_weight,
+                       const struct qs_weight *weight, const struct qs_call *call,
                        const struct qs_primary_operands *primary);
+
+void qs_location_add_parameter(uint32_t site, const void *address);
+
+/* Whether both sites serve one weight, or attend to one layer's cache. An engine picks among such
+ * kernels by the batch. */
+bool qs_sites_do_same_job(uint32_t one, uint32_t other);
 
 /* For a site that turns out to be a duplicate of `original`. */
 void qs_location_copy(uint32_t site, uint32_t original);

@@ -9,6 +9,7 @@
 #include "base/runtime.h"
 #include "core/sites/locations.h"
 #include "core/sites/regions.h"
+#include "core/sites/weights.h"
 
 /* Past this many ops in a row with no anchor, they share sites. A loop of such ops would otherwise
  * make new sites for ever. */
@@ -43,13 +44,15 @@ static void *tree;
 static struct qs_handle_map writers; /* by the buffer's address */
 static uint32_t site_count;
 static const struct qs_op *site_ops[QS_MAX_SITES];
+static uint32_t site_positions[QS_MAX_SITES];
 
 /* Where this thread is in the model. */
 static _Thread_local struct {
     uint32_t anchored_site, steps;
     struct known_site *last;
-    uint32_t new_in_a_row; /* sites with no anchor, up to and including `last` */
-    uint32_t weight_site;
+    uint32_t new_in_a_row;    /* sites with no anchor, up to and including `last` */
+    struct qs_weight *weight; /* the last that ran */
+    uint32_t weight_site;     /* the first site of that weight */
     /* The sites with no anchor since an op on the rows of experts. The count includes that op. */
     int after_experts_count;
     struct known_site *after_experts[MAX_STEPS];
@@ -77,20 +80,25 @@ static struct key key_of(const struct qs_call *call, const struct qs_view *ancho
     return key;
 }
 
+static uint32_t number_site(const struct qs_op *op)
+{
+    site_ops[++site_count] = op;
+    site_positions[site_count] = 0;
+    return site_count;
+}
+
 static struct known_site *add(const struct qs_call *call, const struct key *key)
 {
     struct known_site *entry = site_count + 1 < QS_MAX_SITES ? malloc(sizeof *entry) : NULL;
     if (!entry)
         return NULL;
-    *entry = (struct known_site){.key = *key,
-                                 .id = site_count + 1,
-                                 .opens_pass = !key->anchor && !key->previous_site,
-                                 .before = place.last};
+    *entry = (struct known_site){
+        .key = *key, .opens_pass = !key->anchor && !key->previous_site, .before = place.last};
     if (!tsearch(entry, &tree, compare)) {
         free(entry);
         return NULL;
     }
-    site_ops[++site_count] = call->op;
+    entry->id = number_site(call->op);
     return entry;
 }
 
@@ -172,12 +180,30 @@ static void follow_experts(const struct qs_call *call, struct known_site *entry,
     place.after_experts_count = is_permuted;
 }
 
-uint64_t qs_site_of(const struct qs_call *call, const struct qs_primary_operands *primary,
-                    struct qs_job_header *header)
+static void move_on(struct known_site *entry, bool is_new, bool has_anchor,
+                    struct qs_weight *weight)
+{
+    place.last = entry;
+    place.new_in_a_row = entry && is_new && !has_anchor ? place.new_in_a_row + 1 : 0;
+    if (weight) {
+        place.weight = weight;
+        place.weight_site = weight->first_site;
+    }
+    if (has_anchor) {
+        place.anchored_site = weight ? weight->first_site : entry ? entry->id : QS_NO_SITE;
+        place.steps = 0;
+    } else if (place.steps < MAX_STEPS) {
+        place.steps++;
+    }
+}
+
+struct qs_visit qs_site_of(const struct qs_call *call, const struct qs_primary_operands *primary,
+                           struct qs_job_header *header)
 {
     const struct qs_call_operand *anchor = primary->cache ? primary->cache : primary->weight;
     struct key key = key_of(call, anchor ? &anchor->view : NULL);
-    uint64_t calls = 0;
+    struct qs_visit visit = {0};
+    struct qs_weight *weight = NULL;
     bool writes = primary->cache && primary->cache->written;
     pthread_mutex_lock(&qs_tables_lock);
     struct writer *writer = primary->cache ? writers_of(call, writes) : NULL;
@@ -192,11 +218,18 @@ uint64_t qs_site_of(const struct qs_call *call, const struct qs_primary_operands
         if (writes && !known && writer)
             entry->earlier_writer = writer->newest;
         header->site = entry->id;
-        calls = ++entry->calls;
+        visit.calls = ++entry->calls;
         header->writer = writes ? entry->earlier_writer : header->writer;
         header->opens_pass = entry->opens_pass;
         if (entry->is_permuted && header->rows.source == QS_ROWS_OF_BATCH)
             header->rows.source = QS_ROWS_PERMUTED;
+    }
+    /* An engine's first pass writes no cache, so only the order of weights is the model's. */
+    if (entry && primary->weight && !primary->cache)
+        weight = qs_weight_visit(&primary->weight->view, key.device, entry->id, place.weight);
+    if (weight) {
+        header->position = site_positions[entry->id] = weight->position;
+        visit.may_end_pass = weight->ends_pass || !weight->next;
     }
     if (entry && known && anchor)
         rejoin_first_pass(entry, header);
@@ -206,20 +239,25 @@ uint64_t qs_site_of(const struct qs_call *call, const struct qs_primary_operands
     follow_experts(call, entry, anchor);
     pthread_mutex_unlock(&qs_tables_lock);
     if (entry)
-        qs_location_visit(header->site, !known, place.weight_site, call, primary);
+        qs_location_visit(header, !known, place.weight_site, weight, call, primary);
+    move_on(entry, !known, anchor, weight);
+    return visit;
+}
 
-    /* An engine's first pass writes no cache, so only the order of weights is the model's. */
-    header->position = primary->weight && !primary->cache ? header->site : 0;
-    place.weight_site = header->position ? header->position : place.weight_site;
-    place.last = entry;
-    place.new_in_a_row = entry && !known && !anchor ? place.new_in_a_row + 1 : 0;
-    if (anchor) {
-        place.anchored_site = header->site;
-        place.steps = 0;
-    } else if (place.steps < MAX_STEPS) {
-        place.steps++;
-    }
-    return calls;
+uint32_t qs_site_of_parameter(const void *address)
+{
+    const struct qs_op *op = qs_op_named("parameter", QS_OP_OTHER);
+    pthread_mutex_lock(&qs_tables_lock);
+    uint32_t site = site_count + 1 < QS_MAX_SITES ? number_site(op) : QS_NO_SITE;
+    pthread_mutex_unlock(&qs_tables_lock);
+    if (site)
+        qs_location_add_parameter(site, address);
+    return site;
+}
+
+uint32_t qs_site_position(uint32_t id)
+{
+    return site_positions[id];
 }
 
 const struct qs_op *qs_site_op(uint32_t id)
@@ -233,5 +271,6 @@ void qs_sites_forget(void)
     memset(&writers, 0, sizeof writers);
     site_count = 0;
     qs_locations_forget();
+    qs_weights_forget();
     memset(&place, 0, sizeof place);
 }

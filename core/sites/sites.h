@@ -4,10 +4,20 @@
 #include "core/call/call.h"
 #include "device/protocol/job.h"
 
-/* Fills in the header's site, which is QS_NO_SITE past the limit, and what follows from it. Returns
- * how many calls the host has made there, this one included, or 0 past the limit. */
-uint64_t qs_site_of(const struct qs_call *call, const struct qs_primary_operands *primary,
-                    struct qs_job_header *header);
+struct qs_visit {
+    uint64_t calls;    /* that the host has made at the site, this one included; 0 past the limit */
+    bool may_end_pass; /* no later weight is known to follow the op's */
+};
+
+/* Fills in the header's site, which is QS_NO_SITE past the limit, and what follows from it. */
+struct qs_visit qs_site_of(const struct qs_call *call, const struct qs_primary_operands *primary,
+                           struct qs_job_header *header);
+
+/* A new site, at which no op runs, for the findings in a parameter that unchecked kernels read. */
+uint32_t qs_site_of_parameter(const void *address);
+
+/* Of the site's weight, or 0. */
+uint32_t qs_site_position(uint32_t id);
 
 const struct qs_op *qs_site_op(uint32_t id);
 

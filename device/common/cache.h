@@ -113,16 +113,6 @@ QS_INLINE int64_t qs_page_count(const struct qs_job *job, int64_t length)
     return pages < most ? pages : most;
 }
 
-/* Negative if the table has no such page. */
-QS_INLINE int64_t qs_page_of(const struct qs_job *job, int64_t sequence, int64_t number)
-{
-    const struct qs_indices *lists = job->header.rows.lists;
-    int64_t page = job->header.rows.source == QS_ROWS_TABLE
-                       ? qs_index_at(&lists[0], sequence, number)
-                       : qs_index(&lists[0], qs_index(&lists[1], sequence) + number);
-    return page <= INT32_MAX ? page : -1;
-}
-
 QS_INLINE void qs_search_page(const struct qs_job *job, int64_t page, int64_t used,
                               enum qs_row_class rest)
 {

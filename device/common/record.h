@@ -51,6 +51,8 @@ QS_COLD void qs_fill_record(const struct qs_job *job, uint32_t index, enum qs_ro
         record->element.zone = row_class == QS_PADDING ? QS_IN_PADDING_ROW : QS_IN_NULL_SLOT;
     record->last_clean = job->header.memory->last_clean;
     record->count = tally->count[found];
+    if (job->header.written_by_mask >> index & 1)
+        QS_PAYLOAD(non_finite, record)->written_by = job->header.written_by;
     if (qs_is_scale((enum qs_role)record->element.label.role))
         record->kind = found == QS_NAN ? QS_FOUND_SCALE_NAN : QS_FOUND_SCALE_INVALID;
     else

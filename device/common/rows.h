@@ -60,6 +60,16 @@ QS_INLINE int64_t qs_sequence_length(const struct qs_job *job, int64_t sequence)
     return pages > 0 ? (pages - 1) * job->header.page_size + qs_index(&lists[2], sequence) : 0;
 }
 
+/* Negative if the table has no such page. */
+QS_INLINE int64_t qs_page_of(const struct qs_job *job, int64_t sequence, int64_t number)
+{
+    const struct qs_indices *lists = job->header.rows.lists;
+    int64_t page = job->header.rows.source == QS_ROWS_TABLE
+                       ? qs_index_at(&lists[0], sequence, number)
+                       : qs_index(&lists[0], qs_index(&lists[1], sequence) + number);
+    return page <= INT32_MAX ? page : -1;
+}
+
 QS_INLINE bool qs_is_in_a_range(const struct qs_indices *lists, int64_t row)
 {
     for (uint32_t expert = 0; expert < lists[1].count; expert++) {
@@ -81,7 +91,11 @@ QS_COLD enum qs_row_class qs_classify_row(const struct qs_job *job, int64_t row)
     bool live = true;
     if (qs_reads_cache(rows)) {
         int64_t sequence = qs_sequence_of_row(job, row);
-        live = sequence >= 0 && (!lists[1].count || qs_sequence_length(job, sequence) > 0);
+        int64_t length = qs_sequence_length(job, sequence);
+        live = sequence >= 0 && (!lists[1].count || length > 0);
+        /* With no write to say so, a dummy sequence shows by ending in block 0. */
+        if (live && job->header.labels_batch && job->header.caches)
+            live = qs_page_of(job, sequence, (uint32_t)(length - 1) / job->header.page_size) > 0;
     } else if (!lists[0].count) {
         live = true;
     } else if (rows->source == QS_ROWS_GROUPS) {
@@ -122,7 +136,7 @@ QS_INLINE bool qs_batch_is_current(const struct qs_job *job)
     const struct qs_batch *batch = &job->header.memory->batch;
     uint32_t position = job->header.position;
     bool opens_pass = qs_opens_pass(job);
-    return batch->rows && !qs_writes_cache(&job->header.rows) && !opens_pass &&
+    return batch->rows && !job->header.labels_batch && !opens_pass &&
            !(position && position <= batch->position);
 }
 
@@ -151,7 +165,7 @@ QS_COLD bool qs_is_certain(const struct qs_job *job, uint32_t index)
 {
     const struct qs_operand *operand = &job->operands[index];
     const struct qs_batch *batch = &job->header.memory->batch;
-    if (!batch->ever || qs_writes_cache(&job->header.rows) || job->header.caches >> index & 1 ||
+    if (!batch->ever || job->header.labels_batch || job->header.caches >> index & 1 ||
         qs_elements_from(&operand->shape, 0) == 1)
         return true;
     if (!qs_batch_is_current(job) || !qs_keeps_batch_order(job))

@@ -77,8 +77,9 @@ struct qs_job_header {
     uint16_t every_run_scales; /* of those, flat FP32 ones that are looked at on every run */
     uint16_t exponents;        /* of those, the ones that must be powers of two */
     bool opens;
-    bool follows_op; /* this pre-op launch scans the outputs too */
-    bool is_probed;  /* the sampled weight's share is left to weight_probe.h */
+    bool labels_batch; /* a KV write or, in a model with no checked one, attention */
+    bool follows_op;   /* this pre-op launch scans the outputs too */
+    bool is_probed;    /* the sampled weight's share is left to weight_probe.h */
     bool in_graph, traps, quantizes, receives, warms_up, has_tactic, is_deep;
     bool reported_early; /* this pre-op launch must trap before the op runs */
     bool opens_pass;     /* it runs in front of the model's first weight */
@@ -99,7 +100,9 @@ struct qs_job_header {
     uint32_t loading;      /* numbers the quantizer calls whose input may be a weight; else 0 */
     int32_t tactic;
     uint32_t page_size;
-    uint32_t generation; /* of the GPU, such as 9; 0 on the host */
+    uint16_t generation;      /* of the GPU, such as 9; 0 on the host */
+    uint16_t written_by_mask; /* the inputs that `written_by` is about */
+    const char *written_by;   /* the kernel that last had them: a host address, or null */
     struct qs_planned_check checks[QS_MAX_OPERANDS];
     uint64_t row_count; /* of the op's first activation */
     struct qs_rows rows;

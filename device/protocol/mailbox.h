@@ -2,7 +2,7 @@
  * Checks write here only when there is something to say; the reporter is the only reader. */
 #pragma once
 
-#include "device/format/region.h"
+#include "device/protocol/parameters.h"
 
 enum {
     QS_MAX_MAILBOXES = 65,
@@ -110,6 +110,11 @@ struct qs_record {
 /* A record's numbers, as the struct that the check declares for them. */
 #define QS_PAYLOAD(name, record) ((struct qs_##name##_payload *)(record)->values)
 
+struct qs_non_finite_payload {
+    const char *written_by; /* as in the job, if that is about the bad operand */
+    uint32_t reached;       /* for a parameter, the site at which its NaN arrived */
+};
+
 enum qs_counter {
     QS_REPEATS,
     QS_FOLDED,
@@ -144,7 +149,7 @@ struct qs_mailbox {
     uint32_t skips_trap; /* in trap mode: every error so far has been suppressed */
 
     uint32_t served;          /* the `write_number` of the first write to a slot above 0, or 0 */
-    uint32_t served_after;    /* the site of the weight that ran just before that write */
+    uint32_t served_after;    /* the position of the weight that ran just before that write */
     uint32_t unclassed_site;  /* the first to find an armed pass whose live rows are not known */
     uint32_t default_outcome; /* enum qs_suspect_outcome, of `suspect` */
     struct qs_record suspect;
@@ -153,6 +158,7 @@ struct qs_mailbox {
     uint64_t site_repeats[QS_MAX_SITES];
     /* For each fault that has been repeated: its key, above the low half of its last run. */
     uint64_t last_runs[QS_LAST_RUN_SLOTS];
+    struct qs_parameter_table parameters; /* written by the host */
 };
 
 QS_INLINE uint32_t qs_last_run_slot(const struct qs_record *record)

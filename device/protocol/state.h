@@ -13,6 +13,15 @@ enum {
     QS_MAX_BATCH_ROWS = 1 << 18,
 };
 
+/* A site's searches of the parameters near it. */
+struct qs_parameter_blame {
+    uint32_t epoch;
+    uint32_t count, first; /* of the bad elements */
+    uint16_t pause, skipped;
+    uint16_t number; /* of the parameter that the last search found, or 0 */
+    uint8_t found;   /* enum qs_class */
+};
+
 /* Runs are numbered from 1. */
 struct qs_site_memory {
     uint64_t runs;                      /* that have ended */
@@ -45,6 +54,7 @@ struct qs_site_memory {
     uint32_t resets;      /* as in the mailbox, when `faults` was last used */
     uint16_t runs_under_origin, fault_count;
     uint32_t faults[QS_SITE_FAULTS]; /* keys of what has been published */
+    struct qs_parameter_blame blame;
 };
 
 /* The fault that later non-finite activations are taken to follow from. */
@@ -96,6 +106,7 @@ struct qs_memory {
     struct qs_batch batch;
     uint32_t position; /* of the last weight that ran */
     uint32_t last_clean;
+    uint32_t weight_site, weight_rows;     /* of the op that was given that weight */
     uint32_t commands, restarts;           /* their sum is the epoch of the schedule */
     uint32_t kv_epoch;                     /* counts changes in the scales of any KV write */
     float query_scales[QS_HEADS_COMPARED]; /* of the last quantizer that may have made queries */
@@ -131,7 +142,7 @@ struct qs_scratch {
     uint64_t nonfinite;      /* for each class of row, a bit per operand whose tally is not empty */
     uint64_t slack_inverted; /* ~(offset * QS_MAX_OPERANDS + operand) of a NaN beside an operand */
     uint64_t pending;        /* a bit per planned check that has something to report */
-    bool reads_stored_nan, met_odd_scale;
+    bool reads_stored_nan, met_odd_scale, blames_parameter;
     bool was_due;                    /* a sampled check has run because its turn had come */
     bool cache_is_replaced;          /* a writer's last entry is no longer what it wrote */
     uint32_t kv_writer;              /* the site whose last entry attention reads, if any */

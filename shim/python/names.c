@@ -5,8 +5,10 @@
 
 #include "base/message.h"
 #include "base/runtime.h"
+#include "core/arming.h"
 #include "core/log/rank.h"
 #include "core/sites/locations.h"
+#include "core/sites/parameters.h"
 #include "shim/python/heap.h"
 
 /* A search takes the GIL from the host, so the thread then rests for longer than it ran. The rest
@@ -46,6 +48,29 @@ static void learn_rank(void)
     if (answer && qs_python.PyArg_ParseTuple(answer, "ii", &rank, &world_size) && world_size > 1)
         qs_rank_from_torch(rank, world_size);
     qs_python.Py_DecRef(answer);
+    qs_python.PyErr_Clear();
+}
+
+static void learn_model(PyObject *modules)
+{
+    PyObject *list = qs_python.PyObject_CallMethod(script, "float_parameters", "(O)", modules);
+    for (ssize_t i = 0; list && i < qs_python.PyList_Size(list); i++) {
+        const char *name, *format;
+        unsigned long long elements, columns;
+        void *address;
+        if (!qs_python.PyArg_ParseTuple(qs_python.PyList_GetItem(list, i), "KssKK", &address, &name,
+                                        &format, &elements, &columns))
+            continue;
+        for (int known = 0; known < QS_FORMAT_COUNT; known++)
+            if (strcmp(qs_formats[known].name, format) == 0)
+                qs_parameter_list(address, name, known, elements, columns);
+    }
+    qs_parameters_listed();
+    qs_python.Py_DecRef(list);
+    qs_python.PyErr_Clear();
+    PyObject *is_encoder = qs_python.PyObject_CallMethod(script, "is_encoder", "(O)", modules);
+    qs_arming_notice_encoder(is_encoder && qs_python.PyLong_AsLong(is_encoder) == 1);
+    qs_python.Py_DecRef(is_encoder);
     qs_python.PyErr_Clear();
 }
 
@@ -89,8 +114,10 @@ static bool search(void)
         load_script() ? qs_python.PyObject_CallMethod(script, "module_classes", NULL) : NULL;
     PyObject *modules = classes ? qs_python_instances(classes) : NULL;
     bool failed = !modules, named = false;
-    if (modules)
+    if (modules) {
         learn_rank();
+        learn_model(modules);
+    }
     /* The model's first pass adds sites meanwhile. */
     uint32_t first, end;
     for (int round = 0; round < MAX_ROUNDS; round++) {

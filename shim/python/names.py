@@ -1,5 +1,6 @@
-"""Says which PyTorch module owns an address. The shim runs this inside the host, on a thread of its
-own, while the host goes on: so each table of a module is copied before it is walked."""
+"""Says which PyTorch module owns an address, and what the modules hold. The shim runs this inside
+the host, on a thread of its own, while the host goes on: so each table of a module is copied before
+it is walked."""
 
 from __future__ import annotations
 
@@ -14,6 +15,7 @@ from weakref import ref
 import torch
 
 NO_EXPERT = -1
+FORMATS = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32"}
 
 # The module that held each address when it was last found.
 last_owners: dict[int, ref[Any]] = {}
@@ -150,3 +152,23 @@ def owners(found: list[Any], wanted: list[int]) -> list[Owner]:
                     answers[address] = answers[address]._replace(is_shared=True)
         addresses = [address for address in addresses if address not in answers]
     return [answers.get(address, Owner(None, NO_EXPERT, False, False)) for address in wanted]
+
+
+def float_parameters(found: list[Any]) -> list[tuple[int, str, str, int, int]]:
+    """The address, name, format, elements and columns of each that is plain and contiguous."""
+    listed = []
+    for module in found:
+        for name, value in table(module, "_parameters"):
+            with suppress(Exception), torch._C.DisableTorchFunction():
+                for tensor in plain_tensors(value, 0):
+                    if tensor.is_contiguous() and tensor.numel() and tensor.dtype in FORMATS:
+                        columns = tensor.size(-1) if tensor.dim() > 1 else 0
+                        kind = FORMATS[tensor.dtype]
+                        listed.append((tensor.data_ptr(), name, kind, tensor.numel(), columns))
+    return listed
+
+
+def is_encoder(found: list[Any]) -> bool:
+    """By vLLM's attention layers, each of which has a `kv_cache`, if only an empty one."""
+    types = [vars(module).get("attn_type") for module in found if "kv_cache" in vars(module)]
+    return bool(types) and all(kind == "encoder_only" for kind in types)

@@ -1,10 +1,13 @@
-/* Groups findings that are alike. A bug in a loader or a recipe shows in every layer, and should be
- * reported once. A fault that begins long after the first, or after the first has stopped, is
- * reported separately. */
+/* Groups findings that are alike. A layer's fault shows in each kernel that serves the layer, and a
+ * bug in a loader or a recipe shows in every layer. Either should be reported once. A fault in
+ * another layer that begins long after the first, or after the first has stopped, is reported
+ * separately. */
 #include "shim/report/faults.h"
 
 #include "base/json.h"
 #include "base/runtime.h"
+#include "core/sites/locations.h"
+#include "core/sites/sites.h"
 #include "device/checks/kv_scales.h"
 #include "shim/per_process.h"
 
@@ -65,12 +68,34 @@ static bool is_in_other_layer(const struct fault *fault, const struct qs_record 
            record->run <= fault->last_run + LAG && record->run <= first->run + LONGEST_ONSET;
 }
 
+static bool is_activation_going_in(const struct qs_record *record)
+{
+    enum qs_role role = record->element.label.role;
+    return !record->is_constant && !record->is_cache &&
+           (role == QS_INPUT || role == QS_INPUT_SCALE);
+}
+
+/* One kernel meets NaN in the data where another meets it in the scales that were made from it. */
+static bool is_in_other_kernel(const struct qs_record *first, const struct qs_record *record)
+{
+    const struct qs_op *op = qs_site_op(record->site);
+    if (first->site == record->site || first->check != record->check ||
+        first->severity != record->severity || first->loading || record->loading ||
+        (qs_site_op(first->site) == op && op->kind != QS_OP_QUANTIZE) ||
+        !qs_sites_do_same_job(first->site, record->site))
+        return false;
+    if (record->check == QS_CHECK_NON_FINITE && is_activation_going_in(first))
+        return is_activation_going_in(record);
+    return first->kind == record->kind && first->is_cache == record->is_cache &&
+           first->element.label.role == record->element.label.role &&
+           (!record->is_constant || first->count == record->count);
+}
+
 static bool may_be_like(const struct fault *fault, const struct qs_record *record)
 {
     const struct qs_record *first = &fault->record;
     return first->site != record->site && first->kind == record->kind &&
-           first->severity == record->severity && may_span_layers(first) &&
-           fault->resets == QS_SHARED(fault->mailbox->resets);
+           first->severity == record->severity && may_span_layers(first) && may_span_layers(record);
 }
 
 uint32_t qs_faults_add(const struct qs_record *record, const struct qs_mailbox *mailbox,
@@ -78,8 +103,12 @@ uint32_t qs_faults_add(const struct qs_record *record, const struct qs_mailbox *
 {
     qs_faults_poll();
     uint32_t like = QS_NO_SITE;
-    for (const struct fault *fault = faults; may_span_layers(record) && fault < end(); fault++) {
-        if (fault->mailbox != mailbox || !may_be_like(fault, record))
+    for (const struct fault *fault = faults; fault < end(); fault++) {
+        if (fault->mailbox != mailbox || fault->resets != QS_SHARED(mailbox->resets))
+            continue;
+        if (is_in_other_kernel(&fault->record, record))
+            like = fault->printed;
+        if (!may_be_like(fault, record))
             continue;
         if (is_in_other_layer(fault, record))
             return fault->printed;

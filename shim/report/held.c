@@ -3,6 +3,7 @@
 
 #include "core/arming.h"
 #include "core/sites/loading.h"
+#include "core/sites/sites.h"
 #include "shim/per_process.h"
 
 enum { MAX_HELD = 4096 };
@@ -43,7 +44,8 @@ static enum resolution resolve(const struct qs_record *record, bool at_exit)
         enum qs_quantized what = qs_loading_verdict(record->loading, at_exit);
         return what == QS_NOT_KNOWN_YET ? STILL_OPEN : what == QS_A_WEIGHT ? CONFIRMED : CLEARED;
     }
-    if (!record->site || (qs_weights_are_served() && !qs_ran_before_first_request(record->site)))
+    if (!record->site ||
+        (qs_weights_are_served() && !qs_ran_before_first_request(qs_site_position(record->site))))
         return CLEARED;
     return at_exit ? CONFIRMED : STILL_OPEN;
 }

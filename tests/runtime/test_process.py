@@ -409,6 +409,8 @@ def test_only_the_hooks_are_exported():
         "cuCtxGetCurrent",
         "cuGetProcAddress",
         "cuGetProcAddress_v2",
+        "cuGraphLaunch",
+        "cuGraphLaunch_ptsz",
         "cuLaunchKernel",
         "cuLaunchKernelEx",
         "cuLaunchKernelEx_ptsz",

@@ -26,6 +26,8 @@ QS_INLINE bool qs_misses_write(const struct qs_job *job)
 {
     enum { MOST_READS_OF_A_WRITE = 3 };
     struct qs_batch *batch = &job->header.memory->batch;
+    if (job->header.labels_batch)
+        return false;
     uint32_t due = QS_SHARED(batch->writes_due), position = QS_SHARED(batch->position);
     if (!position && job->header.writer && job->header.writer == QS_SHARED(batch->writer))
         batch->writes_due = ++due;
@@ -52,12 +54,23 @@ QS_INLINE void qs_note_first_request(const struct qs_job *job, uint32_t position
     qs_fence();
 }
 
-/* Copies a KV write's mask, which may be freed before the pass is over. Run by one whole block. */
+/* As qs_label_batch needs it: attention has no slots, but any live row of it serves a request. */
+QS_INLINE int64_t qs_slot_for_label(const struct qs_job *job, uint32_t row)
+{
+    if (qs_writes_cache(&job->header.rows))
+        return qs_slot_of_row(job, row);
+    return row < job->header.row_count && qs_classify_row(job, row) == QS_COUNTED ? 1 : -1;
+}
+
+/* Copies the op's mask, which may be freed before the pass is over. Run by one whole block. */
 QS_INLINE void qs_label_batch(const struct qs_job *job)
 {
     struct qs_memory *memory = job->header.memory;
     struct qs_site_memory *site = qs_site(job);
     uint64_t rows = job->header.row_count;
+    /* Attention may be given the batch without its padding, which the projections have. */
+    if (!qs_writes_cache(&job->header.rows) && QS_SHARED(memory->weight_rows) > rows)
+        rows = QS_SHARED(memory->weight_rows);
     uint32_t position = QS_SHARED(memory->position), live_rows = 0, live_count = 0;
     uint32_t last_rows = QS_SHARED(memory->batch.rows),
              last_writer = QS_SHARED(memory->batch.writer);
@@ -66,7 +79,7 @@ QS_INLINE void qs_label_batch(const struct qs_job *job)
     QS_FOR_THREADS (thread) {
         QS_ROLLED
         for (uint32_t row = thread; row < rows && row < QS_MAX_BATCH_ROWS; row += QS_THREADS) {
-            int64_t slot = qs_slot_of_row(job, row);
+            int64_t slot = qs_slot_for_label(job, row);
             bool live = qs_classify_slot(&job->header.rows, slot) == QS_COUNTED;
             memory->live[row] = live;
             live_rows = live && row >= live_rows ? row + 1 : live_rows;

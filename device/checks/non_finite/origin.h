@@ -37,7 +37,7 @@ QS_INLINE void qs_origin_note_clean_run(const struct qs_job *job)
         return;
     qs_site(job)->clean_under = origin->blamed;
     origin->has_clean_op = true;
-    if (qs_writes_cache(&job->header.rows) && ++origin->clean_writes == WRITES_ROUND_A_LAYER)
+    if (job->header.labels_batch && ++origin->clean_writes == WRITES_ROUND_A_LAYER)
         origin->site = QS_NO_SITE;
 }
 

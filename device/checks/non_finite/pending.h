@@ -103,8 +103,7 @@ QS_COLD bool qs_age_suspect(const struct qs_job *job)
     enum qs_suspect_outcome default_outcome = qs_default_outcome(memory);
     /* Loops over experts or chunks go back too, so the error waits for the batch's end. */
     if (default_outcome == QS_WOULD_BE_ERROR && suspect->follows_write)
-        is_over =
-            qs_writes_cache(&header->rows) ? memory->batch.began_pass : !qs_batch_is_current(job);
+        is_over = header->labels_batch ? memory->batch.began_pass : !qs_batch_is_current(job);
     if (header->position && suspect->opens_pass)
         suspect->place = 1;
     if (header->position)
@@ -194,7 +193,7 @@ QS_COLD void qs_hold_suspect(const struct qs_job *job, uint32_t index,
 QS_INLINE bool qs_knows_its_rows(const struct qs_job *job)
 {
     const struct qs_job_header *header = &job->header;
-    if (qs_writes_cache(&header->rows))
+    if (header->labels_batch)
         return true;
     QS_FOR_OPERANDS (i, (header->read | header->written) & ~header->constants) {
         if (qs_elements_from(&job->operands[i].shape, 0) > 1)
@@ -216,10 +215,11 @@ QS_COLD bool qs_resolve_suspect(const struct qs_job *job, bool live_input_is_bad
     bool is_weight = qs_is_weight((enum qs_role)suspect->record.element.label.role);
     bool is_error = live_input_is_bad && suspect->armed && !suspect->explained;
     if (is_weight && !suspect->armed) {
-        is_error = qs_writes_cache(&header->rows) && memory->batch.live_rows && qs_is_armed(job) &&
+        is_error = header->labels_batch && memory->batch.live_rows && qs_is_armed(job) &&
                    (live_input_is_bad || !suspect->warms_up);
         suspect->record.element.zone = QS_IN_LIVE;
-    } else if (qs_writes_cache(&header->rows) && suspect->rows == header->row_count) {
+    } else if (header->labels_batch && suspect->rows &&
+               (suspect->rows == header->row_count || suspect->rows == memory->batch.rows)) {
         is_error = qs_classify_row(job, (int64_t)suspect->row) == QS_COUNTED && qs_is_armed(job);
         if (!is_error && suspect->armed && !memory->padding_noted)
             qs_note_padding(job, &suspect->record);

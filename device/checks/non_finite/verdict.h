@@ -2,6 +2,7 @@
  * only follow from an earlier one. One thread runs all of this. */
 #pragma once
 
+#include "device/checks/non_finite/parameters.h"
 #include "device/checks/non_finite/pending.h"
 
 /* The operands that have non-finite values in QS_COUNTED rows, by what they are to the op. */
@@ -157,6 +158,11 @@ QS_COLD bool qs_report_counted(const struct qs_job *job)
     bool is_live = bad.armed && bad.certain;
     QS_FOR_OPERANDS (i, bad.constants)
         qs_publish_operand(job, i, QS_ARRIVED, QS_NO_SITE, &bad);
+    if (header->scratch->blames_parameter && !bad.constants) {
+        /* What was held in front of the op may have come from the same parameter. */
+        memory->suspect.site = QS_NO_SITE;
+        bad.is_error |= qs_blame_parameter(job);
+    }
     if (memory->suspect.site)
         bad.is_error |= qs_resolve_suspect(job, is_live && (bad.inputs & bad.certain));
     bool reads_nan =

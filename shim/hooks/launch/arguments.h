@@ -14,6 +14,26 @@ struct qs_launch {
     CUresult (*forward)(const struct qs_launch *launch);
 };
 
+/* Parameters come as a pointer to each, or packed into one buffer. Null if the launch has no such
+ * bytes. */
+static inline const void *qs_launch_parameter(const struct qs_launch *launch, long index,
+                                              size_t offset, size_t size)
+{
+    if (launch->parameters)
+        return launch->parameters[index];
+    const char *buffer = NULL;
+    const size_t *buffer_size = NULL;
+    for (void **option = launch->extra; option && *option != CU_LAUNCH_PARAM_END; option += 2) {
+        if (*option == CU_LAUNCH_PARAM_BUFFER_POINTER)
+            buffer = option[1];
+        else if (*option == CU_LAUNCH_PARAM_BUFFER_SIZE)
+            buffer_size = option[1];
+        else
+            return NULL;
+    }
+    return buffer && buffer_size && offset + size <= *buffer_size ? buffer + offset : NULL;
+}
+
 /* The common path of the driver's hooked launch functions. */
 CUresult qs_launch(const struct qs_launch *launch);
 

@@ -3,6 +3,7 @@
 #include <cuda.h>
 #include <stdio.h>
 
+#include "core/sites/recent_writes.h"
 #include "shim/hooks/launch/arguments.h"
 #include "shim/hooks/launch/cupti.h"
 #include "shim/hooks/launch/driver_routes.h"
@@ -79,6 +80,17 @@ static CUresult forward_extended(const struct qs_launch *launch)
 LAUNCH_HOOKS(cuLaunchKernel, cuLaunchKernelEx, NULL)
 LAUNCH_HOOKS(cuLaunchKernel_ptsz, cuLaunchKernelEx_ptsz, CU_STREAM_PER_THREAD)
 
+HOOK(cuGraphLaunch, (CUgraphExec graph, CUstream stream), graph, stream)
+{
+    qs_forget_writes();
+    return real(graph, stream);
+}
+
+HOOK(cuGraphLaunch_ptsz, (CUgraphExec graph, CUstream stream), graph, stream)
+{
+    return handle_cuGraphLaunch(real, graph, stream);
+}
+
 /* One base name stands for several exports, by version and flag. */
 static CUresult wrap_found(CUresult result, const char *name, void **found, int version,
                            cuuint64_t flags)
@@ -143,17 +155,9 @@ HOOK(cuLibraryUnload, (CUlibrary library), library)
 }
 
 struct qs_routes *const qs_hooked_driver_functions[] = {
-    &cuLaunchKernel_routes,
-    &cuLaunchKernel_ptsz_routes,
-    &cuLaunchKernelEx_routes,
-    &cuLaunchKernelEx_ptsz_routes,
-    &cuGetProcAddress_routes,
-    &cuGetProcAddress_v2_routes,
-    &cuModuleLoadData_routes,
-    &cuModuleLoad_routes,
-    &cuModuleUnload_routes,
-    &cuLibraryUnload_routes,
-    &qs_get_function_routes,
-    &qs_get_context_routes,
-    NULL,
+    &cuLaunchKernel_routes,        &cuLaunchKernel_ptsz_routes, &cuLaunchKernelEx_routes,
+    &cuLaunchKernelEx_ptsz_routes, &cuGraphLaunch_routes,       &cuGraphLaunch_ptsz_routes,
+    &cuGetProcAddress_routes,      &cuGetProcAddress_v2_routes, &cuModuleLoadData_routes,
+    &cuModuleLoad_routes,          &cuModuleUnload_routes,      &cuLibraryUnload_routes,
+    &qs_get_function_routes,       &qs_get_context_routes,      NULL,
 };

@@ -81,6 +81,14 @@ static void count_if_low_precision(CUfunction function, struct qs_kernel *kernel
         kernel->op = qs_op_with_no_rule("kernel", kernel->name);
 }
 
+static void find_pointers(CUfunction function, struct qs_kernel *kernel)
+{
+    struct qs_kernel_parameters *parameters = calloc(1, sizeof *parameters);
+    if (parameters && list_parameters(function, kernel->is_function, parameters))
+        qs_find_pointer_places(parameters, 0, &kernel->pointers);
+    free(parameters);
+}
+
 /* A replaced entry is not freed, because another thread may be using it. */
 static struct qs_kernel *add(CUfunction function, const struct identity *identity)
 {
@@ -90,6 +98,7 @@ static struct qs_kernel *add(CUfunction function, const struct identity *identit
         return NULL;
     memcpy(kernel->name, identity->name, name_size);
     kernel->image = identity->image;
+    kernel->is_function = identity->is_function;
     kernel->why_unchecked = QS_NO_RULE;
     struct qs_entry_point entry_point =
         qs_register_entry_point(QS_KERNEL, "kernel", identity->name);
@@ -97,6 +106,8 @@ static struct qs_kernel *add(CUfunction function, const struct identity *identit
         fit_rules(function, identity, &entry_point, kernel);
     else
         count_if_low_precision(function, kernel);
+    if (!kernel->form)
+        find_pointers(function, kernel);
     qs_handle_set(&kernels, function, kernel);
     return kernel;
 }
@@ -117,9 +128,9 @@ static struct qs_kernel *revalidate(CUfunction function, struct qs_kernel *kerne
 const struct qs_kernel *qs_kernel_of(CUfunction function)
 {
     struct qs_kernel *kernel = qs_handle_get(&kernels, function);
-    /* Destroying a context frees handles with no hook to see it. So a kernel whose parameters will
-     * be read is identified again at every launch. */
-    if (kernel && !kernel->form && kernel->epoch == epoch)
+    /* Destroying a context frees its functions' handles with no hook to see it, and another
+     * kernel's parameters must not be read as this one's. A CUkernel outlives its contexts. */
+    if (kernel && !kernel->is_function && !kernel->form && kernel->epoch == epoch)
         return kernel;
     int host_errno = errno;
     kernel = revalidate(function, kernel);

@@ -1,7 +1,7 @@
 /* What is known about each launched kernel, worked out at its first launch. */
 #pragma once
 
-#include "shim/hooks/launch/kernel_form.h"
+#include "shim/hooks/launch/pointers.h"
 
 struct qs_kernel {
     const struct qs_kernel_form *form; /* null if its launches are not checked */
@@ -9,7 +9,9 @@ struct qs_kernel {
     enum qs_outcome why_unchecked;
     bool takes_fp8;         /* by its Triton signature, where its name does not say */
     _Atomic unsigned epoch; /* the count of unloads when the handle was last identified */
+    bool is_function;       /* else a CUkernel */
     const struct qs_image *image;
+    struct qs_pointer_places pointers; /* if it has no form */
     char name[];
 };
 

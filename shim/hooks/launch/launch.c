@@ -1,5 +1,7 @@
 /* Checks a kernel launch if a rule names the kernel, or counts it if it leaves a gap. The rule
  * says how the launch's pointers become tensors. */
+#include <errno.h>
+
 #include "shim/exec/driver.h"
 #include "shim/hooks/launch/kernels.h"
 #include "shim/hooks/launch/triton/launcher.h"
@@ -35,26 +37,6 @@ static struct qs_value decode(const void *items, int64_t index)
     if ((uintptr_t)items & LIST_TAG)
         return qs_number((double)whole_number((const char *)items - LIST_TAG + 8 * index, 8));
     return ((const struct qs_value *)items)[index];
-}
-
-/* Parameters come as a pointer to each, or packed into one buffer. */
-static const void *find_bytes(const struct qs_launch *launch,
-                              const struct qs_argument_source *source)
-{
-    if (launch->parameters)
-        return launch->parameters[source->index];
-    const char *buffer = NULL;
-    const size_t *size = NULL;
-    for (void **option = launch->extra; option && *option != CU_LAUNCH_PARAM_END; option += 2) {
-        if (*option == CU_LAUNCH_PARAM_BUFFER_POINTER)
-            buffer = option[1];
-        else if (*option == CU_LAUNCH_PARAM_BUFFER_SIZE)
-            size = option[1];
-        else
-            return NULL;
-    }
-    return buffer && size && source->offset + source->size <= *size ? buffer + source->offset
-                                                                    : NULL;
 }
 
 static const void *address(const void *bytes)
@@ -95,7 +77,7 @@ static bool read_value(const struct qs_launch *launch, const struct qs_argument_
         *value = source->from == QS_FIXED ? source->fixed : qs_number(dimensions[source->index]);
         return true;
     }
-    const void *bytes = find_bytes(launch, source);
+    const void *bytes = qs_launch_parameter(launch, source->index, source->offset, source->size);
     if (bytes)
         *value = parameter(bytes, source);
     return bytes != NULL;
@@ -209,13 +191,18 @@ static bool forward(void *context)
     return hooked->result == CUDA_SUCCESS;
 }
 
-/* Most kernels are neither checked nor counted, and their launches cost only the lookup. */
+/* Most kernels are neither checked nor counted, and only their pointers are noted. */
 static void identify_and_launch(void *context)
 {
     struct hooked_launch *hooked = context;
     const struct qs_kernel *kernel = hooked->kernel = qs_kernel_of(hooked->launch->function);
     if (!kernel)
         qs_report_if_stopped();
+    if (kernel && !kernel->form) {
+        int host_errno = errno;
+        qs_note_pointers(kernel->name, &kernel->pointers, hooked->launch);
+        errno = host_errno;
+    }
     if (kernel && kernel->op && (kernel->form || !qs_launch_is_prepared()))
         qs_intercept(&(struct qs_hook){hooked, describe, .forward = forward});
     else

@@ -1,0 +1,19 @@
+/* Which of the model's float parameters unchecked kernels have read, and between which sites. */
+#pragma once
+
+#include "core/call/call.h"
+#include "device/protocol/job.h"
+
+/* For the thread that finds names: each of the model's parameters, and then the end of the list.
+ * Those that were not listed again are gone. `columns` is 0 for a vector. */
+void qs_parameter_list(const void *address, const char *name, enum qs_format format,
+                       uint64_t elements, uint64_t columns);
+void qs_parameters_listed(void);
+
+/* For each address that an unchecked kernel may read. */
+void qs_parameter_note_read(uintptr_t address);
+
+/* For each checked call: tells its checks which parameters were read lately. */
+void qs_parameters_attach(const struct qs_job_header *header);
+
+void qs_parameters_forget(void);

@@ -1,0 +1,129 @@
+"""A layer is one place in the model whichever kernel serves it, and its head is always checked."""
+
+import pytest
+
+from harness.command import merged
+from harness.engine import ENGINE_RULES, Engine, call
+from harness.modules import GEMM_RULES, Gemm
+from harness.shim import of_type, problems
+from harness.tensors import ones
+
+NAN = float("nan")
+# Like the kernel for small batches, which quantizes its own input and takes the weight as [K, N].
+RULES = (
+    GEMM_RULES
+    + """
+rule small_gemm gemm
+  tvm-ffi kernels op
+  args activations b b_scale d
+  input activations
+  weight b
+  weight_scale b_scale
+  output d
+"""
+)
+
+
+class Layer:
+    def __init__(self, machine):
+        self.gemm, self.x = Gemm(machine), ones(machine, "bf16", (4, 32))
+
+    def large(self):
+        call(self.gemm.module, "other_op", self.x, self.gemm.x)
+        self.gemm()
+
+    def small(self):
+        gemm = self.gemm
+        gemm.module.set_body(gemm.kernel)
+        gemm.module.op(self.x, gemm.w.view(lambda w: w.T), gemm.w_scale, gemm.out)
+
+    def spread(self):
+        self.x[...] = self.gemm.x[...] = self.gemm.result[...] = NAN
+
+
+def serve(machine, fault):
+    """The small kernel first runs after every large one, and only in some layers."""
+    layers = [Layer(machine) for _ in range(4)]
+
+    def step(is_small):
+        for i, layer in enumerate(layers):
+            (layer.small if is_small and i in (1, 2) else layer.large)()
+
+    graphs = [machine.capture(lambda small=small: step(small)) for small in (False, True)]
+    for is_faulty in (False, True):
+        if is_faulty:
+            fault(layers)
+        for graph in graphs * 3:
+            graph()
+    machine.synchronize()
+
+
+def bad_weight(layers):
+    layers[1].gemm.w[2, 3] = layers[1].gemm.result[...] = NAN
+    layers[2].spread()
+    layers[3].spread()
+
+
+def bad_input(layers):
+    for layer in layers[1:]:
+        layer.spread()
+
+
+def two_bad_operands(layers):
+    layers[1].gemm.w[2, 3] = layers[1].gemm.w_scale[4] = NAN
+
+
+@pytest.mark.parametrize("level", ["fast", "full"])
+@pytest.mark.parametrize(
+    ("fault", "roles"),
+    [
+        (list, []),
+        (bad_weight, ["weight"]),
+        (bad_input, ["input"]),
+        (two_bad_operands, ["weight", "weight_scale"]),
+    ],
+)
+def test_two_kernels_give_one_report(shim, level, fault, roles):
+    result = shim.run(lambda machine: serve(machine, fault), RULES, QUANTSAN_LEVEL=level)
+    assert [f["role"] for f in problems(merged(result.folder))] == roles
+    assert result.stderr.count("ERROR") == result.summary["errors"] == len(roles)
+    assert result.summary["steps"] == 12
+
+
+def test_a_weight_that_first_runs_late_takes_its_place(shim):
+    """Like MLA's up-projection, which the profiling run leaves out."""
+
+    def program(machine):
+        first, late, last = gemms = [Gemm(machine) for _ in range(3)]
+        first()
+        last()
+        late.x[...] = late.result[...] = last.x[...] = NAN
+        for gemm in gemms * 3:
+            gemm()
+        machine.synchronize()
+
+    result = shim.run(program, GEMM_RULES)
+    assert [f["site"] for f in result.findings] == [3]
+    assert result.summary["steps"] == 4
+    by_position = sorted(of_type(result.log, "site"), key=lambda line: line["position"])
+    assert [line["site"] for line in by_position] == [1, 3, 2]
+
+
+@pytest.mark.parametrize(("row", "found"), [(1, ["created"]), (3, [])], ids=["live", "padding"])
+def test_nan_logits_are_an_error_at_fast(shim, row, found):
+    def program(machine):
+        engine, head = Engine(machine, layers=2), Gemm(machine)
+        head.w = ones(machine, "bf16", (8, 32))
+
+        def forward():
+            engine.forward()
+            head()
+
+        forward()
+        engine.replay = machine.capture(forward)
+        engine.step(3)
+        head.result[row, 5] = NAN
+        engine.step(3, times=2)
+
+    result = shim.run(program, ENGINE_RULES, QUANTSAN_LEVEL="fast")
+    assert [f["verdict"] for f in result.findings if f["severity"] == "error"] == found
