@@ -1,5 +1,6 @@
-"""What the shim costs the host, beside no shim: host_cost.py LIBRARY start|calls|graphs."""
+"""What the shim costs the host, beside no shim: host_cost.py LIBRARY start|torch|calls|graphs."""
 
+import math
 import os
 import statistics
 import subprocess
@@ -28,6 +29,20 @@ def start(shim: dict[str, str]) -> None:
             taken.append((time.perf_counter() - before) * 1e3)
     alone, preloaded = map(statistics.median, times)
     print(f"\n/bin/true takes {alone:.2f} ms, and {preloaded:.2f} ms with the shim.")
+
+
+def torch_calls(shim: dict[str, str]) -> None:
+    """Needs no GPU. Each figure is the least of several processes'."""
+    command = [sys.executable, BENCH / "torch_calls.py", Path(shim["LD_PRELOAD"]).parent]
+    least: dict[str, list[float]] = {}
+    for column, variables in [*enumerate(({}, shim))] * 5:
+        done = subprocess.run(command, env=os.environ | variables, capture_output=True, check=True)
+        for name, taken in (line.split("|") for line in done.stdout.decode().splitlines()):
+            row = least.setdefault(name, [math.inf, math.inf])
+            row[column] = min(row[column], float(taken))
+    print("\n| Host time, us | Unchecked | With the shim |\n|---|--:|--:|")
+    for name, (alone, preloaded) in least.items():
+        print(f"| {name} | {alone:,.2f} | {preloaded:,.2f} |")
 
 
 def calls(shim: dict[str, str]) -> None:
@@ -64,5 +79,5 @@ def graphs(shim: dict[str, str]) -> None:
 
 if __name__ == "__main__":
     library, part = sys.argv[1:]
-    parts = {"start": start, "calls": calls, "graphs": graphs}
+    parts = {"start": start, "torch": torch_calls, "calls": calls, "graphs": graphs}
     parts[part]({"LD_PRELOAD": str(Path(library).resolve())})

@@ -1,6 +1,7 @@
 """Fixtures that run a test on each executor, the quick subset, and the skipping of GPU tests."""
 
 import ctypes
+import os
 from functools import cache
 
 import pytest
@@ -70,3 +71,12 @@ def gpu(tmp_path):
 @pytest.fixture
 def torch_shim(tmp_path):
     return Shim("torch", tmp_path)
+
+
+@pytest.fixture(
+    params=["", *filter(None, os.environ.get("QUANTSAN_TEST_TORCH", "").split(":"))],
+    ids=lambda folder: os.path.basename(folder) or "pinned",
+)
+def any_torch(request, tmp_path):
+    """As `torch_shim`, and again with each other PyTorch that the variable names."""
+    return Shim("torch", tmp_path, request.param)

@@ -8,6 +8,14 @@ target_link_libraries(test_torch_schema PRIVATE cmocka)
 add_test(NAME unit.torch_schema COMMAND test_torch_schema)
 set_tests_properties(unit.torch_schema PROPERTIES LABELS quick)
 
+add_library(standin_dispatcher SHARED standin/dispatcher.c)
+target_compile_options(standin_dispatcher PRIVATE -Wno-unused-parameter -fsemantic-interposition)
+target_link_libraries(standin_dispatcher PRIVATE -Wl,--no-as-needed gcc_s)
+set_target_properties(standin_dispatcher PROPERTIES
+    OUTPUT_NAME torch_cpu LIBRARY_OUTPUT_DIRECTORY dispatcher)
+add_executable(dispatcher_caller standin/dispatcher_caller.c)
+target_link_libraries(dispatcher_caller PRIVATE standin_dispatcher)
+
 # The rest builds against the PyTorch of requirements/torch.txt, which the quick tests do without.
 execute_process(
     COMMAND "${QUANTSAN_PYTHON}" -c
@@ -28,3 +36,16 @@ add_library(standin_extension MODULE standin/extension.cc)
 target_compile_definitions(standin_extension PRIVATE TORCH_TARGET_VERSION=0x020a000000000000)
 target_link_libraries(standin_extension PRIVATE torch_headers "${torch_folder}/lib/libtorch_cpu.so")
 set_target_properties(standin_extension PROPERTIES PREFIX "" SKIP_BUILD_RPATH ON)
+
+add_library(classic_extension MODULE standin/classic_extension.cc)
+target_link_libraries(classic_extension PRIVATE torch_headers
+    "${torch_folder}/lib/libtorch_cpu.so" "${torch_folder}/lib/libc10.so")
+
+execute_process(
+    COMMAND "${QUANTSAN_PYTHON}" -c "import sysconfig; print(sysconfig.get_path('include'))"
+    OUTPUT_VARIABLE python_headers OUTPUT_STRIP_TRAILING_WHITESPACE)
+add_library(pybind_module MODULE standin/pybind_module.cc)
+target_include_directories(pybind_module SYSTEM PRIVATE "${python_headers}")
+target_compile_options(pybind_module PRIVATE -Wno-missing-field-initializers)
+target_link_libraries(pybind_module PRIVATE torch_headers)
+set_target_properties(classic_extension pybind_module PROPERTIES PREFIX "" SKIP_BUILD_RPATH ON)

@@ -142,4 +142,34 @@ def test_a_trained_torchao_model_has_no_error(torch_shim, granularity):
     result = torch_shim.run(program)
     assert result.value > 0.98
     assert (result.found, result.messages) == ([], [])
-    assert result.summary["checked"] == 6 * 6 + 1, "every linear layer, and the pooler"
+    layers = 6 * 6 + 1  # and the pooler
+    assert result.checked["cublasLtMatmul"] == layers
+    assert result.summary["checked"] == 2 * layers, "the 16-bit model's layers too"
+
+
+@pytest.mark.parametrize("level", ["fast", "full", "deep"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
+def test_16_bit_layers_are_checked_in_a_graph_and_other_products_are_not(torch_shim, dtype, level):
+    def program():
+        import torch
+
+        torch.manual_seed(0)
+        torch.set_grad_enabled(False)
+        options = {"device": "cuda", "dtype": getattr(torch, dtype)}
+        layers = torch.nn.Linear(K, N, **options), torch.nn.Linear(N, K, False, **options)
+        model, x = torch.nn.Sequential(*layers), torch.randn(M, K, **options)
+        (x * torch.nan) @ (x * torch.nan).t()
+        model(x)
+        step = captured(lambda: model(x))
+        healthy = [digest(step()) for _ in range(3)]
+        layers[1].weight[5, 7] = torch.nan
+        for _ in range(40):
+            step()
+        torch.cuda.synchronize()
+        return healthy
+
+    result = torch_shim.run(program, QUANTSAN_LEVEL=level)
+    assert ("nan", "weight", 1, [7, 5]) in result.found
+    assert {(f["op"], f["in_graph"]) for f in result.findings} == {("aten_mm", True)}
+    assert (result.checked, result.reasons) == ({"aten_addmm": 2, "aten_mm": 2}, {})
+    assert result.value == torch_shim.run(program, preload=False).value

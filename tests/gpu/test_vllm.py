@@ -38,6 +38,11 @@ def slots():
     return torch.arange(M, device="cuda") + FIRST_SLOT
 
 
+def product(x, w):
+    """In a process with vLLM's kernels, a transposed view would make this a checked layer."""
+    return x @ w.t().contiguous()
+
+
 def scaled_mm(ops, recipe):
     x, w, out = e4m3(M, K), e4m3(N, K), bf16(M, N)
     x_scale, w_scale = {
@@ -48,7 +53,7 @@ def scaled_mm(ops, recipe):
     return (
         {"input": x, "weight": w.t(), "input_scale": x_scale, "weight_scale": w_scale.t()},
         lambda: ops._C.cutlass_scaled_mm(out, x, w.t(), x_scale, w_scale.t(), None) or out,
-        dequantized(x, x_scale) @ dequantized(w, w_scale).t(),
+        product(dequantized(x, x_scale), dequantized(w, w_scale)),
     )
 
 
@@ -63,7 +68,7 @@ def moe_mm(_ops):
     return (
         {"input": x, "weight": layer.weight, "input_scale": x_scale, "weight_scale": layer.scale},
         lambda: layer(x, x_scale, counts),
-        torch.cat([part @ weight.t() for part, weight in zip(parts, weights, strict=True)]),
+        torch.cat([product(part, weight) for part, weight in zip(parts, weights, strict=True)]),
     )
 
 

@@ -86,6 +86,14 @@ class Result:
         return {op["op"]: op["reasons"] for op in self.summary["ops"] if op["reasons"]}
 
     @property
+    def checked(self):
+        return {op["op"]: op["checked"] for op in self.summary["ops"] if op["checked"]}
+
+    @property
+    def gaps(self):
+        return [(line["op"], line["reason"]) for line in of_type(self.log, "gap")]
+
+    @property
     def messages(self):
         """What the shim said besides its start line, findings and summary."""
         routine = tuple(
@@ -104,14 +112,14 @@ class Result:
 class Shim:
     """`machine` is host, standin (the stand-in driver), gpu, or torch for a program of its own."""
 
-    def __init__(self, machine, folder):
-        self.machine, self.folder = machine, folder
+    def __init__(self, machine, folder, first_in_path=""):
+        self.machine, self.folder, self.first_in_path = machine, folder, first_in_path
 
     def run(self, program, rules=None, check=True, preload=True, **variables):
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         (folder / "program").write_bytes(cloudpickle.dumps(program))
         env = os.environ | {"QUANTSAN_LOG": str(folder / "log"), "OPENBLAS_NUM_THREADS": "1"}
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [self.first_in_path, *sys.path]))
         if preload:
             env["LD_PRELOAD"] = f"{env.get('LD_PRELOAD', '')} {LIBRARY}".strip()
         if rules is not None:

@@ -24,7 +24,7 @@ VARIANTS = {
     ),
     # The command is compiled, but there is no Jansson for aarch64 here to link it with.
     "aarch64": (
-        [*NATIVE, "command_core"],
+        [*NATIVE, "command_core", "dispatcher_caller"],
         {
             "C_COMPILER": "aarch64-linux-gnu-gcc",
             "C_FLAGS": "-Werror",

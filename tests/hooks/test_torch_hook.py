@@ -53,10 +53,6 @@ def operands(device="cpu", nan_in=None):
     return [tensor.to(dtypes.get(name, torch.bfloat16)) for name, tensor in tensors.items()]
 
 
-def counts(result):
-    return {op["op"]: op["checked"] for op in result.summary["ops"] if op["checked"]}
-
-
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("nan_in", "role"), [("x", "input"), ("bias", "weight"), ("answer", "output")]
@@ -70,7 +66,7 @@ def test_a_nan_is_found_and_the_healthy_twin_is_silent(torch_shim, device, nan_i
 
     result = torch_shim.run(program, RULES)
     assert result.found == [("nan", role, 1, [1, 2])]
-    assert (counts(result), result.reasons, result.messages) == ({"standin_gemm": 2}, {}, [])
+    assert (result.checked, result.reasons, result.messages) == ({"standin_gemm": 2}, {}, [])
 
 
 @pytest.mark.parametrize("op", ["gemm", "composite"])
@@ -95,7 +91,7 @@ def test_each_real_call_is_checked_once_and_tracing_never(torch_shim, op):
         program, RULES, TORCHINDUCTOR_CACHE_DIR=str(cache), TORCHINDUCTOR_COMPILE_THREADS="1"
     )
     assert result.found == [("nan", "input", 1, [1, 2])]
-    assert (counts(result), result.reasons) == ({"standin_gemm": 4}, {})
+    assert (result.checked, result.reasons) == ({"standin_gemm": 4}, {})
 
 
 @pytest.mark.gpu
@@ -125,7 +121,7 @@ def test_a_returned_tensor_is_checked(torch_shim, device):
 
     result = torch_shim.run(program, RULES)
     assert result.found == [("nan", "output", 1, [1, 2])]
-    assert (counts(result), result.reasons) == ({"standin_new": 2}, {})
+    assert (result.checked, result.reasons) == ({"standin_new": 2}, {})
 
 
 def test_a_schema_from_python_binds_by_position(torch_shim):
@@ -139,7 +135,7 @@ def test_a_schema_from_python_binds_by_position(torch_shim):
 
     result = torch_shim.run(program, RULES)
     assert result.found == [("nan", "weight", 1, [1, 2])]
-    assert (counts(result), result.reasons) == ({"by_position": 2}, {})
+    assert (result.checked, result.reasons) == ({"by_position": 2}, {})
 
 
 def test_an_exception_passes_through_and_leaks_nothing(torch_shim):
@@ -157,7 +153,7 @@ def test_an_exception_passes_through_and_leaks_nothing(torch_shim):
     result = torch_shim.run(program, RULES)
     assert result.value == [True] * 5
     assert result.found == []
-    assert counts(result) == {"standin_gemm": 1}
+    assert result.checked == {"standin_gemm": 1}
     assert result.reasons == {"standin_gemm": {"rejected": 3}}
 
 
@@ -184,7 +180,7 @@ def test_every_kind_of_slot_is_decoded(torch_shim):
 
     result = torch_shim.run(program, rules)
     assert result.found == [("nan", "input", 1, [0])]
-    assert (counts(result), result.reasons) == ({"slots": 1}, {})
+    assert (result.checked, result.reasons) == ({"slots": 1}, {})
 
 
 def test_every_format_is_read_through_strides_and_offsets(torch_shim):
@@ -260,7 +256,7 @@ def test_what_cannot_be_bound_runs_untouched_and_is_listed(torch_shim):
     assert result.reasons == {name: {case[-1]: 1} for name, case in cases.items()} | {
         "test::unruled": {"no-rule": 1}
     }
-    assert (result.found, counts(result)) == ([], {})
+    assert (result.found, result.checked) == ([], {})
     assert "Exception in aoti_torch" not in result.stderr
 
 
@@ -293,7 +289,7 @@ def test_kernels_past_the_limit_still_run_and_are_listed(torch_shim):
 
     result = torch_shim.run(program, rules)
     assert result.value == [*range(for_any_op + 1), *range(limit - for_any_op + 2)]
-    assert counts(result) == {"ruled": limit - for_any_op}
+    assert result.checked == {"ruled": limit - for_any_op}
     assert result.summary["unchecked"] == for_any_op + 3
     assert result.reasons["ruled"] == {"limit": 2}
 

@@ -15,7 +15,7 @@ from harness.shim import of_type
 from torch_rules import TABLES
 from torch_rules.drive import Call, run_each
 from torch_rules.operands import Operand, integers
-from torch_rules.rules import RULES
+from torch_rules.rules import ELSEWHERE, RULES
 from torch_rules.schemas import registered
 
 MODES = {name: modes for table in TABLES.values() for name, modes in table.items()}
@@ -102,8 +102,8 @@ def test_modes_that_a_rule_leaves_out_are_counted_as_unchecked(torch_shim):
 
 
 def test_the_list_of_entry_points_says_what_the_rules_say():
-    assert manual.entry_points("PyTorch's stable ABI") == {
-        name: (rule.patterns, list(rule.checked)) for name, rule in RULES.items()
+    assert manual.entry_points("PyTorch's ops") == {
+        name: (rule.patterns, list(rule.checked)) for name, rule in (RULES | ELSEWHERE).items()
     }
 
 

@@ -100,3 +100,20 @@ raise SystemExit(5)
 def test_it_builds_for_aarch64_and_finds_the_same_there_under_emulation(tmp_path):
     emulator = "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"
     assert_served(serve(tmp_path, 2, variant("aarch64"), emulator=emulator), 2)
+
+
+def test_the_dispatchers_hook_passes_on_the_address_of_a_result_on_aarch64(tmp_path):
+    build, rules = variant("aarch64"), tmp_path / "rules"
+    rules.write_text("rule op other\ntorch-op test op\nnamed x\ninput x")
+    done = subprocess.run(
+        ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", build / "tests/dispatcher_caller"],
+        env=os.environ
+        | {
+            "QEMU_SET_ENV": f"LD_PRELOAD={build}/libquantsan.so",
+            "QUANTSAN_RULES": rules,
+            "QUANTSAN_LOG": tmp_path,
+        },
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr.count("ERROR nan in op")) == (0, 1)

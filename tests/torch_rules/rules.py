@@ -19,4 +19,10 @@ class Rule(rule_files.Rule):
         return sorted({version for op in self.ops() for version in registered()[op]})
 
 
-RULES = {name: rule for name, rule in rule_files.read(make=Rule).items() if rule.patterns}
+# These have tests of their own, since no extension holds their schemas.
+ELSEWHERE = rule_files.read("aten") | rule_files.read("collectives")
+RULES = {
+    name: rule
+    for name, rule in rule_files.read(make=Rule).items()
+    if rule.patterns and name not in ELSEWHERE
+}

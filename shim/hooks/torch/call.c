@@ -36,6 +36,7 @@ static enum qs_outcome bind_arguments(struct hooked_call *hooked, struct qs_call
     /* The arguments of an op with no rule only tell whether it leaves a gap. */
     if (!has_rule && (!call->op || call->op->work == QS_WORK_MINOR))
         return QS_NO_RULE;
+    hooked->values.has_rule = has_rule;
     enum qs_outcome outcome = target->convention->read_arguments(hooked->kernel, &hooked->values);
     /* Tracing reaches a composite kernel, with tensors that have no memory. */
     if (outcome == QS_BAD_ABI || (outcome == QS_CHECKED && hooked->values.is_traced)) {
@@ -85,6 +86,7 @@ static void bind_results(struct hooked_call *hooked, struct qs_call *call)
 {
     const struct qs_torch_target *target = hooked->kernel->target;
     struct qs_torch_values values;
+    values.has_rule = true;
     call->results_outcome = target->convention->read_results(hooked->kernel, &values);
     if (call->results_outcome != QS_CHECKED)
         return;

@@ -134,6 +134,27 @@ void qs_torch_read_tensor(qs_torch_tensor handle, struct qs_value *value, bool *
     }
 }
 
+void qs_torch_read_dtype(qs_torch_tensor handle, struct qs_value *value, bool *is_traced)
+{
+    value->type = is_defined(handle) ? QS_VALUE_TENSOR : QS_VALUE_NONE;
+    if (value->type == QS_VALUE_NONE)
+        return;
+    int32_t device = -1, dtype = -1;
+    int64_t rank = 0;
+    torch.aoti_torch_get_device_type(handle, &device);
+    torch.aoti_torch_get_dtype(handle, &dtype);
+    *is_traced |= device == QS_TORCH_META;
+    struct qs_tensor *tensor = &value->tensor;
+    *tensor = (struct qs_tensor){.place = QS_ELSEWHERE};
+    set_dtype(tensor, dtype);
+    /* The rank only tells a matrix of codes from a workspace. */
+    if (tensor->dtype == QS_INT8)
+        torch.aoti_torch_get_dim(handle, &rank);
+    tensor->rank = (int)rank;
+    if (device == QS_TORCH_CUDA && !torch.aoti_torch_get_device_index(handle, &tensor->device))
+        tensor->place = QS_ON_GPU;
+}
+
 /* A view's own grad_fn is never asked for: PyTorch would rebuild it, and may throw. */
 bool qs_torch_is_parameter(qs_torch_tensor handle)
 {

@@ -13,6 +13,9 @@ bool qs_torch_tells_layouts(void);
 /* Sets `is_traced` for a tensor that has a shape and no memory, and never clears it. */
 void qs_torch_read_tensor(qs_torch_tensor handle, struct qs_value *value, bool *is_traced);
 
+/* As qs_torch_read_tensor, but only as far as a call with no rule needs: its dtype and GPU. */
+void qs_torch_read_dtype(qs_torch_tensor handle, struct qs_value *value, bool *is_traced);
+
 /* For a tensor that was read before. */
 bool qs_torch_read_geometry(qs_torch_tensor handle, struct qs_tensor *tensor);
 

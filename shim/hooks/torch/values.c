@@ -8,7 +8,8 @@
 void qs_torch_set_tensor(struct qs_torch_values *values, int index, qs_torch_tensor handle)
 {
     values->tensors[index] = handle;
-    qs_torch_read_tensor(handle, &values->values[index], &values->is_traced);
+    (values->has_rule ? qs_torch_read_tensor : qs_torch_read_dtype)(handle, &values->values[index],
+                                                                    &values->is_traced);
 }
 
 enum qs_outcome qs_torch_set_string(struct qs_torch_values *values, int index, const char *data,

@@ -18,6 +18,7 @@ struct qs_torch_slot {
 struct qs_torch_values {
     struct qs_arguments arguments; /* as rules bind them */
     bool is_traced;                /* a tensor has no memory */
+    bool has_rule;                 /* set by the caller. If false, tensors are read only in part */
     int count, held;
     size_t text_size;
     struct qs_torch_slot slots[QS_TORCH_MAX_VALUES];
