@@ -78,6 +78,7 @@ static int64_t one = 1;
 GETTER(is_defined, bool, true)
 GETTER(get_device_type, int32_t, 0)
 GETTER(get_device_index, int32_t, 0)
+GETTER(get_layout, int32_t, 0)
 GETTER(get_dtype, int32_t, 6)
 GETTER(get_dim, int64_t, 1)
 GETTER(get_sizes, int64_t *, &one)

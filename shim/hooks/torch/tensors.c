@@ -16,6 +16,7 @@ static struct {
 #undef QS_TORCH_OPTIONAL
     const char *missing;
     const void *undefined; /* the TensorImpl of every undefined tensor */
+    bool (*has_storage)(const void *tensor_impl);
 } torch;
 
 /* C++ methods, which the C functions have no match for. A `base` or `grad_fn` is a reference. */
@@ -41,6 +42,9 @@ static void resolve(void)
     torch.undefined = dlsym(scope, "_ZN3c1019UndefinedTensorImpl10_singletonE");
     if (!torch.undefined && !torch.aoti_torch_is_defined)
         torch.missing = "aoti_torch_is_defined";
+    torch.has_storage = dlsym(scope, "_ZNK3c1010TensorImpl11has_storageEv");
+    if (!torch.has_storage && !torch.aoti_torch_get_layout)
+        torch.missing = "aoti_torch_get_layout";
     autograd.is_view = dlsym(scope, "_ZNK2at10TensorBase7is_viewEv");
     autograd.base = dlsym(scope, "_ZNK2at10TensorBase5_baseEv");
     autograd.grad_fn = dlsym(scope, "_ZNK2at10TensorBase7grad_fnEv");
@@ -56,9 +60,13 @@ const char *qs_torch_missing_import(void)
     return torch.missing;
 }
 
-bool qs_torch_tells_layouts(void)
+/* A sparse or opaque tensor has no storage of its own. */
+static bool is_strided(qs_torch_tensor handle)
 {
-    return torch.aoti_torch_get_layout != NULL;
+    int32_t layout = -1;
+    if (!torch.aoti_torch_get_layout)
+        return torch.has_storage(*(const void **)handle);
+    return !torch.aoti_torch_get_layout(handle, &layout) && layout == QS_TORCH_STRIDED;
 }
 
 static void set_dtype(struct qs_tensor *tensor, int32_t code)
@@ -120,14 +128,12 @@ void qs_torch_read_tensor(qs_torch_tensor handle, struct qs_value *value, bool *
     value->type = is_defined(handle) ? QS_VALUE_TENSOR : QS_VALUE_NONE;
     if (value->type == QS_VALUE_NONE)
         return;
-    int32_t device = -1, layout = QS_TORCH_STRIDED;
+    int32_t device = -1;
     torch.aoti_torch_get_device_type(handle, &device);
-    if (qs_torch_tells_layouts() && torch.aoti_torch_get_layout(handle, &layout))
-        layout = -1;
     *is_traced |= device == QS_TORCH_META;
     struct qs_tensor *tensor = &value->tensor;
     *tensor = (struct qs_tensor){.place = QS_ELSEWHERE, .dtype = QS_NO_DTYPE};
-    if ((device == QS_TORCH_CPU || device == QS_TORCH_CUDA) && layout == QS_TORCH_STRIDED &&
+    if ((device == QS_TORCH_CPU || device == QS_TORCH_CUDA) && is_strided(handle) &&
         qs_torch_read_geometry(handle, tensor)) {
         tensor->place = device == QS_TORCH_CPU ? QS_ON_HOST : QS_ON_GPU;
         *is_traced |= lacks_memory(tensor);

@@ -7,9 +7,6 @@
 /* Null if the functions below can be used. Call it first, once PyTorch is loaded. */
 const char *qs_torch_missing_import(void);
 
-/* If false, only dense tensors may be read. */
-bool qs_torch_tells_layouts(void);
-
 /* Sets `is_traced` for a tensor that has a shape and no memory, and never clears it. */
 void qs_torch_read_tensor(qs_torch_tensor handle, struct qs_value *value, bool *is_traced);
 

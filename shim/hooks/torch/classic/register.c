@@ -186,9 +186,6 @@ void qs_watch_kernel(const uintptr_t *words)
     if (!qs_torch_key_computes(key) || !read_name((const void *)words[1], &op))
         return;
     qs_dispatcher_evidence.keys_fit = true;
-    /* A composite kernel gets sparse tensors too. */
-    if (!qs_torch_tells_layouts() && strcmp(key, "CompositeExplicitAutograd") == 0)
-        return;
     if (qs_has_rule(QS_TORCH, op.space, op.name) || may_leave_gap(&op, kernel))
         wrap(&op, kernel);
 }
