@@ -397,9 +397,15 @@ def test_only_glibc_is_needed():
 
 def test_only_the_hooks_are_exported():
     symbols = [line.split() for line in inspect("nm", "-D", "--defined-only").splitlines()]
-    assert sorted(name for _, kind, name in symbols if kind != "A") == [
+    names = [name for _, kind, name in symbols if kind != "A"]
+    assert sorted(re.sub(r"^(_ZN\w+?)E[NR]\w+", r"\1", name) for name in names) == [
         "TVMFFIFunctionCall",
         "_Exit",
+        "_ZN3c1010Dispatcher11registerDef",
+        "_ZN3c1010Dispatcher11registerDef",
+        "_ZN3c1010Dispatcher12registerImpl",
+        "_ZN5torch3jit11parseSchema",
+        "_ZN5torch3jit17parseSchemaOrName",
         "_exit",
         "aoti_torch_library_def",
         "aoti_torch_library_impl",

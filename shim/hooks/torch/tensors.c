@@ -71,16 +71,12 @@ static bool is_strided(qs_torch_tensor handle)
 
 static void set_dtype(struct qs_tensor *tensor, int32_t code)
 {
-    switch (code) {
-#define QS_TORCH_DTYPE(name, code, bytes, python_name, dtype)                                      \
-    case code:                                                                                     \
-        qs_tensor_set_dtype(tensor, dtype);                                                        \
-        break;
-/* NOLINTNEXTLINE(bugprone-branch-clone) */
+    /* Each entry is a dtype plus one, so that the codes that are left out give QS_NO_DTYPE. */
+    static const uint8_t dtypes[] = {
+#define QS_TORCH_DTYPE(name, code, bytes, python_name, dtype) [code] = (dtype) + 1,
 #include "shim/hooks/torch/dtypes.def"
-    default:
-        tensor->dtype = QS_NO_DTYPE;
-    }
+    };
+    qs_tensor_set_dtype(tensor, (uint32_t)code < sizeof dtypes ? dtypes[code] - 1 : QS_NO_DTYPE);
 }
 
 /* Asking for writable data makes PyTorch copy a tensor that it has cloned lazily. */
