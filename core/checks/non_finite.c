@@ -110,7 +110,9 @@ static void put_arrival_advice(const struct qs_record *record, struct qs_line *l
                " It is now in the KV cache, where every later step of its sequence reads it.");
     qs_put(line, "\n");
     put_writer(record, line, "  It was written by ");
-    if (record->is_cache) {
+    if (!record->is_cache && qs_cache_behind(record))
+        qs_put(line, "  It was copied out of this layer's KV cache.\n");
+    if (record->is_cache || qs_cache_behind(record)) {
         qs_put(line, "  Next: no checked write stored it, so look at what else writes the cache: "
                      "transfers, offloading, a write before arming.\n");
     } else if (names_last_clean(record)) {

@@ -18,6 +18,7 @@ struct entry {
     _Atomic uint32_t position;
     _Atomic uint32_t previous, next; /* the weight before; the weight or cache after */
     uint32_t writer;                 /* for attention, the KV write that it reads */
+    _Atomic uint32_t gathers_from;   /* the KV write whose entries are copied into its input */
     _Atomic int32_t expert;
     uint32_t stacked; /* the first extent of a weight with three axes or more */
     bool has_weight, quantizes, is_moe, may_be_named;
@@ -133,6 +134,20 @@ void qs_location_copy(uint32_t site, uint32_t original)
     note_change(site);
 }
 
+void qs_location_note_gather(uint32_t site, uint32_t writer)
+{
+    entries[site].gathers_from = writer;
+}
+
+uint32_t qs_cache_behind(const struct qs_record *record)
+{
+    const struct entry *entry = &entries[record->site];
+    if (record->check != QS_CHECK_NON_FINITE)
+        return QS_NO_SITE;
+    return record->is_cache ? entry->writer
+                            : qs_is_activation_going_in(record) ? entry->gathers_from : QS_NO_SITE;
+}
+
 /* A quantizer stands for the op that it feeds, since another kernel may do both jobs. */
 static const struct entry *main_op_of(uint32_t site)
 {
@@ -192,6 +207,8 @@ struct qs_location qs_locate_finding(const struct qs_record *record)
     if (record->loading)
         return (struct qs_location){location.position, .region = location.region,
                                     .caller = location.caller, .expert = -1};
+    if (!record->is_cache && qs_cache_behind(record) && entries[qs_cache_behind(record)].layer)
+        take_name_from(&location, qs_cache_behind(record), NULL);
     const struct entry *entry = &entries[record->site];
     const struct qs_element_location *element = &record->element;
     bool holds_experts = entry->stacked && (entry->is_moe || (entry->layer && entry->expert >= 0));

@@ -25,6 +25,12 @@ void qs_location_visit(const struct qs_job_header *header, bool is_new, uint32_t
 
 void qs_location_add_parameter(uint32_t site, const void *address);
 
+void qs_location_note_gather(uint32_t site, uint32_t writer);
+
+/* For NaN that attention has read from a cache, or that was copied out of one: the site of the
+ * cache's KV write. Else QS_NO_SITE. */
+uint32_t qs_cache_behind(const struct qs_record *record);
+
 /* Whether both sites serve one weight, or attend to one layer's cache. An engine picks among such
  * kernels by the batch. */
 bool qs_sites_do_same_job(uint32_t one, uint32_t other);

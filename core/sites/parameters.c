@@ -72,10 +72,9 @@ static void give_number(struct parameter *parameter)
     pthread_mutex_unlock(&qs_tables_lock);
 }
 
-void qs_parameter_note_read(uintptr_t address)
+void qs_parameter_note_read(const void *address)
 {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the map only compares it.
-    struct parameter *parameter = qs_handle_get(&by_address, (const void *)address);
+    struct parameter *parameter = qs_handle_get(&by_address, address);
     if (!parameter || parameter->listing < listings)
         return;
     if (!parameter->number)

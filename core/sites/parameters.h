@@ -11,7 +11,7 @@ void qs_parameter_list(const void *address, const char *name, enum qs_format for
 void qs_parameters_listed(void);
 
 /* For each address that an unchecked kernel may read. */
-void qs_parameter_note_read(uintptr_t address);
+void qs_parameter_note_read(const void *address);
 
 /* For each checked call: tells its checks which parameters were read lately. */
 void qs_parameters_attach(const struct qs_job_header *header);

@@ -15,6 +15,9 @@
  * make new sites for ever. */
 enum { MAX_STEPS = 8 };
 
+/* A quantizer and a GEMM. */
+enum { MAX_AFTER_GATHER = 2 };
+
 /* Every member is 64 bits wide, so memcmp meets no padding. */
 struct key {
     uint64_t op, device, anchor, previous_site, step, region;
@@ -27,6 +30,7 @@ struct known_site {
     bool opens_pass;
     bool is_permuted;          /* seen between two ops on the rows of experts */
     uint32_t earlier_writer;   /* for a KV write: the next in its buffer's list */
+    uint32_t gathers_from;     /* the KV write whose entries are copied into the op's input */
     struct known_site *before; /* what ran just before its first run */
     uint64_t calls;
 };
@@ -56,6 +60,10 @@ static _Thread_local struct {
     /* The sites with no anchor since an op on the rows of experts. The count includes that op. */
     int after_experts_count;
     struct known_site *after_experts[MAX_STEPS];
+    /* The writer of a cache that an unchecked kernel has been given, and the sites since. */
+    uint32_t gathered_writer;
+    int after_gather_count;
+    struct known_site *after_gather[MAX_AFTER_GATHER];
 } place;
 
 static int compare(const void *left, const void *right)
@@ -145,8 +153,10 @@ static void note_write(const struct qs_view *cache, uint32_t site)
     struct writer *writer = known ? known : calloc(1, sizeof *writer);
     if (!writer)
         return;
-    *writer = (struct writer){
-        .format = cache->format, .site = site, .newest = qs_most(site, writer->newest)};
+    writer->format = cache->format;
+    QS_SHARED(writer->site) = site;
+    writer->newest = qs_most(site, writer->newest);
+    writer->is_read = false;
     qs_handle_set(&writers, cache->data, writer);
 }
 
@@ -178,6 +188,33 @@ static void follow_experts(const struct qs_call *call, struct known_site *entry,
     for (int i = 1; is_permuted && i < place.after_experts_count; i++)
         place.after_experts[i - 1]->is_permuted = true;
     place.after_experts_count = is_permuted;
+}
+
+void qs_site_note_read(const void *address)
+{
+    struct writer *writer = qs_handle_get(&writers, address);
+    if (writer) {
+        place.gathered_writer = QS_SHARED(writer->site);
+        place.after_gather_count = 0;
+    }
+}
+
+/* MLA's prefill copies a cached prefix out, projects it and attends to the result. NaN that arrives
+ * at that projection is therefore the cache's. */
+static void follow_gather(const struct qs_call *call, struct known_site *entry, bool has_cache)
+{
+    if (!place.gathered_writer)
+        return;
+    bool attends = call->op->kind == QS_OP_ATTENTION;
+    if (!attends && !has_cache && entry && place.after_gather_count < MAX_AFTER_GATHER) {
+        place.after_gather[place.after_gather_count++] = entry;
+        return;
+    }
+    for (int i = 0; attends && !has_cache && i < place.after_gather_count; i++) {
+        place.after_gather[i]->gathers_from = place.gathered_writer;
+        qs_location_note_gather(place.after_gather[i]->id, place.gathered_writer);
+    }
+    place.gathered_writer = QS_NO_SITE;
 }
 
 static void move_on(struct known_site *entry, bool is_new, bool has_anchor,
@@ -219,7 +256,7 @@ struct qs_visit qs_site_of(const struct qs_call *call, const struct qs_primary_o
             entry->earlier_writer = writer->newest;
         header->site = entry->id;
         visit.calls = ++entry->calls;
-        header->writer = writes ? entry->earlier_writer : header->writer;
+        header->writer = writes ? entry->earlier_writer : writer ? header->writer : entry->gathers_from;
         header->opens_pass = entry->opens_pass;
         if (entry->is_permuted && header->rows.source == QS_ROWS_OF_BATCH)
             header->rows.source = QS_ROWS_PERMUTED;
@@ -237,6 +274,7 @@ struct qs_visit qs_site_of(const struct qs_call *call, const struct qs_primary_o
         if (call->operands[i].is_cache && call->operands[i].written)
             note_write(&call->operands[i].view, header->site);
     follow_experts(call, entry, anchor);
+    follow_gather(call, entry, primary->cache);
     pthread_mutex_unlock(&qs_tables_lock);
     if (entry)
         qs_location_visit(header, !known, place.weight_site, weight, call, primary);

@@ -91,7 +91,7 @@ struct qs_job_header {
     struct qs_mailbox *mailbox;
     struct qs_dump_buffer *dump_buffer; /* null unless a dump is still wanted */
     uint64_t call;                      /* its number among those that are kept for a dump */
-    /* The site of the latest KV write to the op's cache. For a write: the one that came before it
+    /* The site of the latest KV write to the cache that the op's input is, or is copied from. For a write: the one that came before it
      * in the buffer's list of writers. */
     uint32_t writer;
     /* For attention with no KV write of its own, the head of that list; else QS_NO_SITE. */

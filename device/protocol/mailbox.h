@@ -107,6 +107,12 @@ struct qs_record {
     bool is_provisional; /* it may be in dummy weights, so it counts only if they are served */
 };
 
+QS_INLINE bool qs_is_activation_going_in(const struct qs_record *record)
+{
+    uint8_t role = record->element.label.role;
+    return !record->is_constant && !record->is_cache && (role == QS_INPUT || role == QS_INPUT_SCALE);
+}
+
 /* A record's numbers, as the struct that the check declares for them. */
 #define QS_PAYLOAD(name, record) ((struct qs_##name##_payload *)(record)->values)
 

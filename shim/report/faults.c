@@ -68,24 +68,19 @@ static bool is_in_other_layer(const struct fault *fault, const struct qs_record 
            record->run <= fault->last_run + LAG && record->run <= first->run + LONGEST_ONSET;
 }
 
-static bool is_activation_going_in(const struct qs_record *record)
-{
-    enum qs_role role = record->element.label.role;
-    return !record->is_constant && !record->is_cache &&
-           (role == QS_INPUT || role == QS_INPUT_SCALE);
-}
-
 /* One kernel meets NaN in the data where another meets it in the scales that were made from it. */
 static bool is_in_other_kernel(const struct qs_record *first, const struct qs_record *record)
 {
     const struct qs_op *op = qs_site_op(record->site);
+    if (first->site != record->site && qs_cache_behind(first))
+        return qs_cache_behind(first) == qs_cache_behind(record);
     if (first->site == record->site || first->check != record->check ||
         first->severity != record->severity || first->loading || record->loading ||
         (qs_site_op(first->site) == op && op->kind != QS_OP_QUANTIZE) ||
         !qs_sites_do_same_job(first->site, record->site))
         return false;
-    if (record->check == QS_CHECK_NON_FINITE && is_activation_going_in(first))
-        return is_activation_going_in(record);
+    if (record->check == QS_CHECK_NON_FINITE && qs_is_activation_going_in(first))
+        return qs_is_activation_going_in(record);
     return first->kind == record->kind && first->is_cache == record->is_cache &&
            first->element.label.role == record->element.label.role &&
            (!record->is_constant || first->count == record->count);

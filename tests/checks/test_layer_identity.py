@@ -4,6 +4,8 @@ import pytest
 
 from harness.command import merged
 from harness.engine import ENGINE_RULES, Engine, call
+from harness.kernels import Kernel
+from harness.models import await_lines, machine_for_torch, model_of, owner, view_of
 from harness.modules import GEMM_RULES, Gemm
 from harness.shim import of_type, problems
 from harness.tensors import ones
@@ -127,3 +129,49 @@ def test_nan_logits_are_an_error_at_fast(shim, row, found):
 
     result = shim.run(program, ENGINE_RULES, QUANTSAN_LEVEL="fast")
     assert [f["verdict"] for f in result.findings if f["severity"] == "error"] == found
+
+
+PREFILL_RULES = """
+rule prefill attention
+  tvm-ffi kernels other_op
+  args q out
+  input q tokens=0
+  output out tokens=0
+"""
+
+
+@pytest.mark.parametrize("is_faulty", [False, True], ids=["healthy", "faulty"])
+def test_a_cache_that_prefill_projects_and_decode_reads_is_one_fault(torch_shim, is_faulty):
+    """As in MLA, where an unchecked kernel copies a cached prefix out for a GEMM."""
+
+    def program():
+        machine = machine_for_torch("standin")
+        engine, up = Engine(machine, layers=1), Gemm(machine)
+        (layer,) = engine.layers
+        attention = owner()
+        attention.kv_cache = view_of(layer.cache)
+        model_of({"attn": attention, "up": owner(weight=up.w), "qkv": owner(weight=layer.gemm.w)})
+        gather = Kernel(machine, "gather_cache", [layer.cache, up.x])
+
+        def prefill():
+            layer.gemm()
+            call(engine.module, "op", layer.key, layer.cache, engine.slots, False)
+            gather()
+            up()
+            call(engine.module, "other_op", layer.q, layer.out)
+
+        engine.load(4)
+        prefill()
+        await_lines("name", 3)
+        if is_faulty:
+            layer.cache[1, 2] = up.x[0] = up.result[0] = layer.out[0] = NAN
+        prefill()
+        for _ in range(5):
+            engine.forward()
+        machine.synchronize()
+
+    result = torch_shim.run(program, ENGINE_RULES + PREFILL_RULES)
+    found = [(f["layer"], f["op"]) for f in problems(merged(result.folder / "log"))]
+    assert found == [("attn", "test_gemm")] * is_faulty
+    assert [f["op"] for f in result.alike] == ["attend"] * is_faulty
+    assert ("copied out of this layer's KV cache" in result.stderr) == is_faulty

@@ -177,7 +177,8 @@ QS_COLD bool qs_report_counted(const struct qs_job *job)
         memory->origin.has_clean_op = false;
         memory->origin.clean_writes = 0;
     }
-    uint32_t stored_by = reads_nan ? memory->sites[header->writer].stored_by : QS_NO_SITE;
+    bool gathers_nan = bad.inputs && !header->caches && header->writer;
+    uint32_t stored_by = reads_nan || gathers_nan ? memory->sites[header->writer].stored_by : QS_NO_SITE;
     if (!bad.origin && stored_by) {
         bad.origin = stored_by;
         qs_set_origin(memory, header->site, stored_by, qs_place(job), false);

@@ -3,6 +3,7 @@
 
 #include "core/sites/parameters.h"
 #include "core/sites/recent_writes.h"
+#include "core/sites/sites.h"
 
 /* PyTorch's kernels take structs of hundreds of bytes, whose pointers come before or after the
  * sizes and strides. */
@@ -30,7 +31,8 @@ static bool may_be_address(uintptr_t word)
 void qs_note_pointers(const char *kernel, const struct qs_pointer_places *places,
                       const struct qs_launch *launch)
 {
-    uintptr_t written[QS_MAX_POINTER_PLACES], word;
+    uintptr_t written[QS_MAX_POINTER_PLACES];
+    const void *word;
     int count = 0;
     for (const struct qs_pointer_place *at = places->places; at < places->places + places->count;
          at++) {
@@ -39,11 +41,12 @@ void qs_note_pointers(const char *kernel, const struct qs_pointer_places *places
         if (!bytes)
             break;
         memcpy(&word, bytes + at->within, sizeof word);
-        if (!may_be_address(word))
+        if (!may_be_address((uintptr_t)word))
             continue;
         qs_parameter_note_read(word);
+        qs_site_note_read(word);
         if (at->may_be_written)
-            written[count++] = word;
+            written[count++] = (uintptr_t)word;
     }
     qs_note_write(kernel, written, count);
 }
