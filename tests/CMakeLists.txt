@@ -76,6 +76,13 @@ foreach(name formats line)
     set_tests_properties(unit.${name} PROPERTIES LABELS quick)
 endforeach()
 
+file(GLOB inductor_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/shim/hooks/launch/inductor/*.c")
+add_executable(inductor_directions unit/inductor_directions.c ${inductor_sources}
+    ../shim/hooks/launch/kernel_images.c ../shim/hooks/launch/triton/cache.c)
+target_compile_options(inductor_directions PRIVATE -ffunction-sections)
+target_link_options(inductor_directions PRIVATE "LINKER:--gc-sections")
+target_link_libraries(inductor_directions PRIVATE shim_core)
+
 # Arguments after the marker go to pytest.
 function(add_pytest name marker)
     add_test(NAME ${name} COMMAND "${QUANTSAN_PYTHON}" -m pytest -q -m "${marker}" ${ARGN}
@@ -109,7 +116,7 @@ endforeach()
 # CTest starts the costliest entries first, so that no core is left idle behind a long last one.
 # The first group makes builds or checkpoints of its own.
 set_tests_properties(audit_exports fuzz install loader sanitizers PROPERTIES COST 300)
-set_tests_properties(audit_fuzz cpython failures ffi_rules fused_moe torch_hook torch_rules
+set_tests_properties(audit_fuzz cpython failures ffi_rules fused_moe inductor torch_hook torch_rules
     PROPERTIES COST 80)
 
 add_pytest(quick quick --numprocesses auto --dist worksteal)

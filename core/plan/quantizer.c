@@ -88,6 +88,13 @@ bool qs_feeds_gemm(const struct qs_call *call, const struct qs_plan *plan)
            !call->operands[call->traits.quantizations[0].result].is_cache;
 }
 
+void qs_forget_quantizer_of(const void *codes)
+{
+    for (int i = 0; i < REMEMBERED; i++)
+        if (thread.recent[i].quantizer.result.base == codes)
+            thread.recent[i].last_call = 0;
+}
+
 enum qs_outcome qs_lower_quantizers(const struct qs_call *call, struct qs_plan *plan)
 {
     enum qs_outcome failure = call->traits.quantizations_outcome;
@@ -96,6 +103,9 @@ enum qs_outcome qs_lower_quantizers(const struct qs_call *call, struct qs_plan *
         plan->quantizers[i].outcome = outcome;
         failure = qs_graver_outcome(failure, outcome);
     }
+    for (int i = 0; call->op->kind == QS_OP_QUANTIZE && i < call->count; i++)
+        if (call->operands[i].written)
+            qs_forget_quantizer_of(call->operands[i].view.data);
     if (qs_feeds_gemm(call, plan))
         thread.recent[thread.count++ % REMEMBERED] =
             (struct qs_recent_quantizer){*qs_quantizer_at(&plan->job, plan->quantizers[0].slot),

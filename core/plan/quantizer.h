@@ -26,6 +26,9 @@ void qs_age_quantizers(void);
 /* Whether a GEMM may read this quantizer's codes as they are, so that it is remembered. */
 bool qs_feeds_gemm(const struct qs_call *call, const struct qs_plan *plan);
 
+/* To be called when something else writes to this address. */
+void qs_forget_quantizer_of(const void *codes);
+
 /* The quantizer that has just written the tensor's codes, or null. Allocators reuse addresses, so
  * this only says where to look. */
 const struct qs_recent_quantizer *qs_quantizer_of(const struct qs_scaled_tensor *scaled);

@@ -124,15 +124,15 @@ QS_COLD void qs_report_shards(const struct qs_job *job, uint32_t index)
 }
 
 /* No rule says that the scale is static, but one that has changed since the last scale check is
- * not. */
+ * not. Under a dynamic scale one outlier makes the codes tiny, so that takes two checks. */
 QS_COLD void qs_report_codes(const struct qs_job *job, uint32_t index)
 {
     const struct qs_scales_tally *tally = QS_TALLY(scales, job, index);
     struct qs_site_memory *site = qs_site(job);
     bool is_dynamic = site->input_scale && site->input_scale != tally->largest;
-    site->input_scale = tally->largest;
-    bool is_tiny = tally->count[QS_TINY] >= QS_FEWEST_TINY &&
+    bool is_tiny = site->input_scale && tally->count[QS_TINY] >= QS_FEWEST_TINY &&
                    100 * tally->count[QS_TINY] >= QS_TINY_PERCENT * tally->codes;
+    site->input_scale = tally->largest;
     if (is_dynamic || !(tally->count[QS_SATURATED] || is_tiny) || !qs_is_live(job, index))
         return;
     struct qs_record record;

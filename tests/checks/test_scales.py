@@ -274,13 +274,28 @@ def test_codes_show_a_static_scale_that_no_hook_saw(standin, source, misfit, fla
         scale = np.abs(x).max() / 448 * misfit
         b = filled(machine, "e4m3", (x / scale).clip(-448, 448), 528)
         a, d = ones(machine, "e4m3", (16, 512)), ones(machine, "bf16", (24, 16))
-        lt.Library(machine).open().matmul(a, b, d, b_scale=filled(machine, "fp32", [scale]))
+        library, b_scale = lt.Library(machine).open(), filled(machine, "fp32", [scale])
+        for _ in range(2 if flaw == "tiny" else 1):
+            library.matmul(a, b, d, b_scale=b_scale)
         codes = np.abs(b.values.astype(np.float64))
         return np.argwhere(codes == 448 if flaw != "tiny" else (codes > 0) & (codes < 2.0**-6))
 
     result = standin.run(program)
     found = result.value.tolist()
     assert flaws(result) == ([("clipping", "warning", flaw, len(found), found[0])] if flaw else [])
+
+
+def test_an_outlier_under_a_dynamic_scale_is_no_fault(standin):
+    def program(machine):
+        random, library = np.random.default_rng(4), lt.Library(machine).open()
+        a, d = ones(machine, "e4m3", (16, 512)), ones(machine, "bf16", (24, 16))
+        for outlier in (50_000, 60_000, 70_000):
+            x = random.uniform(-1, 1, (24, 512))
+            x[0, 7] = outlier
+            b = filled(machine, "e4m3", x / outlier * 448)
+            library.matmul(a, b, d, b_scale=filled(machine, "fp32", [outlier / 448]))
+
+    standin.run(program).assert_silent(checked=3)
 
 
 def test_scales_are_measured_once_for_the_log(shim):

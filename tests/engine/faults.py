@@ -46,6 +46,11 @@ class Planter:
         self.repairs.append(partial(element.copy_, element.clone()))
         fill_with_nan(element)
 
+    def divide_parameter(self, name, divisor):
+        tensor = self.model.get_parameter(name).data
+        self.repairs.append(partial(tensor.copy_, tensor.clone()))
+        tensor.div_(divisor)
+
     def spoil_cache(self, layer):
         """The middle one of the slots or blocks that were written since the last repair."""
         written = raw(self.caches[layer][0]).ne(0).flatten(1).any(1)

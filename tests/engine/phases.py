@@ -32,8 +32,12 @@ class Fault:
     layer: str
     fields: dict
 
+    @property
+    def severity(self):
+        return self.fields.get("severity", "error")
+
     def is_named_by(self, finding):
-        fields = self.fields | {"severity": "error"}
+        fields = self.fields | {"severity": self.severity}
         is_there = re.fullmatch(self.layer, finding.get("layer", ""))
         return is_there and all(finding.get(key, 0) == value for key, value in fields.items())
 
@@ -41,6 +45,11 @@ class Fault:
 def nan_in(module, parameter="weight", row=3, rank=0, **fields):
     order = ("spoil_parameter", rf"{module}\.{parameter}", row, rank)
     return Fault(order, module, fields | {"rank": rank})
+
+
+def clips_before(module):
+    order = ("divide_parameter", f"{module}.input_scale", 30)
+    return Fault(order, re.escape(module), {"kind": "clipping", "severity": "warning"})
 
 
 LAYER, SCALE = r"model\.layers\.2", "weight_scale(_inv)?"
@@ -58,6 +67,9 @@ FAULTS = {
     ),
     "router": nan_in(rf"{LAYER}\.\w+\.gate"),
     "one-rank": nan_in(rf"{LAYER}\.mlp\.down_proj", SCALE, rank=1, **BAD_SCALE),
+    # The first quantizer stands alone, and the second is fused with the activation.
+    "clips-o-proj": clips_before("model.layers.2.self_attn.o_proj"),
+    "clips-down-proj": clips_before("model.layers.1.mlp.down_proj"),
     "kv-floats": Fault(
         ("reset_host_kv_scales",),
         r"model\.layers\.0\.self_attn\.attn",
@@ -65,6 +77,7 @@ FAULTS = {
     ),
 }
 DENSE = ("head", "final-norm", "weight-scale", "weight", "norm", "embedding", "kv-cache")
+CLIPPING = ("clips-o-proj", "clips-down-proj")
 MOE = (*DENSE, "expert-scale", "router")
 # Even `fast` reads these operands in every step, so it must name them exactly.
 SCALES = {"weight-scale", "expert-scale", "one-rank", "kv-floats"}
@@ -183,13 +196,20 @@ def try_fault(server, news, name, level):
         repair(server)
         prefix = traffic.cache_a_prefix(server)
         server.call_workers(*fault.order)
+        if name in CLIPPING:
+            # Clipping is measured on the runs just after a reset. Those get a short context,
+            # since attention over a long one averages its output down.
+            server.tell_nodes("reset")
+            traffic.few_steps(server)
         # The report counts even if NaN makes the engine fail the request, or end.
         with server.phase(f"{name}-requests"):
             traffic.meet_a_fault(server, prefix)
         found = news.take(name)
         if level == "full" or name in SCALES:
             is_named = len(found) == 1 and fault.is_named_by(found[0])
-            server.expect(f"{name}: one error in {fault.layer}", is_named, outline(found))
+            server.expect(
+                f"{name}: one {fault.severity} in {fault.layer}", is_named, outline(found)
+            )
         else:
             has_error = any(finding["severity"] == "error" for finding in found)
             server.expect(f"{name}: an error", has_error, outline(found))
@@ -204,7 +224,7 @@ def try_fault(server, news, name, level):
         server.expect(f"{name}: silence after the repair", not found, outline(found))
 
 
-def finish(server, status):
+def finish(server, status, may_warn=False):
     """A node that has only the consequences of another's fault may end with 0."""
     with server.phase("stop"):
         statuses = server.stop()
@@ -217,7 +237,7 @@ def finish(server, status):
         server.expect(
             f"a last report with status {status} and no gap", found == (status, ""), found
         )
-        if status == 0:
+        if status == 0 and not may_warn:
             server.expect("no warning", not problems(report), outline(problems(report)))
 
 
@@ -267,7 +287,8 @@ def run_case(engine, folder, case, twin_engine=None, twin_folder=None):
                 news = News(server)
                 for name in case.faults:
                     try_fault(server, news, name, case.level)
-        finish(server, 1 if case.faults else 0)
+        has_error = any(FAULTS[name].severity == "error" for name in case.faults)
+        finish(server, int(has_error), may_warn=bool(case.faults))
         if twin:
             with server.phase("twin"):
                 expect_unchanged(server, tokens, twin.result())

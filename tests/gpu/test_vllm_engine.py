@@ -7,7 +7,7 @@ from urllib.error import HTTPError
 import pytest
 
 from engine import phases, traffic
-from engine.phases import DENSE, FAULTS, MOE, Case, at_fast, folder_for
+from engine.phases import CLIPPING, DENSE, FAULTS, MOE, Case, at_fast, folder_for
 from engine.server import MODELS, Deployment, EngineGoneError, is_installed
 from engine.vllm_server import Vllm
 from harness.shim import problems
@@ -36,8 +36,12 @@ TWO_RANKS = Case(Deployment("channel", ranks=2), ("one-rank",))
 CASES = {
     # It is first because it fails if its neighbours free memory while it starts.
     "profiling": Case(Deployment("channel", profiles=True), twin=False),
-    "dense-channel": Case(Deployment("channel"), DENSE, ops=CUTLASS_OPS),
-    "dense-tensor": Case(Deployment("tensor"), ops=CUTLASS_OPS),
+    "dense-channel": Case(
+        Deployment("channel"), DENSE, ops=CUTLASS_OPS | {"inductor_per_token_quant"}
+    ),
+    "dense-tensor": Case(
+        Deployment("tensor"), CLIPPING, ops=CUTLASS_OPS | {"inductor_per_tensor_quant"}
+    ),
     "dense-block": Case(Deployment("block"), DENSE, ops=WRITER | {"fp8_blockscale_gemm"}),
     "moe-channel": Case(Deployment("moe-channel"), ops=WRITER | {"cutlass_moe_mm"}),
     "moe-block": Case(Deployment("moe-block"), MOE, ops=WRITER | {"vllm_fused_moe"}),

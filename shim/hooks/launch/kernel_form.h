@@ -1,6 +1,8 @@
 /* A rule fitted to one compiled kernel: where each argument of its signature comes from. */
 #pragma once
 
+#include <stdio.h>
+
 #include "shim/hooks/launch/kernel_images.h"
 #include "shim/rules/rules.h"
 #include "shim/rules/tensor_line.h"
@@ -24,6 +26,9 @@ struct qs_kernel_parameters {
  * sizes. The scratch pointers that Triton appends are then left out. */
 void qs_triton_describe(const struct qs_image *image, const char *kernel,
                         struct qs_kernel_parameters *parameters);
+
+/* Opens the kernel's source, which lies beside its cubin in Triton's cache. */
+FILE *qs_triton_open_ttir(const char *cubin);
 
 enum { QS_MAX_TEMPLATE_ARGUMENTS = 16 };
 

@@ -81,6 +81,14 @@ static void count_if_low_precision(CUfunction function, struct qs_kernel *kernel
         kernel->op = qs_op_with_no_rule("kernel", kernel->name);
 }
 
+static void describe_generated(CUfunction function, struct qs_kernel *kernel)
+{
+    struct qs_kernel_parameters *parameters = calloc(1, sizeof *parameters);
+    if (parameters && list_parameters(function, true, parameters))
+        kernel->inductor = qs_inductor_describe(kernel->image, kernel->name, parameters);
+    free(parameters);
+}
+
 /* A replaced entry is not freed, because another thread may be using it. */
 static struct qs_kernel *add(CUfunction function, const struct identity *identity)
 {
@@ -97,6 +105,8 @@ static struct qs_kernel *add(CUfunction function, const struct identity *identit
         fit_rules(function, identity, &entry_point, kernel);
     else
         count_if_low_precision(function, kernel);
+    if (!entry_point.rule_count && kernel->image && qs_is_inductor_name(kernel->name))
+        describe_generated(function, kernel);
     qs_handle_set(&kernels, function, kernel);
     return kernel;
 }
@@ -119,7 +129,7 @@ const struct qs_kernel *qs_kernel_of(CUfunction function)
     struct qs_kernel *kernel = qs_handle_get(&kernels, function);
     /* Destroying a context frees handles with no hook to see it. So a kernel whose parameters will
      * be read is identified again at every launch. */
-    if (kernel && !kernel->form && kernel->epoch == epoch)
+    if (kernel && !kernel->form && !kernel->inductor.writes_fp8 && kernel->epoch == epoch)
         return kernel;
     int host_errno = errno;
     kernel = revalidate(function, kernel);

@@ -1,6 +1,7 @@
 /* What is known about each launched kernel, worked out at its first launch. */
 #pragma once
 
+#include "shim/hooks/launch/inductor/inductor.h"
 #include "shim/hooks/launch/kernel_form.h"
 
 struct qs_kernel {
@@ -10,6 +11,7 @@ struct qs_kernel {
     bool takes_fp8;         /* by its Triton signature, where its name does not say */
     _Atomic unsigned epoch; /* the count of unloads when the handle was last identified */
     const struct qs_image *image;
+    struct qs_inductor_kernel inductor; /* all zeros unless Inductor generated it */
     char name[];
 };
 

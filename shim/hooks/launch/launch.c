@@ -216,6 +216,9 @@ static void identify_and_launch(void *context)
     const struct qs_kernel *kernel = hooked->kernel = qs_kernel_of(hooked->launch->function);
     if (!kernel)
         qs_report_if_stopped();
+    if (kernel && kernel->inductor.writes_fp8 &&
+        qs_inductor_launch(&kernel->inductor, hooked->launch, forward, hooked))
+        return;
     if (kernel && kernel->op && (kernel->form || !qs_launch_is_prepared()))
         qs_intercept(&(struct qs_hook){hooked, describe, .forward = forward});
     else

@@ -39,13 +39,18 @@ static long last_extent(const char *line)
     return extent > 1 ? extent : 0;
 }
 
-static struct ttir_info read_ttir(const char *cubin)
+FILE *qs_triton_open_ttir(const char *cubin)
 {
-    struct ttir_info ttir = {0};
     char path[PATH_MAX];
     const char *dot = strrchr(cubin, '.');
     snprintf(path, sizeof path, "%.*s.ttir", dot ? (int)(dot - cubin) : 0, cubin);
-    FILE *file = dot ? fopen(path, "re") : NULL;
+    return dot ? fopen(path, "re") : NULL;
+}
+
+static struct ttir_info read_ttir(const char *cubin)
+{
+    struct ttir_info ttir = {0};
+    FILE *file = qs_triton_open_ttir(cubin);
     if (!file)
         return ttir;
     char *line = NULL;

@@ -45,11 +45,18 @@ static int integers(PyObject *tuple, int64_t *items)
     return (int)count;
 }
 
+bool qs_frame_is_named(PyObject *frame, const char *name)
+{
+    PyObject *code = frame ? py->PyObject_GetAttrString(frame, "f_code") : NULL;
+    bool is_named = index_of_text(attribute(code, "co_name"), &name, 1) == 0;
+    py->PyErr_Clear();
+    return is_named;
+}
+
 /* Asking a frame for its locals makes it keep a copy of them, so only one named `run` is asked. */
 static PyObject *arguments_in(PyObject *frame, CUfunction *function)
 {
-    PyObject *name = attribute(py->PyObject_GetAttrString(frame, "f_code"), "co_name");
-    if (index_of_text(name, (const char *[]){"run"}, 1) < 0)
+    if (!qs_frame_is_named(frame, "run"))
         return NULL;
     PyObject *locals = py->PyObject_GetAttrString(frame, "f_locals");
     PyObject *kernel = locals ? py->PyMapping_GetItemString(locals, "kernel") : NULL;
@@ -90,7 +97,7 @@ static int dtype_of(PyObject *tensor)
     return index < 0 ? QS_NO_DTYPE : dtypes[index];
 }
 
-static void read_tensor(PyObject *object, struct qs_geometry *geometry, struct qs_value *value)
+void qs_read_python_tensor(PyObject *object, struct qs_geometry *geometry, struct qs_value *value)
 {
     void *data = address(py->PyObject_CallMethod(object, "data_ptr", NULL));
     if (py->PyErr_Occurred())
@@ -121,7 +128,7 @@ static struct qs_value read_value(PyObject *object, struct qs_geometry *geometry
         value.number = py->PyFloat_AsDouble(object);
         value.type = py->PyErr_Occurred() ? QS_VALUE_OTHER : QS_VALUE_NUMBER;
     } else if (geometry) {
-        read_tensor(object, geometry, &value);
+        qs_read_python_tensor(object, geometry, &value);
     }
     py->PyErr_Clear();
     return value;

@@ -1,0 +1,47 @@
+/* Reads the frame of Inductor's generated function `launcher`, whose parameters are the kernel's.
+ * The static launcher keeps the GIL through the launch. */
+#include "shim/hooks/launch/inductor/frame.h"
+
+#include "shim/hooks/launch/triton/call.h"
+#include "shim/python/api.h"
+
+/* `launcher` is usually the second frame, after the static launcher's own method. */
+enum { DEEPEST_LAUNCHER = 2, FRAMES = DEEPEST_LAUNCHER + 3 };
+
+static const struct qs_python *const py = &qs_python;
+
+/* A model calls `launcher` through CachingAutotuner.run. The autotuner's benchmarks call it
+ * directly, and tuning at compile time calls `run` from a module's top level, on random inputs. */
+static PyObject *serving_launcher(PyObject *const frames[FRAMES])
+{
+    int at = 0;
+    while (at <= DEEPEST_LAUNCHER && !qs_frame_is_named(frames[at], "launcher"))
+        at++;
+    bool serves = at <= DEEPEST_LAUNCHER && qs_frame_is_named(frames[at + 1], "run") &&
+                  frames[at + 2] && !qs_frame_is_named(frames[at + 2], "<module>");
+    return serves ? frames[at] : NULL;
+}
+
+const void *qs_inductor_served_tensor(const char *name, struct qs_geometry *geometry)
+{
+    if (!qs_python_holds_gil() || py->PyErr_Occurred())
+        return NULL;
+    PyObject *frames[FRAMES] = {py->PyEval_GetFrame()};
+    py->Py_IncRef(frames[0]);
+    for (int i = 1; i < FRAMES && frames[i - 1]; i++)
+        frames[i] = py->PyObject_GetAttrString(frames[i - 1], "f_back");
+    py->PyErr_Clear();
+
+    PyObject *launcher = serving_launcher(frames);
+    PyObject *locals = launcher ? py->PyObject_GetAttrString(launcher, "f_locals") : NULL;
+    PyObject *tensor = locals ? py->PyMapping_GetItemString(locals, name) : NULL;
+    struct qs_value value = {QS_VALUE_NONE};
+    if (tensor)
+        qs_read_python_tensor(tensor, geometry, &value);
+    py->PyErr_Clear();
+    py->Py_DecRef(tensor);
+    py->Py_DecRef(locals);
+    for (int i = 0; i < FRAMES; i++)
+        py->Py_DecRef(frames[i]);
+    return value.type == QS_VALUE_TENSOR ? value.tensor.data : NULL;
+}

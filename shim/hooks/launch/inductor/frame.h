@@ -1,0 +1,8 @@
+/* What the Python frames above a launch by Inductor's static launcher say about it. */
+#pragma once
+
+#include "shim/rules/tensor_line.h"
+
+/* Reads the kernel's tensor argument of this name. Returns its address, or null if the launch only
+ * tunes the kernel, if this thread lacks the GIL, or if the frames are not Inductor's. */
+const void *qs_inductor_served_tensor(const char *name, struct qs_geometry *geometry);
