@@ -1,4 +1,4 @@
-"""FP8 quantizers in PyTorch's own ops, alone and fused, as vLLM and torchao give them to Inductor."""
+"""FP8 quantizers in PyTorch's ops, alone and fused, as vLLM and torchao give them to Inductor."""
 
 import torch
 
@@ -23,8 +23,9 @@ def divided(x, scale):
     return to_codes(x.float() / scale)
 
 
-def per_row(x):
-    scale = (x.abs().amax(dim=1, keepdim=True) / 448).float()
+def per_row(x, least=None):
+    amax = x.abs().amax(dim=1, keepdim=True)
+    scale = ((amax if least is None else amax.clamp(min=least)) / 448).float()
     return divided(x, scale), scale
 
 
@@ -56,6 +57,7 @@ PURE = {
     "per_token_one_turn": (per_token, (-1, 4096)),
     "per_token_loop": (per_token, WIDE),
     "per_row_loop": (per_row, WIDE),
+    "per_row_epsilon": (lambda x: per_row(x, 2.0**-10), X),
     "per_row_fixed": (per_row, (8, 512)),
 }
 IMPURE = {

@@ -71,8 +71,12 @@ def test_only_pure_quantizers_are_checked_and_healthy_ones_are_silent(torch_shim
 
         compiled = Compiled(kernels)
         for name in PURE | IMPURE:
+            graph = compiled.graph(name)
+            # An epsilon turns this row into zeros, which is no floor.
+            graph.inputs[0][1] *= 1e-12
+            graph.compute()
             with compiled.region(name):
-                compiled.graph(name)()
+                graph()
 
         graph = compiled.graph("static")
         with compiled.region("tuned at compile time"):

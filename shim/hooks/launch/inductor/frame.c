@@ -35,7 +35,7 @@ const void *qs_inductor_served_tensor(const char *name, struct qs_geometry *geom
     PyObject *launcher = serving_launcher(frames);
     PyObject *locals = launcher ? py->PyObject_GetAttrString(launcher, "f_locals") : NULL;
     PyObject *tensor = locals ? py->PyMapping_GetItemString(locals, name) : NULL;
-    struct qs_value value = {QS_VALUE_NONE};
+    struct qs_value value = {.type = QS_VALUE_NONE};
     if (tensor)
         qs_read_python_tensor(tensor, geometry, &value);
     py->PyErr_Clear();
