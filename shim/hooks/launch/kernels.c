@@ -81,11 +81,16 @@ static void count_if_low_precision(CUfunction function, struct qs_kernel *kernel
         kernel->op = qs_op_with_no_rule("kernel", kernel->name);
 }
 
-static void find_pointers(CUfunction function, struct qs_kernel *kernel)
+static void describe_unruled(CUfunction function, struct qs_kernel *kernel)
 {
     struct qs_kernel_parameters *parameters = calloc(1, sizeof *parameters);
-    if (parameters && list_parameters(function, kernel->is_function, parameters))
-        qs_find_pointer_places(parameters, 0, &kernel->pointers);
+    if (parameters && list_parameters(function, kernel->is_function, parameters)) {
+        if (kernel->why_unchecked == QS_NO_RULE && kernel->image &&
+            qs_is_inductor_name(kernel->name))
+            kernel->inductor = qs_inductor_describe(kernel->image, kernel->name, parameters);
+        qs_find_pointer_places(parameters, kernel->inductor.reads & ~kernel->inductor.writes,
+                               &kernel->pointers);
+    }
     free(parameters);
 }
 
@@ -107,7 +112,7 @@ static struct qs_kernel *add(CUfunction function, const struct identity *identit
     else
         count_if_low_precision(function, kernel);
     if (!kernel->form)
-        find_pointers(function, kernel);
+        describe_unruled(function, kernel);
     qs_handle_set(&kernels, function, kernel);
     return kernel;
 }

@@ -198,6 +198,9 @@ static void identify_and_launch(void *context)
     const struct qs_kernel *kernel = hooked->kernel = qs_kernel_of(hooked->launch->function);
     if (!kernel)
         qs_report_if_stopped();
+    if (kernel && kernel->inductor.writes_fp8 &&
+        qs_inductor_launch(&kernel->inductor, hooked->launch, forward, hooked))
+        return;
     if (kernel && !kernel->form) {
         int host_errno = errno;
         qs_note_pointers(kernel->name, &kernel->pointers, hooked->launch);
