@@ -63,6 +63,7 @@ static void before_op(const struct qs_call *call, enum qs_outcome described,
                       struct qs_pending_call *pending)
 {
     pending->call = call->op ? call : NULL;
+    thread.inside_checked_call = call->is_skipped;
     if (!call->op)
         return;
     qs_reporter_start();
@@ -122,10 +123,10 @@ static void note_gap(const struct qs_pending_call *pending)
 static void after_op(struct qs_pending_call *pending, bool succeeded)
 {
     const struct qs_call *call = pending->call;
+    thread.inside_checked_call = false;
     if (!call)
         return;
     int host_errno = errno;
-    thread.inside_checked_call = false;
     thread.inside_gap = pending->was_inside_gap;
     if (pending->outcome == QS_CHECKED)
         pending->outcome = close_call(pending, succeeded);
@@ -149,6 +150,7 @@ static void check_and_forward(void *argument)
     struct qs_pending_call pending;
     call.op = NULL;
     call.stream = NULL;
+    call.is_skipped = false;
     call.on_gpu = call.is_placed = call.has_low_precision = call.has_byte_matrix = false;
     call.results_outcome = QS_CHECKED;
 

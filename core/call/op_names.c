@@ -22,6 +22,9 @@ static const struct {
     {QS_WORK_NONE, "_get_* _configure_* _create_* _destroy_* *_workspace_ _prepare_* _init_* "
                    "_plan_* *_plan_ *_planner_ *_init_ *_size_ *_sizes_ "
                    "*_bytes_ *_metadata_ *_schedule_ *_algos_ *_implement_ *_profile_ *_repack_"},
+    /* SGLang names these after the attention or the GEMM that they feed. */
+    {QS_WORK_NONE, "_concat_and_cast_* _concat_mla_*"},
+    {QS_WORK_MINOR, "_per_tensor_quant_* _per_token_group_quant_*"},
     {QS_WORK_MAIN, "*gemm* *gemv* *matmul* mm bmm linear einsum nvjet"},
     {QS_WORK_MINOR, "merge combine"},
     {QS_WORK_MAIN, "*attn* *attention* *fmha* mha xqa"},

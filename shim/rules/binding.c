@@ -85,6 +85,14 @@ static bool fits_pattern(const struct qs_value *value, const char *pattern)
     return fnmatch(pattern, text, FNM_CASEFOLD) == 0;
 }
 
+/* An axis of one element has whatever stride its library likes. */
+static bool has_last_stride(const struct qs_tensor *tensor, long stride)
+{
+    int last = tensor->rank - 1;
+    return last >= 0 && tensor->shape[last] > 1 &&
+           (tensor->stride ? tensor->stride[last] : 1) == stride;
+}
+
 static bool has_property(const struct qs_binding *binding, const struct qs_condition *condition)
 {
     struct qs_value value = look_up(binding, condition->subject);
@@ -97,6 +105,8 @@ static bool has_property(const struct qs_binding *binding, const struct qs_condi
         return value.type == QS_VALUE_TENSOR && value.tensor.rank == condition->value;
     case QS_COUNT_OF:
         return (value.type == QS_VALUE_LIST ? value.list.count : 0) == condition->value;
+    case QS_STRIDE_OF:
+        return value.type == QS_VALUE_TENSOR && has_last_stride(&value.tensor, condition->value);
     case QS_TEXT_OF:
         return value.type == QS_VALUE_STRING && fits_pattern(&value, condition->pattern);
     default:

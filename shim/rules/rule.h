@@ -46,7 +46,15 @@ struct qs_reference {
 
 #define QS_NO_REFERENCE ((struct qs_reference){QS_NO_ARGUMENT, QS_WHOLE_ARGUMENT})
 
-enum qs_property { QS_VALUE_OF, QS_DTYPE_OF, QS_RANK_OF, QS_COUNT_OF, QS_IS_NONE, QS_TEXT_OF };
+enum qs_property {
+    QS_VALUE_OF,
+    QS_DTYPE_OF,
+    QS_RANK_OF,
+    QS_COUNT_OF,
+    QS_STRIDE_OF,
+    QS_IS_NONE,
+    QS_TEXT_OF
+};
 
 struct qs_condition {
     struct qs_reference subject;

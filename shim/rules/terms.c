@@ -61,7 +61,7 @@ int qs_parse_setting(const struct qs_parser *parser, char **word, const char *co
 static bool parse_condition(const struct qs_parser *parser, char *word,
                             struct qs_condition *condition)
 {
-    static const char *const properties[] = {"value", "dtype", "rank", "count"};
+    static const char *const properties[] = {"value", "dtype", "rank", "count", "stride"};
     static const char *const truths[] = {"false", "true"};
 
     char *value = strchr(word, '=');

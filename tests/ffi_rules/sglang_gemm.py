@@ -1,4 +1,4 @@
-"""SGLang's block-scale GEMM and its DeepGEMM."""
+"""SGLang's JIT GEMMs and its DeepGEMM."""
 
 import numpy as np
 
@@ -7,13 +7,14 @@ from ffi_rules.operands import (
     InScale,
     Integers,
     Out,
+    Unread,
     Weight,
     WeightScale,
     packed,
     unread,
     words,
 )
-from ffi_rules.sglang import deep_gemm_entry_points, jit_entry_point
+from ffi_rules.sglang import deep_gemm_entry_points, jit_entry_points
 
 M, N, K = 5, 128, 1024
 GROUPS, COUNTS = [0, 0, -1, 1, -1], [2, 4]
@@ -50,9 +51,66 @@ BLOCKWISE = dict(
     scales_b=WeightScale("fp32", 8, 1),
     out=Out("bf16", M, N),
 )
+ROUTER = dict(mat_a=In("bf16", M, K), mat_b=Weight("bf16", N, K), output=Out("fp32", M, N))
+FUSED_A = ROUTER | dict(mat_b=Weight("bf16", K, N, column_major=0), output=Out("bf16", M, N))
+TINY = {"plain": dict(x=In("bf16", M, K), w=Weight("bf16", N, K), out=Out("fp32", M, N))}
+
+
+def marlin(*experts, **more):
+    plain = more | dict(
+        a=In("bf16", M, K),
+        b_q_weight=packed(*experts, K // 16, 16 * N, dtype="int32"),
+        b_scales=WeightScale("bf16", *experts, 8, N),
+        global_scale=Unread("bf16", (0,)),
+    )
+    nvfp4 = dict(
+        b_scales=Unread("e4m3", (*experts, 64, N)), global_scale=WeightScale("bf16", *experts, 1)
+    )
+    mxfp4 = dict(b_scales=WeightScale("e8m0", *experts, 32, N))
+    return {"int4": plain, "nvfp4": plain | nvfp4, "mxfp4": plain | mxfp4}
+
+
+MARLIN_MOE = marlin(2, top_k=2, b_bias=Weight("bf16", 2, N))
+MARLIN_MOE["second"] = MARLIN_MOE["int4"] | dict(
+    a=Unread("bf16", (2 * M, K)), top_k=1, topk_weights=In("fp32", M, 2), mul_topk_weights=True
+)
+
+
+def dsv3(name, mode):
+    places = f"gemm/{name}.py", name, "_7168_256_true", name, f"gemm/{name}.cuh"
+    return jit_entry_points("sglang_dsv3_gemm", *places, {"plain": mode})
+
+
+def tiny(marker, arguments, header, kernel=None):
+    places = "gemm/tiny_gemm.py", marker, arguments, "run", f"gemm/{header}.cuh"
+    return jit_entry_points("sglang_tiny_gemm", *places, TINY, kernel)
+
 
 ENTRY_POINTS = [
-    jit_entry_point(
+    *dsv3("dsv3_router_gemm", ROUTER),
+    *dsv3("dsv3_fused_a_gemm", FUSED_A),
+    *tiny("tiny_gemm", "_256_7168", "tiny_gemm"),
+    *tiny("tiny_gemm_", "mma_256_7168", "tiny_gemm/mma", "TinyMMAKernel"),
+    *tiny("tiny_gemm_", "simt_256_7168", "tiny_gemm/simt", "TinySIMTKernel"),
+    *jit_entry_points(
+        "sglang_marlin_gemm",
+        "quantization/gptq_marlin.py gemm/gptq_marlin.py",
+        "gptq_marlin",
+        "_bf16_t",
+        "gptq_marlin_gemm",
+        "gemm/marlin/gptq_marlin.cuh",
+        marlin(c=Out("bf16", M, N)),
+    ),
+    *jit_entry_points(
+        "sglang_marlin_moe",
+        "moe/moe_wna16_marlin.py",
+        "moe_wna16_marlin",
+        "_bf16_t_false_true",
+        "moe_wna16_marlin_gemm",
+        "gemm/marlin_moe/moe_wna16_marlin.cuh",
+        MARLIN_MOE,
+    ),
+    *jit_entry_points(
         "sglang_fp8_blockwise_scaled_mm",
         "gemm/fp8_blockwise_gemm.py",
         "fp8_blockwise_scaled_mm",

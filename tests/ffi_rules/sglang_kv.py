@@ -1,8 +1,8 @@
 """SGLang's KV-cache writers."""
 
-from ffi_rules.operands import In, Integers, KScale, Out, Unread, VScale, WrittenCache
+from ffi_rules.operands import In, InPlace, Integers, KScale, Out, Unread, VScale, WrittenCache
 from ffi_rules.pages import LIVE, ROWS, WRITTEN
-from ffi_rules.sglang import jit_entry_point
+from ffi_rules.sglang import jit_entry_points
 
 SLOTS = Integers([*WRITTEN, 0], "int64")
 
@@ -44,18 +44,50 @@ FUSED_MODES = {
     "rows": FUSED | dict.fromkeys(CACHES, cache("e4m3", 64)) | dict(page_size=1),
     "pages": FUSED | dict.fromkeys(CACHES, Unread("e4m3", (24, 64))) | dict(page_size=4),
 }
+ROTATED = dict(
+    k=InPlace("bf16", ROWS, 2, 32, live=LIVE),
+    v=In("bf16", ROWS, 2, 32, live=LIVE),
+    k_cache=cache("bf16", 64),
+    v_cache=cache("bf16", 64),
+    out_loc=SLOTS,
+)
 
 
-def mla_entry_point(rule, widths, modes):
+def with_queries(format, carrier=None):
+    plain = mla("bf16")["rows"] | dict(
+        kv_buffer=cache(format, 576, carrier),
+        q_nope=In("bf16", ROWS, 2, 512, live=LIVE),
+        q_rope=In("bf16", ROWS, 2, 64, live=LIVE),
+        q_out=Out(format, ROWS, 2, 576, live=LIVE),
+        dcp_world_size=1,
+    )
+    del plain["page_size"]
+    shared = dict(kv_buffer=Unread(carrier or format, (24, 576)), dcp_world_size=2)
+    return {"plain": plain, "context parallel": plain | shared}
+
+
+def concat_entry_points(marker, arguments, modes):
+    return jit_entry_points(
+        "sglang_set_mla_kv_concat_q",
+        "attention/set_mla_kv_concat_q.py",
+        marker,
+        arguments,
+        marker.removesuffix("_"),
+        "elementwise/set_mla_kv_concat_q.cuh",
+        modes,
+    )
+
+
+def mla_entry_points(rule, widths, modes):
     name = "set_mla_kv_buffer"
     arguments = f"{widths}_{widths}_true"
-    return jit_entry_point(
+    return jit_entry_points(
         rule, f"kvcache/{name}.py", f"{name}_", arguments, name, f"elementwise/{name}.cuh", modes
     )
 
 
 ENTRY_POINTS = [
-    jit_entry_point(
+    *jit_entry_points(
         "sglang_store_cache",
         "kvcache/kvcache.py",
         "kvcache",
@@ -64,7 +96,7 @@ ENTRY_POINTS = [
         "elementwise/kvcache.cuh",
         STORE,
     ),
-    jit_entry_point(
+    *jit_entry_points(
         "sglang_fused_fp8_qkv_kv_cache",
         "kvcache/fused_fp8_qkv_kv_cache.py",
         "fused_fp8_qkv_kv_cache",
@@ -73,6 +105,18 @@ ENTRY_POINTS = [
         "attention/fused_fp8_qkv_kv_cache.cuh",
         FUSED_MODES,
     ),
-    mla_entry_point("sglang_set_mla_kv_buffer_fp8", "512_64", mla("e4m3", "uint8")),
-    mla_entry_point("sglang_set_mla_kv_buffer", "1024_128", mla("bf16")),
+    *mla_entry_points("sglang_set_mla_kv_buffer_fp8", "512_64", mla("e4m3", "uint8")),
+    *mla_entry_points("sglang_set_mla_kv_buffer", "1024_128", mla("bf16")),
+    *concat_entry_points("set_mla_kv_concat_q_", "1024_128_1024_128_true", with_queries("bf16")),
+    *concat_entry_points("set_mla_kv_concat_q_fp8", "_true", with_queries("e4m3", "uint8")),
+    *jit_entry_points(
+        "sglang_rope_store",
+        "attention/rope.py",
+        "fused_rope",
+        "_true_128_true_bf16_t_bf16_t",
+        "run_rope_store",
+        "elementwise/rope.cuh",
+        {"plain": ROTATED},
+        "FusedRopeKernel::run_fused",
+    ),
 ]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ffi_rules.operands import In, InScale, Integers, Out, OutScale, Unread, words
-from ffi_rules.sglang import jit_entry_point
+from ffi_rules.sglang import jit_entry_points
 
 M, K = 5, 1024
 COUNTS = [2, 0, 4]
@@ -24,7 +24,9 @@ TENSOR = dict(input=In("bf16", K), output_q=Out("e4m3", K))
 DYNAMIC = {"plain": TENSOR | dict(output_s=OutScale("fp32", 1))}
 STATIC = {"plain": TENSOR | dict(output_s=InScale("fp32", 1))}
 TOKEN = dict(
-    input=ROWS, output_q=Unread("e4m3", (8, K)), output_s=OutScale("fp32", 8, 1, live=np.s_[:M])
+    input=ROWS,
+    output_q=Out("e4m3", 8, K, live=np.s_[:M]),
+    output_s=OutScale("fp32", 8, 1, live=np.s_[:M]),
 )
 FLAT = {x: dict(input=ROWS, output_q=CODES, output_s=scales) for x, scales in SCALES.items()}
 FLAT["int8"] = FLAT["rows"] | dict(output_q=Unread("uint8", (M, K)))
@@ -53,7 +55,7 @@ SILU_HEADER = "deepseek_v4/silu_and_mul_masked_post_quant.cuh"
 
 def quantizer(rule, file, arguments, modes, function=None, kernel=None):
     name, path = function or file, f"quantization/{file}.py"
-    return jit_entry_point(rule, path, name, arguments, name, f"gemm/{file}.cuh", modes, kernel)
+    return jit_entry_points(rule, path, name, arguments, name, f"gemm/{file}.cuh", modes, kernel)
 
 
 def groups(layout, modes):
@@ -68,44 +70,46 @@ def groups(layout, modes):
 
 
 ENTRY_POINTS = [
-    quantizer("sglang_per_tensor_quant_fp8_static", "per_tensor_quant_fp8", "_true_bf16_t", STATIC),
-    quantizer("sglang_per_tensor_quant_fp8", "per_tensor_quant_fp8", "_false_bf16_t", DYNAMIC),
-    quantizer(
+    *quantizer(
+        "sglang_per_tensor_quant_fp8_static", "per_tensor_quant_fp8", "_true_bf16_t", STATIC
+    ),
+    *quantizer("sglang_per_tensor_quant_fp8", "per_tensor_quant_fp8", "_false_bf16_t", DYNAMIC),
+    *quantizer(
         "sglang_per_tensor_quant_fp8",
         "per_tensor_quant_fp8",
         "_bf16_t",
         DYNAMIC,
         "per_tensor_absmax_fp8",
     ),
-    quantizer(
+    *quantizer(
         "sglang_per_token_quant_fp8", "per_token_quant_fp8", "_fast_math_bf16_t", {"plain": TOKEN}
     ),
-    groups("flat", FLAT),
-    groups("masked", MASKED),
-    quantizer(
+    *groups("flat", FLAT),
+    *groups("masked", MASKED),
+    *quantizer(
         "sglang_per_token_group_quant",
         "per_token_group_quant_8bit_v2",
         "_bf16_t_fp8_e4m3_t_true",
         {title: mode | dict(group_size=128) for title, mode in (FLAT | MASKED).items()},
     ),
-    quantizer(
+    *quantizer(
         "sglang_mxfp8_group_quant",
         "mxfp8_group_quant",
         "_bf16_t_true",
         {"plain": dict(x=ROWS, q=CODES, scale=OutScale("e8m0", M, 32, carrier="uint8"))},
     ),
-    jit_entry_point(
+    *jit_entry_points(
         "sglang_silu_mul_quant",
-        "activation/silu_and_mul_clamp.py",
+        "activation/silu_and_mul_clamp.py attention/dsv4/moe.py",
         "silu_mul_quant_contig",
         "_128_true",
         "run",
         SILU_HEADER,
         SILU,
     ),
-    jit_entry_point(
+    *jit_entry_points(
         "sglang_silu_mul_quant",
-        "moe/dsv4.py",
+        "moe/dsv4.py attention/dsv4/moe.py",
         "silu_mul_quant_varlen",
         "_128_true",
         "run",

@@ -8,7 +8,7 @@ from harness.upstream import SGL_KERNELS, wheel
 
 pytestmark = pytest.mark.gpu
 
-RELEASE = "0.4.2.post2"  # built for PyTorch 2.11
+RELEASE = "0.4.5"  # built for PyTorch 2.11
 EXPERTS, ROWS, PADDED_ROWS, GROUP, GROUPS = 2, 6, 8, 128, 16
 
 
@@ -70,9 +70,9 @@ def per_group(ops, version, layout, fused=False, masked=False):
 CASES = [
     ("sgl_per_token_quant_fp8", per_token, ROWS),
     ("sgl_per_token_group_quant", per_group, 1, "rows"),
-    ("sgl_per_token_group_quant_colmajor", per_group, 1, "columns"),
+    ("sgl_per_token_group_quant", per_group, 1, "columns"),
     ("sgl_per_token_group_quant_v2", per_group, 2, "packed"),
-    ("sgl_per_token_group_quant_masked", per_group, 2, "packed", True, True),
+    ("sgl_per_token_group_quant_v2", per_group, 2, "packed", True, True),
 ]
 MORE_CASES = [
     (None, per_token, 4096),
@@ -103,18 +103,14 @@ def test_the_healthy_twins_are_checked_and_silent(torch_shim, tmp_path, level):
     assert result.summary["checked"] == 2 * len(CASES + MORE_CASES)
 
 
-def test_nan_planted_in_the_input_after_capture(torch_shim, tmp_path):
+@pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(map(str, case[2:])))
+def test_nan_planted_in_the_input_after_capture(torch_shim, tmp_path, case):
     def program():
-        ops, expected = load(tmp_path), []
-        for op, *case in CASES:
-            x, step = warmed_up(ops, *case)
-            ((*finding, first),) = plant_in_each({"input": x}, step)
-            assert step().isfinite().all()
-            if op == "sgl_per_token_group_quant":
-                first = list(divmod(first[0] * x.shape[1] + first[1], GROUP))
-            expected.append((*finding, first))
+        x, step = warmed_up(load(tmp_path), *case[1:])
+        expected = plant_in_each({"input": x}, step)
+        assert step().isfinite().all()
         return expected
 
     result = torch_shim.run(program)
     assert brief(problems(result)) == result.value
-    assert [(f["op"], f["in_graph"]) for f in problems(result)] == [(x[0], True) for x in CASES]
+    assert [(f["op"], f["in_graph"]) for f in problems(result)] == [(case[0], True)]

@@ -12,6 +12,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from harness.graphs import dequantized
 from harness.triton_kernels import upstream_kernel
+from harness.upstream import source
 
 TOKENS, TOP_K, EXPERTS, N, K, TILE_ROWS = 6, 2, 4, 256, 384, 16
 SCALE_SHAPES = {
@@ -55,7 +56,7 @@ def launcher(package, version, folder):
     path, name = LAUNCHERS[package]
     names = name, "fused_moe_kernel", "write_zeros_to_output"
     imported = {}
-    if package == "sglang":
+    if package == "sglang" and "ue8m0_to_fp32" in source(package, version, path):
         helper = "sglang/kernels/ops/quantization/fp8_utils.py"
         imported["ue8m0_to_fp32"] = upstream_kernel(
             package, version, helper, folder, "ue8m0_to_fp32"

@@ -3,12 +3,15 @@
 The modules are stand-ins with the real names and signatures.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from ffi_rules.drive import arguments_of, call, faults_of
 from ffi_rules.operands import Integers
 from ffi_rules.tables import ENTRY_POINTS
+from harness.kernels import Kernel
 from harness.modules import load
 from harness.shim import problems
 
@@ -39,6 +42,8 @@ DEEP_GEMMS = "sglang_deep_gemm", "sglang_deep_gemm_contiguous", "sglang_deep_gem
 WRITERS = {
     "sglang_store_cache": ("indices", "k"),
     "sglang_fused_fp8_qkv_kv_cache": ("cache_loc", "k"),
+    "sglang_rope_store": ("out_loc", "v"),
+    "sglang_set_mla_kv_concat_q": ("loc", "k_nope"),
     "sglang_set_mla_kv_buffer": ("loc", "k_nope"),
     "sglang_set_mla_kv_buffer_fp8": ("loc", "k_nope"),
 }
@@ -50,6 +55,27 @@ def test_deep_gemm_warms_up_on_garbage_before_any_writer_is_loaded(host, gemm):
     assert errors(run(host, *warm_up)) == []
     served = run(host, *warm_up, step("sglang_store_cache"), step(gemm, "b_sf"))
     assert errors(served) == [(gemm, "b_sf")]
+
+
+@pytest.mark.parametrize("gemm", DEEP_GEMMS)
+@pytest.mark.parametrize("is_warm_up", [False, True])
+def test_deep_gemm_warms_up_on_garbage_while_serving(standin, gemm, is_warm_up):
+    """Its kernel, which has no rule of its own, must not become a gap either."""
+    entry, arguments, fault = step(gemm, "b")
+    if is_warm_up:
+        arguments["a_sf"] = replace(arguments["a_sf"], column_major=None)
+
+    def program(machine):
+        module = load(machine, entry.module)
+        built = {k: x.build(machine) if hasattr(x, "build") else x for k, x in arguments.items()}
+        built["b"][0][fault.places] = np.nan
+        module.set_body(Kernel(machine, "sm90_fp8_gemm_1d2d_impl", []))
+        module[entry.function](*(x[1] if isinstance(x, tuple) else x for x in built.values()))
+        Kernel(machine, "next_fp8_gemm", [])()
+
+    result = standin.run(program, QUANTSAN_ARM="now")
+    assert errors(result) == [(gemm, "b")] * (not is_warm_up)
+    assert result.unruled_launches == {"next_fp8_gemm": 1}
 
 
 @pytest.mark.parametrize("writer", WRITERS)

@@ -63,6 +63,11 @@ CONDITIONS = {
     "v.count=2": (lambda m: [0, 0], lambda m: [0]),
     "v[1]=5": (lambda m: [0, 5], lambda m: [5]),
     "v.rank=2 v.dtype!=fp32": (lambda m: spoiled(m), lambda m: spoiled(m, "fp32")),
+    "v.stride=1": (lambda m: ones(m, "fp32", (3, 2)), lambda m: ones(m, "fp32", (3, 1))),
+    "v.stride=2": (
+        lambda m: ones(m, "fp32", (3, 2)).view(lambda x: x.T),
+        lambda m: ones(m, "fp32", (3, 2)),
+    ),
     "v.rank=1": (lambda m: ones(m, "fp32", (2,)), lambda m: ones(m, "fp32", (2, 1))),
 }
 

@@ -168,28 +168,29 @@ def test_torchs_grouped_gemm(standin, batched):
     check(standin, "scaled_grouped_mm", create, arguments, scanned, block=3)
 
 
-def sglang_kernel(folder, name):
-    (version,) = versions("sglang")
+def sglang_kernel(version, folder, name):
     path = "sglang/kernels/ops/quantization/fp8_kernel.py"
     return upstream_kernel("sglang", version, path, folder, name)
 
 
+@pytest.mark.parametrize("version", versions("sglang"))
 @pytest.mark.parametrize("form", ["", "_colmajor"])
-def test_sglangs_group_quantizers(standin, tmp_path, form):
+def test_sglangs_group_quantizers(standin, tmp_path, form, version):
     shape, scales = ((2, 64), (2, 2)) if form else ((4, 32), (4,))
     arguments = dict(y_ptr=("bf16", shape), y_q_ptr=("e4m3", shape), y_s_ptr=("fp32", scales))
     arguments |= dict(y_stride=32, N=32, group_size=32, y_num_columns=64, y_s_col_stride=2)
     arguments |= dict(eps=1e-10, bit8_min=-448.0, bit8_max=448.0)
-    kernel = sglang_kernel(tmp_path, f"_per_token_group_quant_8bit{form}")
+    kernel = sglang_kernel(version, tmp_path, f"_per_token_group_quant_8bit{form}")
     create = from_triton(kernel, arguments, BLOCK=32)
     scanned = {"y_ptr": "input", "y_q_ptr": "output", "y_s_ptr": "output_scale"}
     check(standin, f"sglang_triton_group_quant{form}", create, arguments, scanned, grid=4)
 
 
-def test_sglangs_static_quantizer(standin, tmp_path):
+@pytest.mark.parametrize("version", versions("sglang"))
+def test_sglangs_static_quantizer(standin, tmp_path, version):
     arguments = dict(y_ptr=("bf16", (4, 32)), y_q_ptr=("uint8", (4, 32)), y_s_ptr=("fp32", (1,)))
     arguments |= dict(y_stride=32, N=32, fp8_min=-448.0, fp8_max=448.0)
-    kernel = sglang_kernel(tmp_path, "_static_quant_fp8")
+    kernel = sglang_kernel(version, tmp_path, "_static_quant_fp8")
     create = from_triton(kernel, arguments, BLOCK=32, FP8_DTYPE=tl.float8e4nv)
     scanned = {"y_ptr": "input", "y_s_ptr": "input_scale"}
     check(standin, "sglang_triton_static_quant", create, arguments, scanned, grid=4)

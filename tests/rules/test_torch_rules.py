@@ -34,7 +34,7 @@ def healthy_calls(name):
 
 def test_every_rule_has_a_table_and_no_op_has_two_rules():
     assert set(MODES) == set(RULES)
-    ops = [op for rule in RULES.values() for op in rule.ops()]
+    ops = [(rule.library, op) for rule in RULES.values() for op in rule.ops()]
     assert len(ops) == len(set(ops))
 
 
@@ -109,7 +109,7 @@ def test_the_list_of_entry_points_says_what_the_rules_say():
 
 def test_the_support_page_gives_the_releases_of_each_rule():
     for name, rule in RULES.items():
-        assert manual.releases("vLLM and Humming", name) == rule.versions(), name
+        assert manual.releases(rule.library, name) == rule.versions(), name
 
 
 def is_about_quantization(name, schemas):
