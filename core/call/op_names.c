@@ -19,17 +19,20 @@ static const struct {
     /* Inductor names its element-wise kernels after the ops beside them too. */
     {QS_WORK_MINOR,
      "_triton_poi_* _triton_red_* _triton_per_* _triton_for_* _triton_ *_quant_deep_gemm_*"},
-    {QS_WORK_NONE, "_get_* _configure_* _create_* _destroy_* *_workspace_ _prepare_* _init_* "
-                   "_plan_* *_plan_ *_planner_ *_init_ *_size_ *_sizes_ "
-                   "*_bytes_ *_metadata_ *_schedule_ *_algos_ *_implement_ *_profile_ *_repack_"},
-    {QS_WORK_MAIN, "*gemm* *gemv* *matmul* mm bmm linear einsum nvjet"},
+    {QS_WORK_NONE,
+     "_get_* _configure_* _create_* _destroy_* *_workspace_ _prepare_* _init_* "
+     "_plan_* *_plan_ *_planner_ *_init_ *_size_ *_sizes_ "
+     "*_bytes_ *_metadata_ *_schedule_ *_algos_ *_implement_ *_profile_ *_repack_ "
+     "*_offset_ *_offsets_ *_indptr_ *_dequant_ *_gather_cache_ *_kv_concat_ _concat_mla_q_"},
+    {QS_WORK_MAIN, "*gemm[!a]* *gemv* *matmul* mm bmm linear einsum nvjet"},
     {QS_WORK_MINOR, "merge combine"},
     {QS_WORK_MAIN, "*attn* *attention* *fmha* mha xqa"},
     {QS_WORK_NONE, "copy memcpy memset clone cast convert upconvert dequant dequantize elementwise "
                    "fill zero pad cat view ref expand gather scatter swap transfer hicache "
                    "permute unpermute shuffle transpose reorder rearrange interleave swizzle "
-                   "pack prepack repack preprocess metadata plan"},
-    {QS_WORK_MINOR, "topk softmax align sum sort finalize *_quant_ *_quantize_"},
+                   "pack prepack repack preprocess metadata plan index_select"},
+    {QS_WORK_MINOR, "topk top_k softmax align sum sort count finalize *_quant_ *_quantize_ "
+                    "*_activation_ *_expert_map_ _fused_q_"},
     {QS_WORK_MAIN, "moe expert experts marlin machete mla decode prefill paged kv cache kvcache"},
     {QS_WORK_MINOR, "*quant* *norm* act activation silu gelu swiglu rope rotary scale scales amax "
                     "absmax hadamard reduce allreduce routing add mul"},

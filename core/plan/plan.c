@@ -117,6 +117,18 @@ static uint64_t row_count(const struct qs_call *call, const struct qs_call_opera
     return count;
 }
 
+/* The first GEMM of an MoE turns each token into a row for each of its experts, and its lists speak
+ * of those rows. */
+static uint64_t rows_of_call(const struct qs_call *call, const struct qs_primary_operands *primary)
+{
+    uint64_t read = primary->input ? row_count(call, primary->input) : 0;
+    uint64_t written = primary->output ? row_count(call, primary->output) : 0;
+    enum qs_row_source source = call->traits.rows.source;
+    bool expands =
+        call->op->kind == QS_OP_MOE && (source == QS_ROWS_LISTED || source == QS_ROWS_BELOW);
+    return !primary->input || (expands && written > read) ? written : read;
+}
+
 static void plan_labels(const struct qs_call *call, const struct qs_primary_operands *primary,
                         struct qs_job_header *header)
 {
@@ -185,8 +197,7 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
                                      .tactic = call->traits.tactic,
                                      .rows = call->traits.rows};
     struct qs_primary_operands primary = primary_operands_of(call);
-    const struct qs_call_operand *rows = primary.input ? primary.input : primary.output;
-    header->row_count = rows ? row_count(call, rows) : 0;
+    header->row_count = rows_of_call(call, &primary);
     plan->operand_count = plan->operands_seen = plan->free_tallies = plan->unbudgeted = 0;
     plan->checks_in[QS_PRE_OP] = plan->checks_in[QS_POST_OP] = 0;
     plan->is_after_op = false;

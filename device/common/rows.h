@@ -80,6 +80,21 @@ QS_INLINE bool qs_is_in_a_range(const struct qs_indices *lists, int64_t row)
     return false;
 }
 
+/* The list is cut into one tile for each item of the experts' list, and a tile's size is a power of
+ * two. The search takes a step for each row, which is too slow for every NaN in an engine. */
+QS_INLINE bool qs_is_listed(const struct qs_indices *lists, int64_t row)
+{
+    uint32_t tile = 1;
+    while (tile < lists[0].count && (uint64_t)tile * lists[2].count < lists[0].count)
+        tile *= 2;
+    int64_t end = qs_index(&lists[1], 0);
+    QS_ROLLED
+    for (uint32_t at = 0; at < end && at < lists[0].count; at++)
+        if (qs_index(&lists[0], at) == row)
+            return qs_index(&lists[2], at / tile) >= 0;
+    return !lists[0].count;
+}
+
 /* Classes a row by the op's own masks and lengths. */
 QS_COLD enum qs_row_class qs_classify_row(const struct qs_job *job, int64_t row)
 {
@@ -107,6 +122,9 @@ QS_COLD enum qs_row_class qs_classify_row(const struct qs_job *job, int64_t row)
         live = row < qs_index(&lists[0], lists[0].count - 1);
     } else if (rows->source == QS_ROWS_RANGES) {
         live = qs_is_in_a_range(lists, row);
+    } else if (rows->source == QS_ROWS_LISTED) {
+        /* In an engine these rows make only a suspect, whose one row is looked up then. */
+        live = job->header.memory->batch.ever || !qs_is_armed(job) || qs_is_listed(lists, row);
     }
     return live ? QS_COUNTED : QS_PADDING;
 }

@@ -140,6 +140,15 @@ static enum qs_outcome add_operands(const struct qs_binding *binding, struct qs_
     return outcome;
 }
 
+static enum qs_outcome skip_columns(struct qs_indices *list, long count)
+{
+    if (count >= list->width)
+        return QS_BAD_LAYOUT;
+    list->data = (const char *)list->data + count * list->bytes;
+    list->width -= count;
+    return QS_CHECKED;
+}
+
 static enum qs_outcome add_rows(const struct qs_binding *binding, struct qs_call *call)
 {
     const struct qs_clause *clause =
@@ -163,7 +172,7 @@ static enum qs_outcome add_rows(const struct qs_binding *binding, struct qs_call
         if (outcome != QS_CHECKED)
             return outcome;
     }
-    return QS_CHECKED;
+    return clause->size_column ? skip_columns(&rows->lists[1], clause->size_column) : QS_CHECKED;
 }
 
 static void add_tactic(const struct qs_binding *binding, struct qs_call_traits *traits)

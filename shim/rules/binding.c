@@ -85,18 +85,34 @@ static bool fits_pattern(const struct qs_value *value, const char *pattern)
     return fnmatch(pattern, text, FNM_CASEFOLD) == 0;
 }
 
+static bool fits_number(double number, const struct qs_condition *condition)
+{
+    return condition->at_most ? number <= (double)condition->value
+                              : number == (double)condition->value;
+}
+
+static const void *address_of(struct qs_value value)
+{
+    return value.type == QS_VALUE_TENSOR ? value.tensor.data : NULL;
+}
+
 static bool has_property(const struct qs_binding *binding, const struct qs_condition *condition)
 {
     struct qs_value value = look_up(binding, condition->subject);
     switch (condition->property) {
     case QS_VALUE_OF:
-        return value.type == QS_VALUE_NUMBER && value.number == (double)condition->value;
+        return value.type == QS_VALUE_NUMBER && fits_number(value.number, condition);
     case QS_DTYPE_OF:
         return value.type == QS_VALUE_TENSOR && value.tensor.dtype == condition->value;
     case QS_RANK_OF:
-        return value.type == QS_VALUE_TENSOR && value.tensor.rank == condition->value;
+        return value.type == QS_VALUE_TENSOR && fits_number(value.tensor.rank, condition);
     case QS_COUNT_OF:
-        return (value.type == QS_VALUE_LIST ? value.list.count : 0) == condition->value;
+        return fits_number(value.type == QS_VALUE_LIST ? (double)value.list.count : 0, condition);
+    case QS_LENGTH_OF:
+        return value.type == QS_VALUE_TENSOR && value.tensor.rank &&
+               fits_number((double)value.tensor.shape[0], condition);
+    case QS_ADDRESS_OF:
+        return address_of(value) == address_of(look_up(binding, condition->other));
     case QS_TEXT_OF:
         return value.type == QS_VALUE_STRING && fits_pattern(&value, condition->pattern);
     default:

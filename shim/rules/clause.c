@@ -157,15 +157,18 @@ static bool parse_rows(const struct qs_parser *parser, struct qs_clause *clause)
     int count = 0;
     for (const char *at = lists; *at; at++)
         count += at == lists || *at == ' ';
-    const char *setting = clause->source == QS_ROWS_SLOTS                               ? "padding="
-                          : qs_reads_cache(&(struct qs_rows){.source = clause->source}) ? "queries="
-                                                                                        : NULL;
+    bool reads = qs_reads_cache(&(struct qs_rows){.source = clause->source});
+    bool has_slots = clause->source == QS_ROWS_SLOTS, has_ranges = clause->source == QS_ROWS_RANGES;
+    const char *setting = reads        ? "queries="
+                          : has_slots  ? "padding="
+                          : has_ranges ? "column="
+                                       : NULL;
 
     if (setting && end > word && strncasecmp(end[-1], setting, strlen(setting)) == 0) {
         const char *value = *--end + strlen(setting);
-        if (!(clause->source == QS_ROWS_SLOTS
-                  ? qs_parse_integer(parser, value, 0, &clause->padding_slot)
-                  : qs_parse_reference(parser, value, &clause->lists[QS_QUERY_OFFSETS])))
+        long *number = has_slots ? &clause->padding_slot : &clause->size_column;
+        if (!(reads ? qs_parse_reference(parser, value, &clause->lists[QS_QUERY_OFFSETS])
+                    : qs_parse_integer(parser, value, 0, number)))
             return false;
     }
     if (end - word != count)

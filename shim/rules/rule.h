@@ -46,14 +46,24 @@ struct qs_reference {
 
 #define QS_NO_REFERENCE ((struct qs_reference){QS_NO_ARGUMENT, QS_WHOLE_ARGUMENT})
 
-enum qs_property { QS_VALUE_OF, QS_DTYPE_OF, QS_RANK_OF, QS_COUNT_OF, QS_IS_NONE, QS_TEXT_OF };
+enum qs_property {
+    QS_VALUE_OF,
+    QS_DTYPE_OF,
+    QS_RANK_OF,
+    QS_COUNT_OF,
+    QS_LENGTH_OF,
+    QS_ADDRESS_OF,
+    QS_IS_NONE,
+    QS_TEXT_OF
+};
 
 struct qs_condition {
     struct qs_reference subject;
     enum qs_property property;
-    bool negated;
+    bool negated, at_most;
     long value;
-    const char *pattern; /* for QS_TEXT_OF */
+    struct qs_reference other; /* for QS_ADDRESS_OF */
+    const char *pattern;       /* for QS_TEXT_OF */
 };
 
 enum qs_action {
@@ -107,6 +117,7 @@ struct qs_clause {
     enum qs_row_source source;
     struct qs_reference lists[QS_MAX_ROW_LISTS];
     long padding_slot; /* negative if not given */
+    long size_column;
     struct qs_quantizes quantizes;
     struct qs_reference multiplies[QS_MULTIPLIES_TERMS];
     struct {

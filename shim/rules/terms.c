@@ -57,11 +57,12 @@ int qs_parse_setting(const struct qs_parser *parser, char **word, const char *co
     return -1;
 }
 
-/* REFERENCE[.PROPERTY]=VALUE, or the same with != */
+/* REFERENCE[.PROPERTY]=VALUE, or the same with != or <= */
 static bool parse_condition(const struct qs_parser *parser, char *word,
                             struct qs_condition *condition)
 {
-    static const char *const properties[] = {"value", "dtype", "rank", "count"};
+    static const char *const properties[] = {"value", "dtype",  "rank",
+                                             "count", "length", "address"};
     static const char *const truths[] = {"false", "true"};
 
     char *value = strchr(word, '=');
@@ -69,7 +70,8 @@ static bool parse_condition(const struct qs_parser *parser, char *word,
         return qs_parse_error(parser, "'%.60s' is no condition. Allowed: NAME=VALUE, NAME!=VALUE",
                               word);
     condition->negated = value[-1] == '!';
-    value[-condition->negated] = '\0';
+    condition->at_most = value[-1] == '<';
+    value[-(condition->negated || condition->at_most)] = '\0';
     value += strspn(value + 1, "=") + 1;
 
     const char *subject = strsep(&word, ".");
@@ -78,6 +80,12 @@ static bool parse_condition(const struct qs_parser *parser, char *word,
     if (property < 0 || !qs_parse_reference(parser, subject, &condition->subject))
         return false;
     condition->property = (enum qs_property)property;
+    if (condition->at_most && (property == QS_DTYPE_OF || property == QS_ADDRESS_OF))
+        return qs_parse_error(parser, "'<=' compares only numbers");
+    if (condition->at_most)
+        return qs_parse_integer(parser, value, -(1 << 30), &condition->value);
+    if (property == QS_ADDRESS_OF)
+        return qs_parse_reference(parser, value, &condition->other);
     if (property == QS_DTYPE_OF) {
         /* Signed and unsigned integers are the same carrier. */
         value += strncasecmp(value, "uint", 4) == 0;

@@ -12,6 +12,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from harness.graphs import dequantized
 from harness.triton_kernels import upstream_kernel
+from harness.upstream import source
 
 TOKENS, TOP_K, EXPERTS, N, K, TILE_ROWS = 6, 2, 4, 256, 384, 16
 SCALE_SHAPES = {
@@ -47,15 +48,17 @@ STAND_INS = {name: getattr(typing, name) for name in ("Any", "Dict", "List", "Op
     "scaled_fp8_quant": lambda codes, scale, **_: (codes, scale),
     "_use_aiter": False,
     "padding_size": 0,
+    "get_moe_wna16_block_config": lambda **_: {},
+    "moe_use_td_hw_supported": lambda: False,
 }
 
 
 @cache
-def launcher(package, version, folder):
-    path, name = LAUNCHERS[package]
-    names = name, "fused_moe_kernel", "write_zeros_to_output"
+def launcher(package, version, folder, name=None):
+    path, name = LAUNCHERS[package][0], name or LAUNCHERS[package][1]
+    names = name, "fused_moe_kernel", "fused_moe_kernel_gptq_awq", "write_zeros_to_output"
     imported = {}
-    if package == "sglang":
+    if package == "sglang" and "ue8m0_to_fp32" in source(package, version, path):
         helper = "sglang/kernels/ops/quantization/fp8_utils.py"
         imported["ue8m0_to_fp32"] = upstream_kernel(
             package, version, helper, folder, "ue8m0_to_fp32"
@@ -99,5 +102,27 @@ def projection(release, folder, recipe, put, **replaced):
 
     launch = launcher(*release, folder)
     roles = {"input": "A", "weight": "B", "input_scale": "A_scale", "weight_scale": "B_scale"}
-    tensors = {role: arguments[name] for role, name in roles.items()}
+    tensors = {role: arguments[name] for role, name in roles.items()} | {"output": arguments["C"]}
     return tensors, lambda: launch(**arguments) or arguments["C"], exact
+
+
+def int4_projection(release, folder, put):
+    """The second projection of a layer with INT4 weights: its tensors, and a function to run it."""
+    chosen = (torch.arange(TOKENS)[:, None] + torch.arange(TOP_K)) % EXPERTS
+    arguments = dict(A=torch.ones(TOKENS * TOP_K, K).bfloat16(), topk_weights=chosen.float())
+    arguments |= dict(B=torch.full((EXPERTS, N, K // 2), 0xFF, dtype=torch.uint8), B_zp=None)
+    arguments["B_scale"] = -torch.ones(EXPERTS, N, K // 128).bfloat16()
+    arguments["C"] = torch.zeros(TOKENS, TOP_K, N).bfloat16()
+    lists = "sorted_token_ids", "expert_ids", "num_tokens_post_padded"
+    arguments |= dict(zip(lists, aligned(chosen), strict=True), mul_routed_weight=True, top_k=1)
+    arguments |= dict(use_int8_w8a16=False, use_int4_w4a16=True, block_shape=[0, 128])
+    config = dict(BLOCK_SIZE_M=TILE_ROWS, BLOCK_SIZE_N=32, BLOCK_SIZE_K=32, GROUP_SIZE_M=1)
+    name = None
+    if release[0] == "sglang":
+        arguments |= dict(bias=None, A_scale=None, topk_ids=chosen, per_channel_quant=False)
+        arguments |= dict(use_fp8_w8a8=False, use_int8_w8a8=False)
+    else:
+        name, config["SPLIT_K"] = "invoke_fused_moe_wna16_triton_kernel", 1
+    arguments = {k: put(x) if torch.is_tensor(x) else x for k, x in arguments.items()}
+    launch = launcher(*release, folder, name)
+    return arguments, lambda: launch(**arguments, config=config, compute_type=tl.bfloat16)

@@ -34,6 +34,23 @@ def plant_in_each(tensors, step):
     return expected
 
 
+def plant_in_turn(tensors, places, step):
+    """One NaN in each named tensor, after two healthy steps, and gone before the next."""
+    for name, place in places.items():
+        step()
+        step()
+        tensor = tensors[name]
+        healthy = tensor[place].item()
+        tensor[place] = float("nan") if tensor.is_floating_point() else 0xFF
+        step()
+        tensor[place] = healthy
+
+
+def in_turn(places):
+    """The place and run of each finding of plant_in_turn."""
+    return [(place, 3 * run) for run, place in enumerate(places.values(), 1)]
+
+
 def squeezed(found):
     """Without the axes of length 1. On every other axis the fault is planted past index 0."""
     return [(*finding, [index for index in first if index]) for *finding, first in found]

@@ -6,7 +6,7 @@ On the stand-in driver the kernel is compiled, but computes nothing.
 import pytest
 
 from harness.engine import ENGINE_RULES, Engine
-from harness.graphs import open_device, plant_in_each, squeezed
+from harness.graphs import in_turn, open_device, plant_in_each, plant_in_turn, squeezed
 from harness.shim import brief, problems
 from harness.upstream import versions
 
@@ -35,6 +35,7 @@ def test_faults_planted_after_capture(torch_shim, tmp_path, kind, release):
             out = work()
             assert kind != "gpu" or (out.cpu() - exact).norm() / exact.norm() < 0.02
             step = device.captured(work)
+            del tensors["output"]
             expected += plant_in_each(tensors, step)
             assert step().isfinite().all()
             alive.append(work)  # A new weight at a freed one's address would be taken for it.
@@ -90,7 +91,7 @@ def on_standin(shim, folder, release, recipe, plant):
     return shim.run(program)
 
 
-@pytest.mark.parametrize("release", RELEASES[-2:], ids="-".join)
+@each_release
 def test_the_output_is_checked(torch_shim, tmp_path, release):
     def plant(build):
         _, step = build()
@@ -184,3 +185,85 @@ def test_int8_data_is_passed_over_and_bf16_is_read(torch_shim, tmp_path):
     result = on_standin(torch_shim, tmp_path, RELEASES[0], "channel", plant)
     assert result.found == [("nan", "weight", 1, [3, 2, 1])]
     assert (result.findings[0]["expert"], result.summary["checked"]) == (3, 2)
+
+
+@each_release
+def test_nan_routing_weights_arrive_where_they_are_multiplied_in(torch_shim, tmp_path, release):
+    def plant(build):
+        import torch
+
+        from harness.fused_moe import TOKENS, TOP_K
+
+        weights = torch.ones(TOKENS, TOP_K)
+        weights[4, 1] = torch.nan
+        build(topk_weights=weights)[1]()
+        tensors, step = build(topk_weights=weights, mul_routed_weight=True)
+        tensors["output"][4, 1] = torch.nan
+        step()
+
+    result = on_standin(torch_shim, tmp_path, release, "block", plant)
+    assert [(f["operand"], f["first"], f["verdict"]) for f in result.findings] == [
+        ("topk_weights_ptr", [4, 1], "arrived")
+    ]
+
+
+def with_two_local_experts(release):
+    """vLLM counts only the local experts' tiles, and SGLang gives the others the expert -1. Token
+    2 then has no local expert, and token 1 has one, in its first place."""
+    import torch
+
+    from harness.fused_moe import TILE_ROWS
+
+    if release[0] == "vllm":
+        return {"num_tokens_post_padded": torch.tensor([2 * TILE_ROWS]).int()}
+    return {"expert_ids": torch.tensor([0, 1, -1, -1]).int()}
+
+
+@each_release
+def test_only_the_rows_of_this_ranks_experts_count(torch_shim, tmp_path, release):
+    def plant(build):
+        _, step = build(**with_two_local_experts(release))
+        out = step()
+        out[2] = out[1, 1] = float("nan")
+        step()
+        out[1, 0, 7] = float("nan")
+        step()
+
+    errors = problems(on_standin(torch_shim, tmp_path, release, "block", plant))
+    assert (brief(errors), errors[0]["run"]) == ([("nan", "output", 1, [1, 0, 7])], 3)
+
+
+def test_unlisted_rows_are_no_suspect_in_an_engine(torch_shim, tmp_path):
+    def program():
+        from harness.fused_moe import projection
+
+        device = open_device("standin", tmp_path)
+        engine = Engine(device.machine, layers=1).start()
+        lists = with_two_local_experts(RELEASES[0])
+        tensors, work, _ = projection(RELEASES[0], tmp_path, "block", device.put, **lists)
+        tensors["output"][2] = float("nan")
+        for _ in range(3):
+            engine.step(live=4)
+            work()
+        device.machine.synchronize()
+
+    result = torch_shim.run(program, ENGINE_RULES)
+    assert (result.findings, result.summary["armed"]) == ([], True)
+
+
+@each_release
+def test_the_kernel_for_integer_weights(torch_shim, tmp_path, release):
+    faults = {"A": (7, 5), "topk_weights": (3, 1), "B_scale": (2, 9, 1), "C": (5, 1, 8)}
+
+    def program():
+        from harness.fused_moe import int4_projection
+
+        device = open_device("standin", tmp_path)
+        tensors, work = int4_projection(release, tmp_path, device.put)
+        plant_in_turn(tensors, faults, device.captured(work))
+
+    result = torch_shim.run(program)
+    operands = ["a_ptr", "topk_weights_ptr", "b_scale_ptr", "c_ptr"]
+    assert [f["operand"] for f in result.findings] == operands
+    assert [(tuple(f["first"]), f["run"]) for f in result.findings] == in_turn(faults)
+    assert (result.summary["checked"], result.reasons) == (1, {})

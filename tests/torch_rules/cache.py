@@ -1,5 +1,7 @@
 """vLLM's KV writers and attention, as its Python calls them."""
 
+from functools import partial
+
 import torch
 from numpy import s_
 
@@ -98,6 +100,39 @@ def paged(format, table):
     return varlen(format) | {"k": cache, "v": cache, table: TABLE, "seqused_k": LENGTHS}
 
 
+def unpaged(**more):
+    """As in an encoder, keys and values have the queries' offsets, in the same tensor."""
+    mode = varlen("bf16")
+    return mode | {"k": mode["q"], "v": mode["q"], "cu_seqlens_k": mode["cu_seqlens_q"]} | more
+
+
+def context_chunk(result):
+    """The first sequence has no keys in this chunk of MLA's context."""
+    keys = {name: unread("bf16", 9, HEADS, D) for name in "kv"}
+    offsets = {"cu_seqlens_k": integers([0, 0, 7, 7]), "is_causal": False}
+    return varlen("bf16") | keys | offsets | {result: unread("bf16", ROWS, HEADS, D)}
+
+
+def heads_first(tensor):
+    return tensor.transpose(0, 1).contiguous().transpose(0, 1)
+
+
+def end_of_each_entry(tensor):
+    return padded(tensor.flip(-1), PAGES, PAGE, 1, 3 * D).flip(-1)[..., -D:]
+
+
+def mla_decode():
+    """q_v is a batched product's result, and k and v are the two parts of a cache's entries."""
+    part = partial(ReadCache, "bf16", PAGES, PAGE, 1, D, live=READ)
+    return paged("bf16", "page_table") | {
+        "q_v": In("bf16", ROWS, HEADS, D, live=QUERIES, passed=heads_first),
+        "k": part(passed=end_of_each_entry),
+        "v": part(passed=lambda x: padded(x, PAGES, PAGE, 1, 3 * D)[..., :D]),
+        "k_descale": unread("fp32", 3, HEADS),
+        "result[0]": ANSWER,
+    }
+
+
 def decode(format):
     return {
         "q": In(format, 3, 2, HEADS, D, live=s_[:2]),
@@ -138,13 +173,18 @@ MODES = {
             "v_descale": VScale("fp32", 3, HEADS),
             "out": ANSWER,
         },
-        "mla": paged("bf16", "page_table")
-        | {"q_v": varlen("bf16")["q"], "k_descale": unread("fp32", 3, HEADS), "result[0]": ANSWER},
-        "not paged": varlen("bf16") | {"out": ANSWER},
+        "sinks": paged("bf16", "page_table") | {"s_aux": unread("bf16", HEADS), "out": ANSWER},
+        "mla decode": mla_decode(),
+        "mla prefill": unpaged(is_causal=True) | {"result[0]": ANSWER},
+        "mla context": context_chunk("result[0]"),
+        "mla context into a buffer": context_chunk("out"),
+        "encoder": unpaged(out=ANSWER),
     },
     "flash_attention_2": {
         "paged": paged("bf16", "block_table") | {"out": ANSWER},
-        "not paged": varlen("bf16") | {"result[0]": ANSWER},
+        "encoder": unpaged(out=ANSWER),
+        "causal": varlen("bf16") | {"is_causal": True, "result[0]": ANSWER},
+        "mla context": context_chunk("result[0]"),
     },
     "flashmla_dense_decode": {
         "bf16": decode("bf16"),

@@ -1,4 +1,4 @@
-"""vLLM's CUTLASS GEMMs, Marlin and DeepGEMM, as its Python calls them."""
+"""vLLM's GEMMs and its DeepGEMM, as its Python calls them."""
 
 import torch
 from numpy import s_
@@ -34,6 +34,7 @@ FP4_GROUPS = RANGES | {"a": packed(M, K), "b": packed(E, N, K), "out": GROUPED_Y
 
 MARLIN = {"a": In("bf16", M, K), "b_q_weight": packed(K // 16, N * 16, dtype=torch.int32)}
 MARLIN_SCALES = {
+    "int4 weights": {"b_scales": WeightScale("fp16", 2, N, values=-1)},
     "fp8 weights": {"b_scales": WeightScale("bf16", 2, N), "b_bias_or_none": BIAS},
     "mxfp4": {"b_scales": WeightScale("e8m0", K // 32, N)},
     "nvfp4": {"b_scales": unread("e4m3", K // 16, N), "global_scale": WeightScale("fp32", 1)},
@@ -44,7 +45,38 @@ MARLIN_SCALES = {
         "b_bias_or_none": BIAS,
     },
 }
-SECOND_MARLIN_GEMM = {"a": unread("bf16", M, K), "a_scales": unread("fp32", M, 1), "top_k": 1}
+ROUTING_WEIGHTS = In("fp32", M // 2, 2)
+SECOND_MARLIN_GEMM = {"a": unread("bf16", M, K), "a_scales": unread("fp32", M, 1), "top_k": 1} | {
+    "mul_topk_weights": True,
+    "topk_weights": ROUTING_WEIGHTS,
+}
+MACHETE = {"A": In("bf16", M, K), "B": packed(K // 8, N * 8, dtype=torch.int32), "result": Y}
+GROUP_SCALES = WeightScale("bf16", 2, N, values=-1)
+
+# Tiles of two rows. The third is another rank's expert's, and the fourth is past the count.
+LISTED = {
+    "sorted_token_ids": integers([1, 0, 3, M, 2, M, 4]),
+    "expert_ids": integers([0, 1, -1, 0]),
+    "num_tokens_post_pad": integers([6]),
+    "b_qweight": packed(E, N, K),
+    "b_scales": WeightScale("bf16", E, N, 2),
+    "output": GROUPED_Y,
+}
+
+
+def cutlass_experts(rows, per_token):
+    """For up to 64 rows, vLLM gives each problem's size as N, M, K."""
+    sizes = [[N, count, K] if rows <= 64 else [count, N, K] for count in (2, 1)]
+    scales = InScale("fp32", rows, 1, live=GROUPED_ROWS) if per_token else InScale("fp32", 1)
+    return RANGES | {
+        "problem_sizes": integers(sizes),
+        "a_tensors": In("e4m3", rows, K, live=GROUPED_ROWS),
+        "a_scales": scales,
+        "b_tensors": Weight("e4m3", E, N, K),
+        "b_scales": WeightScale("fp32", E, N),
+        "out_tensors": Out("bf16", rows, N, live=GROUPED_ROWS),
+    }
+
 
 DEEP_DENSE = {"a": A, "sfa": InScale("fp32", M, 2, passed=column_major), "d": Y}
 DEEP_WEIGHTS = {"b": Weight("e4m3", N, K), "sfb": WeightScale("fp32", 1, 2)}
@@ -101,19 +133,28 @@ MODES = {
             "result": Y,
         },
     },
-    "cutlass_moe_mm": {
-        title: RANGES
-        | {
-            "a_tensors": In("e4m3", M, K, live=GROUPED_ROWS),
-            "a_scales": a_scales,
-            "b_tensors": Weight("e4m3", E, N, K),
-            "b_scales": WeightScale("fp32", E, N),
-            "out_tensors": GROUPED_Y,
-        }
-        for title, a_scales in {
-            "per token": InScale("fp32", M, 1, live=GROUPED_ROWS),
-            "per tensor": InScale("fp32", 1),
+    "machete_mm": {
+        "w4a16": MACHETE | {"group_scales": GROUP_SCALES, "group_zeros": Weight("bf16", 2, N)},
+        "int8 activations": MACHETE
+        | {"A": unread("int8", M, K), "token_scales": TOKEN_SCALES}
+        | {"channel_scales": WeightScale("fp32", N)},
+    },
+    "small_batch_gemm": {
+        title: {"mat_a": In("bf16", M, K), "mat_b": weight, "output": Out("fp32", M, N)}
+        for title, weight in {
+            "router": Weight("fp32", N, K),
+            "projection": Weight("bf16", K, N, passed=column_major),
         }.items()
+    },
+    "moe_wna16_gemm": {
+        "first GEMM": LISTED | {"input": In("bf16", M // 2, K)},
+        "second GEMM": LISTED
+        | {"input": In("bf16", M, K, live=GROUPED_ROWS), "topk_weights": ROUTING_WEIGHTS},
+    },
+    "cutlass_moe_mm": {
+        "per token": cutlass_experts(65, per_token=True),
+        "per token, swapped": cutlass_experts(64, per_token=True),
+        "per tensor": cutlass_experts(M, per_token=False),
     },
     "cutlass_fp4_group_mm": {
         "plain": FP4_GROUPS

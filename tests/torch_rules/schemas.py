@@ -1,4 +1,4 @@
-"""The schemas that the pinned wheels register through the stable ABI."""
+"""The schemas that the pinned wheels register with PyTorch."""
 
 import re
 from functools import cache
@@ -39,7 +39,8 @@ def of_vllm(version):
     cache_ops = set(re.findall(r"torch\.ops\._C_cache_ops\.(\w+)", callers))
     for path in wheel.namelist():
         binary = wheel.read(path) if path.endswith(".so") else b""
-        if b"torch_library_impl\0" not in binary:
+        # 0.26.0 registers FlashAttention through the classic dispatcher.
+        if b"torch_library_impl\0" not in binary and not (binary and "_vllm_fa" in path):
             continue
         space = EXTENSIONS[path.rpartition("/")[2].partition(".")[0]]
         assert f"{space}\0".encode() in binary

@@ -130,7 +130,8 @@ QS_INLINE bool qs_exceeds_padding(const struct qs_job *job, const struct qs_reco
     uint64_t padding = is_gathered ? 0 : memory->batch.rows - memory->batch.live_count;
     uint64_t elements = qs_elements_from(&record->element.shape, 0);
     /* The rows of another rank's experts hold stray bits, whereas NaN in use fills its row. */
-    if (job->header.rows.source == QS_ROWS_PERMUTED &&
+    if ((job->header.rows.source == QS_ROWS_PERMUTED ||
+         job->header.rows.source == QS_ROWS_LISTED) &&
         record->count * job->header.row_count < elements)
         return false;
     return !memory->has_unwritten_rows[is_gathered] && record->count * rows > elements * padding;
@@ -153,6 +154,11 @@ QS_COLD void qs_hold_suspect(const struct qs_job *job, uint32_t index,
     uint64_t width = qs_row_width(&job->operands[index], header->row_count);
     bool follows_write = qs_batch_is_current(job);
     bool is_weight = header->weights >> index & 1;
+    /* NaN in padding comes on most steps, and is not worth a search. */
+    if (header->rows.source == QS_ROWS_LISTED && width && armed && !is_weight &&
+        !header->memory->batch.padding_is_nonfinite &&
+        !qs_is_listed(header->rows.lists, (int64_t)(record->element.first / width)))
+        return;
     bool awaits_labels = width && qs_keeps_batch_order(job) && !follows_write && !is_weight;
     uint64_t rows = awaits_labels ? header->row_count : 0;
     uint64_t row = rows ? record->element.first / width % rows : 0;

@@ -1,6 +1,7 @@
 /* Checks a kernel launch if a rule names the kernel, or counts it if it leaves a gap. The rule
  * says how the launch's pointers become tensors. */
 #include <errno.h>
+#include <strings.h>
 
 #include "shim/exec/driver.h"
 #include "shim/hooks/launch/kernels.h"
@@ -83,7 +84,21 @@ static bool read_value(const struct qs_launch *launch, const struct qs_argument_
     return bytes != NULL;
 }
 
-static enum qs_outcome place(const struct qs_geometry *geometry, struct qs_tensor *tensor)
+/* An engine may reserve addresses for a large cache and map them in parts. Only the entries that a
+ * call names are read, so a cache whose shape is PyTorch's need not fit one allocation. */
+static bool is_cache(const struct qs_entry_point *entry_point, const char *name)
+{
+    for (int r = 0; r < entry_point->rule_count; r++) {
+        const struct qs_rule *rule = entry_point->rules[r];
+        for (const struct qs_clause *x = rule->clauses; x < rule->clauses + rule->clause_count; x++)
+            if (x->is_cache && strcasecmp(rule->names[x->target.name], name) == 0)
+                return true;
+    }
+    return false;
+}
+
+static enum qs_outcome place(const struct qs_geometry *geometry, bool may_be_unmapped,
+                             struct qs_tensor *tensor)
 {
     tensor->rank = geometry->rank;
     tensor->shape = geometry->shape;
@@ -94,8 +109,9 @@ static enum qs_outcome place(const struct qs_geometry *geometry, struct qs_tenso
     size_t size;
     if (address % tensor->element_bytes)
         return QS_BAD_LAYOUT;
-    if (!QS_ASK(cuMemGetAddressRange_v2, &base, &size, address) ||
-        (uint64_t)geometry->span > (base + size - address) / tensor->element_bytes)
+    if (!may_be_unmapped &&
+        (!QS_ASK(cuMemGetAddressRange_v2, &base, &size, address) ||
+         (uint64_t)geometry->span > (base + size - address) / tensor->element_bytes))
         return QS_PAST_ALLOCATION;
     tensor->place = QS_ON_GPU;
     tensor->device = QS_CURRENT_DEVICE;
@@ -119,7 +135,7 @@ static enum qs_outcome make_tensors(const struct qs_binding *binding,
             qs_tensor_set_dtype(&value->tensor, line->dtype);
         struct qs_geometry *geometry = &values->geometries[i];
         enum qs_outcome outcome = qs_geometry_of(binding, line, geometry)
-                                      ? place(geometry, &value->tensor)
+                                      ? place(geometry, false, &value->tensor)
                                       : QS_BAD_LAYOUT;
         if (outcome != QS_CHECKED)
             return outcome;
@@ -127,7 +143,8 @@ static enum qs_outcome make_tensors(const struct qs_binding *binding,
     return QS_CHECKED;
 }
 
-static enum qs_outcome values_of_call(CUfunction function, struct qs_launch_values *values)
+static enum qs_outcome values_of_call(const struct qs_kernel_form *form, CUfunction function,
+                                      struct qs_launch_values *values)
 {
     int count = qs_triton_launcher_take(function, values);
     values->arguments = (struct qs_arguments){values->values, count, decode, values->names};
@@ -136,19 +153,21 @@ static enum qs_outcome values_of_call(CUfunction function, struct qs_launch_valu
     for (int i = 0; i < count && outcome == QS_CHECKED; i++) {
         if (values->values[i].type != QS_VALUE_TENSOR)
             continue;
-        outcome = qs_geometry_measure(geometry) ? place(geometry, &values->values[i].tensor)
-                                                : QS_BAD_LAYOUT;
+        outcome = qs_geometry_measure(geometry)
+                      ? place(geometry, is_cache(&form->entry_point, values->names[i]),
+                              &values->values[i].tensor)
+                      : QS_BAD_LAYOUT;
         geometry++;
     }
     return outcome;
 }
 
-/* Every resulting tensor lies within the allocation that holds its pointer. */
+/* Every resulting tensor but a cache lies within the allocation that holds its pointer. */
 static enum qs_outcome read_values(const struct qs_kernel_form *form,
                                    const struct qs_launch *launch, struct qs_launch_values *values)
 {
     if (form->from_call)
-        return values_of_call(launch->function, values);
+        return values_of_call(form, launch->function, values);
     int count = form->rule.signatures[0].count;
     for (int i = 0; i < count; i++)
         if (!read_value(launch, &form->sources[i], &values->values[i]))

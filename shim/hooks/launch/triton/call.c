@@ -104,6 +104,18 @@ static void read_tensor(PyObject *object, struct qs_geometry *geometry, struct q
     *value = qs_launch_pointer(data, dtype_of(object));
 }
 
+/* triton_kernels wraps a tensor in an object that lists its logical shape, and keeps it as `data`.
+ */
+static void read_wrapped_tensor(PyObject *object, struct qs_geometry *geometry,
+                                struct qs_value *value)
+{
+    py->PyErr_Clear();
+    PyObject *tensor = py->PyObject_GetAttrString(object, "data");
+    if (tensor)
+        read_tensor(tensor, geometry, value);
+    py->Py_DecRef(tensor);
+}
+
 static bool is_none(PyObject *object)
 {
     PyObject *none = py->Py_BuildValue("");
@@ -122,6 +134,8 @@ static struct qs_value read_value(PyObject *object, struct qs_geometry *geometry
         value.type = py->PyErr_Occurred() ? QS_VALUE_OTHER : QS_VALUE_NUMBER;
     } else if (geometry) {
         read_tensor(object, geometry, &value);
+        if (value.type == QS_VALUE_OTHER)
+            read_wrapped_tensor(object, geometry, &value);
     }
     py->PyErr_Clear();
     return value;
