@@ -64,7 +64,7 @@ static void before_op(const struct qs_call *call, enum qs_outcome described,
                       struct qs_pending_call *pending)
 {
     pending->call = call->op ? call : NULL;
-    thread.inside_checked_call = call->is_skipped;
+    thread.inside_checked_call = call->is_skipped_warm_up;
     if (!call->op)
         return;
     qs_reporter_start();
@@ -152,7 +152,7 @@ static void check_and_forward(void *argument)
     struct qs_pending_call pending;
     call.op = NULL;
     call.stream = NULL;
-    call.is_skipped = false;
+    call.is_skipped_warm_up = false;
     call.on_gpu = call.is_placed = call.has_low_precision = call.has_byte_matrix = false;
     call.results_outcome = QS_CHECKED;
 

@@ -91,7 +91,7 @@ struct qs_call {
     struct qs_op *op;
     struct qs_call_traits traits;
     bool expects_results;            /* more outputs are added once the op has returned them */
-    bool is_skipped;                 /* by its rule, and so is all that it launches */
+    bool is_skipped_warm_up;         /* so the kernels that it launches are skipped too */
     enum qs_outcome results_outcome; /* of adding those outputs */
     /* For a call that could not be described: what its tensors showed. If they could not be read,
      * `is_placed` is false, and nothing is known of its device or stream. */

@@ -258,7 +258,7 @@ static enum qs_outcome bind_to_rule(const struct qs_entry_point *entry_point,
         return outcome;
     if (first_that_holds(&binding, &(struct qs_clause){.action = QS_SKIP_CALL})) {
         call->op = NULL;
-        call->is_skipped = true;
+        call->is_skipped_warm_up = binding.rule->warms_up;
         return QS_NOTHING_TO_SCAN;
     }
 

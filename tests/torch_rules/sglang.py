@@ -106,6 +106,7 @@ RAGGED = {"q": queries("bf16"), "cu_seqlens_q": integers([0, 1, 3])}
 PAGED = RAGGED | {"page_table": TABLE, "seqused_k": LENGTHS}
 FP8 = PAGED | {"q": queries("e4m3"), "k": cache("e4m3"), "v": cache("e4m3"), "out": ANSWER}
 MLA = PAGED | {"q_v": queries("bf16"), "v": cache("bf16"), "result[0]": ANSWER}
+CHUNK = RAGGED | {"cu_seqlens_k": integers([0, 0, 7])}
 DESCALES = {
     "q_descale": QScale("fp32", 2, 1),
     "k_descale": KScale("fp32", 2, 1),
@@ -142,7 +143,12 @@ MODES = {
         "mla": MLA | {"q": queries("bf16", 8), "k": cache("bf16", 8)},
         "mla with no rope": MLA
         | {"q": unread("bf16", 4, HEADS, 8), "k": unread("bf16", SLOTS, 1, 1, 8), "only_qv": True},
-        "not paged": RAGGED | {"result[0]": ANSWER},
+        "not paged": RAGGED
+        | dict.fromkeys("kv", queries("bf16"))
+        | {"cu_seqlens_k": RAGGED["cu_seqlens_q"], "result[0]": ANSWER},
+        "with a prefix": CHUNK | {"is_causal": True, "result[0]": ANSWER},
+        "a chunk of the prefix": CHUNK | {"result[0]": unread("bf16", 4, HEADS, D)},
+        "a chunk into a buffer": CHUNK | {"out": unread("bf16", 4, HEADS, D)},
     },
     "sgl_deep_gemm": DENSE,
     "sgl_deep_gemm_contiguous": CONTIGUOUS,

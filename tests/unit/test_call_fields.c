@@ -84,7 +84,7 @@ static void clear_unstored(struct qs_call *call)
     CLEAR(traits->warms_up), CLEAR(traits->has_tactic), CLEAR(traits->tactic);
     /* The hooks' own state, while they describe a call and count its coverage. */
     CLEAR(call->expects_results), CLEAR(call->results_outcome), CLEAR(call->is_placed);
-    CLEAR(call->has_low_precision), CLEAR(call->has_byte_matrix), CLEAR(call->is_skipped);
+    CLEAR(call->has_low_precision), CLEAR(call->has_byte_matrix), CLEAR(call->is_skipped_warm_up);
     CLEAR(traits->prepares), CLEAR(traits->quantizations_outcome);
     for (struct qs_call_operand *x = call->operands; x < call->operands + call->count; x++) {
         clear_name(&x->name, "scale");
@@ -119,7 +119,7 @@ static void clear_padding(struct qs_call *call)
     (void)(struct qs_kv_factors){{traits->kv.query}, traits->kv.query, 0, 0, 0, 0};
     (void)(struct qs_call){0, *traits, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, {call->operands[0]}};
     CLEAR_BETWEEN(traits->kv.makes_queries, traits->warms_up);
-    CLEAR_BETWEEN(call->is_skipped, call->results_outcome);
+    CLEAR_BETWEEN(call->is_skipped_warm_up, call->results_outcome);
     CLEAR_BETWEEN(call->count, call->operands);
 #if __has_builtin(__builtin_clear_padding)
     __builtin_clear_padding(&traits->rows);
