@@ -84,8 +84,9 @@ static void fill_in(struct qs_source *source, json_t *line)
 {
     static const char *const rank[] = {"rank", NULL};
     json_t *site = site_of(source, line);
-    /* A site's last name holds, so that ranks agree on it whenever each learnt it. */
-    if (json_object_get(site, "layer")) {
+    /* A site's last name holds, so that ranks agree on it whenever each learnt it. NaN that was
+     * copied out of a cache bears the cache's name instead. */
+    if (json_object_get(site, "layer") && !qs_flag_of(line, "from_cache")) {
         json_object_del(line, "layer");
         json_object_del(line, "placed");
     }

@@ -169,6 +169,8 @@ void qs_non_finite_json(const struct qs_record *record, struct qs_line *line)
     qs_put_json_field(line, "verdict", verdicts[record->verdict]);
     char name[QS_MAX_OP_NAME];
     qs_put_json_field(line, "written_by", writer_of(record, name));
+    if (!record->is_cache && qs_cache_behind(record))
+        qs_put_json_flag(line, "from_cache", true);
     if (names_last_clean(record)) {
         qs_put_json_open(line, "last_clean", '{');
         qs_put_json_integer(line, "site", record->last_clean);

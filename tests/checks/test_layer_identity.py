@@ -3,7 +3,7 @@
 import pytest
 
 from harness.command import merged
-from harness.engine import ENGINE_RULES, Engine, call
+from harness.engine import ENGINE_RULES, PREFILL_RULES, Engine, call
 from harness.kernels import Kernel
 from harness.models import await_lines, machine_for_torch, model_of, owner, view_of
 from harness.modules import GEMM_RULES, Gemm
@@ -129,15 +129,6 @@ def test_nan_logits_are_an_error_at_fast(shim, row, found):
 
     result = shim.run(program, ENGINE_RULES, QUANTSAN_LEVEL="fast")
     assert [f["verdict"] for f in result.findings if f["severity"] == "error"] == found
-
-
-PREFILL_RULES = """
-rule prefill attention
-  tvm-ffi kernels other_op
-  args q out
-  input q tokens=0
-  output out tokens=0
-"""
 
 
 @pytest.mark.parametrize("is_faulty", [False, True], ids=["healthy", "faulty"])

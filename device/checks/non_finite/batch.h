@@ -57,9 +57,11 @@ QS_INLINE void qs_note_first_request(const struct qs_job *job, uint32_t position
 /* As qs_label_batch needs it: attention has no slots, but any live row of it serves a request. */
 QS_INLINE int64_t qs_slot_for_label(const struct qs_job *job, uint32_t row)
 {
+    if (row >= job->header.row_count)
+        return -1;
     if (qs_writes_cache(&job->header.rows))
         return qs_slot_of_row(job, row);
-    return row < job->header.row_count && qs_classify_row(job, row) == QS_COUNTED ? 1 : -1;
+    return qs_classify_row(job, row) == QS_COUNTED ? 1 : -1;
 }
 
 /* Copies the op's mask, which may be freed before the pass is over. Run by one whole block. */
@@ -68,8 +70,8 @@ QS_INLINE void qs_label_batch(const struct qs_job *job)
     struct qs_memory *memory = job->header.memory;
     struct qs_site_memory *site = qs_site(job);
     uint64_t rows = job->header.row_count;
-    /* Attention may be given the batch without its padding, which the projections have. */
-    if (!qs_writes_cache(&job->header.rows) && QS_SHARED(memory->weight_rows) > rows)
+    /* Between the pieces of a graph, an op is given the batch without the projections' padding. */
+    if (!job->header.in_graph && QS_SHARED(memory->weight_rows) > rows)
         rows = QS_SHARED(memory->weight_rows);
     uint32_t position = QS_SHARED(memory->position), live_rows = 0, live_count = 0;
     uint32_t last_rows = QS_SHARED(memory->batch.rows),
