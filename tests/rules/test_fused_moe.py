@@ -148,13 +148,15 @@ def test_sglangs_unwritten_rows_are_not_read_and_its_byte_scales_are_e8m0(torch_
     assert (result.summary["checked"], result.reasons) == (3, {})
 
 
-def test_rows_of_another_ranks_experts_are_no_error_in_an_engine(torch_shim, tmp_path):
+@pytest.mark.parametrize("is_local", [False, True])
+def test_rows_of_another_ranks_experts_are_no_error_in_an_engine(torch_shim, tmp_path, is_local):
     def program():
         from harness.fused_moe import projection
 
         device = open_device("standin", tmp_path)
         engine = Engine(device.machine, layers=1).start()
-        _, work, _ = projection(RELEASES[0], tmp_path, "block", device.put)
+        lists = {} if is_local else with_two_local_experts(RELEASES[0])
+        _, work, _ = projection(RELEASES[0], tmp_path, "block", device.put, **lists)
         engine.step(live=4)
         out = work()
         device.machine.synchronize()
@@ -165,7 +167,8 @@ def test_rows_of_another_ranks_experts_are_no_error_in_an_engine(torch_shim, tmp
         device.machine.synchronize()
 
     result = torch_shim.run(program, ENGINE_RULES)
-    assert [(f["op"], f["severity"]) for f in result.findings] == [("vllm_fused_moe", "note")]
+    expected = [("vllm_fused_moe", "error")] if is_local else []
+    assert [(f["op"], f["severity"]) for f in result.findings] == expected
     assert result.summary["armed"] is True
 
 
@@ -231,24 +234,6 @@ def test_only_the_rows_of_this_ranks_experts_count(torch_shim, tmp_path, release
 
     errors = problems(on_standin(torch_shim, tmp_path, release, "block", plant))
     assert (brief(errors), errors[0]["run"]) == ([("nan", "output", 1, [1, 0, 7])], 3)
-
-
-def test_unlisted_rows_are_no_suspect_in_an_engine(torch_shim, tmp_path):
-    def program():
-        from harness.fused_moe import projection
-
-        device = open_device("standin", tmp_path)
-        engine = Engine(device.machine, layers=1).start()
-        lists = with_two_local_experts(RELEASES[0])
-        tensors, work, _ = projection(RELEASES[0], tmp_path, "block", device.put, **lists)
-        tensors["output"][2] = float("nan")
-        for _ in range(3):
-            engine.step(live=4)
-            work()
-        device.machine.synchronize()
-
-    result = torch_shim.run(program, ENGINE_RULES)
-    assert (result.findings, result.summary["armed"]) == ([], True)
 
 
 @each_release

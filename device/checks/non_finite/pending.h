@@ -154,16 +154,16 @@ QS_COLD void qs_hold_suspect(const struct qs_job *job, uint32_t index,
     uint64_t width = qs_row_width(&job->operands[index], header->row_count);
     bool follows_write = qs_batch_is_current(job);
     bool is_weight = header->weights >> index & 1;
-    /* NaN in padding comes on most steps, and is not worth a search. */
-    if (header->rows.source == QS_ROWS_LISTED && width && armed && !is_weight &&
-        !header->memory->batch.padding_is_nonfinite &&
-        !qs_is_listed(header->rows.lists, (int64_t)(record->element.first / width)))
-        return;
     bool awaits_labels = width && qs_keeps_batch_order(job) && !follows_write && !is_weight;
     uint64_t rows = awaits_labels ? header->row_count : 0;
     uint64_t row = rows ? record->element.first / width % rows : 0;
     bool exceeds_padding = follows_write && qs_exceeds_padding(job, record);
     bool was_created = record->verdict == QS_CREATED && !header->quantizes;
+    /* NaN that padding explains comes on most steps, and is not worth a search. */
+    if (header->rows.source == QS_ROWS_LISTED && width && armed && !is_weight &&
+        (exceeds_padding || !header->memory->batch.padding_is_nonfinite) &&
+        !qs_is_listed(header->rows.lists, (int64_t)(record->element.first / width)))
+        return;
     if (suspect->site) {
         /* Padding comes last, so a lower row is likelier to be live. */
         bool is_likelier =
