@@ -89,7 +89,8 @@ QS_INLINE void qs_advance_position(const struct qs_job *job, struct qs_snapshot 
     if (header->position) {
         header->memory->position = header->position;
         header->memory->weight_site = header->site;
-        header->memory->weight_rows = (uint32_t)header->row_count;
+        header->memory->weight_rows =
+            header->rows.source == QS_ROWS_OF_BATCH ? (uint32_t)header->row_count : 0;
     }
     if (header->position && header->position <= before.batch_position)
         header->memory->batch.rows = 0;

@@ -110,7 +110,9 @@ static void put_arrival_advice(const struct qs_record *record, struct qs_line *l
                " It is now in the KV cache, where every later step of its sequence reads it.");
     qs_put(line, "\n");
     put_writer(record, line, "  It was written by ");
-    if (record->is_cache) {
+    if (!record->is_cache && qs_cache_behind(record))
+        qs_put(line, "  It was copied out of this layer's KV cache.\n");
+    if (record->is_cache || qs_cache_behind(record)) {
         qs_put(line, "  Next: no checked write stored it, so look at what else writes the cache: "
                      "transfers, offloading, a write before arming.\n");
     } else if (names_last_clean(record)) {
@@ -167,6 +169,8 @@ void qs_non_finite_json(const struct qs_record *record, struct qs_line *line)
     qs_put_json_field(line, "verdict", verdicts[record->verdict]);
     char name[QS_MAX_OP_NAME];
     qs_put_json_field(line, "written_by", writer_of(record, name));
+    if (!record->is_cache && qs_cache_behind(record))
+        qs_put_json_flag(line, "from_cache", true);
     if (names_last_clean(record)) {
         qs_put_json_open(line, "last_clean", '{');
         qs_put_json_integer(line, "site", record->last_clean);

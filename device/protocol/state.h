@@ -106,7 +106,7 @@ struct qs_memory {
     struct qs_batch batch;
     uint32_t position; /* of the last weight that ran */
     uint32_t last_clean;
-    uint32_t weight_site, weight_rows;     /* of the op that was given that weight */
+    uint32_t weight_site, weight_rows;     /* of that weight's op; no rows if they are permuted */
     uint32_t commands, restarts;           /* their sum is the epoch of the schedule */
     uint32_t kv_epoch;                     /* counts changes in the scales of any KV write */
     float query_scales[QS_HEADS_COMPARED]; /* of the last quantizer that may have made queries */

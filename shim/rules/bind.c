@@ -144,6 +144,15 @@ static enum qs_outcome add_operands(const struct qs_binding *binding, struct qs_
     return outcome;
 }
 
+static enum qs_outcome skip_columns(struct qs_indices *list, long count)
+{
+    if (count >= list->width)
+        return QS_BAD_LAYOUT;
+    list->data = (const char *)list->data + count * list->bytes;
+    list->width -= count;
+    return QS_CHECKED;
+}
+
 static enum qs_outcome add_rows(const struct qs_binding *binding, struct qs_call *call)
 {
     const struct qs_clause *clause =
@@ -167,7 +176,7 @@ static enum qs_outcome add_rows(const struct qs_binding *binding, struct qs_call
         if (outcome != QS_CHECKED)
             return outcome;
     }
-    return QS_CHECKED;
+    return clause->size_column ? skip_columns(&rows->lists[1], clause->size_column) : QS_CHECKED;
 }
 
 static void add_tactic(const struct qs_binding *binding, struct qs_call_traits *traits)
@@ -253,6 +262,7 @@ static enum qs_outcome bind_to_rule(const struct qs_entry_point *entry_point,
         return outcome;
     if (first_that_holds(&binding, &(struct qs_clause){.action = QS_SKIP_CALL})) {
         call->op = NULL;
+        call->is_skipped_warm_up = binding.rule->warms_up;
         return QS_NOTHING_TO_SCAN;
     }
 

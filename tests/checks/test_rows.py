@@ -170,3 +170,23 @@ def test_one_live_nan_among_nan_padding_is_found_in_any_layout(shim, seed):
     result = shim.run(program, ENGINE_RULES)
     errors = [f for f in result.findings if f["severity"] == "error"]
     assert [(f["count"], f["first"], f["run"]) for f in errors] == result.value
+
+
+@pytest.mark.parametrize(("row", "found"), [(1, ["quantize"]), (3, [])], ids=["live", "padding"])
+def test_a_write_between_graphs_is_given_no_padding(shim, row, found):
+    """As in SGLang's prefill. The quantizer erases the NaN, so no later op could confirm it."""
+
+    def program(machine):
+        engine = Engine(machine, layers=2)
+        first, second = engine.layers
+        key, slots = (x.view(lambda values: values[:3]) for x in (first.key, engine.slots))
+        engine.load(3)
+        second.x[row] = NAN
+        for _ in range(2):
+            first.gemm()
+            call(engine.module, "op", key, first.cache, slots, False)
+            second(attends=False)
+        machine.synchronize()
+
+    result = shim.run(program, ENGINE_RULES)
+    assert [f["op"] for f in result.findings if f["severity"] == "error"] == found

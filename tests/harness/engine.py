@@ -50,6 +50,13 @@ rule test_gemm gemm
   weight_scale w_scale
   output out
 """
+# Attention with no cache, as in a prefill of MLA.
+PREFILL_RULES = """
+rule prefill attention
+  tvm-ffi kernels other_op
+  args q out
+  input q tokens=0
+"""
 
 
 def integers(machine, values, dtype="int32"):

@@ -13,7 +13,7 @@ import pytest
 from harness import BUILD, ROOT, control
 from harness.api import Api
 from harness.command import quantsan
-from harness.engine import ENGINE_RULES, PAGE_SIZE, Engine, call
+from harness.engine import ENGINE_RULES, PAGE_SIZE, PREFILL_RULES, Engine, call
 from harness.kernels import Kernel
 from harness.manual import page, quoted, table
 from harness.models import await_lines, machine_for_torch, model_of, owner
@@ -111,6 +111,20 @@ def finite_faults(machine):
     underflowed()
 
 
+def arriving(machine):
+    engine, gemm = Engine(machine, layers=1), Gemm(machine)
+    (layer,) = engine.layers
+    engine.load(4)
+    for value in (1, NAN):
+        gemm.x[0, 0] = value
+        layer.gemm()
+        call(engine.module, "op", layer.key, layer.cache, engine.slots, False)
+        Kernel(machine, "gather", [layer.cache, gemm.x])()
+        gemm()
+        call(engine.module, "other_op", layer.q, layer.out)
+    machine.synchronize()
+
+
 def accepted(machine):
     gemm = Gemm(machine)
     gemm.w[0, 0] = NAN
@@ -129,6 +143,7 @@ def written(tmp_path_factory):
         host.run(serving, ENGINE_RULES, QUANTSAN_DUMP=str(folder)),
         torch_shim.run(named_model, GEMM_RULES, RANK="0", WORLD_SIZE="4"),
         host.run(finite_faults, STATIC_RULE + rules("nvfp4", "linear", "128x4")),
+        standin.run(arriving, ENGINE_RULES + PREFILL_RULES),
         standin.run(
             accepted,
             GEMM_RULES,

@@ -1,6 +1,7 @@
 /* What is known about each launched kernel, worked out at its first launch. */
 #pragma once
 
+#include "shim/hooks/launch/inductor/inductor.h"
 #include "shim/hooks/launch/pointers.h"
 
 struct qs_kernel {
@@ -11,7 +12,8 @@ struct qs_kernel {
     _Atomic unsigned epoch; /* the count of unloads when the handle was last identified */
     bool is_function;       /* else a CUkernel */
     const struct qs_image *image;
-    struct qs_pointer_places pointers; /* if it has no form */
+    struct qs_pointer_places pointers;  /* if it has no form */
+    struct qs_inductor_kernel inductor; /* all zeros unless Inductor generated it */
     char name[];
 };
 
