@@ -54,7 +54,7 @@ QS_INLINE void qs_take_device_snapshot(const struct qs_job *job)
 {
     const struct qs_job_header *header = &job->header;
     struct qs_device_snapshot *seen = &header->dump_buffer->seen;
-    uint32_t rows = qs_from_leader(qs_batch_is_current(job) ? header->memory->batch.rows : 0);
+    uint32_t rows = qs_from_leader(qs_batch_is_current(job) ? qs_batch_rows(job) : 0);
     qs_copy_bytes((uint8_t *)header->dump_buffer->live, (const uint8_t *)header->memory->live,
                   rows);
     if (!qs_leads_block())

@@ -15,13 +15,14 @@ struct entry {
     const void *clues[QS_CLUES];
     const char *region, *caller;
     const char *_Atomic layer;
+    const char *_Atomic attention; /* the attention module that `layer` is part of, or null */
     _Atomic uint32_t position;
     _Atomic uint32_t previous, next; /* the weight before; the weight or cache after */
     uint32_t writer;                 /* for attention, the KV write that it reads */
     _Atomic uint32_t gathers_from;   /* the KV write whose entries are copied into its input */
     _Atomic int32_t expert;
     uint32_t stacked; /* the first extent of a weight with three axes or more */
-    bool has_weight, quantizes, is_moe, may_be_named;
+    bool has_weight, attends, quantizes, is_moe, may_be_named;
     atomic_bool ready, has_new_owner;
 };
 
@@ -82,6 +83,7 @@ static void describe(struct entry *entry, const struct qs_call *call,
     if (entry->has_weight && primary->weight->view.rank > 2)
         entry->stacked = primary->weight->view.shape[0];
     entry->quantizes = call->op->kind == QS_OP_QUANTIZE;
+    entry->attends = call->op->kind == QS_OP_ATTENTION || call->op->kind == QS_OP_KV_WRITE;
     entry->is_moe = call->op->kind == QS_OP_MOE;
 }
 
@@ -94,13 +96,18 @@ void qs_location_add_parameter(uint32_t site, const void *address)
 }
 
 void qs_location_visit(const struct qs_job_header *header, bool is_new, uint32_t last_weight,
-                       const struct qs_weight *weight, const struct qs_call *call,
+                       const struct qs_weight_visit *visit, const struct qs_call *call,
                        const struct qs_primary_operands *primary)
 {
     uint32_t site = header->site;
+    const struct qs_weight *weight = visit->weight;
     /* A model whose weights are not checked is numbered by its caches. */
     bool has_ordinal = primary->cache ? !last_weight : weight && !weight->is_inserted;
     here.steps += here.steps < POSITIONS_PER_WEIGHT - 1;
+    if (visit->is_placed_now && entries[weight->first_site].ready) {
+        entries[weight->first_site].position = here.base + here.steps;
+        note_change(weight->first_site);
+    }
     if (is_new) {
         struct entry *entry = &entries[site];
         describe(entry, call, primary);
@@ -144,8 +151,9 @@ uint32_t qs_cache_behind(const struct qs_record *record)
     const struct entry *entry = &entries[record->site];
     if (record->check != QS_CHECK_NON_FINITE)
         return QS_NO_SITE;
-    return record->is_cache ? entry->writer
-                            : qs_is_activation_going_in(record) ? entry->gathers_from : QS_NO_SITE;
+    return record->is_cache                    ? entry->writer
+           : qs_is_activation_going_in(record) ? entry->gathers_from
+                                               : QS_NO_SITE;
 }
 
 /* A quantizer stands for the op that it feeds, since another kernel may do both jobs. */
@@ -191,6 +199,12 @@ struct qs_location qs_locate(uint32_t site)
                                    .expert = -1};
     if (take_name_from(&location, site, NULL) || entry->has_weight)
         return location;
+    /* SGLang keeps its caches outside the model, so no module owns them. */
+    if (entry->attends && entries[entry->previous].attention) {
+        take_name_from(&location, entry->previous, NULL);
+        location.layer = entries[entry->previous].attention;
+        return location;
+    }
     /* A quantizer belongs to the op that it feeds; a KV write to the projection before it. */
     uint32_t next = entry->next;
     location.is_pending |= entry->quantizes && entry->may_be_named && !next;
@@ -207,8 +221,11 @@ struct qs_location qs_locate_finding(const struct qs_record *record)
     if (record->loading)
         return (struct qs_location){location.position, .region = location.region,
                                     .caller = location.caller, .expert = -1};
-    if (!record->is_cache && qs_cache_behind(record) && entries[qs_cache_behind(record)].layer)
-        take_name_from(&location, qs_cache_behind(record), NULL);
+    if (!record->is_cache && qs_cache_behind(record)) {
+        struct qs_location cache = qs_locate(qs_cache_behind(record));
+        location.layer = cache.layer;
+        location.placed = cache.placed;
+    }
     const struct entry *entry = &entries[record->site];
     const struct qs_element_location *element = &record->element;
     bool holds_experts = entry->stacked && (entry->is_moe || (entry->layer && entry->expert >= 0));
@@ -240,6 +257,17 @@ const void *const *qs_location_clues(uint32_t site)
     return entries[site].clues;
 }
 
+/* The path up to its last part with such a word, as `layers.0.self_attn` of its `qkv_proj`. */
+static const char *attention_around(const char *layer)
+{
+    const char *end = NULL;
+    for (const char *at = layer; *at; at++)
+        if (strncmp(at, "attn", strlen("attn")) == 0 ||
+            strncmp(at, "attention", strlen("attention")) == 0)
+            end = strchrnul(at, '.');
+    return end ? strndup(layer, end - layer) : NULL;
+}
+
 void qs_location_name(uint32_t site, const char *layer, int expert, bool is_new_owner)
 {
     struct entry *entry = &entries[site];
@@ -248,7 +276,9 @@ void qs_location_name(uint32_t site, const char *layer, int expert, bool is_new_
     if (entry->layer && strncmp(entry->layer, layer, MAX_LAYER_BYTES) == 0)
         return;
     entry->expert = expert;
-    entry->layer = strndup(layer, MAX_LAYER_BYTES);
+    const char *copy = strndup(layer, MAX_LAYER_BYTES);
+    entry->attention = copy && entry->has_weight ? attention_around(copy) : NULL;
+    entry->layer = copy;
 }
 
 bool qs_location_take_new_owner(uint32_t site)

@@ -20,7 +20,7 @@ struct qs_location qs_locate_finding(const struct qs_record *record);
 
 /* Sees every call that has a site. `last_weight` is the site of the thread's previous weight. */
 void qs_location_visit(const struct qs_job_header *header, bool is_new, uint32_t last_weight,
-                       const struct qs_weight *weight, const struct qs_call *call,
+                       const struct qs_weight_visit *visit, const struct qs_call *call,
                        const struct qs_primary_operands *primary);
 
 void qs_location_add_parameter(uint32_t site, const void *address);

@@ -7,7 +7,7 @@
 
 /* A parameter is searched only this many weights past a kernel that read it. So one that the host
  * has replaced, and whose memory may be gone, drops out within a layer. */
-enum { WEIGHTS_IN_REACH = 2 };
+enum { WEIGHTS_IN_REACH = 4 };
 
 struct parameter {
     struct qs_parameter_tensor tensor;

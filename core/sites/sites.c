@@ -21,6 +21,7 @@ enum { MAX_AFTER_GATHER = 2 };
 /* Every member is 64 bits wide, so memcmp meets no padding. */
 struct key {
     uint64_t op, device, anchor, previous_site, step, region;
+    uint64_t changes_stream; /* from that of the previous site, where the model forks or joins */
     int64_t shape[QS_MAX_RANK];
 };
 
@@ -28,10 +29,11 @@ struct known_site {
     struct key key;
     uint32_t id;
     bool opens_pass;
-    bool is_permuted;          /* seen between two ops on the rows of experts */
-    uint32_t earlier_writer;   /* for a KV write: the next in its buffer's list */
-    uint32_t gathers_from;     /* the KV write whose entries are copied into the op's input */
-    struct known_site *before; /* what ran just before its first run */
+    bool is_permuted;                /* seen between two ops on the rows of experts */
+    uint32_t earlier_writer;         /* for a KV write: the next in its buffer's list */
+    uint32_t gathers_from;           /* the KV write whose entries are copied into the op's input */
+    struct known_site *before;       /* what ran just before its first run */
+    struct qs_weight *weight_before; /* its first run */
     uint64_t calls;
 };
 
@@ -54,9 +56,10 @@ static uint32_t site_positions[QS_MAX_SITES];
 static _Thread_local struct {
     uint32_t anchored_site, steps;
     struct known_site *last;
-    uint32_t new_in_a_row;    /* sites with no anchor, up to and including `last` */
-    struct qs_weight *weight; /* the last that ran */
-    uint32_t weight_site;     /* the first site of that weight */
+    uint32_t new_in_a_row; /* sites with no anchor, up to and including `last` */
+    const void *stream;    /* of the anchored site */
+    bool follows_weight;   /* and not a cache, whose write may be on a stream of its own */
+    uint32_t weight_site;  /* the first site of the last weight */
     /* The sites with no anchor since an op on the rows of experts. The count includes that op. */
     int after_experts_count;
     struct known_site *after_experts[MAX_STEPS];
@@ -83,6 +86,8 @@ static struct key key_of(const struct qs_call *call, const struct qs_view *ancho
         const struct qs_view *first = &call->operands[0].view;
         key.previous_site = place.anchored_site;
         key.step = place.anchored_site ? place.steps : 0;
+        key.changes_stream =
+            place.anchored_site && place.follows_weight && call->stream != place.stream;
         key.shape[0] = first->rank > 1 ? first->shape[first->rank - 1] : 0;
     }
     return key;
@@ -100,8 +105,10 @@ static struct known_site *add(const struct qs_call *call, const struct key *key)
     struct known_site *entry = site_count + 1 < QS_MAX_SITES ? malloc(sizeof *entry) : NULL;
     if (!entry)
         return NULL;
-    *entry = (struct known_site){
-        .key = *key, .opens_pass = !key->anchor && !key->previous_site, .before = place.last};
+    *entry = (struct known_site){.key = *key,
+                                 .opens_pass = !key->anchor && !key->previous_site,
+                                 .before = place.last,
+                                 .weight_before = qs_last_weight()};
     if (!tsearch(entry, &tree, compare)) {
         free(entry);
         return NULL;
@@ -112,12 +119,13 @@ static struct known_site *add(const struct qs_call *call, const struct key *key)
 
 /* On a model's second pass, the ops in front of its first weight are counted from its last weight,
  * and look new. Reaching that first weight again shows which sites they were. */
-static void rejoin_first_pass(const struct known_site *anchored, struct qs_job_header *header)
+static void rejoin_first_pass(const struct known_site *anchored, bool is_first_weight,
+                              struct qs_job_header *header)
 {
-    const struct known_site *then = anchored->before;
+    struct known_site *then = anchored->before;
     struct known_site *now = place.last;
     for (uint32_t left = place.new_in_a_row; left && then; left--) {
-        if (!then->opens_pass || then->key.op != now->key.op ||
+        if (!(then->opens_pass || is_first_weight) || then->key.op != now->key.op ||
             then->key.shape[0] != now->key.shape[0])
             return;
         /* Another thread may have taken numbers in between. */
@@ -127,7 +135,7 @@ static void rejoin_first_pass(const struct known_site *anchored, struct qs_job_h
         }
         qs_location_copy(now->id, then->id);
         now->id = then->id;
-        now->opens_pass = true;
+        now->opens_pass = then->opens_pass = true;
         now = now->before;
         then = then->before;
     }
@@ -217,17 +225,17 @@ static void follow_gather(const struct qs_call *call, struct known_site *entry, 
     place.gathered_writer = QS_NO_SITE;
 }
 
-static void move_on(struct known_site *entry, bool is_new, bool has_anchor,
-                    struct qs_weight *weight)
+static void move_on(const struct qs_call *call, struct known_site *entry, bool is_new,
+                    bool has_anchor, const struct qs_weight *weight)
 {
     place.last = entry;
     place.new_in_a_row = entry && is_new && !has_anchor ? place.new_in_a_row + 1 : 0;
-    if (weight) {
-        place.weight = weight;
+    if (weight)
         place.weight_site = weight->first_site;
-    }
     if (has_anchor) {
         place.anchored_site = weight ? weight->first_site : entry ? entry->id : QS_NO_SITE;
+        place.stream = call->stream;
+        place.follows_weight = weight;
         place.steps = 0;
     } else if (place.steps < MAX_STEPS) {
         place.steps++;
@@ -240,7 +248,7 @@ struct qs_visit qs_site_of(const struct qs_call *call, const struct qs_primary_o
     const struct qs_call_operand *anchor = primary->cache ? primary->cache : primary->weight;
     struct key key = key_of(call, anchor ? &anchor->view : NULL);
     struct qs_visit visit = {0};
-    struct qs_weight *weight = NULL;
+    struct qs_weight_visit weight = {0};
     bool writes = primary->cache && primary->cache->written;
     pthread_mutex_lock(&qs_tables_lock);
     struct writer *writer = primary->cache ? writers_of(call, writes) : NULL;
@@ -256,20 +264,25 @@ struct qs_visit qs_site_of(const struct qs_call *call, const struct qs_primary_o
             entry->earlier_writer = writer->newest;
         header->site = entry->id;
         visit.calls = ++entry->calls;
-        header->writer = writes ? entry->earlier_writer : writer ? header->writer : entry->gathers_from;
+        header->writer = writes   ? entry->earlier_writer
+                         : writer ? header->writer
+                                  : entry->gathers_from;
         header->opens_pass = entry->opens_pass;
         if (entry->is_permuted && header->rows.source == QS_ROWS_OF_BATCH)
             header->rows.source = QS_ROWS_PERMUTED;
     }
     /* An engine's first pass writes no cache, so only the order of weights is the model's. */
     if (entry && primary->weight && !primary->cache)
-        weight = qs_weight_visit(&primary->weight->view, key.device, entry->id, place.weight);
-    if (weight) {
-        header->position = site_positions[entry->id] = weight->position;
-        visit.may_end_pass = weight->ends_pass || !weight->next;
+        weight = qs_weight_visit(call, primary, key.device, entry->id);
+    else if (entry && writes)
+        qs_weights_resume_at(entry->weight_before);
+    if (weight.weight) {
+        site_positions[entry->id] = weight.weight->position;
+        header->position = weight.is_aside ? 0 : weight.weight->position;
+        visit.may_end_pass = weight.weight->ends_pass || !weight.weight->next;
     }
     if (entry && known && anchor)
-        rejoin_first_pass(entry, header);
+        rejoin_first_pass(entry, weight.is_first, header);
     for (int i = 0; entry && i < call->count; i++)
         if (call->operands[i].is_cache && call->operands[i].written)
             note_write(&call->operands[i].view, header->site);
@@ -277,8 +290,8 @@ struct qs_visit qs_site_of(const struct qs_call *call, const struct qs_primary_o
     follow_gather(call, entry, primary->cache);
     pthread_mutex_unlock(&qs_tables_lock);
     if (entry)
-        qs_location_visit(header, !known, place.weight_site, weight, call, primary);
-    move_on(entry, !known, anchor, weight);
+        qs_location_visit(header, !known, place.weight_site, &weight, call, primary);
+    move_on(call, entry, !known, anchor, weight.weight);
     return visit;
 }
 

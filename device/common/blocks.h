@@ -127,8 +127,9 @@ QS_INLINE uint64_t qs_share_in_play(const struct qs_job *job, uint32_t index, ui
     const struct qs_batch batch = job->header.memory->batch;
     bool is_batch = qs_writes_cache(&job->header.rows) ||
                     (qs_batch_is_current(job) && qs_keeps_batch_order(job));
-    return is_batch && batch.rows && qs_row_width(&job->operands[index], batch.rows)
-               ? total / batch.rows * batch.live_rows
+    uint32_t rows = qs_batch_rows(job);
+    return is_batch && rows && qs_row_width(&job->operands[index], rows)
+               ? total / rows * batch.live_rows
                : total;
 }
 

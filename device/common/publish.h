@@ -124,9 +124,24 @@ QS_INLINE void qs_count_repeat(const struct qs_job *job, struct qs_site_memory *
         (uint64_t)record->key << 32 | (uint32_t)record->run;
 }
 
+/* A quantizer turns NaN into finite garbage, which the next checks would call tiny or clipped. */
+QS_INLINE bool qs_is_garbage_of_origin(const struct qs_job *job, const struct qs_record *record)
+{
+    const struct qs_origin *origin = &job->header.memory->origin;
+    uint8_t role = record->element.label.role;
+    return record->check != QS_CHECK_NON_FINITE && record->check != QS_CHECK_SCALE_SHAPE &&
+           (qs_is_activation_going_in(record) || role == QS_OUTPUT || role == QS_OUTPUT_SCALE) &&
+           origin->site && origin->has_spread && !origin->is_of_last_pass &&
+           origin->site != job->header.site && qs_place(job) >= origin->place;
+}
+
 /* Returns whether the record is an error in its own right, new or repeated. */
 QS_COLD bool qs_publish(const struct qs_job *job, struct qs_record *record)
 {
+    if (qs_is_garbage_of_origin(job, record)) {
+        qs_count(job, QS_FOLDED);
+        return false;
+    }
     struct qs_site_memory *site = qs_site_of_record(job, record);
     record->is_provisional = qs_may_be_dummy(record) && !qs_serves_its_weights(job);
     bool stands_alone = !record->follows && !record->loading && !record->is_provisional &&

@@ -158,6 +158,14 @@ QS_INLINE bool qs_batch_is_current(const struct qs_job *job)
            !(position && position <= batch->position);
 }
 
+/* Ops between the pieces of a graph have the batch without the projections' padding. */
+QS_INLINE uint32_t qs_batch_rows(const struct qs_job *job)
+{
+    const struct qs_batch *batch = &job->header.memory->batch;
+    return batch->rows && job->header.row_count == batch->given_rows ? batch->given_rows
+                                                                     : batch->rows;
+}
+
 QS_INLINE bool qs_keeps_batch_order(const struct qs_job *job)
 {
     return job->header.rows.source == QS_ROWS_OF_BATCH || qs_reads_cache(&job->header.rows);
@@ -193,7 +201,7 @@ QS_COLD bool qs_is_certain(const struct qs_job *job, uint32_t index)
         !(qs_nonfinite_operands(job->header.scratch, QS_COUNTED) & job->header.read))
         return true;
     /* Attention is also called on the batch without its padding, or on its decode part alone. */
-    return qs_row_width(operand, batch->rows) ||
+    return qs_row_width(operand, qs_batch_rows(job)) ||
            (qs_reads_cache(&job->header.rows) && job->header.row_count <= batch->live_rows);
 }
 
@@ -217,7 +225,7 @@ QS_INLINE struct qs_row_classifier qs_classifier_for(const struct qs_job *job, u
             return classifier;
         }
         if (qs_keeps_batch_order(job))
-            classifier.batch_width = qs_row_width(&job->operands[index], batch->rows);
+            classifier.batch_width = qs_row_width(&job->operands[index], qs_batch_rows(job));
     }
     if (job->header.rows.source != QS_ROWS_OF_BATCH)
         classifier.own_width = qs_row_width(&job->operands[index], job->header.row_count);
@@ -251,7 +259,7 @@ QS_INLINE enum qs_row_class qs_classify_index(const struct qs_job *job,
             qs_classify_row(job, (int64_t)qs_narrow_to_row(classifier, index, classifier->own_width,
                                                            job->header.row_count));
     /* Another stream may have ended the pass since the classifier was made. */
-    uint32_t rows = memory->batch.rows;
+    uint32_t rows = qs_batch_rows(job);
     if (classifier->batch_width && rows &&
         !memory->live[qs_narrow_to_row(classifier, index, classifier->batch_width, rows)])
         classifier->row_class = QS_PADDING;

@@ -41,6 +41,7 @@ struct qs_site_memory {
     /* For a KV write. */
     float kv_scales[QS_Q_SIDE][QS_HEADS_COMPARED]; /* that it last used; 0 if unknown */
     uint32_t stored_by;                            /* the origin of a NaN that it has stored */
+    uint32_t stored_resets;                        /* as in the mailbox, when it stored that */
     uint32_t stored_slot;                          /* where that NaN is */
     uint32_t last_slot;      /* plus one, of its last live first row; 0 if unknown */
     uint32_t last_entry;     /* a hash of what it left there; 0 if unknown */
@@ -50,8 +51,9 @@ struct qs_site_memory {
     uint64_t changed_run;       /* the last that saw another weight than the run before */
     uint64_t weight_origin_run; /* the last that began with the site's own weight as the origin */
     uint32_t origin_serial;     /* the origin under which the site last ran */
-    uint32_t clean_under; /* an origin that has fired in front of this site and not reached it */
-    uint32_t resets;      /* as in the mailbox, when `faults` was last used */
+    uint32_t clean_under;    /* an origin that has fired in front of this site and not reached it */
+    bool clean_under_spread; /* although it had spread */
+    uint32_t resets;         /* as in the mailbox, when `faults` was last used */
     uint16_t runs_under_origin, fault_count;
     uint32_t faults[QS_SITE_FAULTS]; /* keys of what has been published */
     struct qs_parameter_blame blame;
@@ -62,9 +64,12 @@ struct qs_origin {
     uint32_t site;   /* where it shows; QS_NO_SITE when there is none */
     uint32_t blamed; /* where it was reported: for a NaN in the KV cache, another site */
     uint32_t serial;
-    uint32_t place; /* ops before this place cannot follow from it in the same pass */
+    uint32_t place;         /* ops before this place cannot follow from it in the same pass */
+    uint32_t next_position; /* of the first weight that ran at that place or after it */
     bool is_weight;
-    bool fed_back; /* an earlier site has held NaN or infinity since */
+    bool has_spread;      /* its non-finite values have been seen in an activation */
+    bool is_of_last_pass; /* the model has gone back since it fired */
+    bool fed_back;        /* an earlier site has held NaN or infinity since */
     /* What has run since the last op that held its non-finite values. */
     bool has_clean_op;
     uint8_t clean_writes;
@@ -73,6 +78,7 @@ struct qs_origin {
 /* The rows of the pass that is running, as its last KV write saw them. */
 struct qs_batch {
     uint32_t rows;       /* 0 once the pass is over */
+    uint32_t given_rows; /* those that the write had, which may leave out padding */
     uint32_t live_rows;  /* up to the last live one */
     uint32_t live_count; /* less than that if there is padding in between */
     uint32_t position;   /* of the last weight before the write */

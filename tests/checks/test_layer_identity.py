@@ -1,13 +1,17 @@
 """A layer is one place in the model whichever kernel serves it, and its head is always checked."""
 
+from ctypes import byref, c_void_p
+
 import pytest
 
 from harness.command import merged
+from harness.control import command
 from harness.engine import ENGINE_RULES, PREFILL_RULES, Engine, call
 from harness.kernels import Kernel
 from harness.models import await_lines, machine_for_torch, model_of, owner, view_of
 from harness.modules import GEMM_RULES, Gemm
 from harness.shim import of_type, problems
+from harness.statics import STATIC_RULE, TOO_SMALL, Static
 from harness.tensors import ones
 
 NAN = float("nan")
@@ -166,3 +170,124 @@ def test_a_cache_that_prefill_projects_and_decode_reads_is_one_fault(torch_shim,
     assert found == [("attn", "test_gemm")] * is_faulty
     assert [f["op"] for f in result.alike] == ["attend"] * is_faulty
     assert ("copied out of this layer's KV cache" in result.stderr) == is_faulty
+
+
+def test_a_pass_through_another_kernel_renews_the_origin(shim):
+    """The large kernel's quantizer erases NaN, so only the small one lets it reach the last op."""
+
+    def program(machine):
+        first, bad, last = layers = [Layer(machine) for _ in range(3)]
+        for layer in layers:
+            layer.large()
+        bad.gemm.w[2, 3] = bad.gemm.result[...] = NAN
+        for is_small in (False, True, True, True, True):
+            last.x[...] = NAN if is_small else 1
+            first.large()
+            (bad.small if is_small else bad.large)()
+            last.large()
+        machine.synchronize()
+
+    assert [f["role"] for f in shim.run(program, RULES).findings] == ["weight"]
+
+
+@pytest.mark.parametrize("forks", [False, True], ids=["reordered", "two-streams"])
+def test_branches_that_change_their_order_are_one_pass(standin, forks):
+    """As shared experts run before the routed ones in prefill, and beside them in decode."""
+
+    def program(machine):
+        layers = [Layer(machine) for _ in range(12)]
+        before, shared, routed, after = layers[:8], layers[8], layers[9], layers[10:]
+        main, side = machine.stream, c_void_p()
+        machine.call("cuStreamCreate", byref(side), 0)
+        for layer in layers:
+            layer.large()
+        routed.gemm.w[0, 0] = routed.gemm.result[...] = NAN
+        for layer in after:
+            layer.spread()
+        for _ in range(4):
+            for layer in [*before, routed]:
+                layer.large()
+            machine.synchronize()
+            machine.use_stream(side if forks else main)
+            shared.large()
+            machine.synchronize()
+            machine.use_stream(main)
+            for layer in after:
+                layer.large()
+        machine.synchronize()
+
+    result = standin.run(program, RULES)
+    assert ([f["role"] for f in result.findings], result.summary["steps"]) == (["weight"], 5)
+
+
+def test_a_weight_that_is_multiplied_as_it_loads_takes_its_place_later(host):
+    def program(machine):
+        first, up, last = gemms = [Gemm(machine) for _ in range(3)]
+        rows, up.x = up.x, ones(machine, "e4m3", (32, 32))
+        up()
+        up.x = rows
+        for gemm in [first, last] * 2 + gemms * 2:
+            gemm()
+
+    result = host.run(program, GEMM_RULES)
+    positions = {line["site"]: line["position"] for line in of_type(result.log, "site")}
+    assert (sorted(positions, key=positions.get), result.summary["steps"]) == ([2, 1, 3], 4)
+
+
+def test_an_expert_that_is_seldom_chosen_is_one_error(shim):
+    """Its NaN goes round the clean op behind it, along the residual."""
+
+    def program(machine):
+        experts, direct, _, residual = gemms = [Gemm(machine) for _ in range(4)]
+        experts.w[0, 0] = NAN
+        for is_chosen in (False, False, True, False, True):
+            direct.x[...] = residual.x[...] = NAN if is_chosen else 1
+            for gemm in gemms:
+                gemm()
+        machine.synchronize()
+
+    result = shim.run(program, GEMM_RULES, QUANTSAN_LEVEL="fast")
+    assert [f["role"] for f in result.findings] == ["weight"]
+
+
+@pytest.mark.parametrize(("value", "kinds"), [(1, ["clipping"]), (NAN, ["nan"])])
+def test_the_finite_garbage_behind_erased_nan_is_no_second_finding(shim, value, kinds):
+    def program(machine):
+        gemm, static = Gemm(machine), Static(machine)
+        gemm.x[0, 0], static.scale[...] = value, TOO_SMALL
+        for _ in range(3):
+            gemm()
+            static()
+        machine.synchronize()
+
+    assert [f["kind"] for f in shim.run(program, GEMM_RULES + STATIC_RULE).findings] == kinds
+
+
+def test_a_cache_is_blamed_for_itself_after_a_reset(shim):
+    """An earlier fault stored NaN in it, and was mended."""
+
+    def program(machine):
+        engine = Engine(machine, layers=1).start()
+        (layer,) = engine.layers
+        layer.key[1] = layer.cache[4, 1] = NAN
+        engine.step(2)
+        layer.key[1] = layer.cache[4, 1] = 1
+        command(b"reset")
+        layer.cache[1, 0] = layer.out[0] = NAN
+        engine.step(1, times=2)
+
+    assert [f["op"] for f in problems(shim.run(program, ENGINE_RULES))] == ["write", "attend"]
+
+
+def test_attention_is_named_after_the_module_of_its_projections(torch_shim):
+    """No module owns SGLang's caches."""
+
+    def program():
+        engine = Engine(machine_for_torch("standin"), layers=1)
+        model_of({"layers.0.self_attn.qkv": owner(weight=engine.layers[0].gemm.w)})
+        engine.start().step(2)
+        engine.layers[0].q[0] = NAN
+        engine.step(2)
+
+    (finding,) = problems(torch_shim.run(program, ENGINE_RULES))
+    assert (finding["layer"], finding.get("placed")) == ("layers.0.self_attn", None)

@@ -107,10 +107,10 @@ def test_a_bad_parameter_is_the_one_error(torch_shim, level, captured, options):
 
 
 def test_a_parameter_is_blamed_only_for_what_arrives_behind_it(torch_shim):
-    """A mask holds infinity in a healthy model, and the last norm is not upstream of the first."""
+    """A mask holds infinity in a healthy model, and a later norm is not upstream."""
 
     def program():
-        model = Model(layers=5).warm_up()
+        model = Model(layers=7).warm_up()
         model.norms[4].weight[3] = -INF
         model.run(model.forward)
         model.norms[1].result[2, 3] = NAN

@@ -79,6 +79,11 @@ class Sglang(Server):
                 node.wait(15)
             node.terminate()
 
+    def stop(self):
+        """When its scheduler has ended, another node starts an HTTP server, which fails with 3.
+        So only the first node's status says anything, and the last report speaks for the rest."""
+        return super().stop()[:1]
+
     def steps(self):
         """This and the preemptions need --enable-metrics."""
         return self.metric("cuda_graph_passes_total")

@@ -220,12 +220,7 @@ def test_faults_planted_after_capture(torch_shim, case):
     build = CASES[case]
     result = torch_shim.run(lambda: plant_in_each(*warmed_up(build)))
     errors = problems(result)
-    expected = result.value
-    if case == "cutlass_moe_mm":  # Its rows are permuted, and here no live row goes bad after it.
-        notes = [f for f in result.findings if f["severity"] == "note"]
-        assert squeezed(brief(notes)) == squeezed(expected[::2])
-        expected = expected[1::2]
-    assert squeezed(brief(errors)) == squeezed(expected)
+    assert squeezed(brief(errors)) == squeezed(result.value)
     assert all(error["in_graph"] and error["op"] == case.split()[0] for error in errors)
     if case in QUANTIZERS:
         goes_on_in_residual = case.startswith("fused_add")

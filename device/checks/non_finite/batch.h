@@ -107,6 +107,7 @@ QS_INLINE void qs_label_batch(const struct qs_job *job)
     if (begins_pass)
         memory->position = position = 0;
     struct qs_batch batch = {rows <= QS_MAX_BATCH_ROWS ? (uint32_t)rows : 0,
+                             (uint32_t)job->header.row_count,
                              live_rows,
                              live_count,
                              position,

@@ -8,15 +8,38 @@
  * it covers this many runs of a site each time it fires. */
 enum { QS_RUNS_COVERED = 2 };
 
-/* Called once for each run of a site that begins under an origin. */
+/* Whether a new pass has begun since the origin fired, this op included. */
+QS_INLINE bool qs_origin_is_of_last_pass(const struct qs_job *job)
+{
+    const struct qs_origin *origin = &job->header.memory->origin;
+    uint32_t position = job->header.position;
+    return origin->is_of_last_pass ||
+           (position && (2 * position < origin->place || position <= origin->next_position));
+}
+
+/* Whether the origin has fired in this pass, in front of the op. */
+QS_INLINE bool qs_origin_is_upstream(const struct qs_job *job)
+{
+    const struct qs_origin *origin = &job->header.memory->origin;
+    return origin->site && origin->site != job->header.site && qs_place(job) >= origin->place &&
+           !qs_origin_is_of_last_pass(job);
+}
+
+/* Called once for each run of a site that begins under an origin. An origin ends when the next pass
+ * reaches its place, where another kernel may run this time. */
 QS_INLINE void qs_origin_note_run(const struct qs_job *job)
 {
     struct qs_origin *origin = &job->header.memory->origin;
     struct qs_site_memory *site = qs_site(job);
-    if (origin->site == job->header.site) {
-        origin->site = QS_NO_SITE;
-        if (origin->is_weight)
+    origin->is_of_last_pass = qs_origin_is_of_last_pass(job);
+    if (!origin->next_position)
+        origin->next_position = job->header.position;
+    if (origin->site == job->header.site ||
+        (origin->is_of_last_pass && qs_place(job) >= origin->place)) {
+        if (origin->is_weight &&
+            (origin->site == job->header.site || qs_place(job) == origin->place))
             site->weight_origin_run = qs_this_run(job);
+        origin->site = QS_NO_SITE;
     }
     if (site->origin_serial != origin->serial) {
         site->origin_serial = origin->serial;
@@ -36,6 +59,7 @@ QS_INLINE void qs_origin_note_clean_run(const struct qs_job *job)
     if (qs_place(job) < origin->place)
         return;
     qs_site(job)->clean_under = origin->blamed;
+    qs_site(job)->clean_under_spread = origin->has_spread;
     origin->has_clean_op = true;
     if (job->header.labels_batch && ++origin->clean_writes == WRITES_ROUND_A_LAYER)
         origin->site = QS_NO_SITE;
@@ -46,9 +70,12 @@ QS_INLINE uint32_t qs_origin_covering(const struct qs_job *job)
 {
     struct qs_origin *origin = &job->header.memory->origin;
     const struct qs_site_memory *site = qs_site(job);
+    /* A bad expert spoils nothing in a pass that gives it no token. */
+    bool was_out_of_reach =
+        site->clean_under == origin->blamed && (site->clean_under_spread || !origin->has_spread);
     if (!origin->site ||
         (site->origin_serial == origin->serial && site->runs_under_origin > QS_RUNS_COVERED) ||
-        (origin->has_clean_op && site->clean_under == origin->blamed))
+        (origin->has_clean_op && was_out_of_reach))
         return QS_NO_SITE;
     if (qs_place(job) >= origin->place)
         return origin->blamed;
@@ -61,7 +88,14 @@ QS_INLINE uint32_t qs_origin_covering(const struct qs_job *job)
 QS_INLINE void qs_set_origin(struct qs_memory *memory, uint32_t site, uint32_t blamed,
                              uint32_t place, bool is_weight)
 {
-    struct qs_origin origin = {site,  blamed, memory->origin.serial + 1, place, is_weight, false,
-                               false, 0};
+    struct qs_origin origin;
+    memset(&origin, 0, sizeof origin);
+    origin.site = site;
+    origin.blamed = blamed;
+    origin.serial = memory->origin.serial + 1;
+    origin.place = place;
+    origin.next_position = place % 2 ? 0 : place / 2;
+    origin.is_weight = is_weight;
+    origin.has_spread = !is_weight;
     memory->origin = origin;
 }

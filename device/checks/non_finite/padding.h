@@ -38,8 +38,8 @@ QS_INLINE uint32_t qs_rows_that_matter(const struct qs_job *job, uint32_t index,
         return QS_EVERY_ROW;
     if (!batch.live_rows)
         return 0;
-    if (qs_keeps_batch_order(job) && header->row_count == batch.rows)
-        return has_rows && batch.live_rows < batch.rows ? batch.live_rows : QS_EVERY_ROW;
+    if (qs_keeps_batch_order(job) && header->row_count == qs_batch_rows(job))
+        return has_rows && batch.live_rows < header->row_count ? batch.live_rows : QS_EVERY_ROW;
     /* In permuted rows, NaN in padding explains whatever reaches a quantizer. */
     bool is_explained = header->quantizes && header->read >> index & 1 && has_rows &&
                         batch.padding_is_nonfinite && header->row_count > batch.live_count &&

@@ -74,11 +74,9 @@ QS_INLINE bool qs_blamed_parameter_is_still_bad(const struct qs_job *job)
 QS_INLINE bool qs_wants_parameter_search(const struct qs_job *job)
 {
     const struct qs_job_header *header = &job->header;
-    const struct qs_origin *origin = &header->memory->origin;
     struct qs_parameter_blame *blame = &qs_site(job)->blame;
     uint32_t bad = qs_nonfinite_operands(header->scratch, QS_COUNTED);
-    if (!(bad & header->read) || bad & header->weights ||
-        (origin->site && origin->site != header->site && qs_place(job) > origin->place))
+    if (!(bad & header->read) || bad & header->weights || qs_origin_is_upstream(job))
         return false;
     header->scratch->blames_parameter = qs_blamed_parameter_is_still_bad(job);
     if (header->scratch->blames_parameter)
