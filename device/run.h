@@ -232,7 +232,7 @@ QS_COLD void qs_follow_up(const struct qs_job *job, struct qs_task task, struct 
 {
     bool needs_slow_path = true;
     if (task.work == QS_SCAN_ENTRIES)
-        needs_slow_path = qs_any_in_block(qs_scan_written_entries(job, task.operand, share, true));
+        needs_slow_path = qs_any_in_block(qs_scan_entries(job, task.operand, share, true));
     else if (task.work == QS_WATCH_CACHE)
         qs_follow_cache(job, reasons);
     else if (task.work == QS_RUN_CHECK)
@@ -248,7 +248,7 @@ QS_INLINE bool qs_precheck_cache(const struct qs_job *job, struct qs_task task,
 {
     const struct qs_job_header *header = &job->header;
     if (task.work == QS_SCAN_ENTRIES)
-        return qs_any_in_block(qs_scan_written_entries(job, task.operand, share, false));
+        return qs_any_in_block(qs_scan_entries(job, task.operand, share, false));
     if (task.work == QS_LABEL_BATCH)
         qs_label_batch(job);
     if (task.work == QS_KEEP_QUERY_SCALE && qs_leads_block())

@@ -67,6 +67,13 @@ static void add_checks(struct tasks *tasks, const struct qs_plan *plan, uint32_t
         add(tasks, QS_RUN_CHECK, i, plan->blocks[i]);
 }
 
+static void add_entries(struct tasks *tasks, const struct qs_plan *plan, uint32_t cache)
+{
+    uint64_t units = plan->job.operands[cache].cache.units;
+    add(tasks, QS_SCAN_ENTRIES, cache,
+        qs_divide_up(qs_entries_scanned(&plan->job, cache) * units, QS_THREADS));
+}
+
 /* Blocks start in order. Those that wait longest for memory and read least go first. */
 static void add_inputs(struct tasks *tasks, const struct qs_plan *plan, bool whole_weights)
 {
@@ -75,6 +82,8 @@ static void add_inputs(struct tasks *tasks, const struct qs_plan *plan, bool who
         add(tasks, QS_LABEL_BATCH, 0, 1);
     if (header->caches & ~header->written || qs_reads_cache(&header->rows) || header->kv.checked)
         add(tasks, QS_WATCH_CACHE, 0, 1);
+    QS_FOR_OPERANDS (i, qs_reads_cache(&header->rows) ? header->caches & ~header->written : 0)
+        add_entries(tasks, plan, i);
     if (header->kv.makes_queries && header->kv.sides[QS_Q_SIDE].tensors[0])
         add(tasks, QS_KEEP_QUERY_SCALE, 0, 1);
     add_checks(tasks, plan, plan->checks_in[QS_PRE_OP]);
@@ -93,8 +102,7 @@ static void add_outputs(struct tasks *tasks, const struct qs_plan *plan)
     QS_FOR_OPERANDS (i, header->written) {
         const struct qs_operand *operand = &plan->job.operands[i];
         if (header->caches >> i & 1)
-            add(tasks, QS_SCAN_ENTRIES, i,
-                qs_divide_up(header->row_count * operand->cache.units, QS_THREADS));
+            add_entries(tasks, plan, i);
         else
             add(tasks, QS_SCAN_WHOLE, i, operand->region.tiles);
     }

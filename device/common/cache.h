@@ -1,5 +1,5 @@
-/* Paged KV caches. Only entries that an op names are read: those that a step writes, and those
- * that attention has read when its output is bad. */
+/* Paged KV caches. Only entries that an op names are read: those that a step writes, a sample
+ * of those that attention reads, and a whole sequence's when its output is bad. */
 #pragma once
 
 #include "device/common/rows.h"
@@ -76,23 +76,55 @@ QS_INLINE uint32_t qs_unit_hash(const struct qs_cache *cache, struct qs_unit uni
     return (uint32_t)qs_mix(qs_mix((uintptr_t)unit.at, 0), word) | 1;
 }
 
-/* Returns whether this thread met a non-finite value in what a KV write has written, and with
+/* FlashAttention 3 leaves out a split of the keys whose scores are NaN, so its output stays finite.
+ * On one run in four, a stretch of one sequence is therefore scanned, and the stretches take turns.
+ */
+enum { QS_RUNS_PER_CACHE_SAMPLE = 4, QS_CACHE_SAMPLE_UNITS = 16 * QS_THREADS };
+
+/* The tokens that are scanned: a KV write's rows, or the length of attention's stretch. */
+QS_INLINE uint32_t qs_entries_scanned(const struct qs_job *job, uint32_t index)
+{
+    return qs_writes_cache(&job->header.rows)
+               ? (uint32_t)job->header.row_count
+               : (uint32_t)qs_divide_up(QS_CACHE_SAMPLE_UNITS, job->operands[index].cache.units);
+}
+
+/* The slot of a token in this run's stretch, or -1. Block 0 stands in for pages that are gone. */
+QS_INLINE int64_t qs_sampled_slot(const struct qs_job *job, uint32_t number, uint32_t stretch)
+{
+    uint32_t run = (uint32_t)QS_SHARED(qs_site(job)->runs) + job->header.site;
+    int64_t sequences = qs_sequence_count(&job->header.rows);
+    if (run % QS_RUNS_PER_CACHE_SAMPLE || sequences <= 0)
+        return -1;
+    uint32_t turn = run / QS_RUNS_PER_CACHE_SAMPLE, sequence = turn % (uint32_t)sequences;
+    int64_t length = qs_sequence_length(job, sequence);
+    if (length <= 0 || length > INT32_MAX)
+        return -1;
+    uint32_t stretches = ((uint32_t)length + stretch - 1) / stretch, size = job->header.page_size;
+    uint32_t token = turn / (uint32_t)sequences % stretches * stretch + number;
+    int64_t page = token < length ? qs_page_of(job, sequence, token / size) : 0;
+    return page > 0 ? page * size + token % size : -1;
+}
+
+/* Returns whether this thread met a non-finite value in those entries, and with
  * `tallies` counts it. The share's items are groups of QS_THREADS units. */
-QS_INLINE bool qs_scan_written_entries(const struct qs_job *job, uint32_t index,
-                                       struct qs_share share, bool tallies)
+QS_INLINE bool qs_scan_entries(const struct qs_job *job, uint32_t index, struct qs_share share,
+                               bool tallies)
 {
     const struct qs_operand *operand = &job->operands[index];
-    uint32_t units = operand->cache.units, total = (uint32_t)job->header.row_count * units;
+    uint32_t units = operand->cache.units, tokens = qs_entries_scanned(job, index);
+    bool writes = qs_writes_cache(&job->header.rows);
     bool bad = false, is_first_cache = !(job->header.caches & ((1U << index) - 1));
     QS_FOR_THREADS (thread) {
         QS_ROLLED
-        QS_FOR_SHARE (i, share, thread, total) {
-            int64_t slot = qs_slot_of_row(job, i / units);
+        QS_FOR_SHARE (i, share, thread, tokens * units) {
+            int64_t slot =
+                writes ? qs_slot_of_row(job, i / units) : qs_sampled_slot(job, i / units, tokens);
             enum qs_row_class row_class = qs_classify_slot(&job->header.rows, slot);
             if (row_class == QS_PADDING)
                 continue;
             struct qs_unit unit = qs_find_unit(operand, slot, i % units);
-            if (i == 0 && is_first_cache && row_class == QS_COUNTED)
+            if (writes && i == 0 && is_first_cache && row_class == QS_COUNTED)
                 qs_site(job)->last_entry = unit.at ? qs_unit_hash(&operand->cache, unit) : 0;
             if (!qs_unit_has_nonfinite(&operand->cache, unit))
                 continue;

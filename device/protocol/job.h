@@ -37,7 +37,7 @@ enum qs_work {
     QS_IDLE,
     QS_SCAN_WHOLE,
     QS_SCAN_WINDOW,  /* of a sampled weight */
-    QS_SCAN_ENTRIES, /* that a KV write has written */
+    QS_SCAN_ENTRIES, /* that a KV write has written, or a sample of attention's */
     QS_RUN_CHECK,    /* the task's `operand` numbers a planned check */
     QS_LABEL_BATCH,
     QS_WATCH_CACHE, /* for new scales, a missing write, and a NaN that is known to be stored */
@@ -91,8 +91,8 @@ struct qs_job_header {
     struct qs_mailbox *mailbox;
     struct qs_dump_buffer *dump_buffer; /* null unless a dump is still wanted */
     uint64_t call;                      /* its number among those that are kept for a dump */
-    /* The site of the latest KV write to the cache that the op's input is, or is copied from. For a write: the one that came before it
-     * in the buffer's list of writers. */
+    /* The site of the latest KV write to the cache that the op's input is, or is copied from. For a
+     * write: the one that came before it in the buffer's list of writers. */
     uint32_t writer;
     /* For attention with no KV write of its own, the head of that list; else QS_NO_SITE. */
     uint32_t any_writer;

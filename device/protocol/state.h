@@ -41,8 +41,9 @@ struct qs_site_memory {
     /* For a KV write. */
     float kv_scales[QS_Q_SIDE][QS_HEADS_COMPARED]; /* that it last used; 0 if unknown */
     uint32_t stored_by;                            /* the origin of a NaN that it has stored */
-    uint32_t stored_resets;                        /* as in the mailbox, when it stored that */
-    uint32_t stored_slot;                          /* where that NaN is */
+    uint32_t ever_stored_by; /* the same, even once that one has been overwritten */
+    uint32_t stored_resets;  /* as in the mailbox, when it stored that */
+    uint32_t stored_slot;    /* where that NaN is */
     uint32_t last_slot;      /* plus one, of its last live first row; 0 if unknown */
     uint32_t last_entry;     /* a hash of what it left there; 0 if unknown */
     uint32_t earlier_writer; /* another site that writes to the same buffer */
@@ -51,7 +52,7 @@ struct qs_site_memory {
     uint64_t changed_run;       /* the last that saw another weight than the run before */
     uint64_t weight_origin_run; /* the last that began with the site's own weight as the origin */
     uint32_t origin_serial;     /* the origin under which the site last ran */
-    uint32_t clean_under;    /* an origin that has fired in front of this site and not reached it */
+    uint32_t clean_under;    /* the key of an origin that has fired in front and not reached it */
     bool clean_under_spread; /* although it had spread */
     uint32_t resets;         /* as in the mailbox, when `faults` was last used */
     uint16_t runs_under_origin, fault_count;

@@ -1,6 +1,8 @@
 """`vllm serve`: its command line and its API."""
 
 import json
+import re
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -35,8 +37,19 @@ class Vllm(Server):
             words += ["--disable-custom-all-reduce", "-cc.pass_config.fuse_allreduce_rms=false"]
         return words
 
+    def repeatable_lora(self):
+        """By default its first kernel adds partial sums atomically, so no two runs round alike."""
+        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+        gpu = re.sub("[ -]", "_", subprocess.check_output(query, text=True).splitlines()[0])
+        tile = {"block_m": 32, "block_n": 16, "block_k": 32, "split_k": 1, "group_size_m": 8}
+        tile |= {"num_warps": 4, "num_ctas": 1, "num_stages": 2, "max_nreg": None}
+        # By adapters, slices, rows, width and rank. vLLM takes the nearest but for the slices.
+        tiles = {1: {slices: {1: {1: {1: tile}}} for slices in (1, 2, 3)}}
+        self.save(f"{gpu}_SHRINK", tiles)
+        return {"VLLM_TUNED_CONFIG_FOLDER": str(self.folder)}
+
     def variables(self):
-        return {
+        return (self.repeatable_lora() if self.deployment.model == "lora" else {}) | {
             # Serves /pause, /sleep, /reset_prefix_cache and /collective_rpc.
             "VLLM_SERVER_DEV_MODE": "1",
             "VLLM_CACHE_ROOT": str(self.compiled),

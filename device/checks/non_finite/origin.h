@@ -50,6 +50,13 @@ QS_INLINE void qs_origin_note_run(const struct qs_job *job)
     }
 }
 
+/* One fault fires at its own site and, in later passes, where its NaN is read from a cache. What
+ * lies out of reach of the one may not be out of reach of the other. */
+QS_INLINE uint32_t qs_origin_key(const struct qs_origin *origin)
+{
+    return origin->blamed * 0x9E3779B1U + origin->place;
+}
+
 /* For a run that was clean while the origin stood. Branches run side by side, so that alone does
  * not show that the origin's values have stopped. A whole layer of clean ops does. */
 QS_INLINE void qs_origin_note_clean_run(const struct qs_job *job)
@@ -58,7 +65,7 @@ QS_INLINE void qs_origin_note_clean_run(const struct qs_job *job)
     struct qs_origin *origin = &job->header.memory->origin;
     if (qs_place(job) < origin->place)
         return;
-    qs_site(job)->clean_under = origin->blamed;
+    qs_site(job)->clean_under = qs_origin_key(origin);
     qs_site(job)->clean_under_spread = origin->has_spread;
     origin->has_clean_op = true;
     if (job->header.labels_batch && ++origin->clean_writes == WRITES_ROUND_A_LAYER)
@@ -71,8 +78,8 @@ QS_INLINE uint32_t qs_origin_covering(const struct qs_job *job)
     struct qs_origin *origin = &job->header.memory->origin;
     const struct qs_site_memory *site = qs_site(job);
     /* A bad expert spoils nothing in a pass that gives it no token. */
-    bool was_out_of_reach =
-        site->clean_under == origin->blamed && (site->clean_under_spread || !origin->has_spread);
+    bool was_out_of_reach = site->clean_under == qs_origin_key(origin) &&
+                            (site->clean_under_spread || !origin->has_spread);
     if (!origin->site ||
         (site->origin_serial == origin->serial && site->runs_under_origin > QS_RUNS_COVERED) ||
         (origin->has_clean_op && was_out_of_reach))

@@ -76,7 +76,7 @@ QS_COLD void qs_report_live(const struct qs_job *job, struct qs_bad_operands *ba
             verdict == QS_STORED ? qs_leading_operand(job, bad->outputs & header->caches) : index;
         site->stored_slot = (uint32_t)qs_slot_at(
             job, index, qs_first_index(&header->scratch->of[index].tallies[QS_COUNTED]));
-        site->stored_by = bad->origin ? bad->origin : header->site;
+        site->stored_by = site->ever_stored_by = bad->origin ? bad->origin : header->site;
         site->stored_resets = QS_SHARED(header->mailbox->resets);
     }
 }
@@ -150,12 +150,14 @@ QS_INLINE bool qs_may_have_unseen_nan(const struct qs_job *job, bool is_live)
     return !header->memory->origin.has_clean_op && !(is_live && scans_data);
 }
 
-/* The origin of a NaN that the cache's writer has stored since the last reset, if any. */
-QS_INLINE uint32_t qs_stored_by(const struct qs_job *job)
+/* The origin of a NaN that the cache's writer has stored since the last reset, if any. The writer
+ * remembers only its last such slot, and a sample may come upon any of the others. */
+QS_INLINE uint32_t qs_stored_by(const struct qs_job *job, bool is_sampled)
 {
     const struct qs_site_memory *writer = &job->header.memory->sites[job->header.writer];
-    return writer->stored_resets == QS_SHARED(job->header.mailbox->resets) ? writer->stored_by
-                                                                           : QS_NO_SITE;
+    if (writer->stored_resets != QS_SHARED(job->header.mailbox->resets))
+        return QS_NO_SITE;
+    return is_sampled ? writer->ever_stored_by : writer->stored_by;
 }
 
 /* Returns whether there is an error. */
@@ -187,7 +189,7 @@ QS_COLD bool qs_report_counted(const struct qs_job *job)
         memory->origin.clean_writes = 0;
     }
     bool gathers_nan = bad.inputs && !header->caches && header->writer;
-    uint32_t stored_by = reads_nan || gathers_nan ? qs_stored_by(job) : QS_NO_SITE;
+    uint32_t stored_by = reads_nan || gathers_nan ? qs_stored_by(job, !bad.outputs) : QS_NO_SITE;
     if (!bad.origin && stored_by) {
         bad.origin = stored_by;
         qs_set_origin(memory, header->site, stored_by, qs_place(job), false);

@@ -1,0 +1,66 @@
+"""NaN in a KV cache that attention drops, as FlashAttention 3 does a split that holds one."""
+
+import pytest
+
+from harness.engine import ENGINE_RULES, Engine, call, integers
+from harness.modules import Gemm
+from harness.shim import problems
+from harness.tensors import ones
+
+NAN = float("nan")
+PAGES, PAGE, LENGTH = 40, 16, 290
+
+
+@pytest.mark.parametrize(
+    ("page", "token", "is_read"),
+    [(1, 0, True), (20, 7, True), (38, 1, True), (38, 2, False), (39, 0, False), (0, 3, False)],
+    ids=["first", "other-sequence", "last", "past-the-end", "free-page", "block-0"],
+)
+def test_it_is_found_in_the_entries_in_use(shim, page, token, is_read):
+    def program(machine):
+        engine = Engine(machine, layers=1).start()
+        engine.step(1)
+        (layer,) = engine.layers
+        cache = ones(machine, "bf16", (PAGES, PAGE, 2, 256))
+        table = integers(machine, [[*range(1, 20)], [*range(20, 39)], [0] * 19, [0] * 19])
+        lengths = integers(machine, [LENGTH, LENGTH, LENGTH, 0])
+        cache[page, token, 1, 200] = NAN
+        replay = machine.capture(
+            lambda: call(engine.module, "op", layer.q, cache, layer.out, table, lengths, 7)
+        )
+        # Four runs a turn, four sequences, and five stretches of 64 tokens.
+        for _ in range(4 * 4 * 5):
+            replay()
+        machine.synchronize()
+
+    result = shim.run(program, ENGINE_RULES, QUANTSAN_LEVEL="fast")
+    found = [(f["op"], f["first"], f["slot"]) for f in problems(result) if f["kind"] == "nan"]
+    assert found == [("attend", [page, token, 1, 200], page * PAGE + token)] * is_read
+
+
+def test_what_a_seldom_chosen_expert_stored_is_that_one_fault(shim):
+    """The op behind attention is clean on the steps between, and is then reached along the
+    residual."""
+
+    def program(machine):
+        engine, (expert, clean, residual) = Engine(machine, 1), [Gemm(machine) for _ in range(3)]
+        (layer,) = engine.layers
+
+        def forward():
+            expert()
+            call(engine.module, "op", layer.key, layer.cache, engine.slots, False)
+            call(engine.module, "op", layer.q, layer.cache, layer.out, *pages, 7)
+            clean()
+            residual()
+
+        pages = engine.table, engine.lengths
+        engine.load(1)
+        forward()
+        expert.w[0, 0] = NAN
+        for is_chosen in (True, *[False] * 16, True):
+            expert.result[0] = layer.key[0] = residual.x[0] = NAN if is_chosen else 1
+            layer.cache[2, 1], engine.slots[0] = NAN, 9 if is_chosen else 8
+            forward()
+        machine.synchronize()
+
+    assert [f["role"] for f in problems(shim.run(program, ENGINE_RULES))] == ["weight"]
