@@ -63,6 +63,9 @@ static _Thread_local struct {
     /* The sites with no anchor since an op on the rows of experts. The count includes that op. */
     int after_experts_count;
     struct known_site *after_experts[MAX_STEPS];
+    /* Which rows an MoE's first GEMM has written, of how many, until the next anchored site. */
+    struct qs_rows expert_rows;
+    uint64_t expert_row_count;
     /* The writer of a cache that an unchecked kernel has been given, and the sites since. */
     uint32_t gathered_writer;
     int after_gather_count;
@@ -198,6 +201,24 @@ static void follow_experts(const struct qs_call *call, struct known_site *entry,
     place.after_experts_count = is_permuted;
 }
 
+/* Under expert parallelism, the first GEMM leaves other ranks' rows unwritten, and the quantizer
+ * behind it is not told which. The lists stay allocated, since the second GEMM reads them too. */
+static void pass_on_expert_rows(const struct qs_primary_operands *primary, bool has_anchor,
+                                struct qs_job_header *header)
+{
+    if (!has_anchor) {
+        if (header->quantizes && place.expert_row_count &&
+            header->row_count == place.expert_row_count)
+            header->rows = place.expert_rows;
+        return;
+    }
+    bool expands = header->rows.source == QS_ROWS_LISTED && primary->input &&
+                   (uint64_t)primary->input->view.shape[0] < header->row_count;
+    place.expert_row_count = expands ? header->row_count : 0;
+    if (expands)
+        place.expert_rows = header->rows;
+}
+
 void qs_site_note_read(const void *address)
 {
     struct writer *writer = qs_handle_get(&writers, address);
@@ -291,6 +312,7 @@ struct qs_visit qs_site_of(const struct qs_call *call, const struct qs_primary_o
     pthread_mutex_unlock(&qs_tables_lock);
     if (entry)
         qs_location_visit(header, !known, place.weight_site, &weight, call, primary);
+    pass_on_expert_rows(primary, anchor, header);
     move_on(call, entry, !known, anchor, weight.weight);
     return visit;
 }

@@ -190,3 +190,38 @@ def test_a_write_between_graphs_is_given_no_padding(shim, row, found):
 
     result = shim.run(program, ENGINE_RULES)
     assert [f["op"] for f in result.findings if f["severity"] == "error"] == found
+
+
+LISTED_RULES = """
+rule experts moe
+  tvm-ffi kernels op
+  args x w out rows count experts
+  rows listed rows count experts
+  input x
+  weight w
+  output out
+
+rule quantize quantize
+  tvm-ffi kernels other_op
+  args x codes
+  input x
+  output codes
+"""
+
+
+@pytest.mark.parametrize(("row", "is_local"), [(2, True), (1, False)])
+def test_a_quantizer_between_experts_has_the_first_gemms_rows(shim, row, is_local):
+    """With no KV write. Rows 0 and 2 are this rank's, and the others are left unwritten."""
+
+    def program(machine):
+        module, x, w = load(machine), ones(machine, "e4m3", (2, 32)), ones(machine, "e4m3", (2, 8))
+        out, activated = (ones(machine, "bf16", (4, 8)) for _ in "oa")
+        lists = [integers(machine, values) for values in ([0, 2, 1, 3], [4], [0, -1])]
+        out[1] = out[3] = activated[3] = activated[row] = NAN
+        call(module, "op", x, w, out, *lists)
+        call(module, "other_op", activated, ones(machine, "e4m3", (4, 8)))
+        machine.synchronize()
+
+    findings = shim.run(program, LISTED_RULES).findings
+    errors = [(f["op"], f["first"]) for f in findings if f["severity"] == "error"]
+    assert errors == [("quantize", [2, 0])] * is_local
