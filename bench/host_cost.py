@@ -33,7 +33,7 @@ def start(shim: dict[str, str]) -> None:
 
 def torch_calls(shim: dict[str, str]) -> None:
     """Needs no GPU. Each figure is the least of several processes'."""
-    command = [sys.executable, BENCH / "torch_calls.py", Path(shim["LD_PRELOAD"]).parent]
+    command = [sys.executable, str(BENCH / "torch_calls.py"), os.path.dirname(shim["LD_PRELOAD"])]
     least: dict[str, list[float]] = {}
     for column, variables in [*enumerate(({}, shim))] * 5:
         done = subprocess.run(command, env=os.environ | variables, capture_output=True, check=True)

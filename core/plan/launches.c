@@ -34,6 +34,7 @@ static void deal(struct tasks *tasks, const struct qs_plan *plan, uint32_t budge
         tasks->header->tasks[i].end = (uint16_t)end;
     }
     tasks->header->blocks = end;
+    tasks->header->slots = (uint8_t)plan->operand_count;
 }
 
 /* Beside an op, only a few blocks run at a time, and each load may take microseconds. */

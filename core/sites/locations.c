@@ -104,7 +104,7 @@ void qs_location_visit(const struct qs_job_header *header, bool is_new, uint32_t
     /* A model whose weights are not checked is numbered by its caches. */
     bool has_ordinal = primary->cache ? !last_weight : weight && !weight->is_inserted;
     here.steps += here.steps < POSITIONS_PER_WEIGHT - 1;
-    if (visit->is_placed_now && entries[weight->first_site].ready) {
+    if (weight && visit->is_placed_now && entries[weight->first_site].ready) {
         entries[weight->first_site].position = here.base + here.steps;
         note_change(weight->first_site);
     }

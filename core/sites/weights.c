@@ -101,7 +101,8 @@ static bool was_skipped(const struct qs_weight *weight)
 
 static void remember(struct qs_weight *weight)
 {
-    memmove(pass.recent + 1, pass.recent, sizeof pass.recent - sizeof pass.recent[0]);
+    for (int i = REMEMBERED - 1; i > 0; i--)
+        pass.recent[i] = pass.recent[i - 1];
     pass.recent[0] = weight;
 }
 

@@ -73,13 +73,14 @@ QS_INLINE enum qs_kv_status qs_compare_explicit(float written, float used)
     return qs_is_default(written) || qs_is_default(used) ? QS_KV_DEFAULT : QS_KV_MISMATCH;
 }
 
-/* A model may scale its softmax as it likes, so only a product of exactly 1 is telling. */
+/* A model may scale its softmax as it likes, so only a product of exactly 1 is telling, or of
+ * exactly the queries' scale. */
 QS_INLINE enum qs_kv_status qs_compare_folded(float written, float query, float used)
 {
     if (qs_is_default(used) && !qs_scales_agree(written * query, 1))
         return qs_is_default(written) ? QS_KV_QUERY : QS_KV_DEFAULT;
     if (!qs_scales_agree(written * query, used))
-        return QS_KV_UNVERIFIED;
+        return qs_is_default(used / query) ? QS_KV_DEFAULT : QS_KV_UNVERIFIED;
     return qs_is_default(written) ? QS_KV_UNCALIBRATED : QS_KV_AGREES;
 }
 
@@ -114,6 +115,8 @@ QS_INLINE struct qs_kv_result qs_compare_kv_read(const struct qs_job *job, uint3
         result.status = qs_compare_explicit(result.written, result.used);
     if (result.status == QS_KV_QUERY)
         result.written = query;
+    if (result.status == QS_KV_DEFAULT && factor->kind == QS_WITH_SOFTMAX)
+        result.used = 1;
     return result;
 }
 

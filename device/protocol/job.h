@@ -76,6 +76,7 @@ struct qs_job_header {
     uint16_t checked_scales;   /* their scales */
     uint16_t every_run_scales; /* of those, flat FP32 ones that are looked at on every run */
     uint16_t exponents;        /* of those, the ones that must be powers of two */
+    uint8_t slots; /* that are in use: any launch of the call may have to report on them all */
     bool opens;
     bool labels_batch; /* a KV write or, in a model with no checked one, attention */
     bool follows_op;   /* this pre-op launch scans the outputs too */
@@ -175,8 +176,7 @@ QS_INLINE uint32_t qs_place(const struct qs_job *job)
 QS_INLINE bool qs_is_plain(const struct qs_job *job)
 {
     const struct qs_job_header *header = &job->header;
-    if ((header->read | header->written | header->caches | header->scaled_tensors) >>
-        QS_PLAIN_JOB_OPERANDS)
+    if (header->slots > QS_PLAIN_JOB_OPERANDS)
         return false;
     for (uint32_t i = 0, end = 0; end < header->blocks; end = header->tasks[i++].end) {
         struct qs_task task = header->tasks[i];

@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "base/runtime.h"
+#include "core/options.h"
 #include "core/sites/locations.h"
 #include "core/sites/sites.h"
 #include "device/checks/kv_scales.h"
@@ -68,10 +69,20 @@ static bool is_in_other_layer(const struct fault *fault, const struct qs_record 
            record->run <= fault->last_run + LAG && record->run <= first->run + LONGEST_ONSET;
 }
 
+/* At `fast`, NaN from a cache shows at the op behind attention, and now and then in the sample. */
+static bool is_next_after_cache(const struct qs_record *cache, const struct qs_record *next)
+{
+    return qs_options.level == QS_LEVEL_FAST && cache->is_cache && qs_cache_behind(cache) &&
+           next->check == QS_CHECK_NON_FINITE && next->severity == cache->severity &&
+           qs_is_activation_going_in(next) && qs_sites_do_same_job(cache->site, next->last_clean);
+}
+
 /* One kernel meets NaN in the data where another meets it in the scales that were made from it. */
 static bool is_in_other_kernel(const struct qs_record *first, const struct qs_record *record)
 {
     const struct qs_op *op = qs_site_op(record->site);
+    if (is_next_after_cache(first, record) || is_next_after_cache(record, first))
+        return true;
     if (first->site != record->site && qs_cache_behind(first))
         return qs_cache_behind(first) == qs_cache_behind(record);
     if (first->site == record->site || first->check != record->check ||

@@ -64,3 +64,28 @@ def test_what_a_seldom_chosen_expert_stored_is_that_one_fault(shim):
         machine.synchronize()
 
     assert [f["role"] for f in problems(shim.run(program, ENGINE_RULES))] == ["weight"]
+
+
+@pytest.mark.parametrize("healthy_steps", [1, 2, 3, 4])
+def test_the_sample_and_the_op_behind_attention_are_one_fault_at_fast(shim, healthy_steps):
+    """Either may be the first to meet it."""
+
+    def program(machine):
+        engine = Engine(machine, layers=1).start()
+        (layer,) = engine.layers
+        after = Gemm(machine)
+
+        def forward():
+            layer.gemm()
+            call(engine.module, "op", layer.key, layer.cache, engine.slots, False)
+            call(engine.module, "op", layer.q, layer.cache, layer.out, table, lengths, 7)
+            after()
+
+        table, lengths = integers(machine, [[1, 2]]), integers(machine, [6])
+        engine.replay = machine.capture(forward)
+        engine.step(4, healthy_steps)
+        layer.cache[1, 2] = after.x[0] = NAN
+        engine.step(4, 8)
+
+    result = shim.run(program, ENGINE_RULES, QUANTSAN_LEVEL="fast")
+    assert (len(problems(result)), len(result.alike)) == (1, 1)

@@ -191,8 +191,9 @@ def test_a_scale_on_a_16_bit_cache_is_a_warning(shim, read, warns):
         ((0.03 * 0.2 / ROOT_D, 0.5, "folded"), False, []),
         ((0.03, 0.5, "explicit", 1.0), False, [("warning", MISMATCH, "query", "q_scale", 0.2, 1)]),
         ((0.03, 0.5, "explicit", 1.0), True, []),
+        ((0.2 / ROOT_D, 0.5, "folded"), False, [("error", DEFAULT, "default", "k_scale", 0.03, 1)]),
     ],
-    ids=["passed", "folded", "left at 1", "the address was reused"],
+    ids=["passed", "folded", "left at 1", "the address was reused", "folded without K"],
 )
 def test_queries_are_held_to_their_quantizer(shim, read, gemm_between, expected):
     def program(machine):

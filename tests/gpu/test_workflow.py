@@ -56,7 +56,8 @@ def test_a_fault_in_a_compiled_captured_model_is_named_dumped_and_explained(
     assert (error["kind"], error["role"], error["first"]) == ("nan", "weight", [700, 9])
     assert (error["layer"], error["in_graph"], error["dump"]) == (LAYER, True, str(dump.path))
     assert f"ERROR nan in cublasLtMatmul, {LAYER} (" in result.stderr
-    assert {line["layer"] for line in of_type(result.log, "name")} == {
+    gemms = {line["site"] for line in of_type(result.log, "site") if line["op"] != "parameter"}
+    assert {line["layer"] for line in of_type(result.log, "name") if line["site"] in gemms} == {
         f"encoder.layer.{i}.{linear}" for i in range(2) for linear in LINEARS
     }
 
