@@ -239,7 +239,7 @@ void qs_plan_attach(struct qs_plan *plan, struct qs_memory *memory, struct qs_ma
     header->memory = memory;
     header->mailbox = mailbox;
     if (header->generation)
-        qs_parameters_attach(header);
+        qs_parameters_attach(header, plan->first_run);
     struct qs_factor *query = &header->kv.query;
     if (query->kind && query->tensors[0])
         *query = (struct qs_factor){query->name, {memory->query_scales}, {1}, 1, 0, query->kind};

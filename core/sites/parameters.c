@@ -26,6 +26,8 @@ static _Thread_local struct {
         uint32_t weights; /* that had run */
     } reads[QS_NEARBY_PARAMETERS];
     uint32_t weights, weight_site;
+    qs_is_mapped *is_mapped;
+    const struct qs_mailbox *mailbox; /* of the last checked call */
 } recent;
 
 /* A replaced entry is not freed, because another thread may be using it. */
@@ -35,6 +37,10 @@ void qs_parameter_list(const void *address, const char *name, enum qs_format for
     if ((uintptr_t)address % QS_CHUNK_BYTES || elements > INT32_MAX)
         return;
     struct parameter *known = qs_handle_get(&by_address, address);
+    /* A parameter may be the first part of another. If the two took turns, each turn would make a
+     * site, and each site another listing. */
+    if (known && known->listing > listings)
+        return;
     if (known && known->tensor.format == format && known->tensor.elements == elements &&
         known->tensor.columns == columns) {
         known->listing = listings + 1;
@@ -72,10 +78,18 @@ static void give_number(struct parameter *parameter)
     pthread_mutex_unlock(&qs_tables_lock);
 }
 
-void qs_parameter_note_read(const void *address)
+static bool is_readable(const struct parameter *parameter)
+{
+    const struct qs_parameter_tensor *tensor = &parameter->tensor;
+    return parameter->listing >= listings &&
+           recent.is_mapped(tensor->base, (uint64_t)tensor->elements * tensor->codes.bytes);
+}
+
+void qs_parameter_note_read(const void *address, qs_is_mapped *is_mapped)
 {
     struct parameter *parameter = qs_handle_get(&by_address, address);
-    if (!parameter || parameter->listing < listings)
+    recent.is_mapped = is_mapped;
+    if (!parameter || !is_readable(parameter))
         return;
     if (!parameter->number)
         give_number(parameter);
@@ -106,8 +120,23 @@ static void store(uint16_t *list, const uint16_t *numbers)
             QS_SHARED(list[i]) = numbers[i];
 }
 
-void qs_parameters_attach(const struct qs_job_header *header)
+/* One GPU may be unable to read another's memory. A new site may be the first of another model, for
+ * which the last model was freed. */
+static void drop_unreadable(const struct qs_mailbox *mailbox, bool is_new_site)
 {
+    if (recent.mailbox && recent.mailbox != mailbox) {
+        memset(recent.reads, 0, sizeof recent.reads);
+        recent.weight_site = QS_NO_SITE;
+    }
+    recent.mailbox = mailbox;
+    for (int i = 0; is_new_site && i < QS_NEARBY_PARAMETERS; i++)
+        if (recent.reads[i].number && !is_readable(by_number[recent.reads[i].number]))
+            recent.reads[i].number = 0;
+}
+
+void qs_parameters_attach(const struct qs_job_header *header, bool is_new_site)
+{
+    drop_unreadable(header->mailbox, is_new_site);
     struct qs_parameter_table *table = &header->mailbox->parameters;
     uint16_t numbers[QS_NEARBY_PARAMETERS] = {0};
     uint32_t site = header->site < QS_SITES_WITH_PARAMETERS ? header->site : QS_NO_SITE;

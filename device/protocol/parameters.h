@@ -21,7 +21,7 @@ struct qs_parameter_tensor {
     uint8_t format;   /* enum qs_format */
 };
 
-/* Numbers of parameters, the last to be read first, and then zeros. */
+/* Numbers of parameters, the last to be read first. An unused place holds 0. */
 struct qs_nearby_parameters {
     uint16_t before[QS_NEARBY_PARAMETERS]; /* the site */
     /* For a site with a weight: up to the next weight. The host does not see what a replay has run

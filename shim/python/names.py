@@ -155,10 +155,13 @@ def owners(found: list[Any], wanted: list[int]) -> list[Owner]:
 
 
 def float_parameters(found: list[Any]) -> list[tuple[int, str, str, int, int]]:
-    """The address, name, format, elements and columns of each that is plain and contiguous."""
+    """The address, name, format, elements and columns of each that is plain and contiguous.
+    Attention's sinks are left out, since minus infinity is how a head has none."""
     listed = []
     for module in found:
         for name, value in table(module, "_parameters"):
+            if "sink" in name:
+                continue
             with suppress(Exception), torch._C.DisableTorchFunction():
                 for tensor in plain_tensors(value, 0):
                     if tensor.is_contiguous() and tensor.numel() and tensor.dtype in FORMATS:

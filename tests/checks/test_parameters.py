@@ -8,19 +8,21 @@ import pytest
 
 from harness.engine import ENGINE_RULES, Engine
 from harness.kernels import Kernel
+from harness.machine import Cuda
 from harness.models import await_lines, machine_for_torch, model_of, owner
 from harness.modules import GEMM_RULES, Gemm
-from harness.shim import of_type
+from harness.shim import of_type, problems
 from harness.tensors import ones
 
 NAN, INF = float("nan"), float("inf")
 
 
-def float_owner(tensor):
+def float_owner(tensor, elements=None):
     import torch
 
-    memory = (ctypes.c_uint8 * tensor.storage.nbytes).from_address(tensor.base)
-    values = torch.frombuffer(memory, dtype=torch.bfloat16).view(tensor.values.shape)
+    size = 2 * elements if elements else tensor.storage.nbytes
+    memory = (ctypes.c_uint8 * size).from_address(tensor.base)
+    values = torch.frombuffer(memory, dtype=torch.bfloat16).view(elements or tensor.values.shape)
     module = torch.nn.Module()
     module.weight = torch.nn.Parameter(values, requires_grad=False)
     return module
@@ -180,6 +182,88 @@ def test_a_parameter_that_is_no_longer_read_is_not_searched(torch_shim):
     assert named(torch_shim.run(program, GEMM_RULES)) == [
         ("nan", "test_gemm", "input", "layers.1.proj")
     ]
+
+
+def test_a_parameter_must_fit_the_allocation_that_a_kernel_is_given(torch_shim):
+    """As when it has been freed, and a smaller buffer has taken its address."""
+
+    def program():
+        machine = machine_for_torch("standin")
+        gemm = Gemm(machine)
+        norm = Norm(machine, gemm)
+        stale = float_owner(norm.weight, elements=1 << 30)
+        root = model_of({"proj": owner(weight=gemm.w), "norm": stale})  # noqa: F841
+        gemm()
+        await_lines("name")
+        norm.result[0, 0] = NAN
+        norm.kernel()
+        gemm()
+        machine.synchronize()
+
+    assert named(torch_shim.run(program, GEMM_RULES)) == [("nan", "test_gemm", "input", "proj")]
+
+
+def test_the_next_model_does_not_search_the_freed_parameters_of_the_last(torch_shim):
+    def program():
+        model = Model().warm_up()
+        gemm, weight = Gemm(model.machine), model.norms[2].weight
+        weight[...] = gemm.x[0, 0] = NAN
+        model.machine.synchronize()
+        model.machine.call("cuMemFree_v2", c_uint64(weight.base))
+        model.run(gemm, 1)
+
+    findings = torch_shim.run(program, GEMM_RULES).findings
+    assert [(f["op"], f["role"]) for f in findings] == [("test_gemm", "input")]
+
+
+def test_one_gpu_does_not_search_the_parameters_of_another(torch_shim):
+    """It may have no access to them."""
+
+    def program():
+        model = Model().warm_up()
+        first = model.machine
+        second = Cuda(first.folder, first.library, ordinal=1)
+        gemm = Gemm(second)
+        model.norms[2].weight[...] = gemm.x[0, 0] = NAN
+        gemm()
+        second.synchronize()
+
+    findings = torch_shim.run(program, GEMM_RULES).findings
+    assert [(f["op"], f["role"]) for f in findings] == [("test_gemm", "input")]
+
+
+def test_a_sink_may_hold_minus_infinity(torch_shim):
+    """vLLM pads DeepSeek V4's heads so. The NaN here is in rows that no expert uses."""
+
+    def program():
+        machine = machine_for_torch("standin")
+        engine = Engine(machine, layers=1)
+        sinks, attention = ones(machine, "bf16", (8,)), owner()
+        attention.attn_sink, sinks[4:] = float_owner(sinks).weight, -INF
+        root = model_of({"attn": attention, "qkv": owner(weight=engine.layers[0].gemm.w)})  # noqa: F841
+        kernel = Kernel(machine, "sparse_attention", [sinks])
+        engine.forward(attends=False)
+        await_lines("name")
+        engine.replay = machine.capture(lambda: (kernel(), engine.forward()))
+        engine.step(3)
+        engine.spoil_padding(3)
+        engine.step(3, times=3)
+
+    assert problems(torch_shim.run(program, ENGINE_RULES)) == []
+
+
+def test_parameters_that_begin_at_one_address_are_one_site(torch_shim):
+    """Each new site starts a search, which must not find a new parameter again."""
+
+    def program():
+        model = Model(layers=1)
+        model.root.part = float_owner(model.norms[0].weight, elements=8)
+        model.warm_up()
+        await_lines("name", 2)
+        model.run(model.forward)
+
+    sites = of_type(torch_shim.run(program, GEMM_RULES).log, "site")
+    assert len({line["site"] for line in sites if line["op"] == "parameter"}) == 1
 
 
 def test_an_embedding_is_blamed_before_the_first_write_says_which_rows_are_live(torch_shim):

@@ -151,6 +151,16 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes)
     return CUDA_SUCCESS;
 }
 
+/* The bytes stay, so that a test can tell by a finding that they were read. */
+CUresult cuMemFree(CUdeviceptr address)
+{
+    LOCKED();
+    for (size_t i = 0; i < allocation_count; i++)
+        if (allocations[i].base == address)
+            allocations[i].bytes = 0;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *bytes, CUdeviceptr address)
 {
     LOCKED();

@@ -4,6 +4,7 @@
 #include "core/sites/parameters.h"
 #include "core/sites/recent_writes.h"
 #include "core/sites/sites.h"
+#include "shim/exec/driver.h"
 
 /* PyTorch's kernels take structs of hundreds of bytes, whose pointers come before or after the
  * sizes and strides. */
@@ -28,6 +29,15 @@ static bool may_be_address(uintptr_t word)
     return word >> 32 && !(word >> 48);
 }
 
+/* Any refusal means no: a stray word in a struct may be the address of a parameter on the CPU. */
+static bool is_mapped(const void *address, uint64_t bytes)
+{
+    CUdeviceptr base;
+    size_t size;
+    return qs_driver.cuMemGetAddressRange_v2(&base, &size, (CUdeviceptr)address) == CUDA_SUCCESS &&
+           bytes <= base + size - (CUdeviceptr)address;
+}
+
 void qs_note_pointers(const char *kernel, const struct qs_pointer_places *places,
                       const struct qs_launch *launch)
 {
@@ -43,7 +53,7 @@ void qs_note_pointers(const char *kernel, const struct qs_pointer_places *places
         memcpy(&word, bytes + at->within, sizeof word);
         if (!may_be_address((uintptr_t)word))
             continue;
-        qs_parameter_note_read(word);
+        qs_parameter_note_read(word, is_mapped);
         qs_site_note_read(word);
         if (at->may_be_written)
             written[count++] = (uintptr_t)word;
