@@ -13,9 +13,6 @@ struct qs_visit {
 struct qs_visit qs_site_of(const struct qs_call *call, const struct qs_primary_operands *primary,
                            struct qs_job_header *header);
 
-/* For each address that an unchecked kernel may read. */
-void qs_site_note_read(const void *address);
-
 /* A new site, at which no op runs, for the findings in a parameter that unchecked kernels read. */
 uint32_t qs_site_of_parameter(const void *address);
 

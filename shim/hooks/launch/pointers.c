@@ -1,9 +1,9 @@
 /* Picks the addresses out of an unchecked launch's parameters. */
 #include "shim/hooks/launch/pointers.h"
 
+#include "core/sites/caches.h"
 #include "core/sites/parameters.h"
 #include "core/sites/recent_writes.h"
-#include "core/sites/sites.h"
 #include "shim/exec/driver.h"
 
 /* PyTorch's kernels take structs of hundreds of bytes, whose pointers come before or after the
@@ -54,7 +54,7 @@ void qs_note_pointers(const char *kernel, const struct qs_pointer_places *places
         if (!may_be_address((uintptr_t)word))
             continue;
         qs_parameter_note_read(word, is_mapped);
-        qs_site_note_read(word);
+        qs_cache_note_address(word);
         if (at->may_be_written)
             written[count++] = (uintptr_t)word;
     }
