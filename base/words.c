@@ -56,7 +56,7 @@ static void close_up_operators(char *line)
         from += spaces;
         if (!*from)
             break;
-        if (spaces && to > line && !strchr("=!:|", to[-1]) && !strchr("=!:|", *from))
+        if (spaces && to > line && !strchr("=!:|", to[-1]) && !strchr("=!<:|", *from))
             *to++ = ' ';
         *to++ = *from++;
     }

@@ -68,8 +68,8 @@ static bool parse_condition(const struct qs_parser *parser, char *word,
 
     char *value = strchr(word, '=');
     if (!value || value == word)
-        return qs_parse_error(parser, "'%.60s' is no condition. Allowed: NAME=VALUE, NAME!=VALUE",
-                              word);
+        return qs_parse_error(
+            parser, "'%.60s' is no condition. Allowed: NAME=VALUE, NAME!=VALUE, NAME<=VALUE", word);
     condition->negated = value[-1] == '!';
     condition->at_most = value[-1] == '<';
     value[-(condition->negated || condition->at_most)] = '\0';

@@ -62,6 +62,7 @@ CONDITIONS = {
     "v.dtype=int8": (lambda m: ones(m, "uint8", (2,)), lambda m: ones(m, "int32", (2,))),
     "v.count=2": (lambda m: [0, 0], lambda m: [0]),
     "v<=2": (lambda m: 2, lambda m: 3),
+    "v <= 2": (lambda m: 2, lambda m: 3),
     "v.length<=4": (lambda m: ones(m, "fp32", (4, 9)), lambda m: ones(m, "fp32", (5, 1))),
     "v[1]=5": (lambda m: [0, 5], lambda m: [5]),
     "v.rank=2 v.dtype!=fp32": (lambda m: spoiled(m), lambda m: spoiled(m, "fp32")),
