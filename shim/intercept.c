@@ -68,7 +68,8 @@ static void before_op(const struct qs_call *call, enum qs_outcome described,
     if (!call->op)
         return;
     qs_reporter_start();
-    qs_look_for_engine();
+    if (qs_options.arm == QS_ARM_AUTO)
+        qs_look_for_engine();
     pending->outcome = described;
     pending->counted = false;
     pending->is_described = described == QS_CHECKED;

@@ -7,7 +7,6 @@
 
 #include "base/runtime.h"
 #include "core/arming.h"
-#include "core/options.h"
 #include "shim/per_process.h"
 #include "shim/python/api.h"
 
@@ -47,7 +46,7 @@ static void *look_with_gil(void *unused)
 /* A hook may hold a lock that the GIL's owner wants, so only a helper thread waits for the GIL. */
 static void look(void)
 {
-    if (qs_options.arm != QS_ARM_AUTO || qs_arms_by_write())
+    if (qs_has_engine())
         return;
     if (qs_has_library("/vllm/_C")) {
         qs_arming_notice_engine();

@@ -139,6 +139,14 @@ def test_in_an_engine_frozen_weights_and_absorbed_products_are_checked(any_torch
     }
 
 
+@pytest.mark.parametrize("engine", [False, True])
+def test_an_engine_is_recognised_when_the_user_arms_the_run(torch_shim, engine):
+    cases = {"frozen": lambda: linear(random(M, K), random(N, K, bad=(1, 2)))}
+    assert outcomes(torch_shim, cases, engine, QUANTSAN_ARM="now") == {
+        "frozen": (["aten_mm"], [("nan", "mat2", [2, 1])]) if engine else None
+    }
+
+
 @pytest.mark.parametrize("is_wrong", [False, True])
 def test_a_returned_product_is_recomputed(torch_shim, is_wrong):
     def program():
