@@ -59,6 +59,7 @@ def assert_found(folder, cases, level):
 
 MATS = "mat1", "mat1Scale", "mat2", "mat2Scale", "out"
 SCALED_MM = "a", "a_scales", "b", "b_scales", "out"
+SGL_MM = "mat_a", "scales_a", "mat_b", "scales_b", "result"
 PRODUCTS = [
     *(("mxfp8_gemm", title, MATS, {}) for title in ("swizzled", "batched")),
     *(("fp4_gemm", title, MATS, {"alpha": "globalScale"}) for title in ("plain", "batched")),
@@ -80,14 +81,22 @@ PRODUCTS = [
         ("a", "block_scale_a", "b", "block_scale_b", "out"),
         {"alpha": "alpha", "bias": "bias"},
     ),
+    ("sgl_fp8_scaled_mm", "bias", SGL_MM, {"bias": "bias", "transposed": "mat_b"}, "fp8_scaled_mm"),
+    (
+        "sgl_fp8_scaled_mm",
+        "per block",
+        SGL_MM,
+        {"transposed": "mat_b scales_b"},
+        "fp8_blockwise_scaled_mm",
+    ),
 ]
 
 
 def test_a_right_product_is_silent_and_a_wrong_row_is_found(tmp_path):
     cases = []
-    for rule, title, names, settings in PRODUCTS:
+    for rule, title, names, settings, *op in PRODUCTS:
         right, wrong = multiplied(mode_of(rule, title), *names, **settings)
-        cases += [(rule, right, []), (rule, wrong, [("gemm-error", names[-1])])]
+        cases += [(rule, right, [], *op), (rule, wrong, [("gemm-error", names[-1])], *op)]
     assert_found(tmp_path, cases, "deep")
 
 

@@ -56,6 +56,10 @@ SCALED_MM = {
     "out_dtype": torch.bfloat16,
     "result": Out("bf16", M, N),
 }
+BLOCK_SCALES = {
+    "scales_a": InScale("fp32", M, 8, passed=column_major),
+    "scales_b": WeightScale("fp32", 8, 1, passed=column_major),
+}
 
 
 def deep_gemm(rows, experts, live=(), **more):
@@ -124,7 +128,11 @@ MODES = {
     "sgl_per_token_group_quant": groups(unread("int32", M, 2)),
     "sgl_per_token_group_quant_v2": groups(OutScale("e8m0", M, 2, 4, passed=in_words))
     | {"masked": MASKED_GROUPS},
-    "sgl_fp8_scaled_mm": {"plain": SCALED_MM, "bias": SCALED_MM | {"bias": Weight("bf16", N)}},
+    "sgl_fp8_scaled_mm": {
+        "plain": SCALED_MM,
+        "bias": SCALED_MM | {"bias": Weight("bf16", N)},
+        "per block": SCALED_MM | BLOCK_SCALES,
+    },
     "sgl_bmm_fp8": {
         "plain": {
             "A": In("e4m3", HEADS, M, K),
