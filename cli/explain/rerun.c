@@ -107,11 +107,13 @@ static void restore(const struct qs_saved *saved, struct qs_job_header *header)
         restore_kv_scales(saved, header);
 }
 
-/* The run's number picks the outputs that are recomputed. */
+/* The run's number picks the outputs that are recomputed, and the entries of a cache that are
+ * sampled. */
 static void restore_run(const struct qs_saved *saved, const struct qs_job *job)
 {
     json_int_t number = json_integer_value(json_object_get(saved->finding, "run"));
-    if (strcmp(qs_text_field(saved->finding, "kind"), "gemm-error") != 0 || number < 1)
+    bool is_product = strcmp(qs_text_field(saved->finding, "kind"), "gemm-error") == 0;
+    if (!(is_product || job->header.rows.is_sampled) || number < 1)
         return;
     qs_remember_weight(job);
     qs_site(job)->runs = number - 1;

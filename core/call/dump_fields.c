@@ -72,6 +72,7 @@ const struct qs_dump_field qs_window_fields[] = {
 const struct qs_dump_field qs_rows_fields[] = {
     FIELD("source",       qs_rows, source,        WORD,    WORDS(row_sources)),
     FIELD("null_slot",    qs_rows, has_null_slot, FLAG),
+    FIELD("sampled",      qs_rows, is_sampled,    FLAG),
     FIELD("padding_slot", qs_rows, padding_slot,  INTEGER, RANGE(0, INT32_MAX),
           ONLY_IF(qs_rows, has_padding_slot)), {0}};
 

@@ -83,7 +83,7 @@ static void add_inputs(struct tasks *tasks, const struct qs_plan *plan, bool who
         add(tasks, QS_LABEL_BATCH, 0, 1);
     if (header->caches & ~header->written || qs_reads_cache(&header->rows) || header->kv.checked)
         add(tasks, QS_WATCH_CACHE, 0, 1);
-    QS_FOR_OPERANDS (i, qs_reads_cache(&header->rows) ? header->caches & ~header->written : 0)
+    QS_FOR_OPERANDS (i, header->rows.is_sampled ? header->caches & ~header->written : 0)
         add_entries(tasks, plan, i);
     if (header->kv.makes_queries && header->kv.sides[QS_Q_SIDE].tensors[0])
         add(tasks, QS_KEEP_QUERY_SCALE, 0, 1);

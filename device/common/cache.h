@@ -92,7 +92,7 @@ QS_INLINE uint32_t qs_entries_scanned(const struct qs_job *job, uint32_t index)
 /* The slot of a token in this run's stretch, or -1. Block 0 stands in for pages that are gone. */
 QS_INLINE int64_t qs_sampled_slot(const struct qs_job *job, uint32_t number, uint32_t stretch)
 {
-    uint32_t run = (uint32_t)QS_SHARED(qs_site(job)->runs) + job->header.site;
+    uint32_t run = (uint32_t)QS_SHARED(qs_site(job)->runs);
     int64_t sequences = qs_sequence_count(&job->header.rows);
     if (run % QS_RUNS_PER_CACHE_SAMPLE || sequences <= 0)
         return -1;

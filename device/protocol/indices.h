@@ -39,6 +39,7 @@ struct qs_rows {
     uint8_t source;     /* enum qs_row_source */
     bool has_null_slot; /* slot 0 belongs to no sequence, and should never hold NaN */
     bool has_padding_slot;
+    bool is_sampled; /* attention reads all of these pages, and may hide NaN in them */
     int32_t padding_slot;
     struct qs_indices lists[QS_MAX_ROW_LISTS];
 };

@@ -99,7 +99,10 @@ const char *qs_dump_take(const struct qs_record *record)
     /* No check is waiting to copy operands if the error was found on the host or long after its
      * op, or if its executor has no dump buffer. */
     if (!record->call || record->loading || record->is_provisional) {
-        if (!has_skipped_error && (record->loading || record->check == QS_CHECK_SCALE_SHAPE))
+        bool is_parameter =
+            record->check == QS_CHECK_NON_FINITE && QS_PAYLOAD(non_finite, record)->reached;
+        if (!has_skipped_error &&
+            (record->loading || record->check == QS_CHECK_SCALE_SHAPE || is_parameter))
             qs_say("the next error was found when its operands could not be copied, so a later "
                    "error will be dumped instead.");
         has_skipped_error = true;

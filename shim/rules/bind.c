@@ -163,6 +163,7 @@ static enum qs_outcome add_rows(const struct qs_binding *binding, struct qs_call
     rows->source = clause->source;
     rows->has_padding_slot = clause->padding_slot >= 0;
     rows->padding_slot = (int32_t)clause->padding_slot;
+    rows->is_sampled = clause->is_sampled;
     rows->has_null_slot = binding->rule->engine;
     for (int i = 0; i < QS_MAX_ROW_LISTS; i++) {
         struct qs_value value = qs_binding_value(binding, clause->lists[i]);

@@ -164,6 +164,8 @@ static bool parse_rows(const struct qs_parser *parser, struct qs_clause *clause)
                           : has_ranges ? "column="
                                        : NULL;
 
+    clause->is_sampled = reads && end - word > count && strcasecmp(end[-1], "sampled") == 0;
+    end -= clause->is_sampled;
     if (setting && end > word && strncasecmp(end[-1], setting, strlen(setting)) == 0) {
         const char *value = *--end + strlen(setting);
         long *number = has_slots ? &clause->padding_slot : &clause->size_column;

@@ -124,6 +124,7 @@ struct qs_clause {
     struct qs_reference lists[QS_MAX_ROW_LISTS];
     long padding_slot; /* negative if not given */
     long size_column;
+    bool is_sampled;
     struct qs_quantizes quantizes;
     struct qs_reference multiplies[QS_MULTIPLIES_TERMS];
     struct {

@@ -2,12 +2,14 @@
 
 import pytest
 
+from harness.dumps import assert_reproduced, run_dumping
 from harness.engine import ENGINE_RULES, Engine, call, integers
 from harness.modules import Gemm
 from harness.shim import problems
 from harness.tensors import ones
 
 NAN = float("nan")
+RULES = ENGINE_RULES.replace("table lengths\n  tactic", "table lengths sampled\n  tactic")
 PAGES, PAGE, LENGTH = 40, 16, 290
 
 
@@ -33,7 +35,11 @@ def test_it_is_found_in_the_entries_in_use(shim, page, token, is_read):
             replay()
         machine.synchronize()
 
-    result = shim.run(program, ENGINE_RULES, QUANTSAN_LEVEL="fast")
+    if is_read:
+        result, dump = run_dumping(shim, program, RULES, QUANTSAN_LEVEL="fast")
+        assert_reproduced(dump)
+    else:
+        result = shim.run(program, RULES, QUANTSAN_LEVEL="fast")
     found = [(f["op"], f["first"], f["slot"]) for f in problems(result) if f["kind"] == "nan"]
     assert found == [("attend", [page, token, 1, 200], page * PAGE + token)] * is_read
 
@@ -63,7 +69,7 @@ def test_what_a_seldom_chosen_expert_stored_is_that_one_fault(shim):
             forward()
         machine.synchronize()
 
-    assert [f["role"] for f in problems(shim.run(program, ENGINE_RULES))] == ["weight"]
+    assert [f["role"] for f in problems(shim.run(program, RULES))] == ["weight"]
 
 
 @pytest.mark.parametrize("healthy_steps", [1, 2, 3, 4])
@@ -87,5 +93,5 @@ def test_the_sample_and_the_op_behind_attention_are_one_fault_at_fast(shim, heal
         layer.cache[1, 2] = after.x[0] = NAN
         engine.step(4, 8)
 
-    result = shim.run(program, ENGINE_RULES, QUANTSAN_LEVEL="fast")
+    result = shim.run(program, RULES, QUANTSAN_LEVEL="fast")
     assert (len(problems(result)), len(result.alike)) == (1, 1)

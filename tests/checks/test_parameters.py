@@ -300,3 +300,18 @@ def test_a_checked_op_is_named_as_a_writer_too(standin):
 
     (finding,) = standin.run(program, GEMM_RULES, QUANTSAN_LEVEL="fast").findings
     assert (finding["role"], finding["written_by"]) == ("input", "test_gemm")
+
+
+def test_a_trap_stops_at_the_parameter_and_there_is_no_call_to_dump(torch_shim, tmp_path):
+    def program():
+        model = Model().warm_up()
+        model.norms[1].spoil(3)
+        model.run(model.forward)
+
+    dumps = tmp_path / "dumps"
+    variables = {"QUANTSAN_TRAP": "1", "QUANTSAN_DUMP": str(dumps)}
+    result = torch_shim.run(program, GEMM_RULES, check=False, **variables)
+    assert result.returncode != 0
+    assert named(result) == [("nan", "parameter", "weight", "layers.1.norm")]
+    assert list(dumps.glob("*")) == []
+    assert "its operands could not be copied" in result.stderr

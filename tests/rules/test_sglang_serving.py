@@ -11,7 +11,7 @@ import pytest
 from harness.graphs import open_device
 from harness.modules import load
 from harness.outcomes import in_child, reported
-from harness.shim import of_type
+from harness.shim import of_type, problems
 from harness.upstream import source, versions
 from torch_rules.drive import unmentioned
 from torch_rules.rules import RULES
@@ -63,12 +63,13 @@ def layer(folder, make_cache, schema):
     attend = declare(*schema, lambda *_, **__: (out, *torch.ones(3, 1)))
     defaults = {x.name: unmentioned(x) for x in torch._C.parse_schema(schema[1]).arguments}
 
-    def step(batch, bad_rows):
+    def step(batch, bad_rows, window=-1):
         out[:], out[bad_rows] = 1, NAN
         write(torch.tensor(batch["slots"]))
         lists = dict(page_table=batch["table"], seqused_k=batch["lengths"])
         lists["cu_seqlens_q"] = range(ROWS + 1)
-        attend(**defaults | reads | {name: torch.tensor(x).int() for name, x in lists.items()})
+        lists = {name: torch.tensor(x).int() for name, x in lists.items()}
+        attend(**defaults | reads | lists | {"window_size_left": window})
 
     return values, reads["v"], step
 
@@ -99,6 +100,21 @@ def test_only_nan_in_a_served_entry_is_an_error(torch_shim, tmp_path, make_cache
     ]
     found = [reported(logs[pid], ("op", "operand", "slot")) for pid in result.value]
     assert found == [[], [], [("sgl_flash_attention", "v", 4)]]
+
+
+@pytest.mark.parametrize(("window", "slots"), [(-1, [4]), (0, [])], ids=["whole", "sliding"])
+def test_nan_that_attention_drops_is_found_unless_outside_a_window(
+    torch_shim, tmp_path, window, slots
+):
+    schema = RULES["sgl_flash_attention"].schemas()[-1]
+
+    def program():
+        _, cache, step = layer(tmp_path, rotated_cache, schema)
+        cache[4, 0, 0, 3] = NAN
+        for _ in range(12):
+            step(SERVED, [], window)
+
+    assert [f["slot"] for f in problems(torch_shim.run(program))] == slots
 
 
 def triton_writer(version, folder):
