@@ -110,7 +110,8 @@ struct qs_record {
 QS_INLINE bool qs_is_activation_going_in(const struct qs_record *record)
 {
     uint8_t role = record->element.label.role;
-    return !record->is_constant && !record->is_cache && (role == QS_INPUT || role == QS_INPUT_SCALE);
+    return !record->is_constant && !record->is_cache &&
+           (role == QS_INPUT || role == QS_INPUT_SCALE);
 }
 
 /* A record's numbers, as the struct that the check declares for them. */

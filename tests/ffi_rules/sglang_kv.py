@@ -28,6 +28,13 @@ def mla(format, carrier=None):
     }
 
 
+PACKED = dict(
+    kv_buffer=Unread("uint8", (24, 656)),
+    k_nope=Unread("uint8", (ROWS, 528)),
+    k_rope=rows("bf16", 64, "uint8"),
+    loc=SLOTS,
+    page_size=1,
+)
 UNSKIPPED = store("bf16") | dict(indices=Integers([*WRITTEN, -1]), reserved_skip_index=-1)
 STORE = {"bf16": store("bf16"), "fp8": store("e4m3", "uint8"), "no reserved slot": UNSKIPPED}
 FUSED = dict(
@@ -106,6 +113,7 @@ ENTRY_POINTS = [
         FUSED_MODES,
     ),
     *mla_entry_points("sglang_set_mla_kv_buffer_fp8", "512_64", mla("e4m3", "uint8")),
+    *mla_entry_points("sglang_set_mla_kv_buffer_packed", "528_128", {"rows": PACKED}),
     *mla_entry_points("sglang_set_mla_kv_buffer", "1024_128", mla("bf16")),
     *concat_entry_points("set_mla_kv_concat_q_", "1024_128_1024_128_true", with_queries("bf16")),
     *concat_entry_points("set_mla_kv_concat_q_fp8", "_true", with_queries("e4m3", "uint8")),

@@ -163,3 +163,35 @@ def test_the_triton_writer_of_latent_entries(torch_shim, tmp_path, version):
         ]
     ]
     assert (result.summary["checked"], result.reasons) == (4, {})
+
+
+@pytest.mark.parametrize("version", versions("sglang"))
+def test_the_triton_writer_of_packed_entries_arms_and_reads_their_bf16_part(
+    torch_shim, tmp_path, version
+):
+    """0xFF is no NaN among the scales that are packed behind the FP8 values."""
+
+    def program():
+        import torch
+
+        device, kernel = open_device("standin", tmp_path), triton_writer(version, tmp_path)
+        settings = dict(nope_dim=528, rope_dim=128, BLOCK=1024, DCP_RANK=0, DCP_WORLD_SIZE=1)
+        settings |= dict(buffer_stride=656, nope_stride=528, rope_stride=128)
+        settings |= {name: 0 for name in kernel.arg_names if name == "reserved_skip_index"}
+        slots = device.put(torch.tensor(SERVED["slots"]))
+        cache, packed = (
+            device.put(torch.full(shape, 0xFF, dtype=torch.uint8))
+            for shape in ((SLOTS, 1, 656), (ROWS, 1, 528))
+        )
+        rope = device.put(torch.ones(ROWS, 1, 64).bfloat16())
+        arguments = cache, packed, rope.view(torch.uint8), slots
+        step = device.captured(partial(kernel[ROWS, 1], *arguments, **settings))
+        for row in (2, 1):
+            rope[row, 0, 9] = NAN
+            step()
+
+    result = torch_shim.run(program, TRITON_CACHE_DIR=str(tmp_path / "cache"))
+    assert [(f["format"], f["first"], f["run"]) for f in problems(result)] == [
+        ("bf16", [1, 0, 9], 2)
+    ]
+    assert (result.summary["armed"], result.reasons) == (True, {})
