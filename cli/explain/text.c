@@ -72,10 +72,8 @@ static void print_part(const json_t *part, bool is_scale)
     enum { PER_LINE = 4 };
     if (!part)
         return;
-    int digits = 2;
-    for (int format = 0; format < QS_FORMAT_COUNT; format++)
-        if (strcmp(qs_formats[format].name, qs_text_of(part, "format")) == 0)
-            digits = (int)qs_formats[format].bits / 4;
+    enum qs_format format = qs_format_named(qs_text_of(part, "format"));
+    int digits = format == QS_FORMAT_COUNT ? 2 : (int)qs_formats[format].bits / 4;
     printf("    ");
     print_name(part);
     printf(is_scale ? " at [" : " from [");

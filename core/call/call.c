@@ -11,6 +11,14 @@ const char *const qs_role_names[QS_ROLE_COUNT] = {
 #include "device/protocol/roles.def"
 };
 
+enum qs_format qs_format_named(const char *name)
+{
+    enum qs_format format = 0;
+    while (format < QS_FORMAT_COUNT && strcmp(qs_formats[format].name, name) != 0)
+        format++;
+    return format;
+}
+
 int64_t qs_element_bytes(enum qs_format format)
 {
     return (qs_formats[format].bits + 7) / 8;

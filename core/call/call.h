@@ -116,6 +116,9 @@ struct qs_format_info {
 extern const struct qs_format_info qs_formats[QS_FORMAT_COUNT];
 extern const char *const qs_role_names[QS_ROLE_COUNT];
 
+/* QS_FORMAT_COUNT if no format has the name. */
+enum qs_format qs_format_named(const char *name);
+
 int64_t qs_element_bytes(enum qs_format format);
 struct qs_codes qs_codes_of(enum qs_format format);
 int64_t qs_values_per_element(const struct qs_view *view);

@@ -128,9 +128,11 @@ enum qs_op_work qs_work_by_name(const char *module, const char *function)
     return strcasestr(function, "gemm") || strcasestr(function, "attn") ? QS_WORK_MAIN : work;
 }
 
-size_t qs_template_name_length(const char *name)
+const char *qs_shorten_template_name(const char *name, char *shortened, size_t size)
 {
-    return parts_of(name).template_length;
+    size_t length = parts_of(name).template_length;
+    snprintf(shortened, size, "%.*s%s", (int)length, name, name[length] ? "*" : "");
+    return shortened;
 }
 
 /* Not float4 or int4, which are CUDA's vectors. cuBLAS writes E4M3 and E5M2 operands as q and r. */

@@ -20,6 +20,6 @@ bool qs_name_shows_low_precision(const char *name);
 /* A method whose codes are integers, such as AWQ or W4A16. */
 bool qs_name_shows_integer_codes(const char *name);
 
-/* The length of a mangled name up to its first template argument that is a value, such as a tile
- * size. For any other name, the whole length. */
-size_t qs_template_name_length(const char *name);
+/* Cuts a mangled name at its first template argument that is a value, such as a tile size, and ends
+ * it with `*`. Any other name is copied whole. Returns `shortened`. */
+const char *qs_shorten_template_name(const char *name, char *shortened, size_t size);

@@ -48,9 +48,8 @@ struct qs_op *qs_op_with_no_rule(const char *module, const char *function)
     enum { LONGEST_MODULE = 64 };
     char name[QS_MAX_OP_NAME];
     /* A GEMM is compiled for dozens of tile sizes, and they are one op to a user. */
-    size_t length = qs_template_name_length(function);
-    snprintf(name, sizeof name, "%.*s::%.*s%s", LONGEST_MODULE, module, (int)length, function,
-             function[length] ? "*" : "");
+    int length = snprintf(name, sizeof name, "%.*s::", LONGEST_MODULE, module);
+    qs_shorten_template_name(function, name + length, sizeof name - length);
     struct qs_op *op = qs_op_named(name, QS_OP_OTHER);
     if (op == &ops[QS_MAX_OPS - 1])
         return op;

@@ -1,6 +1,5 @@
 /* The wording of NaN and infinity. */
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "base/json.h"
 #include "core/log/location.h"
@@ -38,15 +37,10 @@ static void put_site(struct qs_line *line, uint32_t site)
     qs_put_location(line, site, &location);
 }
 
-/* Past its first template argument that is a value, a kernel's name only gives tile sizes. */
 static const char *writer_of(const struct qs_record *record, char name[QS_MAX_OP_NAME])
 {
     const char *writer = QS_PAYLOAD(non_finite, record)->written_by;
-    if (!writer)
-        return NULL;
-    size_t length = qs_template_name_length(writer);
-    snprintf(name, QS_MAX_OP_NAME, "%.*s%s", (int)length, writer, writer[length] ? "*" : "");
-    return name;
+    return writer ? qs_shorten_template_name(writer, name, QS_MAX_OP_NAME) : NULL;
 }
 
 static void put_writer(const struct qs_record *record, struct qs_line *line, const char *lead)

@@ -61,9 +61,9 @@ static void learn_model(PyObject *modules)
         if (!qs_python.PyArg_ParseTuple(qs_python.PyList_GetItem(list, i), "KssKK", &address, &name,
                                         &format, &elements, &columns))
             continue;
-        for (int known = 0; known < QS_FORMAT_COUNT; known++)
-            if (strcmp(qs_formats[known].name, format) == 0)
-                qs_parameter_list(address, name, known, elements, columns);
+        enum qs_format known = qs_format_named(format);
+        if (known != QS_FORMAT_COUNT)
+            qs_parameter_list(address, name, known, elements, columns);
     }
     qs_parameters_listed();
     qs_python.Py_DecRef(list);
