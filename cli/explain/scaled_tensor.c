@@ -95,10 +95,11 @@ bool qs_cell_of_scale(const struct qs_call *call, const struct qs_operand_pair *
         number = qs_element_offset(view, index) / qs_element_bytes(view->format);
     else if (scaled->order == QS_AXES_SWAPPED)
         number += inside % down * across + inside / down - inside;
-    int64_t row = number / across;
+    int64_t pitch = scaled->order == QS_IN_WORDS ? qs_round_up(across, 4) : across;
+    int64_t row = number / pitch;
     *cell = (struct qs_cell){row / down * scaled->matrix_rows + row % down * scaled->block_rows,
-                             number % across * scaled->block_columns};
-    return number >= 0 && number < qs_scale_count(scaled);
+                             number % pitch * scaled->block_columns};
+    return number >= 0 && number % pitch < across && row * across < qs_scale_count(scaled);
 }
 
 void qs_scale_of_cell(const struct qs_call *call, const struct qs_operand_pair *pair,

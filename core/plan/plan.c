@@ -5,6 +5,7 @@
 #include "core/options.h"
 #include "core/plan/checks.h"
 #include "core/plan/quantizer.h"
+#include "core/plan/scaled_tensor.h"
 #include "core/sites/loading.h"
 #include "core/sites/parameters.h"
 #include "core/sites/recent_writes.h"
@@ -41,6 +42,8 @@ static enum qs_outcome add_operand(const struct qs_call *call,
         qs_lower(operand, header->row_count, &plan->job.operands[plan->operand_count]);
     if (outcome != QS_CHECKED)
         return outcome;
+    if (!operand->is_cache)
+        qs_leave_out_spare_bytes(call, operand, &plan->job.operands[plan->operand_count].region);
     plan->sources[plan->operand_count] = (uint8_t)(operand - call->operands);
     uint16_t bit = 1U << plan->operand_count++;
     if (operand->is_cache)

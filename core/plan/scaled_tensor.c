@@ -2,6 +2,10 @@
  * shapes. */
 #include "core/plan/scaled_tensor.h"
 
+#include "device/common/scale_access.h"
+
+enum { SHORT_BLOCK = 32, LONG_BLOCK = 128 };
+
 static void swap_last_axes(struct qs_view *view)
 {
     int last = view->rank - 1;
@@ -49,6 +53,34 @@ static uint32_t block_for(int64_t extent, int64_t blocks, bool is_row)
     return 0;
 }
 
+/* E8M0 scales come four to a word, and a row's last word may have bytes to spare. Returns the block
+ * for which a row takes so many bytes, or 0. */
+static uint32_t block_in_words(int64_t values, int64_t bytes)
+{
+    for (uint32_t block = LONG_BLOCK; block >= SHORT_BLOCK; block /= 4)
+        if (qs_round_up((int64_t)qs_divide_up(values, block), 4) == bytes)
+            return block;
+    return 0;
+}
+
+/* One word holds a row of up to 128 values in either size of block. */
+static bool fits_both_blocks(int64_t values)
+{
+    return values > SHORT_BLOCK && values <= LONG_BLOCK;
+}
+
+/* Column-major words have an axis of their own for their bytes. */
+static bool has_axis_of_bytes(const struct qs_view *data, const struct qs_view *scale)
+{
+    return scale->format == QS_E8M0 && scale->rank == data->rank + 1 &&
+           scale->shape[data->rank] == 4;
+}
+
+static int64_t scales_in_row(const struct qs_view *data, const struct qs_view *scale)
+{
+    return scale->shape[data->rank - 1] * (has_axis_of_bytes(data, scale) ? 4 : 1);
+}
+
 /* The scale has the data's axes, both with the contiguous one last. */
 static bool cover_by_shapes(const struct qs_view *data, const struct qs_view *scale,
                             struct qs_scaled_tensor *scaled)
@@ -57,9 +89,9 @@ static bool cover_by_shapes(const struct qs_view *data, const struct qs_view *sc
     for (int axis = 0; axis < last - 1; axis++)
         if (scale->shape[axis] != data->shape[axis])
             return false;
-    int64_t down = scale->shape[last - 1], across = scale->shape[last];
-    /* Four to a word, three of which may be padding. */
-    if (scale->format == QS_E8M0 && across == 4)
+    int64_t down = scale->shape[last - 1], across = scales_in_row(data, scale);
+    uint32_t in_words = scale->format == QS_E8M0 ? block_in_words(scaled->columns, across) : 0;
+    if (in_words && fits_both_blocks(scaled->columns))
         return false;
     if (last == 2 && across == 1 && down <= 2 && down < data->shape[1]) {
         cover((struct qs_granularity){.kind = down == 1 ? QS_PER_EXPERT : QS_PER_SHARD},
@@ -67,15 +99,20 @@ static bool cover_by_shapes(const struct qs_view *data, const struct qs_view *sc
         return true;
     }
     scaled->block_rows = block_for(scaled->matrix_rows, down, false);
-    scaled->block_columns = block_for(scaled->columns, across, true);
+    scaled->block_columns =
+        in_words ? qs_least(in_words, scaled->columns) : block_for(scaled->columns, across, true);
+    scaled->order = in_words ? QS_IN_WORDS : QS_IN_ROWS;
     return scaled->block_rows && scaled->block_columns;
 }
 
 static bool infer(const struct qs_view *data, bool data_was_swapped, struct qs_view *scale,
                   struct qs_scaled_tensor *scaled)
 {
-    if (data->rank < 2 || scale->rank > data->rank)
+    if (data->rank < 2)
         return false;
+    if (scale->rank > data->rank)
+        return has_axis_of_bytes(data, scale) && !data_was_swapped &&
+               cover_by_shapes(data, scale, scaled);
     bool swaps = data_was_swapped && scale->rank == data->rank;
     for (; scale->rank < data->rank; scale->rank++)
         scale->shape[scale->rank] = scale->stride[scale->rank] = 1;
@@ -84,9 +121,11 @@ static bool infer(const struct qs_view *data, bool data_was_swapped, struct qs_v
         struct qs_view tried = *scale;
         if (swaps)
             swap_last_axes(&tried);
-        if (cover_by_shapes(data, &tried, scaled)) {
+        /* A word's bytes never run down a column. */
+        if (cover_by_shapes(data, &tried, scaled) &&
+            !(swaps && tried.shape[tried.rank - 1] != qs_blocks_across(scaled))) {
             *scale = tried;
-            scaled->order = swaps ? QS_AXES_SWAPPED : QS_IN_ROWS;
+            scaled->order = swaps ? QS_AXES_SWAPPED : scaled->order;
             return true;
         }
     }
@@ -159,4 +198,26 @@ bool qs_lower_lone_scale(const struct qs_call_operand *scale, struct qs_operand 
     struct qs_call_operand as_passed = *scale;
     as_passed.use.is_bare = false;
     return lower_scales(as_passed, &to->scaled);
+}
+
+void qs_leave_out_spare_bytes(const struct qs_call *call, const struct qs_call_operand *scale,
+                              struct qs_region *region)
+{
+    if (scale->view.format != QS_E8M0 || !qs_is_scale(scale->role) || scale->use.granularity.kind ||
+        (scale->written && !scale->use.of))
+        return;
+    const struct qs_call_operand *data = qs_data_of_scale(call, scale);
+    if (!data || data->view.format == QS_INT4 || is_column_major(&data->view) ||
+        (scale->view.rank != data->view.rank && !has_axis_of_bytes(&data->view, &scale->view)))
+        return;
+    int last = data->view.rank - 1;
+    int64_t values = data->view.shape[last] * qs_values_per_element(&data->view);
+    int64_t bytes = scales_in_row(&data->view, &scale->view);
+    uint32_t block = block_in_words(values, bytes);
+    if (!block || bytes > UINT16_MAX || !last ||
+        scale->view.shape[last - 1] != data->view.shape[last - 1] ||
+        (fits_both_blocks(values) && !scale->use.of))
+        return;
+    region->row_bytes = (uint16_t)bytes;
+    region->spare_bytes = (uint8_t)(bytes - (int64_t)qs_divide_up(values, block));
 }

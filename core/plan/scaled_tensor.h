@@ -10,3 +10,8 @@ bool qs_lower_scaled_tensor(const struct qs_call_operand *data, const struct qs_
 
 /* For a scale whose data is unknown. */
 bool qs_lower_lone_scale(const struct qs_call_operand *scale, struct qs_operand *to);
+
+/* Keeps the scan off the bytes that fill up each row's last word of packed scales. No kernel reads
+ * them, and some quantizers leave them unwritten. */
+void qs_leave_out_spare_bytes(const struct qs_call *call, const struct qs_call_operand *scale,
+                              struct qs_region *region);

@@ -67,6 +67,8 @@ QS_INLINE uint64_t qs_scale_index(const struct qs_job *job, const struct qs_scal
     if (scaled->order == QS_IN_ROWS)
         return number;
     uint32_t across = qs_blocks_across(scaled), down = qs_blocks_down(scaled);
+    if (scaled->order == QS_IN_WORDS)
+        return number / across * (uint64_t)qs_round_up(across, 4) + number % across;
     uint32_t inside = number % (across * down);
     return number - inside + inside % across * down + inside / across;
 }

@@ -50,9 +50,11 @@ struct qs_region {
     /* A tile covers 2^tile_width_log2 chunks from each of as many neighbouring runs as fit. */
     uint8_t outer_rank; /* 0: the whole tensor is one run */
     uint8_t tile_width_log2;
-    uint8_t layout; /* enum qs_layout */
-    bool flat;      /* one run, which starts on a chunk */
-    bool even_rows; /* one axis of runs, which start and end on chunks */
+    uint8_t layout;      /* enum qs_layout */
+    bool flat;           /* one run, which starts on a chunk */
+    bool even_rows;      /* one axis of runs, which start and end on chunks */
+    uint8_t spare_bytes; /* that end each row of packed scales, and hold none */
+    uint16_t row_bytes;  /* of such a row; else 0 */
     uint32_t tiles_across, runs;
     uint32_t outer_extent[QS_MAX_RANK]; /* fastest first */
     int64_t outer_stride[QS_MAX_RANK];  /* in bytes */
@@ -137,6 +139,12 @@ QS_INLINE uint64_t qs_logical_index(const struct qs_region *region, const struct
         position /= shape->extent[axis];
     }
     return index;
+}
+
+QS_INLINE bool qs_is_spare(const struct qs_region *region, uint64_t index)
+{
+    return region->spare_bytes &&
+           index % region->row_bytes + region->spare_bytes >= region->row_bytes;
 }
 
 /* A paged cache. An entry is what one token has in it: one place along the first axis (the page)

@@ -4,8 +4,9 @@
 
 #include "device/protocol/quantizer.h"
 
-/* How a scale's row and column become an index into its operand's shape. */
-enum qs_scale_order { QS_IN_ROWS, QS_AXES_SWAPPED, QS_AS_STORED };
+/* How a scale's row and column become an index into its operand's shape. In words, each row is
+ * padded to a multiple of four. */
+enum qs_scale_order { QS_IN_ROWS, QS_AXES_SWAPPED, QS_AS_STORED, QS_IN_WORDS };
 
 enum qs_scaled_tensor_flag {
     QS_PER_MATRIX = 1,       /* a scale covers a whole tensor, expert or shard */

@@ -119,9 +119,14 @@ static enum qs_outcome apply(const struct qs_binding *binding, const struct qs_c
 static void find_data_of_scales(const struct qs_rule *rule, struct qs_call *call)
 {
     for (const struct qs_clause *x = rule->clauses; x < rule->clauses + rule->clause_count; x++)
-        for (int i = 0; x->of.name != QS_NO_ARGUMENT && i < call->count; i++)
-            if (call->operands[i].name == x->label)
-                call->operands[i].use.of = qs_operand_of(rule, call, x->of, false) + 1;
+        for (int i = 0; x->of.name != QS_NO_ARGUMENT && i < call->count; i++) {
+            if (call->operands[i].name != x->label)
+                continue;
+            int data = qs_operand_of(rule, call, x->of, false);
+            if (data == QS_NO_OPERAND && x->role == QS_OUTPUT_SCALE)
+                data = qs_operand_of(rule, call, x->of, true);
+            call->operands[i].use.of = (uint8_t)(data + 1);
+        }
 }
 
 static enum qs_outcome add_operands(const struct qs_binding *binding, struct qs_call *call)

@@ -195,7 +195,9 @@ MODES = {
         "float scales": DEEP_MASKED
         | DEEP_EXPERTS
         | {"sfa": InScale("fp32", E, M, 2, live=COUNTED, passed=column_major)},
-        "packed scales": DEEP_MASKED | DEEP_FP4_EXPERTS | {"sfa": unread("int32", E, M, 1)},
+        "packed scales": DEEP_MASKED
+        | DEEP_FP4_EXPERTS
+        | {"sfa": InScale("e8m0", E, M, 2, 4, live=COUNTED, passed=in_words)},
     },
     "deep_gemm_pack_scales": {
         "activations": {

@@ -119,7 +119,7 @@ MODES = {
     },
     "persistent_masked_m_silu_mul_quant": {
         "float scales": masked(OutScale("fp32", 2, M, 2, live=COUNTED, passed=column_major)),
-        "packed scales": masked(unread("int32", 2, M, 1)),
+        "packed scales": masked(OutScale("e8m0", 2, M, 2, 4, live=COUNTED, passed=in_words)),
     },
     "situ_and_mul_quant": {
         "all rows": situ(()) | {"topk": 2},

@@ -125,7 +125,7 @@ MODES = {
         "static": PADDED | {"output_s": InScale("fp32", 1), "is_static": True},
         "dynamic": PADDED | {"output_s": OutScale("fp32", 1)},
     },
-    "sgl_per_token_group_quant": groups(unread("int32", M, 2)),
+    "sgl_per_token_group_quant": groups(OutScale("e8m0", M, 2, 4, passed=in_words)),
     "sgl_per_token_group_quant_v2": groups(OutScale("e8m0", M, 2, 4, passed=in_words))
     | {"masked": MASKED_GROUPS},
     "sgl_fp8_scaled_mm": {

@@ -48,7 +48,7 @@ QS_INLINE void qs_count_span(const struct qs_job *job, const struct qs_operand *
         struct qs_chunk chunk = qs_load_chunk(span.begin);
         if (!qs_chunk_has_nonfinite(&codes, chunk))
             return;
-        if (region->row_major) {
+        if (region->row_major && !region->spare_bytes) {
             enum qs_row_class row_class = qs_classify_index(job, &state->classifier, position);
             if (position + (QS_CHUNK_BYTES >> shift) <= state->classifier.end) {
                 qs_count_at_once(&codes, chunk, position, &state->tallies[row_class]);
@@ -61,7 +61,7 @@ QS_INLINE void qs_count_span(const struct qs_job *job, const struct qs_operand *
         enum qs_class found = qs_classify(&codes, qs_load_code(&codes, at));
         uint64_t index =
             found == QS_FINITE ? QS_NO_INDEX : qs_logical_index(region, &operand->shape, position);
-        if (index != QS_NO_INDEX)
+        if (index != QS_NO_INDEX && !qs_is_spare(region, index))
             qs_tally_locally(&state->tallies[qs_classify_index(job, &state->classifier, index)],
                              found, region->copies, index);
     }
