@@ -3,7 +3,8 @@
 #include "cli/explain/fields.h"
 #include "cli/explain/saved.h"
 
-static void read_rows(struct qs_saved *saved, const json_t *from)
+/* Returns false, with `found` unchanged, if a list was not saved. */
+static bool read_rows(const struct qs_saved *saved, const json_t *from, struct qs_rows *found)
 {
     struct qs_rows rows = {0};
     qs_read_fields(from, qs_rows_fields, &rows, NULL, NULL);
@@ -12,7 +13,7 @@ static void read_rows(struct qs_saved *saved, const json_t *from)
         if (!qs_integer_field(list, "count", 0, INT32_MAX))
             continue;
         if (!json_object_get(list, "tensor"))
-            return;
+            return false;
         struct qs_indices *to = &rows.lists[i];
         qs_read_fields(list, qs_row_list_fields, to, NULL, NULL);
         const struct qs_stored *tensor = qs_saved_tensor(saved, list);
@@ -22,7 +23,8 @@ static void read_rows(struct qs_saved *saved, const json_t *from)
         to->data = qs_read_tensor(saved, tensor);
         to->bytes = tensor->bits / 8;
     }
-    saved->call.traits.rows = rows;
+    *found = rows;
+    return true;
 }
 
 /* Returns false if the global scale's tensor was not saved. */
@@ -104,7 +106,9 @@ static void read_multiplication(struct qs_saved *saved, const json_t *from)
              saved->call.operands[term].is_cache))
             return;
     }
-    saved->call.traits.multiplication = found;
+    if (!json_object_get(from, "rows") ||
+        read_rows(saved, qs_field(from, "rows", JSON_OBJECT), &found.rows))
+        saved->call.traits.multiplication = found;
 }
 
 static void read_heads(const json_t *side, const char *name, float *heads)
@@ -137,7 +141,7 @@ void qs_read_traits(struct qs_saved *saved)
 {
     const json_t *call = saved->description;
     qs_read_fields(call, qs_trait_fields, &saved->call.traits, NULL, NULL);
-    read_rows(saved, qs_field(call, "rows", JSON_OBJECT));
+    read_rows(saved, qs_field(call, "rows", JSON_OBJECT), &saved->call.traits.rows);
     const json_t *quantizations = qs_field(call, "quantizations", JSON_ARRAY);
     if (json_array_size(quantizations) > QS_MAX_QUANTIZATIONS)
         qs_bad_field("quantizations");

@@ -53,6 +53,16 @@ void qs_view_make_dense(struct qs_view *view)
     }
 }
 
+void qs_swap_last_axes(struct qs_view *view)
+{
+    int last = view->rank - 1;
+    struct qs_view before = *view;
+    for (int i = 0; i < 2; i++) {
+        view->shape[last - i] = before.shape[last - 1 + i];
+        view->stride[last - i] = before.stride[last - 1 + i];
+    }
+}
+
 struct qs_extent qs_view_extent(const struct qs_view *view)
 {
     int64_t bytes = qs_element_bytes(view->format);
@@ -97,7 +107,7 @@ enum qs_severity qs_shape_severity(const struct qs_call *call)
 const struct qs_call_operand *qs_data_of_scale(const struct qs_call *call,
                                                const struct qs_call_operand *scale)
 {
-    if (scale->use.of)
+    if (scale->use.of && !call->operands[scale->use.of - 1].is_unscanned)
         return &call->operands[scale->use.of - 1];
     bool is_single = qs_view_elements(&scale->view) == 1;
     bool multiplies = call->op->kind == QS_OP_GEMM || call->op->kind == QS_OP_MOE;
@@ -106,7 +116,8 @@ const struct qs_call_operand *qs_data_of_scale(const struct qs_call *call,
     enum qs_role role = scale->role == QS_WEIGHT_SCALE ? QS_WEIGHT : QS_INPUT;
     const struct qs_call_operand *found = NULL;
     for (const struct qs_call_operand *x = call->operands; x < call->operands + call->count; x++) {
-        if (x->role != role || (multiplies && qs_formats[x->view.format].bits > 8))
+        if (x->role != role || x->is_unscanned ||
+            (multiplies && qs_formats[x->view.format].bits > 8))
             continue;
         if (found)
             return is_single ? found : NULL;

@@ -34,9 +34,10 @@ struct qs_call_operand {
     const char *name; /* valid for the life of the process */
     enum qs_role role;
     bool written;
-    bool is_static;  /* a constant of the model, but not a weight */
-    bool is_cache;   /* paged: only some of its entries are ever scanned */
-    bool is_guessed; /* passed as raw bytes, so the format is its rule's default */
+    bool is_static;    /* a constant of the model, but not a weight */
+    bool is_cache;     /* paged: only some of its entries are ever scanned */
+    bool is_guessed;   /* passed as raw bytes, so the format is its rule's default */
+    bool is_unscanned; /* only the multiplication reads it */
     bool has_token_axis;
     uint8_t token_axis;
     const float *gate; /* as in qs_operand */
@@ -59,16 +60,29 @@ struct qs_quantization {
     double global_number;
 };
 
-/* A dense GEMM: output = alpha * input . weight + bias, where each factor is its codes times its
- * scale, and the sum runs along their contiguous axes. Each int is an index into the call's
- * operands, or QS_NO_OPERAND. */
+/* A dense or grouped GEMM: output = routing * (alpha * input . weight + bias), where each factor is
+ * its codes times its scale. docs/extending.md explains the members, as words of a `multiplies`
+ * line. */
 struct qs_multiplication {
     bool is_known;
-    bool promotes; /* partial sums move to FP32, even without block scales */
+    bool promotes;        /* partial sums move to FP32, even without block scales */
+    bool is_packed;       /* the weight's layout is the kernel's own */
+    bool is_gated;        /* a gated activation follows, and halves the output's columns */
+    bool quantizes_input; /* the op rounds its 16-bit input to E4M3, in blocks of 128 */
+    bool weight_is_nk, weight_is_kn; /* if neither, the sum runs along its contiguous axis */
+    bool has_sorted_input, has_sorted_output, has_transposed_scales, has_spaced_scales;
+    /* Each is an index into the call's operands, or QS_NO_OPERAND. */
     int input, weight, output;
-    int input_scale, weight_scale, alpha, bias;
-    double alpha_number; /* used if `alpha` is QS_NO_OPERAND */
+    int input_scale, weight_scale, alpha, bias, routing;
+    int top_k, tile, splits; /* 0 if not given */
+    double alpha_number;     /* used if `alpha` is QS_NO_OPERAND */
+    struct qs_rows rows;     /* with the lists of device/protocol/activations.h */
 };
+
+static inline bool qs_is_recomputable(const struct qs_multiplication *multiplication)
+{
+    return multiplication->is_known && !multiplication->is_packed && !multiplication->is_gated;
+}
 
 enum { QS_CURRENT_DEVICE = -1 };
 
@@ -124,6 +138,7 @@ struct qs_codes qs_codes_of(enum qs_format format);
 int64_t qs_values_per_element(const struct qs_view *view);
 int64_t qs_view_elements(const struct qs_view *view);
 void qs_view_make_dense(struct qs_view *view);
+void qs_swap_last_axes(struct qs_view *view);
 
 /* The bytes that a view with elements spans, padding included, relative to its `data`. */
 struct qs_extent {

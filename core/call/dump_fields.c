@@ -45,6 +45,7 @@ const struct qs_dump_field qs_operand_fields[] = {
     FIELD("strides", qs_call_operand, view.stride, STRIDES, RANGE(-QS_MAX_EXTENT, QS_MAX_EXTENT)),
     FIELD("written", qs_call_operand, written,     FLAG),
     FIELD("static",  qs_call_operand, is_static,   FLAG),
+    FIELD("unscanned", qs_call_operand, is_unscanned, FLAG),
     FIELD("cache",   qs_call_operand, is_cache,    FLAG), {0}};
 
 /* A table apart, because an operand that was omitted may lack the axis that its rule names. */
@@ -107,7 +108,20 @@ const struct qs_dump_field qs_multiplication_fields[] = {
     FIELD("input_scale",  qs_multiplication, input_scale,  OPERAND, OPTIONAL),
     FIELD("weight_scale", qs_multiplication, weight_scale, OPERAND, OPTIONAL),
     FIELD("alpha",        qs_multiplication, alpha,        OPERAND, OPTIONAL),
-    FIELD("bias",         qs_multiplication, bias,         OPERAND, OPTIONAL), {0}};
+    FIELD("bias",         qs_multiplication, bias,         OPERAND, OPTIONAL),
+    FIELD("routing",      qs_multiplication, routing,      OPERAND, OPTIONAL),
+    FIELD("top_k",        qs_multiplication, top_k,        INTEGER, OPTIONAL, RANGE(1, INT32_MAX)),
+    FIELD("tile",         qs_multiplication, tile,         INTEGER, OPTIONAL, RANGE(1, INT32_MAX)),
+    FIELD("splits",       qs_multiplication, splits,       INTEGER, OPTIONAL, RANGE(1, INT32_MAX)),
+    FIELD("packed",            qs_multiplication, is_packed,             FLAG),
+    FIELD("gated",             qs_multiplication, is_gated,              FLAG),
+    FIELD("quantizes_input",   qs_multiplication, quantizes_input,       FLAG),
+    FIELD("nk",                qs_multiplication, weight_is_nk,          FLAG),
+    FIELD("kn",                qs_multiplication, weight_is_kn,          FLAG),
+    FIELD("sorted_input",      qs_multiplication, has_sorted_input,      FLAG),
+    FIELD("sorted_output",     qs_multiplication, has_sorted_output,     FLAG),
+    FIELD("transposed_scales", qs_multiplication, has_transposed_scales, FLAG),
+    FIELD("spaced_scales",     qs_multiplication, has_spaced_scales,     FLAG), {0}};
 /* clang-format on */
 
 static void put_integer(struct qs_line *line, const struct qs_dump_field *field, const void *member)

@@ -1,75 +1,65 @@
-/* Plans and words the recomputation of a dense GEMM's outputs. */
+/* Plans and words the recomputation of a dense or grouped GEMM's outputs. */
 #include "device/checks/gemm.h"
 
 #include "base/json.h"
 #include "core/log/wording.h"
+#include "core/plan/activations.h"
 #include "core/plan/checks.h"
-#include "core/plan/scaled_tensor.h"
 
 /* Kernels with block scales move their sums to FP32 after each block. cuBLASLt does not say how
  * often it does unless it is told to be fast. */
 enum { TERMS_BETWEEN_PROMOTIONS = 512 };
 
-static const struct qs_call_operand *operand_at(const struct qs_call *call, int index)
-{
-    return index == QS_NO_OPERAND ? NULL : &call->operands[index];
-}
-
 /* A thread's terms must share their scales. */
-static bool lower_factor(const struct qs_call *call, int data, int scale,
-                         struct qs_scaled_tensor *scaled)
+static bool has_whole_chunks(const struct qs_scaled_tensor *scaled)
 {
-    const struct qs_call_operand *values = &call->operands[data];
-    struct qs_operand lowered;
-    if (values->view.format == QS_INT4 || qs_is_overwritten(call, &values->view) ||
-        (scale != QS_NO_OPERAND && !call->operands[scale].view.data) ||
-        !qs_lower_scaled_tensor(values, operand_at(call, scale), &lowered))
-        return false;
-    *scaled = lowered.scaled;
-    /* One scale for a whole batch has made it one matrix. */
-    if (scaled->flags & QS_PER_MATRIX && values->view.rank == 3 &&
-        scaled->matrix_rows == scaled->rows) {
-        scaled->matrix_rows = scaled->block_rows = scaled->rows / values->view.shape[0];
-        scaled->scales.group_rows = scaled->rows;
-        scaled->scales.row_stride = 0;
-    }
     return scaled->block_columns == scaled->columns || scaled->block_columns % QS_CHUNK_BYTES == 0;
 }
 
-static bool lower_ends(const struct qs_call *call, int64_t rows, int64_t columns,
-                       struct qs_gemm_args *to)
+static bool lower_weight(const struct qs_call *call, struct qs_gemm_args *to)
 {
     const struct qs_multiplication *from = &call->traits.multiplication;
-    const struct qs_call_operand *output = &call->operands[from->output];
-    const struct qs_call_operand *bias = operand_at(call, from->bias);
-    const struct qs_call_operand *alpha = operand_at(call, from->alpha);
-    to->alpha = alpha ? alpha->view.data : NULL;
-    to->alpha_number = (float)from->alpha_number;
-    return qs_formats[output->view.format].bits >= 16 && rows * columns <= UINT32_MAX &&
-           output->view.shape[output->view.rank - 1] == columns &&
-           qs_lower_grid(output, rows, columns, NULL, &to->output) &&
-           (!bias || (qs_view_elements(&bias->view) == columns &&
-                      qs_lower_grid(bias, 1, columns, NULL, &to->bias))) &&
-           (!alpha || (alpha->view.data && alpha->view.format == QS_FP32 &&
-                       qs_view_elements(&alpha->view) == 1));
+    const struct qs_activations *activations = &to->activations;
+    const struct qs_scaled_tensor *weight = &to->weight;
+    if (!qs_lower_weight(call, &to->weight))
+        return false;
+    to->sums_rows = weight->flags & QS_DATA_IS_SWAPPED ? from->weight_is_nk : from->weight_is_kn;
+    uint32_t terms = to->sums_rows ? weight->matrix_rows : weight->columns;
+    uint32_t columns = to->sums_rows ? weight->columns : weight->matrix_rows;
+    bool is_broadcast = !call->operands[from->weight].view.stride[0];
+    return terms == activations->input.columns && columns == activations->output_columns &&
+           (qs_matrices(weight) == activations->stack ||
+            (is_broadcast && activations->stack == 1 && !weight->scales.row_stride)) &&
+           (to->sums_rows || has_whole_chunks(weight));
+}
+
+/* A bias has a row for each matrix, or one for all. */
+static bool lower_bias(const struct qs_call_operand *bias, struct qs_gemm_args *to)
+{
+    int64_t columns = to->activations.output_columns, stack = to->activations.stack;
+    if (qs_view_elements(&bias->view) != columns)
+        return qs_view_elements(&bias->view) == stack * columns &&
+               qs_lower_grid(bias, stack, columns, NULL, &to->bias);
+    bool fits = qs_lower_grid(bias, 1, columns, NULL, &to->bias);
+    to->bias.group_rows = stack;
+    to->bias.row_stride = 0;
+    return fits;
 }
 
 enum qs_outcome qs_gemm_plan(const struct qs_call *call, struct qs_plan *plan)
 {
     const struct qs_multiplication *from = &call->traits.multiplication;
-    if (!from->is_known)
+    if (!qs_is_recomputable(from))
         return QS_NOTHING_TO_SCAN;
-    struct qs_gemm_args args = {0};
-    const struct qs_scaled_tensor *input = &args.input, *weight = &args.weight;
-    if (!lower_factor(call, from->input, from->input_scale, &args.input) ||
-        !lower_factor(call, from->weight, from->weight_scale, &args.weight))
+    struct qs_gemm_args args = {.quantizes_input = from->quantizes_input};
+    const struct qs_activations *activations = &args.activations;
+    const struct qs_call_operand *bias = qs_operand_at(call, from->bias);
+    if (!qs_lower_activations(call, &args.activations) || !has_whole_chunks(&activations->input) ||
+        (uint64_t)activations->output_rows * activations->output_columns > UINT32_MAX ||
+        !lower_weight(call, &args) || (bias && !lower_bias(bias, &args)))
         return QS_BAD_LAYOUT;
-    uint32_t weights = qs_matrices(weight);
-    if (input->flags & QS_DATA_IS_SWAPPED || input->columns != weight->columns ||
-        (weights > 1 && weights != qs_matrices(input)) ||
-        !lower_ends(call, input->rows, weight->matrix_rows, &args))
-        return QS_BAD_LAYOUT;
-    uint32_t block = qs_least(input->block_columns, weight->block_columns);
+    uint32_t block = qs_least(activations->input.block_columns,
+                              args.sums_rows ? args.weight.block_rows : args.weight.block_columns);
     args.short_sums = from->promotes ? qs_least(block, TERMS_BETWEEN_PROMOTIONS) : block;
 
     struct qs_operand output;

@@ -14,7 +14,7 @@ static bool is_the_only_scale(const struct qs_call *call)
 {
     int counts[QS_ROLE_COUNT] = {0};
     for (const struct qs_call_operand *x = call->operands; x < call->operands + call->count; x++)
-        counts[x->role] += x->view.data && !x->use.is_factor;
+        counts[x->role] += x->view.data && !x->use.is_factor && !x->is_unscanned;
     return counts[QS_INPUT_SCALE] == 1 && counts[QS_WEIGHT_SCALE];
 }
 

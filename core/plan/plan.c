@@ -27,7 +27,8 @@ static bool may_sample(const struct qs_call_operand *operand)
 static bool is_scanned(const struct qs_call *call, const struct qs_call_operand *operand,
                        const struct qs_plan *plan)
 {
-    if (!qs_is_present(&operand->view) || !qs_formats[operand->view.format].special)
+    if (!qs_is_present(&operand->view) || !qs_formats[operand->view.format].special ||
+        operand->is_unscanned)
         return false;
     if (operand->written && operand->is_cache && !qs_writes_cache(&call->traits.rows))
         return false;
@@ -92,7 +93,8 @@ static struct qs_primary_operands primary_operands_of(const struct qs_call *call
     struct qs_primary_operands primary = {0};
     for (int i = call->count - 1; i >= 0; i--) {
         const struct qs_call_operand *operand = &call->operands[i];
-        if (!qs_is_present(&operand->view) || operand->view.layout != QS_STRIDED)
+        if (!qs_is_present(&operand->view) || operand->view.layout != QS_STRIDED ||
+            (operand->is_unscanned && operand->role != QS_WEIGHT))
             continue;
         if (operand->is_cache)
             primary.cache = operand;
@@ -217,6 +219,8 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
     if (may_be_head && !plan->scans_outputs && (outcome = add_logits(call, plan)) != QS_CHECKED)
         return outcome;
     plan->closes = header->written || (call->expects_results && plan->scans_outputs);
+    /* An output that is not scanned may still be recomputed. */
+    plan->closes |= header->is_deep && qs_is_recomputable(&call->traits.multiplication);
     if (call->on_gpu)
         name_writer(call, plan);
     qs_age_quantizers();

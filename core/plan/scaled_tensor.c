@@ -6,16 +6,6 @@
 
 enum { SHORT_BLOCK = 32, LONG_BLOCK = 128 };
 
-static void swap_last_axes(struct qs_view *view)
-{
-    int last = view->rank - 1;
-    struct qs_view before = *view;
-    for (int i = 0; i < 2; i++) {
-        view->shape[last - i] = before.shape[last - 1 + i];
-        view->stride[last - i] = before.stride[last - 1 + i];
-    }
-}
-
 static bool is_column_major(const struct qs_view *view)
 {
     int last = view->rank - 1;
@@ -120,7 +110,7 @@ static bool infer(const struct qs_view *data, bool data_was_swapped, struct qs_v
     for (int attempt = 0; attempt < 2; attempt++, swaps = !swaps) {
         struct qs_view tried = *scale;
         if (swaps)
-            swap_last_axes(&tried);
+            qs_swap_last_axes(&tried);
         /* A word's bytes never run down a column. */
         if (cover_by_shapes(data, &tried, scaled) &&
             !(swaps && tried.shape[tried.rank - 1] != qs_blocks_across(scaled))) {
@@ -163,7 +153,7 @@ bool qs_lower_scaled_tensor(const struct qs_call_operand *data, const struct qs_
     bool swaps =
         (scales.use.is_bare || granularity.kind <= QS_PER_TENSOR) && is_column_major(&data->view);
     if (swaps)
-        swap_last_axes(&values.view);
+        qs_swap_last_axes(&values.view);
     const struct qs_view *view = &values.view;
     int last = view->rank - 1;
     int64_t rows = qs_view_elements(view) / view->shape[last];

@@ -1,8 +1,8 @@
-/* A sample of a GEMM's outputs, computed again in FP32 from its quantized operands. A block takes
- * one output at a time. */
+/* A sample of a dense or grouped GEMM's outputs, computed again in FP32 from its quantized
+ * operands. A block takes one output at a time. */
 #pragma once
 
-#include "device/common/scale_access.h"
+#include "device/common/activations.h"
 
 enum { QS_PRODUCT_SAMPLES = 128 };
 
@@ -11,11 +11,12 @@ enum { QS_PRODUCT_SAMPLES = 128 };
 
 /* Their slot is labelled as the output. */
 struct qs_gemm_args {
-    struct qs_scaled_tensor input, weight;
-    struct qs_grid output, bias;
-    const float *alpha; /* if null, it is `alpha_number` */
-    float alpha_number;
-    uint32_t short_sums; /* how many terms the tensor cores may add up with few bits */
+    struct qs_activations activations;
+    struct qs_scaled_tensor weight;
+    struct qs_grid bias;  /* a row for each matrix */
+    uint32_t short_sums;  /* how many terms the tensor cores may add up with few bits */
+    bool sums_rows;       /* the sum runs down the weight's rows, and not along one */
+    bool quantizes_input; /* the op has rounded each term's input to E4M3 */
 };
 
 /* Of the samples that are wrong. */
@@ -30,22 +31,27 @@ struct qs_gemm_payload {
     double worst;
 };
 
+/* Where the search for a live row starts and how it steps, and the column. */
 struct qs_place_in_output {
-    uint32_t row, column;
+    int64_t start;
+    int32_t step;
+    uint32_t column;
 };
 
-/* Tiles that are cut short go wrong most, so the corners come first and then the last row and the
- * last column. The rest move from run to run. */
-QS_INLINE struct qs_place_in_output qs_sample_place(uint32_t rows, uint32_t columns, uint64_t run,
-                                                    uint32_t sample)
+/* Tiles that are cut short go wrong most, so the corners come first, then the last row and the last
+ * column, and then the rows in front of gaps, which end the experts' groups. The rest move from run
+ * to run. */
+QS_INLINE struct qs_place_in_output qs_sample_place(uint32_t columns, uint64_t run, uint32_t sample)
 {
     uint64_t random = qs_mix(qs_mix(run, 0), qs_mix(sample, 1));
-    struct qs_place_in_output place = {(uint32_t)random % rows, (uint32_t)(random >> 32) % columns};
+    struct qs_place_in_output place = {(uint32_t)random, sample < 24 ? -1 : QS_SCATTERING_STEP,
+                                       (uint32_t)(random >> 32) % columns};
     if (sample < 4) {
-        place.row = sample & 1 ? 0 : rows - 1;
+        place.start = sample & 1 ? 0 : -1;
+        place.step = sample & 1 ? 1 : -1;
         place.column = sample & 2 ? 0 : columns - 1;
     } else if (sample < 8) {
-        place.row = rows - 1;
+        place.start = -1;
     } else if (sample < 12) {
         place.column = columns - 1;
     }
@@ -63,23 +69,28 @@ QS_INLINE void qs_add_term(struct qs_sums *sums, float term)
     sums->squares += term * term;
 }
 
-QS_INLINE float qs_scale_at(const struct qs_scaled_tensor *scaled, uint32_t row, uint32_t column)
+/* Up to a chunk's worth of terms from `term` on, which share their input scale. */
+QS_INLINE void qs_add_terms(const struct qs_gemm_args *product, const struct qs_product_row *row,
+                            uint32_t column, uint32_t term, struct qs_sums *sums)
 {
-    return scaled->scales.base ? qs_scale_numbered(scaled, qs_scale_number(scaled, row, column))
-                               : 1;
-}
-
-/* Up to a chunk's worth of terms from `column` on, which share their scales. */
-QS_INLINE void qs_add_terms(const struct qs_scaled_tensor *input,
-                            const struct qs_scaled_tensor *weight, uint32_t row,
-                            uint32_t weight_row, uint32_t column, float alpha, struct qs_sums *sums)
-{
-    const uint8_t *x = qs_row_at(&input->data, row), *w = qs_row_at(&weight->data, weight_row);
-    uint32_t count = qs_least(QS_CHUNK_BYTES, input->columns - column);
-    float scale = alpha * qs_scale_at(input, row, column) * qs_scale_at(weight, weight_row, column);
+    const struct qs_scaled_tensor *input = &product->activations.input, *weight = &product->weight;
+    const uint8_t *x = qs_row_at(&input->data, row->input);
+    uint32_t count = qs_least(QS_CHUNK_BYTES, input->columns - term);
+    uint32_t first_row = row->matrix * weight->matrix_rows;
+    float scale = row->routing * row->alpha * qs_scale_at(input, row->input_scale, term);
+    if (product->sums_rows) {
+        QS_ROLLED
+        for (uint32_t i = term; i < term + count; i++)
+            qs_add_term(sums, qs_value_in_row(&input->data, x, i) *
+                                  qs_value_in_row(&weight->data,
+                                                  qs_row_at(&weight->data, first_row + i), column) *
+                                  scale * qs_scale_at(weight, first_row + i, column));
+        return;
+    }
+    const uint8_t *w = qs_row_at(&weight->data, first_row + column);
+    scale *= qs_scale_at(weight, first_row + column, term);
     if (input->data.format == QS_E4M3 && weight->data.format == QS_E4M3) {
-        struct qs_chunk xs = qs_load_bytes(x + column, count),
-                        ws = qs_load_bytes(w + column, count);
+        struct qs_chunk xs = qs_load_bytes(x + term, count), ws = qs_load_bytes(w + term, count);
         QS_UNROLL
         for (int i = 0; i < QS_CHUNK_BYTES; i++)
             qs_add_term(sums, qs_decode(QS_E4M3, qs_byte_of(xs, i)) *
@@ -87,14 +98,15 @@ QS_INLINE void qs_add_terms(const struct qs_scaled_tensor *input,
         return;
     }
     QS_ROLLED
-    for (uint32_t i = column; i < column + count; i++)
+    for (uint32_t i = term; i < term + count; i++)
         qs_add_term(sums, qs_value_in_row(&input->data, x, i) *
                               qs_value_in_row(&weight->data, w, i) * scale);
 }
 
 /* A sum may cancel to nothing, so the error is held to the size that its terms would give it if
  * their signs were random. What rounding explains is taken off: Hopper's tensor cores cut each term
- * to 13 bits under the sum's exponent, which adds up as far as the terms share a sign. */
+ * to 13 bits under the sum's exponent, which adds up as far as the terms share a sign. Rounding to
+ * E4M3 moves a term by 2.7% on average, and six times that is allowed for the sum. */
 QS_INLINE float qs_product_error(const struct qs_gemm_args *product, struct qs_sums sums,
                                  float expected, float found)
 {
@@ -102,32 +114,30 @@ QS_INLINE float qs_product_error(const struct qs_gemm_args *product, struct qs_s
     size = qs_magnitude(sums.terms) > size ? qs_magnitude(sums.terms) : size;
     float agreement = sums.magnitudes > 0 ? qs_magnitude(sums.terms) / sums.magnitudes : 0;
     float rounding = size * 0x1p-13F * (span * agreement + 2 * qs_square_root(span)) +
-                     (product->output.format == QS_FP16 ? 0x1p-24F : 0x1p-60F);
+                     (product->activations.output.format == QS_FP16 ? 0x1p-24F : 0x1p-60F) +
+                     (product->quantizes_input ? 0.16F * qs_square_root(sums.squares) : 0);
     float excess = qs_magnitude(found - expected) - rounding;
     size = qs_magnitude(expected) > size ? qs_magnitude(expected) : size;
     return excess <= 0 ? 0 : excess / (size > 0 ? size : excess);
 }
 
-/* Run by one whole block. Returns, to its leader, whether the sample is wrong. */
-QS_INLINE bool qs_recompute_sample(const struct qs_job *job, uint32_t index, uint32_t sample,
+/* Run by one whole block. Returns, to its leader, whether the output is wrong. */
+QS_INLINE bool qs_recompute_output(const struct qs_gemm_args *product,
+                                   const struct qs_product_row *row, uint32_t column,
                                    struct qs_gemm_tally *errors)
 {
-    const struct qs_gemm_args *product = QS_ARGS(gemm, job, index);
-    const struct qs_scaled_tensor *input = &product->input, *weight = &product->weight;
-    struct qs_place_in_output at =
-        qs_sample_place(input->rows, weight->matrix_rows, qs_this_run(job), sample);
-    uint32_t weight_row =
-        at.row / input->matrix_rows % qs_matrices(weight) * weight->matrix_rows + at.column;
-    float alpha = product->alpha ? *product->alpha : product->alpha_number;
-    float found = qs_value_in_row(&product->output, qs_row_at(&product->output, at.row), at.column);
-    float bias =
-        product->bias.base ? qs_value_in_row(&product->bias, product->bias.base, at.column) : 0;
+    const struct qs_activations *activations = &product->activations;
+    const struct qs_grid *biases = &product->bias;
+    float found = qs_output_at(activations, row->output, column);
+    float bias = biases->base ? row->routing *
+                                    qs_value_in_row(biases, qs_row_at(biases, row->matrix), column)
+                              : 0;
     struct qs_sums sums = {0, 0, 0};
     QS_FOR_THREADS (thread) {
         QS_ROLLED
-        for (uint32_t column = thread * QS_CHUNK_BYTES; column < input->columns;
-             column += QS_THREADS * QS_CHUNK_BYTES)
-            qs_add_terms(input, weight, at.row, weight_row, column, alpha, &sums);
+        for (uint32_t term = thread * QS_CHUNK_BYTES; term < activations->input.columns;
+             term += QS_THREADS * QS_CHUNK_BYTES)
+            qs_add_terms(product, row, column, term, &sums);
     }
     sums.terms = qs_sum_in_block(sums.terms);
     sums.magnitudes = qs_sum_in_block(sums.magnitudes);
@@ -138,7 +148,7 @@ QS_INLINE bool qs_recompute_sample(const struct qs_job *job, uint32_t index, uin
     if (!qs_leads_block() || !qs_is_finite(sums.squares + expected + found) ||
         !(error > QS_GEMM_WARNING))
         return false;
-    uint32_t place = at.row * weight->matrix_rows + at.column;
+    uint32_t place = row->output * activations->output_columns + column;
     qs_add(&errors->count, 1);
     qs_raise(&errors->first, (uint64_t)~place << 32 | qs_bits_of_float(expected));
     qs_raise(&errors->worst, qs_bits_of_float(error));
@@ -154,9 +164,16 @@ QS_INLINE bool qs_gemm_precheck(const struct qs_job *job, uint32_t index, struct
 QS_COLD bool qs_gemm_run(const struct qs_job *job, uint32_t index, struct qs_share share,
                          struct qs_gemm_tally *errors)
 {
+    const struct qs_gemm_args *product = QS_ARGS(gemm, job, index);
     bool is_wrong = false;
-    for (uint32_t sample = share.first; sample < QS_PRODUCT_SAMPLES; sample += share.step)
-        is_wrong |= qs_recompute_sample(job, index, sample, errors);
+    for (uint32_t sample = share.first; sample < QS_PRODUCT_SAMPLES; sample += share.step) {
+        struct qs_place_in_output at =
+            qs_sample_place(product->activations.output_columns, qs_this_run(job), sample);
+        struct qs_product_row row;
+        if (!qs_find_live_row(job, &product->activations, at.start, at.step, &row))
+            break;
+        is_wrong |= qs_recompute_output(product, &row, at.column, errors);
+    }
     return is_wrong;
 }
 
@@ -166,9 +183,9 @@ QS_COLD bool qs_gemm_report(const struct qs_job *job, uint32_t index, struct qs_
     if (!errors->count || !qs_is_armed(job))
         return false;
 
-    const struct qs_grid *output = &QS_ARGS(gemm, job, index)->output;
+    const struct qs_activations *activations = &QS_ARGS(gemm, job, index)->activations;
     uint32_t first = ~(uint32_t)(errors->first >> 32);
-    uint32_t columns = QS_ARGS(gemm, job, index)->weight.matrix_rows;
+    uint32_t columns = activations->output_columns;
     float worst = qs_float_of_bits((uint32_t)errors->worst);
     struct qs_record record;
     qs_begin_record(job, index, first, &record);
@@ -177,8 +194,7 @@ QS_COLD bool qs_gemm_report(const struct qs_job *job, uint32_t index, struct qs_
     record.kind = QS_FOUND_GEMM_ERROR;
     record.severity = worst > QS_GEMM_ERROR ? QS_ERROR : QS_WARNING;
     record.count = errors->count;
-    payload->difference.found =
-        qs_value_in_row(output, qs_row_at(output, first / columns), first % columns);
+    payload->difference.found = qs_output_at(activations, first / columns, first % columns);
     payload->difference.expected = qs_float_of_bits((uint32_t)errors->first);
     payload->difference.among = QS_PRODUCT_SAMPLES;
     payload->worst = worst;

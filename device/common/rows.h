@@ -70,23 +70,21 @@ QS_INLINE int64_t qs_page_of(const struct qs_job *job, int64_t sequence, int64_t
     return page <= INT32_MAX ? page : -1;
 }
 
-QS_INLINE bool qs_is_in_a_range(const struct qs_indices *lists, int64_t row)
+/* The expert whose range holds the row, or -1. */
+QS_INLINE int64_t qs_range_of_row(const struct qs_indices *lists, int64_t row)
 {
     for (uint32_t expert = 0; expert < lists[1].count; expert++) {
         int64_t start = qs_index(&lists[0], expert);
         if (start >= 0 && row >= start && row - start < qs_index(&lists[1], expert))
-            return true;
+            return expert;
     }
-    return false;
+    return -1;
 }
 
-/* The list is cut into one tile for each item of the experts' list, and a tile's size is a power of
- * two. The search takes a step for each row, which is too slow for every NaN in an engine. */
+/* The search takes a step for each row, which is too slow for every NaN in an engine. */
 QS_INLINE bool qs_is_listed(const struct qs_indices *lists, int64_t row)
 {
-    uint32_t tile = 1;
-    while (tile < lists[0].count && (uint64_t)tile * lists[2].count < lists[0].count)
-        tile *= 2;
+    uint32_t tile = qs_listed_tile(lists);
     int64_t end = qs_index(&lists[1], 0);
     QS_ROLLED
     for (uint32_t at = 0; at < end && at < lists[0].count; at++)
@@ -121,7 +119,7 @@ QS_COLD enum qs_row_class qs_classify_row(const struct qs_job *job, int64_t row)
     } else if (rows->source == QS_ROWS_BELOW) {
         live = row < qs_index(&lists[0], lists[0].count - 1);
     } else if (rows->source == QS_ROWS_RANGES) {
-        live = qs_is_in_a_range(lists, row);
+        live = qs_range_of_row(lists, row) >= 0;
     } else if (rows->source == QS_ROWS_LISTED) {
         /* In an engine these rows make only a suspect, whose one row is looked up then. */
         live = job->header.memory->batch.ever || !qs_is_armed(job) || qs_is_listed(lists, row);

@@ -57,6 +57,13 @@ QS_INLINE uint32_t qs_scale_number(const struct qs_scaled_tensor *scaled, uint32
     return qs_scale_row(scaled, row) * qs_blocks_across(scaled) + column / scaled->block_columns;
 }
 
+/* The scale of a value, which is 1 if the tensor has none. */
+QS_INLINE float qs_scale_at(const struct qs_scaled_tensor *scaled, uint32_t row, uint32_t column)
+{
+    return scaled->scales.base ? qs_scale_numbered(scaled, qs_scale_number(scaled, row, column))
+                               : 1;
+}
+
 /* The logical index of a scale in its own operand. */
 QS_INLINE uint64_t qs_scale_index(const struct qs_job *job, const struct qs_scaled_tensor *scaled,
                                   uint32_t number)

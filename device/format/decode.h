@@ -74,6 +74,8 @@ QS_INLINE float qs_decode(enum qs_format format, uint32_t code)
         return qs_decode_fields(code, 2, 1);
     case QS_INT4:
         return (float)((int)(code ^ 8) - 8);
+    case QS_I8:
+        return (float)((int)(code ^ 0x80) - 0x80);
     default:
         return qs_float_of_bits(code);
     }

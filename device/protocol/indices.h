@@ -44,6 +44,16 @@ struct qs_rows {
     struct qs_indices lists[QS_MAX_ROW_LISTS];
 };
 
+/* The list of `rows listed` is cut into one tile for each item of the experts' list, and a tile's
+ * size is a power of two. */
+QS_INLINE uint32_t qs_listed_tile(const struct qs_indices *lists)
+{
+    uint32_t tile = 1;
+    while (tile < lists[0].count && (uint64_t)tile * lists[2].count < lists[0].count)
+        tile *= 2;
+    return tile;
+}
+
 QS_INLINE bool qs_writes_cache(const struct qs_rows *rows)
 {
     return rows->source == QS_ROWS_SLOTS || rows->source == QS_ROWS_PAGES;

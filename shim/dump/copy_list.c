@@ -4,8 +4,9 @@
 #include "shim/dump/contents.h"
 
 static const char *const dtypes[QS_FORMAT_COUNT] = {
-    [QS_E4M3] = "F8_E4M3", [QS_E5M2] = "F8_E5M2", [QS_E8M0] = "F8_E8M0", [QS_FP16] = "F16",
-    [QS_BF16] = "BF16",    [QS_FP32] = "F32",     [QS_E2M1] = "U8",      [QS_INT4] = "U8"};
+    [QS_E4M3] = "F8_E4M3", [QS_E5M2] = "F8_E5M2", [QS_E8M0] = "F8_E8M0",
+    [QS_FP16] = "F16",     [QS_BF16] = "BF16",    [QS_FP32] = "F32",
+    [QS_E2M1] = "U8",      [QS_INT4] = "U8",      [QS_I8] = "I8"};
 
 /* The bytes that a copy may lose to matching its source's alignment. */
 enum { SLACK = 2 * QS_CHUNK_BYTES };
@@ -44,6 +45,18 @@ static void add_vector(struct qs_dump *dump, struct qs_dumped *tensor, struct qs
     snprintf(tensor->key, sizeof tensor->key, "%s.%d", stem, number);
 }
 
+static void add_lists(struct qs_dump *dump, const struct qs_rows *rows, int first, const char *stem)
+{
+    for (int i = 0; i < QS_MAX_ROW_LISTS; i++) {
+        const struct qs_indices *list = &rows->lists[i];
+        int64_t span = ((int64_t)list->count - 1) * list->stride + list->width;
+        if (list->count)
+            add_vector(dump, &dump->tensors[first + i],
+                       vector(list->bytes == 4 ? "I32" : "I64", list->bytes, span, list->data),
+                       stem, i);
+    }
+}
+
 void qs_list_index_copies(struct qs_dump *dump)
 {
     const struct qs_call *call = &dump->kept.call;
@@ -51,14 +64,8 @@ void qs_list_index_copies(struct qs_dump *dump)
     for (int i = 0; i < call->count; i++)
         if (call->operands[i].gate)
             dump->gates[i] = add_copy(dump, call->operands[i].gate, sizeof(float));
-    for (int i = 0; i < QS_MAX_ROW_LISTS; i++) {
-        const struct qs_indices *list = &call->traits.rows.lists[i];
-        int64_t span = ((int64_t)list->count - 1) * list->stride + list->width;
-        if (list->count)
-            add_vector(dump, &dump->tensors[QS_DUMPED_LISTS + i],
-                       vector(list->bytes == 4 ? "I32" : "I64", list->bytes, span, list->data),
-                       "rows", i);
-    }
+    add_lists(dump, &call->traits.rows, QS_DUMPED_LISTS, "rows");
+    add_lists(dump, &call->traits.multiplication.rows, QS_DUMPED_PRODUCT_LISTS, "product_rows");
     for (int i = 0; i < call->traits.quantization_count; i++) {
         const struct qs_quantization *quantization = &call->traits.quantizations[i];
         if (quantization->global)

@@ -34,14 +34,14 @@ static void put_operand(const struct qs_dump *dump, int index, struct qs_line *l
     qs_put_json_close(line, '}');
 }
 
-static void put_rows(const struct qs_dump *dump, struct qs_line *line)
+static void put_rows(const struct qs_dump *dump, const struct qs_rows *rows, int first_tensor,
+                     struct qs_line *line)
 {
-    const struct qs_rows *rows = &dump->kept.call.traits.rows;
     open_object(line, "rows", qs_rows_fields, rows, NULL);
     qs_put_json_open(line, "lists", '[');
     for (int i = 0; i < QS_MAX_ROW_LISTS; i++) {
         open_object(line, NULL, qs_row_list_fields, &rows->lists[i], NULL);
-        put_tensor(dump, QS_DUMPED_LISTS + i, line);
+        put_tensor(dump, first_tensor + i, line);
         qs_put_json_close(line, '}');
     }
     qs_put_json_close(line, ']');
@@ -113,10 +113,11 @@ void qs_describe_call(const struct qs_dump *dump, struct qs_line *line)
     for (int i = 0; i < call->traits.quantization_count; i++)
         put_quantization(dump, i, line);
     qs_put_json_close(line, ']');
-    put_rows(dump, line);
+    put_rows(dump, &call->traits.rows, QS_DUMPED_LISTS, line);
     const struct qs_multiplication *multiplication = &call->traits.multiplication;
     if (multiplication->is_known) {
         open_object(line, "multiplication", qs_multiplication_fields, multiplication, NULL);
+        put_rows(dump, &multiplication->rows, QS_DUMPED_PRODUCT_LISTS, line);
         qs_put_json_close(line, '}');
     }
     if (seen->has_kv_scales)

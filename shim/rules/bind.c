@@ -95,6 +95,7 @@ static enum qs_outcome add_operand(const struct qs_binding *binding, const struc
         outcome = qs_fitted_view_of(tensor, clause, has_data ? &data : NULL, operand);
     if (outcome == QS_CHECKED && !operand->shape_mismatch.cause && token_axis >= operand->view.rank)
         outcome = QS_BAD_LAYOUT;
+    operand->is_unscanned = clause->is_unscanned || operand->view.format == QS_I8;
     call->count += outcome == QS_CHECKED;
     return outcome;
 }
@@ -112,8 +113,10 @@ static enum qs_outcome apply(const struct qs_binding *binding, const struct qs_c
     if (chosen != clause || (value.type == QS_VALUE_NUMBER && is_attention_scale(clause->role)))
         return QS_CHECKED;
     if (value.type != QS_VALUE_TENSOR)
-        return QS_BAD_SIGNATURE;
-    return add_operand(binding, clause, &value.tensor, call);
+        return clause->is_unscanned ? QS_CHECKED : QS_BAD_SIGNATURE;
+    /* An unscanned operand that does not fit costs only the multiplication. */
+    enum qs_outcome outcome = add_operand(binding, clause, &value.tensor, call);
+    return clause->is_unscanned ? QS_CHECKED : outcome;
 }
 
 static void find_data_of_scales(const struct qs_rule *rule, struct qs_call *call)
@@ -129,6 +132,19 @@ static void find_data_of_scales(const struct qs_rule *rule, struct qs_call *call
         }
 }
 
+static void add_multiplication(const struct qs_binding *binding, struct qs_call *call)
+{
+    const struct qs_clause *product =
+        first_that_holds(binding, &(struct qs_clause){.action = QS_MULTIPLY});
+    if (!product)
+        return;
+    const struct qs_clause *rows =
+        first_that_holds(binding, &(struct qs_clause){.action = QS_GROUP_ROWS});
+    if (!rows)
+        rows = first_that_holds(binding, &(struct qs_clause){.action = QS_CLASSIFY_ROWS});
+    qs_bind_multiplies(binding, product, rows, call);
+}
+
 static enum qs_outcome add_operands(const struct qs_binding *binding, struct qs_call *call)
 {
     enum qs_outcome outcome = QS_CHECKED;
@@ -142,10 +158,7 @@ static enum qs_outcome add_operands(const struct qs_binding *binding, struct qs_
             outcome = apply(binding, clause, call);
     }
     qs_bind_quantizes(binding, call);
-    const struct qs_clause *product =
-        first_that_holds(binding, &(struct qs_clause){.action = QS_MULTIPLY});
-    if (product)
-        qs_bind_multiplies(binding, product, call);
+    add_multiplication(binding, call);
     return outcome;
 }
 
@@ -158,31 +171,38 @@ static enum qs_outcome skip_columns(struct qs_indices *list, long count)
     return QS_CHECKED;
 }
 
-static enum qs_outcome add_rows(const struct qs_binding *binding, struct qs_call *call)
+enum qs_outcome qs_bind_list(const struct qs_binding *binding, struct qs_reference reference,
+                             struct qs_call *call, struct qs_indices *list)
 {
-    const struct qs_clause *clause =
-        first_that_holds(binding, &(struct qs_clause){.action = QS_CLASSIFY_ROWS});
-    if (!clause || call->count == 0)
-        return QS_CHECKED;
-    struct qs_rows *rows = &call->traits.rows;
+    struct qs_value value = qs_binding_value(binding, reference);
+    if (value.type != QS_VALUE_TENSOR)
+        return value.type == QS_VALUE_NONE ? QS_CHECKED : QS_BAD_SIGNATURE;
+    enum qs_outcome outcome = place(&value.tensor, call);
+    return outcome == QS_CHECKED ? qs_indices_of(&value.tensor, list) : outcome;
+}
+
+enum qs_outcome qs_bind_rows(const struct qs_binding *binding, const struct qs_clause *clause,
+                             struct qs_call *call, struct qs_rows *rows)
+{
     rows->source = clause->source;
     rows->has_padding_slot = clause->padding_slot >= 0;
     rows->padding_slot = (int32_t)clause->padding_slot;
     rows->is_sampled = clause->is_sampled;
     rows->has_null_slot = binding->rule->engine;
     for (int i = 0; i < QS_MAX_ROW_LISTS; i++) {
-        struct qs_value value = qs_binding_value(binding, clause->lists[i]);
-        if (value.type == QS_VALUE_NONE)
-            continue;
-        if (value.type != QS_VALUE_TENSOR)
-            return QS_BAD_SIGNATURE;
-        enum qs_outcome outcome = place(&value.tensor, call);
-        if (outcome == QS_CHECKED)
-            outcome = qs_indices_of(&value.tensor, &rows->lists[i]);
+        enum qs_outcome outcome = qs_bind_list(binding, clause->lists[i], call, &rows->lists[i]);
         if (outcome != QS_CHECKED)
             return outcome;
     }
     return clause->size_column ? skip_columns(&rows->lists[1], clause->size_column) : QS_CHECKED;
+}
+
+static enum qs_outcome add_rows(const struct qs_binding *binding, struct qs_call *call)
+{
+    const struct qs_clause *clause =
+        first_that_holds(binding, &(struct qs_clause){.action = QS_CLASSIFY_ROWS});
+    return clause && call->count ? qs_bind_rows(binding, clause, call, &call->traits.rows)
+                                 : QS_CHECKED;
 }
 
 static void add_tactic(const struct qs_binding *binding, struct qs_call_traits *traits)

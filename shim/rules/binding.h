@@ -27,9 +27,15 @@ bool qs_is_same_reference(struct qs_reference one, struct qs_reference other);
 int qs_operand_of(const struct qs_rule *rule, const struct qs_call *call,
                   struct qs_reference target, bool written);
 
+/* Both need the call to have an operand, which says where its tensors are. None binds nothing. */
+enum qs_outcome qs_bind_list(const struct qs_binding *binding, struct qs_reference reference,
+                             struct qs_call *call, struct qs_indices *list);
+enum qs_outcome qs_bind_rows(const struct qs_binding *binding, const struct qs_clause *clause,
+                             struct qs_call *call, struct qs_rows *rows);
+
 /* Each binds the lines of its name, once the call's operands are bound. A factor that cannot be
  * read stays unknown, and a quantizer that fails sets `quantizations_outcome`. */
 void qs_bind_applies(const struct qs_binding *binding, struct qs_call *call);
 void qs_bind_multiplies(const struct qs_binding *binding, const struct qs_clause *clause,
-                        struct qs_call *call);
+                        const struct qs_clause *rows, struct qs_call *call);
 void qs_bind_quantizes(const struct qs_binding *binding, struct qs_call *call);

@@ -3,7 +3,7 @@
  *     ROLE TARGET [FORMAT] [SETTING...]
  *     ignore TARGET
  *     tactic TARGET
- *     rows|reads SOURCE LIST... [SETTING]
+ *     rows|reads|product-rows SOURCE LIST... [SETTING]
  *     quantizes SOURCE RESULT SETTING...
  *     multiplies INPUT WEIGHT OUTPUT [SETTING...]
  *     applies SIDE TERM... [WORD...]
@@ -72,9 +72,10 @@ static bool parse_granularities(const struct qs_parser *parser, char *words,
 
 static bool parse_setting(const struct qs_parser *parser, char *word, struct qs_clause *clause)
 {
-    enum { OF, LAYOUT, BLOCK, TOKENS, SHAPE, BATCHED, STATIC, STRIDED, POWER_OF_TWO };
-    static const char *const settings[] = {"of",      "layout", "block",   "tokens",      "shape",
-                                           "batched", "static", "strided", "power-of-two"};
+    enum { OF, LAYOUT, BLOCK, TOKENS, SHAPE, BATCHED, STATIC, STRIDED, UNSCANNED, POWER_OF_TWO };
+    static const char *const settings[] = {"of",        "layout",      "block",  "tokens",
+                                           "shape",     "batched",     "static", "strided",
+                                           "unscanned", "power-of-two"};
     const char *key = strsep(&word, "=");
     int setting = qs_parse_choice(parser, "setting", key, settings, QS_LENGTH(settings));
     if (setting < 0)
@@ -96,6 +97,8 @@ static bool parse_setting(const struct qs_parser *parser, char *word, struct qs_
         return parse_granularities(parser, word, clause);
     if (setting == STRIDED)
         return clause->strided = true;
+    if (setting == UNSCANNED)
+        return clause->is_unscanned = true;
     if (setting >= BATCHED)
         return *(setting == BATCHED ? &clause->batched : &clause->is_static) = true;
     int layout = qs_parse_choice(parser, "layout", word, qs_layout_names, QS_LAYOUT_COUNT);
@@ -115,7 +118,7 @@ static bool parse_operand(const struct qs_parser *parser, struct qs_clause *clau
         if (clause->action != QS_SCAN)
             return qs_parse_error(parser, "expected 'if', not '%.60s'", *word);
         bool is_format = word == first && !strchr(*word, '=') && strcasecmp(*word, "static") != 0 &&
-                         strcasecmp(*word, "strided") != 0 &&
+                         strcasecmp(*word, "strided") != 0 && strcasecmp(*word, "unscanned") != 0 &&
                          strcasecmp(*word, "power-of-two") != 0;
         if (!(is_format ? parse_format(parser, *word, clause)
                         : parse_setting(parser, *word, clause)))
@@ -136,9 +139,10 @@ static bool parse_source(const struct qs_parser *parser, const char *word, struc
 {
     const char *names[QS_ROW_SOURCE_COUNT];
     enum qs_row_source ids[QS_ROW_SOURCE_COUNT];
+    const char *line = clause->action == QS_GROUP_ROWS ? "rows" : parser->words.word[0];
     int count = 0;
     for (int id = QS_ROWS_OF_BATCH + 1; id < QS_ROW_SOURCE_COUNT; id++) {
-        if (strcasecmp(sources[id].line, parser->words.word[0]) == 0) {
+        if (strcasecmp(sources[id].line, line) == 0) {
             ids[count] = (enum qs_row_source)id;
             names[count++] = sources[id].name;
         }
@@ -196,6 +200,8 @@ static bool is_complete(const struct qs_parser *parser, const struct qs_clause *
         return qs_parse_error(parser, "expected 'skip if CONDITION'");
     if (clause->power_of_two_from >= UINT8_MAX)
         return qs_parse_error(parser, "power-of-two= takes a generation of GPU, such as 10");
+    if (clause->is_cache && clause->is_unscanned)
+        return qs_parse_error(parser, "a cache cannot be unscanned");
     if (clause->is_cache && clause->layout != QS_AS_PASSED)
         return qs_parse_error(parser, "a cache takes no layout");
     if (clause->target.name == QS_RESULTS && clause->action != QS_IGNORE &&
@@ -225,6 +231,7 @@ static bool parse_words(const struct qs_parser *parser, struct qs_clause *clause
     case QS_APPLY_SCALE:
         return qs_parse_applies(parser, clause);
     case QS_CLASSIFY_ROWS:
+    case QS_GROUP_ROWS:
         return parse_rows(parser, clause);
     default:
         return parse_operand(parser, clause);

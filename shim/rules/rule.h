@@ -10,7 +10,7 @@ enum {
     QS_MAX_NAMES = 160, /* distinct argument names over all of a rule's signatures */
     QS_MAX_CLAUSES = 64,
     QS_MAX_CONDITIONS = 4,
-    QS_MULTIPLIES_TERMS = 7,
+    QS_MULTIPLIES_TERMS = 23,
     QS_NO_ARGUMENT = -1,
     QS_RESULTS = -2, /* in place of an argument: the list of what the op returns */
     QS_WHOLE_ARGUMENT = -1,
@@ -81,6 +81,7 @@ enum qs_action {
     QS_COMPARE,
     QS_APPLY_SCALE,
     QS_MULTIPLY,
+    QS_GROUP_ROWS, /* for the multiplication alone */
 };
 
 /* The formats that an operand can be given are those of formats.def, then these. */
@@ -117,7 +118,7 @@ struct qs_clause {
     struct qs_granularity
         granularities[QS_MAX_GRANULARITIES]; /* the shapes of scale that the kernel reads */
     bool strided;                            /* the kernel follows the scale's strides */
-    bool batched, is_static, is_cache;
+    bool batched, is_static, is_cache, is_unscanned;
     long power_of_two_from; /* a generation of GPU; negative if any scale will do */
     long token_axis;        /* negative if not given */
     enum qs_row_source source;
@@ -126,7 +127,10 @@ struct qs_clause {
     long size_column;
     bool is_sampled;
     struct qs_quantizes quantizes;
-    struct qs_reference multiplies[QS_MULTIPLIES_TERMS];
+    struct {
+        struct qs_reference terms[QS_MULTIPLIES_TERMS];
+        unsigned words; /* a bit for each term that is a word with no argument */
+    } multiplies;
     struct {
         enum qs_side side;
         unsigned inverted, words; /* a bit for each of `lists`, and for each word after them */

@@ -13,7 +13,7 @@ from harness.tensors import FLOATS
 FORMATS = {
     row[1]: (number, int(row[2])) for number, row in enumerate(rows("device/format/formats.def"))
 }
-DTYPES = FLOATS | {"e2m1": ml_dtypes.float4_e2m1fn, "int4": ml_dtypes.int4}
+DTYPES = FLOATS | {"e2m1": ml_dtypes.float4_e2m1fn, "int4": ml_dtypes.int4, "i8": np.int8}
 
 
 @pytest.mark.parametrize("name", FORMATS)

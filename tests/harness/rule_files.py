@@ -41,6 +41,6 @@ def read(library="", make=Rule):
                 rule.named += [parameter(word)[0] for word in words]
             elif keyword == "args":
                 rule.signatures.append([parameter(word) for word in words])
-            elif ROLE.fullmatch(keyword):
+            elif ROLE.fullmatch(keyword) and {"unscanned", "i8"}.isdisjoint(words):
                 rule.checked[words[0]] = None
     return rules

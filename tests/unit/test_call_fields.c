@@ -39,10 +39,20 @@ static void fill_quantization(struct qs_quantization *quantization)
     quantization->global_count = 1;
 }
 
+static void fill_lists(struct qs_indices *lists)
+{
+    static const int32_t indices[5];
+    for (struct qs_indices *list = lists; list < lists + QS_MAX_ROW_LISTS; list++) {
+        list->data = indices;
+        list->count = list->width = 2;
+        list->stride = 3;
+        list->bytes = sizeof *indices;
+    }
+}
+
 /* Sets, one by one, only the members for which bytes of 1 are no valid value. */
 static void fill_call(struct qs_call *call)
 {
-    static const int32_t indices[5];
     memset(call, 1, sizeof *call);
     call->op = qs_op_named("op", QS_OP_GEMM);
     call->count = QS_MAX_OPERANDS;
@@ -51,16 +61,11 @@ static void fill_call(struct qs_call *call)
     call->traits.quantization_count = QS_MAX_QUANTIZATIONS;
     for (int i = 0; i < QS_MAX_QUANTIZATIONS; i++)
         fill_quantization(&call->traits.quantizations[i]);
-    for (struct qs_indices *list = call->traits.rows.lists;
-         list < call->traits.rows.lists + QS_MAX_ROW_LISTS; list++) {
-        list->data = indices;
-        list->count = list->width = 2;
-        list->stride = 3;
-        list->bytes = sizeof *indices;
-    }
     struct qs_multiplication *gemm = &call->traits.multiplication;
+    fill_lists(call->traits.rows.lists);
+    fill_lists(gemm->rows.lists);
     int *terms[] = {&gemm->input,        &gemm->weight, &gemm->output, &gemm->input_scale,
-                    &gemm->weight_scale, &gemm->alpha,  &gemm->bias};
+                    &gemm->weight_scale, &gemm->alpha,  &gemm->bias,   &gemm->routing};
     for (size_t i = 0; i < sizeof terms / sizeof *terms; i++)
         *terms[i] = (int)i + 1;
     for (int side = 0; side < QS_SIDE_COUNT; side++)
@@ -97,7 +102,7 @@ static void clear_unstored(struct qs_call *call)
     for (int i = 0; i < QS_MAX_QUANTIZATIONS; i++)
         clear_name(&traits->quantizations[i].global_label.name, "global");
     for (int i = 0; i < QS_MAX_ROW_LISTS; i++)
-        CLEAR(traits->rows.lists[i].data);
+        CLEAR(traits->rows.lists[i].data), CLEAR(traits->multiplication.rows.lists[i].data);
     /* A dump holds the KV scales that the check computed, not their factors. */
     for (int side = 0; side < QS_SIDE_COUNT; side++)
         assert_string_equal(traits->kv.sides[side].name, "kv_scale");

@@ -3,7 +3,6 @@
  * cuBLASLt computes a column-major D (m x n) from op(A) (m x k) and op(B) (k x n). Its callers are
  * row-major and pass the weight as A, so operands are presented as they know them: the weight is
  * [m, k], the input [n, k] and the output [n, m], after a batch axis if there is a batch. */
-#include "core/options.h"
 #include "shim/hooks/cublaslt/cublaslt.h"
 
 struct describer {
@@ -266,8 +265,8 @@ static int operand_named(const struct qs_call *call, const char *name)
     return QS_NO_OPERAND;
 }
 
-/* Describes the product for recomputation. Only the plain product qualifies, with or without a
- * bias, and with k as the inner axis of both factors. */
+/* Only the plain product qualifies, with or without a bias, and with k as the input's inner
+ * axis. */
 static void describe_product(const struct describer *self, const struct qs_view *a,
                              const struct qs_view *b)
 {
@@ -282,9 +281,11 @@ static void describe_product(const struct describer *self, const struct qs_view 
                                         .input_scale = operand_named(call, "B_scale"),
                                         .weight_scale = operand_named(call, "A_scale"),
                                         .alpha = operand_named(call, "alpha"),
-                                        .bias = operand_named(call, "bias")};
-    product.is_known = a->stride[COLUMNS] == 1 && b->stride[COLUMNS] == 1 && a->data && b->data &&
-                       self->matmul->d.data && self->matmul->alpha &&
+                                        .bias = operand_named(call, "bias"),
+                                        .routing = QS_NO_OPERAND,
+                                        .weight_is_nk = true};
+    product.is_known = b->stride[COLUMNS] == 1 && a->data && b->data && self->matmul->d.data &&
+                       self->matmul->alpha &&
                        !(epilogue & ~(CUBLASLT_EPILOGUE_DEFAULT | CUBLASLT_EPILOGUE_BIAS)) &&
                        operand_named(call, "C") == QS_NO_OPERAND &&
                        operand_named(call, "D_scale") == QS_NO_OPERAND;
@@ -329,7 +330,7 @@ enum qs_outcome qs_describe_matmul(void *context, struct qs_call *call)
     add_scale(&self, "D_out_scale", QS_OUTPUT_SCALE, &d, CUBLASLT_MATMUL_DESC_D_OUT_SCALE_POINTER,
               CUBLASLT_MATMUL_DESC_D_OUT_SCALE_MODE)
         ->written = true;
-    if (self.outcome == QS_CHECKED && qs_options.level >= QS_LEVEL_DEEP)
+    if (self.outcome == QS_CHECKED)
         describe_product(&self, &a, &b);
     return self.outcome;
 }
