@@ -10,6 +10,7 @@
 #include "device/checks/non_finite/padding.h"
 #include "device/checks/non_finite/weights.h"
 #include "device/dump.h"
+#include "device/recorder/recorder.h"
 #include "device/report.h"
 
 /* A counter holds all arrivals in its low half, and those that need the slow path in its high half,
@@ -107,7 +108,8 @@ QS_INLINE enum qs_last_step qs_arrive(const struct qs_job *job, bool needs_slow_
         struct qs_snapshot before = qs_take_snapshot(job);
         if (!qs_arrive_last(&header->scratch->pre_op_arrivals, header->blocks, &needs_slow_path))
             return QS_NOTHING_LEFT;
-        if (needs_slow_path || before.origin || before.suspect || header->rejoined_count)
+        if (needs_slow_path || before.origin || before.suspect || header->rejoined_count ||
+            qs_records_now(job))
             return QS_MUST_OPEN;
         header->memory->last_clean = header->site;
         qs_advance_position(job, before);
@@ -121,6 +123,8 @@ QS_INLINE bool qs_open_slow_run(const struct qs_job *job)
     const struct qs_job_header *header = &job->header;
     struct qs_memory *memory = header->memory;
     qs_fence();
+    if (qs_recorder_needs_turn(job))
+        header->scratch->was_due = true;
     qs_remember_weight(job);
     qs_withdraw_provisional(job);
     qs_site(job)->scan_whole = false;
@@ -164,6 +168,8 @@ QS_COLD void qs_take_last_step(const struct qs_job *job, enum qs_last_step step)
     if (job->header.written)
         qs_search_for_cause(job);
     qs_follow_error(job, qs_leads_block() && qs_report_call(job));
+    if (job->header.recorder)
+        qs_take_sample(job);
     if (qs_leads_block())
         qs_end_slow_run(job);
 }

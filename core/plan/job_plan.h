@@ -12,6 +12,8 @@ struct qs_plan {
     bool in_front;       /* the inputs must be scanned before the op starts */
     bool first_run;      /* of the site, so sampled weights will be scanned whole */
     bool closes;         /* a post-op launch is due */
+    bool is_recorded;
+    bool is_further_site; /* another kernel was given its weight first */
     bool is_after_op, scans_outputs;
     uint8_t sources[QS_MAX_OPERANDS]; /* for each slot that is scanned, its operand in the call */
 

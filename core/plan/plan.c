@@ -5,6 +5,7 @@
 #include "core/options.h"
 #include "core/plan/checks.h"
 #include "core/plan/quantizer.h"
+#include "core/plan/recording.h"
 #include "core/plan/scaled_tensor.h"
 #include "core/sites/loading.h"
 #include "core/sites/parameters.h"
@@ -156,6 +157,7 @@ static bool place_in_model(const struct qs_call *call, struct qs_primary_operand
     struct qs_visit visit = qs_site_of(call, &primary, header);
     plan->site_calls = visit.calls;
     plan->first_run = plan->site_calls <= 1;
+    plan->is_further_site = visit.is_further_site;
     plan_labels(call, &primary, header);
     header->kv = qs_plan_kv_scales(call, &primary);
     header->page_size = primary.cache ? (uint32_t)qs_page_size(primary.cache) : 1;
@@ -207,7 +209,8 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
     plan->checks_in[QS_PRE_OP] = plan->checks_in[QS_POST_OP] = 0;
     plan->is_after_op = false;
     plan->in_front = qs_options.trap;
-    plan->scans_outputs = qs_options.level >= QS_LEVEL_FULL;
+    plan->is_recorded = qs_is_recorded(call, &primary);
+    plan->scans_outputs = qs_options.level >= QS_LEVEL_FULL || plan->is_recorded;
     enum qs_outcome outcome = qs_plan_new_operands(call, plan);
     if (outcome != QS_CHECKED)
         return outcome;
@@ -219,8 +222,9 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
     if (may_be_head && !plan->scans_outputs && (outcome = add_logits(call, plan)) != QS_CHECKED)
         return outcome;
     plan->closes = header->written || (call->expects_results && plan->scans_outputs);
-    /* An output that is not scanned may still be recomputed. */
+    /* An output that is not scanned may still be recomputed or recorded. */
     plan->closes |= header->is_deep && qs_is_recomputable(&call->traits.multiplication);
+    plan->closes |= plan->is_recorded;
     if (call->on_gpu)
         name_writer(call, plan);
     qs_age_quantizers();
@@ -237,6 +241,8 @@ enum qs_outcome qs_plan_after_op(const struct qs_call *call, struct qs_plan *pla
     plan->is_after_op = true;
     enum qs_outcome outcome = qs_lower_quantizers(call, plan);
     qs_plan_checks(call, plan);
+    if (plan->is_recorded)
+        qs_plan_recording(call, plan);
     return outcome;
 }
 
@@ -250,6 +256,13 @@ void qs_plan_attach(struct qs_plan *plan, struct qs_memory *memory, struct qs_ma
     struct qs_factor *query = &header->kv.query;
     if (query->kind && query->tensors[0])
         *query = (struct qs_factor){query->name, {memory->query_scales}, {1}, 1, 0, query->kind};
+}
+
+void qs_plan_attach_recorder(struct qs_plan *plan, struct qs_recorder *recorder,
+                             struct qs_sample_ring *ring)
+{
+    plan->job.header.recorder = plan->is_recorded ? recorder : NULL;
+    plan->job.header.ring = ring;
 }
 
 void qs_plan_drop_outputs(struct qs_plan *plan)

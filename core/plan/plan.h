@@ -8,6 +8,10 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan);
 /* Gives the job its executor's memory, as the checks address it. */
 void qs_plan_attach(struct qs_plan *plan, struct qs_memory *memory, struct qs_mailbox *mailbox);
 
+/* Likewise. `recorder` is null if the executor has none. */
+void qs_plan_attach_recorder(struct qs_plan *plan, struct qs_recorder *recorder,
+                             struct qs_sample_ring *ring);
+
 /* For the outputs that the op has returned. */
 enum qs_outcome qs_plan_new_operands(const struct qs_call *call, struct qs_plan *plan);
 

@@ -83,6 +83,11 @@ QS_INLINE struct qs_chunk qs_load_chunk(const uint8_t *aligned)
     return {{value.x, value.y, value.z, value.w}};
 }
 
+QS_INLINE void qs_store_chunk(uint8_t *aligned, struct qs_chunk chunk)
+{
+    *(uint4 *)aligned = make_uint4(chunk.word[0], chunk.word[1], chunk.word[2], chunk.word[3]);
+}
+
 QS_INLINE void qs_prefetch(const void *address)
 {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));

@@ -45,6 +45,11 @@ QS_INLINE struct qs_chunk qs_load_chunk(const uint8_t *aligned)
     return chunk;
 }
 
+QS_INLINE void qs_store_chunk(uint8_t *aligned, struct qs_chunk chunk)
+{
+    memcpy(aligned, &chunk, sizeof chunk);
+}
+
 QS_INLINE void qs_prefetch(const void *address)
 {
     (void)address;

@@ -89,6 +89,12 @@ struct qs_job_header {
     struct qs_task tasks[QS_MAX_TASKS];
     const uint8_t *samples[QS_WEIGHT_SAMPLES]; /* null where the op has no weight */
 
+    /* For a call that is recorded: see samples.h. Behind the op, it has either the slot of the
+     * recorder's arguments or an enum qs_miss. */
+    struct qs_recorder *recorder;
+    struct qs_sample_ring *ring;
+    uint8_t recording, miss;
+
     struct qs_mailbox *mailbox;
     struct qs_dump_buffer *dump_buffer; /* null unless a dump is still wanted */
     uint64_t call;                      /* its number among those that are kept for a dump */
@@ -117,7 +123,7 @@ struct qs_job {
 
 /* The usual call has a few contiguous operands. It gets a kernel of its own, whose argument is
  * short and whose clean path has no other code to jump over: instructions miss the cache too. */
-enum { QS_PLAIN_JOB_OPERANDS = 8 };
+enum { QS_RECORDING_SLOTS = 2, QS_PLAIN_JOB_OPERANDS = 8 + QS_RECORDING_SLOTS };
 struct qs_plain_job {
     struct qs_job_header header;
     struct qs_operand operands[QS_PLAIN_JOB_OPERANDS];

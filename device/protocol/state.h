@@ -32,6 +32,7 @@ struct qs_site_memory {
     bool opens_pass;                    /* learnt after the site's jobs were captured */
     bool tolerates_odd_scales;          /* the last scale check found them harmless */
     bool weight_is_volatile;            /* its last change came within two runs of the one before */
+    bool records_next;                  /* the recorder wants the next run, due or not */
     uint8_t kv_measures;                /* how many have been posted */
     uint16_t measured;                  /* a bit per operand whose measure has been posted */
     uint32_t shards_fingerprint;        /* of the scales that the weight was last held to */

@@ -4,17 +4,7 @@
 #include "base/line.h"
 #include "core/call/dump_format.h"
 #include "shim/dump/saved_calls.h"
-
-/* A tensor of the file, whose bytes are `parts` equal stretches of host memory. */
-struct qs_dumped {
-    char key[160]; /* empty if there is no such tensor */
-    const char *dtype;
-    int64_t element_bytes;
-    int rank;
-    int64_t shape[QS_MAX_RANK];
-    const uint8_t *at;
-    int64_t parts, part_bytes, step;
-};
+#include "shim/tensor_file.h"
 
 /* Indices into a dump's `tensors`. The operands come first. */
 enum {
@@ -30,7 +20,7 @@ struct qs_dump {
     struct qs_kept_call kept;
     struct qs_record error;
     struct qs_saved_operand operands[QS_MAX_OPERANDS]; /* a cache's window is one page */
-    struct qs_dumped tensors[QS_DUMPED_COUNT];
+    struct qs_file_tensor tensors[QS_DUMPED_COUNT];
     const uint8_t *gates[QS_MAX_OPERANDS]; /* in the dump buffer */
     int64_t pages[QS_MAX_COPIES];
     int64_t used;    /* bytes of the dump buffer */

@@ -26,15 +26,15 @@ static const uint8_t *add_copy(struct qs_dump *dump, const void *from, int64_t b
     return dump_buffer->bytes + to;
 }
 
-static struct qs_dumped vector(const char *dtype, int64_t element_bytes, int64_t count,
-                               const void *at)
+static struct qs_file_tensor vector(const char *dtype, int64_t element_bytes, int64_t count,
+                                    const void *at)
 {
-    return (struct qs_dumped){"", dtype, element_bytes,         1, {count},
-                              at, 1,     count * element_bytes, 0};
+    return (struct qs_file_tensor){"", dtype, element_bytes,         1, {count},
+                                   at, 1,     count * element_bytes, 0};
 }
 
-static void add_vector(struct qs_dump *dump, struct qs_dumped *tensor, struct qs_dumped source,
-                       const char *stem, int number)
+static void add_vector(struct qs_dump *dump, struct qs_file_tensor *tensor,
+                       struct qs_file_tensor source, const char *stem, int number)
 {
     if (source.part_bytes > room(dump) / 2) {
         dump->is_partial = true;
@@ -102,11 +102,11 @@ static bool is_dense(const struct qs_view *view, const struct qs_window *window)
 }
 
 /* The tensor for an operand's window, with its own shape where a reader needs no strides. */
-static struct qs_dumped *lay_out(struct qs_dump *dump, int index)
+static struct qs_file_tensor *lay_out(struct qs_dump *dump, int index)
 {
     const struct qs_call_operand *operand = &dump->kept.call.operands[index];
     const struct qs_window *window = &dump->operands[index].window;
-    struct qs_dumped *tensor = &dump->tensors[index];
+    struct qs_file_tensor *tensor = &dump->tensors[index];
     struct qs_extent extent = qs_window_extent(&operand->view, window);
     int64_t bytes = qs_element_bytes(operand->view.format);
     *tensor = vector(dtypes[operand->view.format], bytes, (extent.end - extent.begin) / bytes,
@@ -148,7 +148,7 @@ static void add_windows(struct qs_dump *dump, uint32_t operands, int64_t held_ba
             operand->omission = QS_TOO_LARGE;
             continue;
         }
-        struct qs_dumped *tensor = lay_out(dump, (int)next);
+        struct qs_file_tensor *tensor = lay_out(dump, (int)next);
         tensor->at = add_copy(dump, tensor->at, tensor->part_bytes);
     }
 }
@@ -162,7 +162,7 @@ static void add_pages(struct qs_dump *dump, uint32_t caches, int64_t bytes)
         *window = qs_window_of_all(&dump->kept.call.operands[i].view);
         pages_in_cache = window->shape[0] < pages_in_cache ? window->shape[0] : pages_in_cache;
         window->shape[0] = 1;
-        struct qs_dumped *tensor = lay_out(dump, (int)i);
+        struct qs_file_tensor *tensor = lay_out(dump, (int)i);
         tensor->step = qs_round_up(tensor->part_bytes, QS_CHUNK_BYTES);
         page_bytes += tensor->step;
     }
@@ -174,7 +174,7 @@ static void add_pages(struct qs_dump *dump, uint32_t caches, int64_t bytes)
 
     struct qs_dump_buffer *dump_buffer = dump->kept.dump_buffer;
     QS_FOR_OPERANDS (i, caches) {
-        struct qs_dumped *tensor = &dump->tensors[i];
+        struct qs_file_tensor *tensor = &dump->tensors[i];
         int64_t stride = dump->kept.call.operands[i].view.stride[0] * tensor->element_bytes;
         int64_t to = qs_round_up(dump->used, QS_CHUNK_BYTES);
         for (int64_t page = 0; page < count; page++)

@@ -8,6 +8,7 @@
 #include "base/runtime.h"
 #include "shim/dump/dump.h"
 #include "shim/per_process.h"
+#include "shim/record/record.h"
 #include "shim/report/reporter.h"
 
 extern const unsigned char qs_kernels_fatbin[];
@@ -65,21 +66,26 @@ static bool describe(struct qs_context *context)
     return described;
 }
 
+static bool zero(CUdeviceptr address, size_t bytes)
+{
+    CUstream stream;
+    if (!QS_MUST(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING))
+        return false;
+    bool zeroed =
+        QS_MUST(cuMemsetD8Async, address, 0, bytes, stream) && QS_MUST(cuStreamSynchronize, stream);
+    QS_ASK(cuStreamDestroy_v2, stream);
+    return zeroed;
+}
+
 static bool allocate(struct qs_context *context)
 {
     CUdeviceptr address;
-    CUstream stream;
-    if (!QS_MUST(cuMemAlloc_v2, &address, sizeof(struct device_block)) ||
-        !QS_MUST(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING))
+    if (!QS_MUST(cuMemAlloc_v2, &address, sizeof(struct device_block)))
         return false;
-    bool zeroed = QS_MUST(cuMemsetD8Async, address, 0, sizeof(struct device_block), stream) &&
-                  QS_MUST(cuStreamSynchronize, stream);
-    QS_ASK(cuStreamDestroy_v2, stream);
-
     struct device_block *block = (struct device_block *)address;
     context->memory = &block->memory;
     context->scratch.slots = block->scratch;
-    return zeroed;
+    return zero(address, sizeof *block);
 }
 
 /* The pages are the shim's own, so the reporter can still read them once the context is gone. */
@@ -116,6 +122,24 @@ static void map_dump_buffer(struct qs_context *context)
     }
 }
 
+/* If memory is short, checking goes on without recording. */
+static void add_recorder(struct qs_context *context)
+{
+    struct qs_sample_ring *ring = qs_reporter_new_ring();
+    if (!ring)
+        return;
+    CUdeviceptr recorder, mapped;
+    if (qs_driver.cuMemHostRegister_v2(ring, sizeof *ring, CU_MEMHOSTREGISTER_DEVICEMAP) !=
+            CUDA_SUCCESS ||
+        qs_driver.cuMemAlloc_v2(&recorder, sizeof *context->recorder) != CUDA_SUCCESS) {
+        qs_record_give_up("the driver has no memory for it");
+    } else if (QS_MUST(cuMemHostGetDevicePointer_v2, &mapped, ring, 0) &&
+               zero(recorder, sizeof *context->recorder)) {
+        context->recorder = (struct qs_recorder *)recorder;
+        context->ring = (struct qs_sample_ring *)mapped;
+    }
+}
+
 /* The first hooked call may be inside a capture, where only relaxed mode allows all this. */
 static bool set_up(struct qs_context *context)
 {
@@ -128,8 +152,10 @@ static bool set_up(struct qs_context *context)
                  load_kernel("quantsan_check", &context->general_kernel) &&
                  load_kernel("quantsan_weight_probe", &context->weight_probe_kernel) &&
                  describe(context) && allocate(context) && map_mailbox(context);
-    if (ready)
+    if (ready) {
         map_dump_buffer(context);
+        add_recorder(context);
+    }
     qs_context_leave(pushed);
     return QS_MUST(cuThreadExchangeStreamCaptureMode, &mode) && ready;
 }

@@ -15,6 +15,8 @@ struct qs_context {
     struct qs_memory *memory;                                 /* a device address */
     struct qs_mailbox *mailbox;                               /* as the device sees it */
     struct qs_dump_buffer *dump_buffer, *dump_buffer_on_host; /* null unless a dump is wanted */
+    struct qs_recorder *recorder;                             /* null unless the context records */
+    struct qs_sample_ring *ring;                              /* as the device sees it */
     struct qs_scratch_pool scratch;
 };
 

@@ -37,6 +37,7 @@ static enum qs_outcome open_in_context(struct qs_pending_call *pending)
     }
     header->scratch = lease->slot;
     qs_plan_attach(plan, cuda->context->memory, cuda->context->mailbox);
+    qs_plan_attach_recorder(plan, cuda->context->recorder, cuda->context->ring);
     header->in_graph = capture.graph != NULL;
 
     cuda->lease = lease;

@@ -8,6 +8,7 @@
 #include "shim/dump/saved_calls.h"
 #include "shim/exec/executor.h"
 #include "shim/per_process.h"
+#include "shim/record/record.h"
 #include "shim/report/reporter.h"
 
 /* Does for the threads of a process what stream order does for kernels. */
@@ -15,7 +16,9 @@ static QS_PER_PROCESS pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static QS_PER_PROCESS struct qs_memory *memory;
 static QS_PER_PROCESS struct qs_mailbox *mailbox;
 static QS_PER_PROCESS struct qs_dump_buffer *dump_buffer;
-static QS_PER_PROCESS bool asked_for_dump_buffer;
+static QS_PER_PROCESS bool asked_for_dump_buffer, asked_for_ring;
+static QS_PER_PROCESS struct qs_recorder *recorder;
+static QS_PER_PROCESS struct qs_sample_ring *ring;
 
 static bool set_up(void)
 {
@@ -28,6 +31,14 @@ static bool set_up(void)
     return mailbox != NULL;
 }
 
+/* A calloc that failed would stop the checks too. */
+static void add_recorder(void)
+{
+    asked_for_ring = true;
+    ring = qs_reporter_new_ring();
+    recorder = ring ? qs_record_map(sizeof *recorder) : NULL;
+}
+
 static enum qs_outcome run(struct qs_pending_call *pending, const struct qs_job *job)
 {
     pthread_mutex_lock(&lock);
@@ -35,7 +46,10 @@ static enum qs_outcome run(struct qs_pending_call *pending, const struct qs_job 
     bool published = false;
     if (ready) {
         uint32_t before = memory->published;
+        if (pending->plan.is_recorded && !asked_for_ring)
+            add_recorder();
         qs_plan_attach(&pending->plan, memory, mailbox);
+        qs_plan_attach_recorder(&pending->plan, recorder, ring);
         for (uint32_t block = 0; block < job->header.blocks; block++)
             qs_run_block(job, block, false);
         published = memory->published != before;

@@ -3,7 +3,6 @@
 
 #include <limits.h>
 #include <stdio.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -18,7 +17,9 @@
 #include "core/log/summary_lines.h"
 #include "core/options.h"
 #include "shim/dump/dump.h"
+#include "shim/mapped.h"
 #include "shim/per_process.h"
+#include "shim/record/record.h"
 #include "shim/report/control.h"
 #include "shim/report/log_file.h"
 #include "shim/report/mailboxes.h"
@@ -63,6 +64,7 @@ static bool update_summary(void)
 {
     qs_summary_count_calls();
     qs_mailboxes_count();
+    qs_summary.record_changes = qs_record_changes();
     return memcmp(&qs_summary, &reporter.logged, sizeof reporter.logged) != 0;
 }
 
@@ -70,6 +72,7 @@ static void log_summary(bool final)
 {
     struct qs_line line = QS_LINE(buffer);
     qs_summary_fields(final, &line);
+    qs_record_json(&line);
     qs_put_json_open(&line, "held", '[');
     qs_summary.held = qs_put_held(&line);
     qs_put_json_close(&line, ']');
@@ -96,6 +99,8 @@ static void log_summary_if_due(bool is_asked_for)
 
 static void write_last_summary(void)
 {
+    if (!reporter.finished || reporter.resumes_ms)
+        qs_record_drain(true);
     bool has_news = update_summary();
     if (reporter.finished && !(reporter.resumes_ms && has_news)) {
         qs_log_catch_up();
@@ -121,7 +126,7 @@ static uint64_t reported(void)
 {
     return qs_summary.findings[QS_ERROR] + qs_summary.findings[QS_WARNING] +
            qs_summary.findings[QS_NOTE] + qs_summary.suppressed + qs_summary.alike +
-           qs_summary.gaps;
+           qs_summary.gaps + qs_record_changes();
 }
 
 /* A signal may end the process at any time, so what the verdict rests on is logged at once. */
@@ -129,6 +134,9 @@ static void flush(bool counts_held)
 {
     uint64_t before = reported();
     qs_mailboxes_drain(false, before_trap);
+    /* The files must stay as the last summary lists them. */
+    if (!reporter.finished)
+        qs_record_drain(false);
     if (qs_control_poll() || reported() != before)
         hasten_summary(FIRST_SUMMARY_MS);
     if (counts_held && qs_options.log)
@@ -235,18 +243,23 @@ void qs_reporter_start(void)
 
 struct qs_mailbox *qs_reporter_new_mailbox(void)
 {
-    struct qs_mailbox *mailbox =
-        mmap(NULL, sizeof *mailbox, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mailbox == MAP_FAILED)
+    struct qs_mailbox *mailbox = qs_map_unforked(sizeof *mailbox);
+    if (!mailbox)
         return NULL;
-    /* Copy-on-write after a fork could part these pages from the ones that the GPU writes. */
-    madvise(mailbox, sizeof *mailbox, MADV_DONTFORK);
     mailbox->skips_trap = qs_may_suppress();
     pthread_mutex_lock(&lock);
     qs_mailboxes_add(mailbox);
     pthread_mutex_unlock(&lock);
     qs_arming_attach(mailbox);
     return mailbox;
+}
+
+struct qs_sample_ring *qs_reporter_new_ring(void)
+{
+    pthread_mutex_lock(&lock);
+    struct qs_sample_ring *ring = qs_record_new_ring();
+    pthread_mutex_unlock(&lock);
+    return ring;
 }
 
 static void finish(bool is_certain)

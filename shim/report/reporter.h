@@ -9,6 +9,9 @@ void qs_reporter_start(void);
 /* A zeroed mailbox on pages of its own, which the reporter reads from now on. Null on failure. */
 struct qs_mailbox *qs_reporter_new_mailbox(void);
 
+/* Likewise for samples. Null if nothing is to be recorded, or nothing can be. */
+struct qs_sample_ring *qs_reporter_new_ring(void);
+
 /* Writes out what is waiting, on the calling thread. */
 void qs_reporter_flush(void);
 

@@ -11,7 +11,7 @@ enum { QS_MAX_LISTED_SITES = 64 };
 extern struct qs_summary {
     uint64_t checked, unchecked, findings[QS_SEVERITY_COUNT];
     uint64_t counters[QS_COUNTER_COUNT];
-    uint64_t suppressed, alike, gaps, kernel_runs;
+    uint64_t suppressed, alike, gaps, kernel_runs, record_changes;
     uint64_t held;     /* findings that would count if the process ended now */
     uint64_t not_held; /* records that the reporter itself had no room for */
     uint64_t stopped, armed, ever_armed;

@@ -55,6 +55,11 @@ def test_each_zone_is_listed():
     assert names("log.md", "Zones") == {row[1] for row in rows("device/protocol/zones.def")}
 
 
+def test_each_reason_for_a_missing_sample_is_listed():
+    listed = names("checkpoints.md", "Sites with no sample")
+    assert listed == {row[1] for row in rows("device/protocol/misses.def")}
+
+
 def test_each_reason_is_listed_with_its_wording():
     _checked, *reasons = (row[1:3] for row in rows("core/call/outcomes.def"))
     assert cells("log.md", "Reasons", 2) == sorted(reasons)
@@ -140,7 +145,7 @@ def written(tmp_path_factory):
     (folder / "accepted").write_text("kind=nan\nkind=unchecked\n")
     host, standin, torch_shim = (Shim(name, folder) for name in ("host", "standin", "torch"))
     results = [
-        host.run(serving, ENGINE_RULES, QUANTSAN_DUMP=str(folder)),
+        host.run(serving, ENGINE_RULES, QUANTSAN_DUMP=str(folder), QUANTSAN_RECORD="1"),
         torch_shim.run(named_model, GEMM_RULES, RANK="0", WORLD_SIZE="4"),
         host.run(finite_faults, STATIC_RULE + rules("nvfp4", "linear", "128x4")),
         standin.run(arriving, ENGINE_RULES + PREFILL_RULES),
