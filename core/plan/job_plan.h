@@ -5,16 +5,15 @@
 
 /* The 16-bit masks hold one bit per slot of the job. */
 struct qs_plan {
-    struct qs_job job;   /* the executor adds its memory */
-    int operand_count;   /* the job's slots that are in use */
-    int operands_seen;   /* of the call */
-    uint64_t site_calls; /* made by the host; 0 if the call was given no site */
-    bool in_front;       /* the inputs must be scanned before the op starts */
-    bool first_run;      /* of the site, so sampled weights will be scanned whole */
-    bool closes;         /* a post-op launch is due */
-    bool is_recorded;
-    bool is_further_site; /* another kernel was given its weight first */
-    bool is_after_op, scans_outputs;
+    struct qs_job job;    /* the executor adds its memory */
+    int operand_count;    /* the job's slots that are in use */
+    int operands_seen;    /* of the call */
+    uint64_t site_calls;  /* made by the host; 0 if the call was given no site */
+    uint32_t weight_site; /* the first that was given the op's weight, or the op's own */
+    bool in_front;        /* the inputs must be scanned before the op starts */
+    bool first_run;       /* of the site, so sampled weights will be scanned whole */
+    bool closes;          /* a post-op launch is due */
+    bool is_recorded, is_after_op, scans_outputs;
     uint8_t sources[QS_MAX_OPERANDS]; /* for each slot that is scanned, its operand in the call */
 
     uint16_t free_tallies; /* slots of arguments whose scratch no check has taken */

@@ -157,7 +157,7 @@ static bool place_in_model(const struct qs_call *call, struct qs_primary_operand
     struct qs_visit visit = qs_site_of(call, &primary, header);
     plan->site_calls = visit.calls;
     plan->first_run = plan->site_calls <= 1;
-    plan->is_further_site = visit.is_further_site;
+    plan->weight_site = visit.weight_site ? visit.weight_site : header->site;
     plan_labels(call, &primary, header);
     header->kv = qs_plan_kv_scales(call, &primary);
     header->page_size = primary.cache ? (uint32_t)qs_page_size(primary.cache) : 1;

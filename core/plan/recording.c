@@ -80,10 +80,10 @@ static enum qs_miss size_samples(bool is_further_site, struct qs_recording *args
 void qs_plan_recording(const struct qs_call *call, struct qs_plan *plan)
 {
     struct qs_job_header *header = &plan->job.header;
-    struct qs_recording args = {0};
+    struct qs_recording args = {.weight_site = plan->weight_site};
     header->miss = lower_product(call, &args);
     if (!header->miss)
-        header->miss = size_samples(plan->is_further_site, &args);
+        header->miss = size_samples(plan->weight_site != header->site, &args);
     /* In the header, slot 0 stands for none. */
     if (!header->miss &&
         (!plan->operand_count || plan->operand_count + QS_RECORDING_SLOTS > QS_MAX_OPERANDS))

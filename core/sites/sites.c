@@ -152,7 +152,7 @@ struct qs_visit qs_site_of(const struct qs_call *call, const struct qs_primary_o
     if (weight.weight) {
         site_positions[entry->id] = weight.weight->position;
         header->position = weight.is_aside ? 0 : weight.weight->position;
-        visit.is_further_site = weight.weight->first_site != entry->id;
+        visit.weight_site = weight.weight->first_site;
         visit.may_end_pass = weight.weight->ends_pass || !weight.weight->next;
     }
     if (entry && known && anchor)

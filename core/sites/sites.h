@@ -7,7 +7,7 @@
 struct qs_visit {
     uint64_t calls;    /* that the host has made at the site, this one included; 0 past the limit */
     bool may_end_pass; /* no later weight is known to follow the op's */
-    bool is_further_site; /* another site was given the op's weight first */
+    uint32_t weight_site; /* the first that was given the op's weight; 0 if it has none */
 };
 
 /* Fills in the header's site, which is QS_NO_SITE past the limit, and what follows from it. */

@@ -171,7 +171,7 @@ QS_COLD bool qs_publish(const struct qs_job *job, struct qs_record *record)
         /* Other layers may have the same fault, and their turns may be a thousand steps away. */
         if (stands_alone && record->check != QS_CHECK_NON_FINITE &&
             site->times_due == QS_EARLY_TURNS)
-            qs_restart_schedules(job);
+            qs_repeat_early_turns(job);
     } else if (!record->is_provisional) {
         /* Not learnt, so the next run that has the fault tries again. */
         qs_count(job, QS_DROPPED);

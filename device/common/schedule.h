@@ -21,9 +21,18 @@ QS_INLINE uint32_t qs_epoch(const struct qs_job *job)
     return qs_commands(job) + QS_SHARED(job->header.memory->restarts);
 }
 
-QS_INLINE void qs_restart_schedules(const struct qs_job *job)
+/* For when the model is as it was. */
+QS_INLINE void qs_repeat_early_turns(const struct qs_job *job)
 {
     qs_add(&job->header.memory->restarts, 1);
+}
+
+/* In a call that is recorded, this also says that the site's samples are out of date. */
+QS_INLINE void qs_restart_schedules(const struct qs_job *job)
+{
+    qs_repeat_early_turns(job);
+    if (job->header.recorder)
+        job->header.scratch->has_restarted = true;
 }
 
 /* `runs` counts those that have ended. A turn is kept through passes that have no live row. */

@@ -41,6 +41,7 @@ struct qs_sample_shape {
 struct qs_sample {
     uint64_t run;
     const void *weight;
+    uint32_t weight_site; /* the first that was given this weight */
     uint32_t site, epoch, rows;
     struct qs_sample_shape shape;
 };

@@ -152,6 +152,7 @@ struct qs_scratch {
     uint64_t pending;        /* a bit per planned check that has something to report */
     bool reads_stored_nan, met_odd_scale, blames_parameter;
     bool was_due;                    /* a sampled check has run because its turn had come */
+    bool has_restarted;              /* the call has restarted the schedules */
     bool cache_is_replaced;          /* a writer's last entry is no longer what it wrote */
     uint32_t kv_writer;              /* the site whose last entry attention reads, if any */
     uint32_t swept[QS_MAX_OPERANDS]; /* tiles of a sampled weight that some block has claimed */

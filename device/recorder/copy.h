@@ -44,8 +44,8 @@ QS_INLINE void qs_copy_part(const struct qs_recording *args, const struct qs_rou
     }
 }
 
-/* A barrier. The ring has room. */
-QS_COLD void qs_post_sample(const struct qs_job *job, uint32_t rows)
+/* A barrier. The ring has room. False if a row has ceased to be live, so nothing is posted. */
+QS_COLD bool qs_post_sample(const struct qs_job *job, uint32_t rows)
 {
     const struct qs_recording *args = qs_recording_of(job);
     const struct qs_sample_shape *shape = &args->shape;
@@ -64,10 +64,12 @@ QS_COLD void qs_post_sample(const struct qs_job *job, uint32_t rows)
                              row * qs_part_pitch(shape, part));
     }
     qs_fence_to_host();
-    if (qs_any_in_block(is_spoilt) || !qs_leads_block())
-        return;
+    is_spoilt = qs_any_in_block(is_spoilt);
+    if (is_spoilt || !qs_leads_block())
+        return !is_spoilt;
     sample->run = qs_this_run(job);
     sample->weight = job->header.samples[0];
+    sample->weight_site = args->weight_site;
     sample->site = job->header.site;
     sample->epoch = recorder->sites[job->header.site].epoch;
     sample->rows = rows;
@@ -75,4 +77,5 @@ QS_COLD void qs_post_sample(const struct qs_job *job, uint32_t rows)
     recorder->written += qs_part_offset(shape, rows, QS_PART_COUNT);
     qs_fence_to_host();
     QS_SHARED(job->header.ring->written) = recorder->written;
+    return true;
 }

@@ -39,6 +39,12 @@ QS_INLINE uint32_t qs_record_epoch(const struct qs_job *job)
            QS_SHARED(recorder->updates);
 }
 
+QS_INLINE void qs_forget_rows(struct qs_recorded_site *site)
+{
+    site->rows = 0;
+    site->experts = 0;
+}
+
 /* A site that has had no turn in this epoch is only learning of the update that began it. */
 QS_INLINE void qs_follow_record_epoch(const struct qs_job *job, bool has_changed)
 {
@@ -50,14 +56,13 @@ QS_INLINE void qs_follow_record_epoch(const struct qs_job *job, bool has_changed
     if (has_changed && site->epoch == qs_record_epoch(job) &&
         (site->rows || !qs_site(job)->weight_is_volatile)) {
         qs_add(&recorder->updates, 1);
-        qs_restart_schedules(job);
+        qs_repeat_early_turns(job);
     }
     uint32_t epoch = qs_record_epoch(job);
     if (site->epoch == epoch)
         return;
     site->epoch = epoch;
-    site->rows = 0;
-    site->experts = 0;
+    qs_forget_rows(site);
     QS_SHARED(job->header.ring->epoch) = epoch;
 }
 
@@ -114,7 +119,8 @@ QS_COLD bool qs_begin_sample(const struct qs_job *job)
     const struct qs_job_header *header = &job->header;
     const struct qs_batch *batch = &header->memory->batch;
     struct qs_site_memory *site = qs_site(job);
-    bool has_changed = site->changed_run == qs_this_run(job);
+    bool has_changed = header->scratch->has_restarted || site->changed_run == qs_this_run(job);
+    header->scratch->has_restarted = false;
     if (!header->scratch->was_due && !site->records_next && !has_changed)
         return false;
     qs_follow_record_epoch(job, has_changed);
@@ -146,10 +152,11 @@ QS_COLD void qs_take_sample(const struct qs_job *job)
     uint32_t count = qs_from_leader(qs_leads_block() && end ? qs_list_candidates(job, end - 1) : 0);
     qs_measure_candidates(job, count);
     uint32_t rows = qs_from_leader(qs_leads_block() && count ? qs_choose_rows(job, count) : 0);
-    if (rows)
-        qs_post_sample(job, rows);
+    bool is_lost = rows && !qs_post_sample(job, rows);
     if (!qs_leads_block())
         return;
+    if (is_lost)
+        qs_forget_rows(qs_recorded(job));
     qs_site(job)->records_next = rows && !qs_has_its_rows(job);
     qs_note_miss(job, count && !rows ? QS_MISSED_ROWS : QS_NOT_MISSED);
     qs_release_recorder(job);

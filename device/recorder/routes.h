@@ -11,9 +11,10 @@
 struct qs_recording {
     struct qs_activations rows;
     struct qs_sample_shape shape;
-    uint16_t most_rows;  /* that fit in a sample */
-    uint8_t wanted_rows; /* besides those that cover experts */
-    uint8_t candidates;  /* among which those are chosen */
+    uint32_t weight_site; /* as in the sample */
+    uint16_t most_rows;   /* that fit in a sample */
+    uint8_t wanted_rows;  /* besides those that cover experts */
+    uint8_t candidates;   /* among which those are chosen */
 };
 
 struct qs_route {

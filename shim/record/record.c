@@ -22,10 +22,11 @@ static struct source {
 
 static struct site {
     const struct source *source;
-    const void *weight;  /* null until it has sent a sample */
-    uint32_t first, end; /* the numbers of its files */
-    uint8_t lost;        /* enum qs_miss: what has become of samples that have no file */
-    uint8_t missed;      /* enum qs_miss: what the device says */
+    uint32_t weight_site;  /* as in its samples; 0 until it has sent one */
+    uint32_t weight_files; /* of all the sites whose `weight_site` this is */
+    uint32_t first, end;   /* the numbers of its files */
+    uint8_t lost;          /* enum qs_miss: what has become of samples that have no file */
+    uint8_t missed;        /* enum qs_miss: what the device says */
 } sites[QS_MAX_SITES];
 
 static QS_PER_PROCESS int source_count;
@@ -81,8 +82,9 @@ static void enter_epoch(struct source *source, uint32_t epoch)
     source->epoch = epoch;
     for (uint32_t number = 1; number < site_end; number++) {
         struct site *site = &sites[number];
-        if (site->source != source || !site->weight)
+        if (site->source != source || !site->weight_site)
             continue;
+        sites[site->weight_site].weight_files -= site->end - site->first;
         while (has_file(site))
             qs_delete_sample(number, site->first++);
         site->lost = QS_MISSED_STALE;
@@ -95,11 +97,13 @@ static void take(struct source *source, const struct qs_sample *sample)
     enter_epoch(source, sample->epoch);
     struct site *site = site_numbered(sample->site);
     site->source = source;
-    site->weight = sample->weight;
+    site->weight_site = sample->weight_site;
+    struct site *of_weight = site_numbered(site->weight_site);
     if (sample->epoch < source->epoch) {
         site->lost = QS_MISSED_STALE;
     } else if (qs_write_sample(sample, site->end)) {
         site->end++;
+        of_weight->weight_files++;
     } else {
         site->lost = QS_MISSED_UNWRITTEN;
     }
@@ -145,14 +149,6 @@ uint64_t qs_record_changes(void)
     return changes;
 }
 
-static bool has_file_of_weight(const struct site *site)
-{
-    for (const struct site *other = sites; other < sites + site_end; other++)
-        if (has_file(other) && other->source == site->source && other->weight == site->weight)
-            return true;
-    return false;
-}
-
 /* A kernel that has not run since an update is no gap if another has run on its weight. A site that
  * has files is one only if some of its samples are known to be lacking. */
 static enum qs_miss miss_of(const struct site *site)
@@ -163,7 +159,7 @@ static enum qs_miss miss_of(const struct site *site)
         return site->missed == QS_MISSED_POSTPONED ? QS_MISSED_POSTPONED : QS_NOT_MISSED;
     if (site->missed || !site->lost)
         return site->missed;
-    return has_file_of_weight(site) ? QS_NOT_MISSED : QS_MISSED_STALE;
+    return sites[site->weight_site].weight_files ? QS_NOT_MISSED : QS_MISSED_STALE;
 }
 
 void qs_record_json(struct qs_line *line)

@@ -290,3 +290,17 @@ def test_a_result_that_a_pytorch_op_returns_is_recorded(torch_shim):
     result = torch_shim.run(program, rule, **RECORD)
     ((sample,),) = record_of(result).values()
     np.testing.assert_allclose(sample["output"], sample.values @ result.value.T, atol=1e-4)
+
+
+def test_a_late_finding_costs_no_sample(host):
+    def program(machine):
+        once, linear = Marked(machine), Linear(machine, "groups", (4, 8, 128))
+        once()
+        for _ in range(130):
+            linear()
+        linear.input.scales[0] = -1
+        for _ in range(1100):
+            linear()
+
+    result = host.run(program, PLAIN_RULES + rules("groups"), **RECORD)
+    assert (len(result.findings), marks(record_of(result)[1])) == (1, [1, 2, 3, 4])
