@@ -95,6 +95,8 @@ static enum qs_outcome add_operand(const struct qs_binding *binding, const struc
         outcome = qs_fitted_view_of(tensor, clause, has_data ? &data : NULL, operand);
     if (outcome == QS_CHECKED && !operand->shape_mismatch.cause && token_axis >= operand->view.rank)
         outcome = QS_BAD_LAYOUT;
+    if (clause->is_unscanned && operand->shape_mismatch.cause)
+        outcome = QS_BAD_LAYOUT;
     operand->is_unscanned = clause->is_unscanned || operand->view.format == QS_I8;
     call->count += outcome == QS_CHECKED;
     return outcome;

@@ -71,7 +71,7 @@ static bool bind_lists(const struct qs_binding *binding, const struct qs_referen
                        struct qs_call *call, struct qs_rows *rows)
 {
     for (int term = GATHER; term <= SCALE_STARTS; term++) {
-        if (terms[term].name == QS_NO_ARGUMENT)
+        if (qs_binding_value(binding, terms[term]).type == QS_VALUE_NONE)
             continue;
         bool has_place = rows->source == QS_ROWS_BELOW ||
                          (term == SCALE_STARTS && rows->source == QS_ROWS_RANGES);

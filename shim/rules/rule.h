@@ -9,7 +9,7 @@ enum {
     QS_MAX_ARGUMENTS = 128,
     QS_MAX_NAMES = 160, /* distinct argument names over all of a rule's signatures */
     QS_MAX_CLAUSES = 64,
-    QS_MAX_CONDITIONS = 4,
+    QS_MAX_CONDITIONS = 8,
     QS_MULTIPLIES_TERMS = 23,
     QS_NO_ARGUMENT = -1,
     QS_RESULTS = -2, /* in place of an argument: the list of what the op returns */

@@ -7,6 +7,7 @@ from ffi_rules.operands import In, InScale, Integers, Out, Unread, Weight, Weigh
 
 M, N, K = 5, 32, 160
 JIT = "jit/gemm/core.py"
+BLOCKS = dict(scale_granularity_m=1, scale_granularity_n=128, scale_granularity_k=128)
 TILED = dict(layout="128x4", carrier="uint8")
 
 
@@ -44,7 +45,7 @@ def bmm(data):
 
 def groupwise(major):
     scales = InScale("fp32", M, 2) if major == "K" else InScale("fp32", 2, M)
-    return dict(
+    return BLOCKS | dict(
         A=In("e4m3", M, 256),
         B=Weight("e4m3", 128, 256),
         SFA=scales,
@@ -87,10 +88,10 @@ GROUPED_A = dict(A=In("e4m3", 12, 256, live=FILLED))
 GROUPED_FP8 = (
     GROUPED
     | GROUPED_A
+    | BLOCKS
     | dict(
         B=Weight("e4m3", 2, 128, 256),
         SFB=WeightScale("fp32", 2, 1, 2),
-        scale_granularity_m=1,
         scale_major_mode="K",
     )
 )
@@ -194,7 +195,8 @@ ENTRY_POINTS = [
         {
             "K": GROUPED_FP8 | dict(SFA=InScale("fp32", 12, 2, live=FILLED)),
             "MN": GROUPED_FP8
-            | dict(SFA=InScale("fp32", 2, 12, live=np.s_[:, FILLED]), scale_major_mode="MN"),
+            | dict(SFA=InScale("fp32", 2, 12, live=np.s_[:, FILLED]), scale_major_mode="MN")
+| dict(SFB=WeightScale("fp32", 2, 2, 1)),
             "blocks of rows": GROUPED_FP8 | dict(scale_granularity_m=128),
         },
     ),

@@ -41,15 +41,26 @@ def scaled(codes, scales):
     return codes * scales
 
 
-def multiplied(mode, x, x_scale, w, w_scale, out, alpha=None, bias=None, transposed=""):
+def in_rows(operand, values, is_transposed):
+    """With K last, and the bytes of packed scales in one axis."""
+    if getattr(operand, "format", None) == "e8m0" and operand.shape[-1] == 4 < values.shape[-2] * 4:
+        values = values.reshape(*values.shape[:-2], -1)
+    return values.swapaxes(-1, -2) if is_transposed else values
+
+
+def multiplied(mode, x, x_scale, w, w_scale, out, alpha=None, bias=None, transposed="", experts=()):
     """The mode with the right product, and with its last row doubled.
 
-    `transposed` names the arguments whose K is not their last axis.
+    `transposed` names the arguments whose K is not their last axis, and `experts` has the expert of
+    each live row of a grouped GEMM.
     """
     names = [name for name in (x, x_scale, w, w_scale, alpha, bias) if mode.get(name)]
     values = {name: drawn(name, mode[name]) for name in names}
-    rows = {k: v.swapaxes(-1, -2) if k in transposed.split() else v for k, v in values.items()}
-    product = scaled(rows[x], rows[x_scale]) @ scaled(rows[w], rows[w_scale]).swapaxes(-1, -2)
+    rows = {k: in_rows(mode[k], v, k in transposed.split()) for k, v in values.items()}
+    inputs, weights = (scaled(rows[a], rows.get(b, np.ones(1))) for a, b in [(x, x_scale), (w, w_scale)])
+    product = inputs @ weights.swapaxes(-1, -2)
+    if experts:
+        product = product[experts, range(len(experts))]
     product = product * values.get(alpha, 1) + 100 * values.get(bias, 0)
     values |= {bias: 100 * values[bias]} if bias in values else {}
     mode = holding(mode, **{k: v for k, v in values.items() if hasattr(mode[k], "role")})

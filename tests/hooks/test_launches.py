@@ -184,7 +184,7 @@ def test_a_handle_that_is_reused_is_taken_for_its_new_kernel(standin):
         ("tensor x half rows", "unknown argument 'half'"),
         ("tensor x 1 1 1 1 1 1", "at most 5 axes"),
         ("tensor x 1*1*1*1*1*1*1", "at most 6 factors"),
-        ("tensor x rows if", "1 to 4 conditions"),
+        ("tensor x rows if", "1 to 8 conditions"),
         ("tensor x 1\n" * 17, "at most 16 tensor lines"),
     ],
 )

@@ -60,13 +60,47 @@ def assert_found(folder, cases, level):
 MATS = "mat1", "mat1Scale", "mat2", "mat2Scale", "out"
 SCALED_MM = "a", "a_scales", "b", "b_scales", "out"
 SGL_MM = "mat_a", "scales_a", "mat_b", "scales_b", "result"
+GROUPWISE = "A", "SFA", "B", "SFB"
+UNSCALED = "mat_a", None, "mat_b", None, "output"
+DEEP, SGLANG_DEEP = ("a", "sfa", "b", "sfb", "d"), ("a", "a_sf", "b", "b_sf", "d")
+CUTLASS_MOE = "a_tensors", "a_scales", "b_tensors", "b_scales", "out_tensors"
 PRODUCTS = [
     *(("mxfp8_gemm", title, MATS, {}) for title in ("swizzled", "batched")),
     *(("fp4_gemm", title, MATS, {"alpha": "globalScale"}) for title in ("plain", "batched")),
     ("fp8_gemm", "plain", ("mat1", "scale_a", "mat2", "scale_b", "out"), {}),
     ("bmm_fp8", "as passed", ("A", "A_scale", "B", "B_scale", "D"), {"transposed": "B"}),
     ("fp8_blockscale_gemm", "fp8", ("input", "scales_a", "weight", "scales_b", "output"), {}),
-    ("sglang_deep_gemm", "fp8", ("a", "a_sf", "b", "b_sf", "d"), {}),
+    ("fp8_blockscale_gemm", "bf16", ("input", None, "weight", "scales_b", "output"), {}),
+    *(
+        (rule, major, (*GROUPWISE, out), {"transposed": "SFA SFB" * (major == "MN"), "experts": x})
+        for rule, out, x in [
+            ("gemm_fp8_nt_groupwise", "C", ()),
+            ("group_gemm_fp8_nt_groupwise", "D", [0] * 4 + [1] * 4),
+        ]
+        for major in ("K", "MN")
+    ),
+    *(
+        (f"sglang_deep_gemm{form}", title, SGLANG_DEEP, {"experts": x})
+        for form, x in [("", ()), ("_contiguous", [0, 0, 1]), ("_masked", [0, 0, 1, 1, 1, 1])]
+        for title in ("fp8", "fp4 with packed scales")
+    ),
+    *(
+        (f"deep_gemm_{form}", title, DEEP, {"experts": x}, op)
+        for form, x, op in [
+            ("dense", (), "fp8_fp4_gemm_nt"),
+            ("contiguous", [0, 0, 1], "m_grouped_fp8_fp4_gemm_nt_contiguous"),
+            ("masked", [1, 1], "m_grouped_fp8_fp4_gemm_nt_masked"),
+        ]
+        for title in ("float scales", "packed scales")
+    ),
+    *(
+        ("cutlass_moe_mm", title, CUTLASS_MOE, {"experts": [0, 0, 1]})
+        for title in ("per token", "per token, swapped", "per tensor")
+    ),
+    ("small_batch_gemm", "router", UNSCALED, {}, "dsv3_router_gemm"),
+    ("small_batch_gemm", "projection", UNSCALED, {"transposed": "mat_b"}, "dsv3_fused_a_gemm"),
+    ("sglang_dsv3_gemm", "plain", UNSCALED, {}),
+    ("sglang_tiny_gemm", "plain", ("x", None, "w", None, "out"), {}),
     (
         "sglang_fp8_blockwise_scaled_mm",
         "plain",
@@ -104,10 +138,10 @@ def test_products_that_a_rule_cannot_be_sure_of_are_not_recomputed(tmp_path):
     """Every operand holds ones, and so does the output, which is wrong."""
     modes = [
         ("mxfp8_gemm", "rows"),
-        ("fp8_blockscale_gemm", "bf16"),
         ("sglang_deep_gemm", "accumulating"),
-        ("sglang_deep_gemm", "fp4 with packed scales"),
-        ("cutlass_scaled_mm", "int8"),
+        ("sglang_deep_gemm_contiguous", "by ends"),
+        ("trtllm_gemm", "e8m0 128x4"),
+        ("machete_mm", "w4a16"),
     ]
     assert_found(tmp_path, [(rule, mode_of(rule, title), []) for rule, title in modes], "deep")
 

@@ -61,6 +61,7 @@ LISTED = {
     "b_qweight": packed(E, N, K),
     "b_scales": WeightScale("bf16", E, N, 2),
     "output": GROUPED_Y,
+    "BLOCK_SIZE_M": 2,
 }
 
 
@@ -147,9 +148,9 @@ MODES = {
         }.items()
     },
     "moe_wna16_gemm": {
-        "first GEMM": LISTED | {"input": In("bf16", M // 2, K)},
+        "first GEMM": LISTED | {"input": In("bf16", M // 2, K), "top_k": 2},
         "second GEMM": LISTED
-        | {"input": In("bf16", M, K, live=GROUPED_ROWS), "topk_weights": ROUTING_WEIGHTS},
+        | {"input": In("bf16", M, K, live=GROUPED_ROWS), "topk_weights": ROUTING_WEIGHTS, "top_k": 1},
     },
     "cutlass_moe_mm": {
         "per token": cutlass_experts(65, per_token=True),
