@@ -43,7 +43,7 @@ def read_rules(folder: Path) -> dict[str, Rule]:
                 rule.entry_points.append("::".join(words))
             elif keyword == "quantizes":
                 rule.quantizes = True
-            elif ROLE.fullmatch(keyword):
+            elif ROLE.fullmatch(keyword) and {"unscanned", "i8"}.isdisjoint(words):
                 rule.operands.append(words[0])
     return rules
 

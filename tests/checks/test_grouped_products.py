@@ -5,9 +5,10 @@ import itertools
 import numpy as np
 import pytest
 
-from harness.engine import call, integers
+from harness.engine import ENGINE_RULES, Engine, call, integers
 from harness.modules import load
 from harness.products import filled
+from harness.tensors import Scales
 
 DEEP = {"QUANTSAN_LEVEL": "deep"}
 EXPERTS, ROWS, N, K = 3, 12, 24, 272
@@ -91,6 +92,12 @@ class Experts:
             else filled(machine, dtype, np.exp2(random.uniform(-3, 0, shape)))
             for dtype, *shape in shapes.values()
         ]
+        self.out = filled(machine, "bf16", np.zeros((ROWS, N)))
+        self.lists = [integers(machine, values) for values in lists] + [None] * (3 - len(lists))
+        self.module, self.top_k = load(machine, "products"), 2
+        self.multiply(live)
+
+    def multiply(self, live):
         x, x_scales, w, w_scales, alpha, bias, routing = (
             tensor.values.astype(np.float64) for tensor in self.operands
         )
@@ -98,12 +105,10 @@ class Experts:
         self.right = np.full((ROWS, N), 777.0)
         for source, row, e, route in live:
             self.right[row] = routing.flat[route] * (alpha[e] * w[e] @ x[source] + bias[e])
-        self.out = filled(machine, "bf16", self.right)
-        self.lists = [integers(machine, values) for values in lists] + [None] * (3 - len(lists))
-        self.module = load(machine, "products")
+        self.out[...] = self.right
 
     def __call__(self):
-        call(self.module, "op", *self.operands, self.out, *self.lists, 2, 3)
+        call(self.module, "op", *self.operands, self.out, *self.lists, self.top_k, 3)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -137,3 +142,60 @@ def test_lists_that_point_outside_the_operands_lead_to_no_read_there(host, layou
             experts()
 
     host.run(program, RULE.format(*lines), **DEEP).assert_silent(checked=2 * len(lists))
+
+
+def test_rows_of_padding_tokens_are_not_judged(cuda):
+    """The batch has four rows, so each token has three of the twelve."""
+    lists = [[0, 1, 2] * 4]
+
+    def program(machine):
+        engine = Engine(machine, layers=1).start()
+        experts = Experts(machine, lists, [])
+        experts.operands[:2] = [x.view(lambda values: values[:4]) for x in experts.operands[:2]]
+        experts.top_k = 3
+        experts.multiply([(r // 3, r, r % 3, r) for r in range(6)])
+        engine.capture_with([experts])
+        engine.step(live=2, times=3)
+        engine.step(live=3)
+
+    rules = ENGINE_RULES + RULE.format("groups a", "top-k=k").replace("rule experts", "rule routed")
+    (error,) = cuda.run(program, rules, **DEEP).findings
+    assert (error["kind"], error["run"], error["first"][0] // 3) == ("gemm-error", 4, 2)
+
+
+SCALE_STARTS = """
+rule experts moe
+  tvm-ffi products op
+  args x x_scales w out offsets starts
+  input x
+  input_scale x_scales e8m0 of=x block=32 layout=128x4 unscanned
+  weight w
+  output out
+  rows below offsets
+  multiplies x w out input-scale=x_scales {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("word", "starts"), [("scale-starts=starts", [0, 384, 128]), ("spaced-scales", [0, 128, 256])]
+)
+def test_each_experts_input_scales_start_where_the_rule_says(shim, word, starts):
+    offsets = [0, 4, 8, 12]
+
+    def program(machine):
+        random = np.random.default_rng(4)
+        x, w = (filled(machine, "e4m3", random.normal(0, 9, (*x, 160))) for x in ([12], [3, N]))
+        scales, values = Scales(machine, "e8m0", (512, 5), "128x4"), x.values.astype(np.float64)
+        for first, start in zip(offsets, starts, strict=False):
+            scales[start : start + 4] = drawn = np.exp2(random.integers(-3, 3, (4, 5)))
+            values[first : first + 4] *= drawn.repeat(32, 1)
+        right = values.reshape(3, 4, -1) @ w.values.astype(np.float64).swapaxes(1, 2)
+        out = filled(machine, "bf16", right.reshape(12, N))
+        lists = integers(machine, offsets), integers(machine, starts)
+        for _ in range(2):
+            call(load(machine, "products"), "op", x, scales, w, out, *lists)
+            machine.synchronize()
+            scales[starts[1] + 2] = 64
+
+    (error,) = shim.run(program, SCALE_STARTS.format(word), **DEEP).findings
+    assert (error["kind"], error["run"], error["first"][0]) == ("gemm-error", 2, 6)

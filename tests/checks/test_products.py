@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from harness import cublaslt as lt
+from harness.engine import call
+from harness.modules import load
 from harness.products import Linear, filled, rules
 from harness.quantizers import RECIPES, heavy_tailed
-from harness.tensors import Scales
+from harness.tensors import FLOATS, Scales
 
 DEEP = {"QUANTSAN_LEVEL": "deep"}
 
@@ -120,3 +122,46 @@ def test_cublaslt_is_recomputed_in_each_mode(standin, a_mode, b_mode, batch, for
 
     result = standin.run(program, **DEEP)
     assert severities(result) == [("gemm-error", "error", "output")] * forgets_alpha
+
+
+FORM_RULE = """
+rule form gemm
+  tvm-ffi products op
+  args x w scale out splits:int
+  input x float|i8
+  weight w float|i8
+  weight_scale scale
+  output out
+  multiplies x w out weight-scale=scale splits=splits {}
+"""
+
+
+def rounded_in_blocks(x):
+    blocks = x.reshape(len(x), -1, 128)
+    scales = np.abs(blocks).max(-1, keepdims=True) / 448
+    return ((blocks / scales).astype(FLOATS["e4m3"]).astype(float) * scales).reshape(x.shape)
+
+
+@pytest.mark.parametrize("form", ["i8", "kn", "nk", "splits", "quantizes-input"])
+def test_other_forms_of_product(shim, form):
+    """The weight is square, so only the rule can tell its axes. Its rows are not contiguous for
+    `kn` and `nk`."""
+
+    def program(machine):
+        random = np.random.default_rng(6)
+        x, w = (random.integers(-128, 128, (rows, 256)) for rows in (9, 256))
+        carrier = "uint8" if form == "i8" else "bf16"
+        stored = filled(machine, carrier, w.T if form in ("kn", "nk") else w)
+        weight = stored.view(np.transpose) if form == "nk" else stored
+        operands = filled(machine, carrier, x), weight, filled(machine, "fp32", [0.25])
+        right = (rounded_in_blocks(x) if form == "quantizes-input" else x) @ w.T / 4
+        parts = np.stack([right * 3, right * -2]) if form == "splits" else right[None]
+        out = filled(machine, "fp32", parts)
+        for run in range(4):
+            out[:, -1] = parts[:, -1] * (2 if run == 3 else 1)
+            call(load(machine, "products"), "op", *operands, out, len(parts))
+            machine.synchronize()
+
+    word = "" if form in ("i8", "splits") else form
+    (error,) = shim.run(program, FORM_RULE.format(word), **DEEP).findings
+    assert (error["kind"], error["run"], error["first"][:2]) == ("gemm-error", 4, [0, 8])

@@ -66,6 +66,10 @@ def launcher(package, version, folder, name=None):
     return upstream_kernel(package, version, path, folder, *names, **STAND_INS, **imported)
 
 
+def chosen_experts():
+    return (torch.arange(TOKENS)[:, None] + torch.arange(TOP_K)) % EXPERTS
+
+
 def aligned(chosen):
     """Each expert's rows in tiles, each tile's expert, and the count of rows in all tiles."""
     rows = torch.full((EXPERTS, TILE_ROWS), chosen.numel())
@@ -83,7 +87,7 @@ def projection(release, folder, recipe, put, **replaced):
     torch.manual_seed(0)
     x, w = (torch.randn(*rows, K).to(torch.float8_e4m3fn) for rows in ([TOKENS], [EXPERTS, N]))
     x_scale, w_scale = (torch.rand(shape) + 0.5 for shape in SCALE_SHAPES[recipe])
-    chosen = (torch.arange(TOKENS)[:, None] + torch.arange(TOP_K)) % EXPERTS
+    chosen = chosen_experts()
     exact = torch.einsum("tk,tenk->ten", dequantized(x, x_scale), dequantized(w, w_scale)[chosen])
 
     arguments = dict(A=x, B=w, A_scale=x_scale, B_scale=w_scale, C=exact.bfloat16() * 0)
@@ -108,7 +112,7 @@ def projection(release, folder, recipe, put, **replaced):
 
 def int4_projection(release, folder, put):
     """The second projection of a layer with INT4 weights: its tensors, and a function to run it."""
-    chosen = (torch.arange(TOKENS)[:, None] + torch.arange(TOP_K)) % EXPERTS
+    chosen = chosen_experts()
     arguments = dict(A=torch.ones(TOKENS * TOP_K, K).bfloat16(), topk_weights=chosen.float())
     arguments |= dict(B=torch.full((EXPERTS, N, K // 2), 0xFF, dtype=torch.uint8), B_zp=None)
     arguments["B_scale"] = -torch.ones(EXPERTS, N, K // 128).bfloat16()

@@ -10,11 +10,13 @@ ROLE = re.compile(r"(input|weight|output)(_scale)?|[qkv]_scale|cache(_scale)?")
 
 @dataclass
 class Rule:
+    kind: str = ""
     functions: list = field(default_factory=list)  # (module, function) patterns of TVM-FFI
     patterns: list = field(default_factory=list)  # NAMESPACE::NAME, of PyTorch
     signatures: list = field(default_factory=list)  # its args lines
     named: list = field(default_factory=list)  # the arguments of its named lines
     checked: dict = field(default_factory=dict)  # the targets of its operand lines, in order
+    products: list = field(default_factory=list)  # the words of each multiplies line
 
 
 def parameter(word):
@@ -33,12 +35,15 @@ def read(library="", make=Rule):
         for keyword, *words in filter(None, map(str.split, text.splitlines())):
             if keyword == "rule":
                 rule = rules.setdefault(words[0], make())
+                rule.kind = words[1]
             elif keyword == "tvm-ffi":
                 rule.functions.append(tuple(words))
             elif keyword == "torch-op":
                 rule.patterns.append("::".join(words))
             elif keyword == "named":
                 rule.named += [parameter(word)[0] for word in words]
+            elif keyword == "multiplies":
+                rule.products.append(words)
             elif keyword == "args":
                 rule.signatures.append([parameter(word) for word in words])
             elif ROLE.fullmatch(keyword) and {"unscanned", "i8"}.isdisjoint(words):

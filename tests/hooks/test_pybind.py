@@ -37,7 +37,7 @@ def load(folder, name="_C", binary=None):
     return module
 
 
-def call(module, rule, fault):
+def call(module, rule, fault, product=1):
     """As vLLM calls it. A grouped GEMM's last row is padding, and holds NaN."""
     experts = () if "dense" in rule else (E,)
     rows = (E, M) if "masked" in rule else (M,)
@@ -50,7 +50,7 @@ def call(module, rule, fault):
     a, sfa, b, sfb, d = tensors.values()
     more = [torch.tensor([0, 0, 1, -1]).int()] if "contiguous" in rule else []
     more += [torch.tensor([M - 1] * E).int(), 1] if "masked" in rule else []
-    module.kernel = lambda out: out.copy_(d)
+    module.kernel = lambda out: out.copy_(d * product)
     pairs = (a.to(torch.float8_e4m3fn), sfa), (b.to(torch.float8_e4m3fn), sfb)
     out = torch.full_like(d, NAN, dtype=torch.bfloat16)
     getattr(module, FUNCTIONS[rule])(*pairs, out, *more, disable_ue8m0_cast=True)
@@ -74,6 +74,19 @@ def test_each_fault_is_found_and_each_healthy_twin_is_silent(any_torch):
         return [in_child(call, module, *case) for case in cases]
 
     assert_each_is_found(any_torch.run(program), cases, {})
+
+
+def test_a_right_product_is_silent_and_a_wrong_one_is_found(torch_shim):
+    cases = [(rule, None, product) for rule in FUNCTIONS for product in (K, K / 2)]
+
+    def program():
+        torch.set_num_threads(1)
+        module = load(torch_shim.folder)
+        return [in_child(call, module, *case) for case in cases]
+
+    result = torch_shim.run(program, QUANTSAN_LEVEL="deep")
+    found = {log[0]["pid"]: reported(log, ("kind", "operand")) for log in result.logs}
+    assert [found[pid] for pid in result.value] == [[], [("gemm-error", "d")]] * len(FUNCTIONS)
 
 
 def test_the_real_modules_arguments_are_checked_before_it_fails_for_want_of_a_gpu(torch_shim):

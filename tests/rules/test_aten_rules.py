@@ -174,3 +174,20 @@ def test_the_gpus_overloads_have_the_names_that_the_rules_bind():
             schema = getattr(getattr(torch.ops.aten, op), overload)._schema
             assert names <= {x.name for x in schema.arguments}
             assert [str(x.type) for x in schema.returns] == ["Tensor"]
+
+
+def test_absorbed_products_are_recomputed_in_either_order_of_their_weight(torch_shim):
+    """The weights are square. The op is the real one, so a fault needs a rule that is wrong."""
+
+    def program():
+        torch.set_num_threads(1)
+        x, out = random(M, HEADS, LATENT), random(M, HEADS, LATENT)
+        weights = parameter(HEADS, LATENT, LATENT), parameter(HEADS, LATENT, LATENT).mT
+        with torch.no_grad():
+            for weight in weights:
+                torch.bmm(x.transpose(0, 1), weight, out=out.transpose(0, 1))
+
+    for word, count in (("kn", 0), ("nk", 2)):
+        rules = RULES.replace("result kn", f"result {word}")
+        result = torch_shim.run(program, rules, QUANTSAN_LEVEL="deep")
+        assert [f["kind"] for f in result.findings + result.alike] == ["gemm-error"] * count

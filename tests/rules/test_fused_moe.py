@@ -7,6 +7,7 @@ import pytest
 
 from harness.engine import ENGINE_RULES, Engine
 from harness.graphs import in_turn, open_device, plant_in_each, plant_in_turn, squeezed
+from harness.products import recomputed
 from harness.shim import brief, problems
 from harness.upstream import versions
 
@@ -252,3 +253,57 @@ def test_the_kernel_for_integer_weights(torch_shim, tmp_path, release):
     assert [f["operand"] for f in result.findings] == operands
     assert [(tuple(f["first"]), f["run"]) for f in result.findings] == in_turn(faults)
     assert (result.summary["checked"], result.reasons) == (1, {})
+
+
+def variants(release):
+    """Arguments that change which rows the kernel reads and writes, and where the rows of the exact
+    result then lie in the output, or -1."""
+    import torch
+
+    from harness.fused_moe import EXPERTS, TILE_ROWS, TOKENS, TOP_K, N, aligned, chosen_experts
+
+    routes, chosen = torch.arange(TOKENS * TOP_K), chosen_experts().flatten()
+    yield {}, routes
+    yield with_two_local_experts(release), routes.where(chosen < 2, -1)
+    if release[0] == "vllm":
+        count = torch.tensor([len(routes) * TILE_ROWS]).int()
+        naive = {"sorted_token_ids": None, "expert_ids": chosen, "num_tokens_post_padded": count}
+        yield naive, routes
+    if release != RELEASES[0]:
+        out = torch.zeros(EXPERTS * TILE_ROWS, 1, N).bfloat16()
+        flag = "C_is_sorted" if release[0] == "vllm" else "c_sorted"
+        yield {"C": out, flag: True}, aligned(chosen)[0].argsort()[: len(routes)]
+
+
+@each_release
+@pytest.mark.parametrize("kind", DEVICES)
+def test_products_are_recomputed_with_their_routing_weights(torch_shim, tmp_path, kind, release):
+    """A stand-in's output is filled in by hand, so it is wrong once a scale changes. The real
+    kernel follows the change."""
+
+    def program():
+        import torch
+
+        from harness.fused_moe import TOKENS, TOP_K, N, projection
+
+        device, alive = open_device(kind, tmp_path), []
+        routing = torch.linspace(0.1, 3, TOKENS * TOP_K).view(TOKENS, TOP_K)
+        for replaced, rows in variants(release):
+            more = replaced | {"topk_weights": routing, "mul_routed_weight": True}
+            tensors, work, exact = projection(release, tmp_path, "block", device.put, **more)
+            out, right = tensors["output"].view(-1, N), (exact * routing[..., None]).view(-1, N)
+            out.fill_(777)
+            if kind == "standin":
+                out[rows[rows >= 0]] = right[rows >= 0].bfloat16()
+            work()
+            step = device.captured(work)
+            step()
+            tensors["weight_scale"][1] *= 2
+            step().isfinite().all().item()
+            alive.append(work)
+        return len(alive)
+
+    result = torch_shim.run(program, QUANTSAN_LEVEL="deep")
+    faults = [("gemm-error", 3)] * result.value * (kind == "standin")
+    assert [(f["kind"], f["run"]) for f in result.findings + result.alike] == faults
+    assert recomputed(result) == (2 * result.value, 0)

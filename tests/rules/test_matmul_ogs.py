@@ -80,7 +80,7 @@ def projection(which, put):
     if is_first:
         order, function = torch.arange(rows).int(), ("swiglu", swiglu.swiglu_fn, ("alpha", "limit"))
         activation = ogs.FusedActivation(ogs.FnSpecs(*function), (1.702, 7.0), 2)
-        more = {"gather_indx": routing.GatherIndx(order, order), "fused_activation": activation}
+        more = {"gather_indx": routing.GatherIndx(put(order), order), "fused_activation": activation}
     more |= {"precision_config": ogs.PrecisionConfig(weight_scale=scales), "y": x["y"]}
     return x, lambda: ogs.matmul_ogs(x["x"][0], w, x["bias"], routes, **more)
 
@@ -106,3 +106,45 @@ def test_every_pinned_release_holds_the_same_package():
     first, *others = [{x: source("vllm", v, x) for x in files(v)} for v in versions("vllm")]
     assert first
     assert others == [first] * len(others)
+
+
+@pytest.mark.parametrize("which", FAULTS)
+def test_bf16_experts_are_recomputed(torch_shim, tmp_path, which):
+    """The first gathers its rows and adds a bias. The second applies the routing weights."""
+
+    def program():
+        import torch
+
+        device = open_device("standin", tmp_path)
+        import_as_on_hopper(tmp_path)
+        from triton_kernels import matmul_ogs as ogs
+        from triton_kernels import routing
+        from triton_kernels.matmul_ogs_details.opt_flags import update_opt_flags_constraints
+
+        update_opt_flags_constraints({"split_k": 1, "is_persistent": False})
+        torch.manual_seed(0)
+        put, rows, counts = device.put, TOKENS * TOP_K, torch.tensor(COUNTS).int()
+        tiles = routing.compute_expt_data_torch(counts, EXPERTS, rows)
+        tiles.token_offs_raw = put(tiles.token_offs_raw)
+        routes = routing.RoutingData(None, counts, EXPERTS, TOP_K, tiles)
+        x = torch.randn(TOKENS if which == "first" else rows, WIDTH).bfloat16()
+        w, bias = torch.randn(EXPERTS, WIDTH, WIDTH).bfloat16(), torch.randn(EXPERTS, WIDTH) * 9
+        order, gammas = torch.randperm(rows).int(), torch.rand(rows) + 0.1
+        if which == "first":
+            read, gammas = x[order // TOP_K], torch.ones(rows)
+            more = {"gather_indx": routing.GatherIndx(put(order), order)}
+        else:
+            read, more = x, {"gammas": put(gammas)}
+        experts = torch.arange(EXPERTS).repeat_interleave(counts)
+        right = torch.einsum("rk,rkn->rn", read[:LIVE].float(), w[experts].float()) + bias[experts]
+        y = put(torch.full((1, rows, WIDTH), 777.0).bfloat16())
+        y[0, :LIVE] = right * gammas[:LIVE, None]
+        operands = put(x), put(w), put(bias), routes
+        step = device.captured(lambda: ogs.matmul_ogs(*operands, y=y, **more))
+        step()
+        y[0, 5] *= 2
+        step()
+
+    cache = str(tmp_path / "cache")
+    (error,) = torch_shim.run(program, TRITON_CACHE_DIR=cache, QUANTSAN_LEVEL="deep").findings
+    assert (error["kind"], error["run"], error["first"][1]) == ("gemm-error", 2, 5)

@@ -3,16 +3,20 @@
 The calls are those of the libraries' tables, on stand-in kernels, with values from NumPy.
 """
 
+import numpy as np
 import pytest
 
 import torch_rules.drive
+from ffi_rules import operands as ffi_table
 from ffi_rules.drive import arguments_of, run, run_each
 from ffi_rules.tables import ENTRY_POINTS
 from harness.modules import load
 from harness.outcomes import reported
+from harness.records import RECORD, read_record
 from harness.rule_values import holding, multiplied, quantized
 from harness.shim import Shim, of_type
 from torch_rules import TABLES
+from torch_rules import operands as torch_table
 from torch_rules.rules import RULES
 
 TORCH_MODES = {name: modes for table in TABLES.values() for name, modes in table.items()}
@@ -31,8 +35,9 @@ def torch_call(rule, mode, op):
     return torch_rules.drive.Call(*max(schemas, key=lambda x: len(x[1])), mode)
 
 
-def assert_found(folder, cases, level):
-    """Each case is a rule, a mode, what must be found as (kind, operand), and perhaps an op."""
+def outcomes(folder, cases, **variables):
+    """Each case is a rule, a mode, anything, and perhaps an op. Yields it with its log and that
+    log's path."""
     of_torch = [case for case in cases if case[0] in TORCH_MODES]
     of_ffi = [case for case in cases if case[0] not in TORCH_MODES]
     torch_calls = [torch_call(rule, mode, "".join(op)) for rule, mode, _, *op in of_torch]
@@ -46,15 +51,20 @@ def assert_found(folder, cases, level):
     ):
         if not part:
             continue
-        result = Shim(machine, folder).run(program, QUANTSAN_ARM="now", QUANTSAN_LEVEL=level)
+        result = Shim(machine, folder).run(program, QUANTSAN_ARM="now", **variables)
         logs = {log[0]["pid"]: log for log in result.logs}
-        seen = [
-            (case[0], reported(logs[pid], ("kind", "operand")), of_type(logs[pid], "summary")[-1])
-            for case, pid in zip(part, result.value, strict=True)
-        ]
-        assert [(rule, found, x["checked"], x["unchecked"]) for rule, found, x in seen] == [
-            (rule, expected, 1, 0) for rule, _, expected, *_ in part
-        ]
+        for case, pid in zip(part, result.value, strict=True):
+            yield case, logs[pid], next(result.folder.glob(f"log/*-{pid}.jsonl"))
+
+
+def assert_found(folder, cases, level):
+    """A case's third item is what must be found, as (kind, operand)."""
+    wrong = []
+    for (rule, _, expected, *_), log, _ in outcomes(folder, cases, QUANTSAN_LEVEL=level):
+        summary = of_type(log, "summary")[-1]
+        seen = reported(log, ("kind", "operand")), summary["checked"], summary["unchecked"]
+        wrong += [(rule, seen, expected)] * (seen != (expected, 1, 0))
+    assert not wrong
 
 
 MATS = "mat1", "mat1Scale", "mat2", "mat2Scale", "out"
@@ -99,6 +109,8 @@ PRODUCTS = [
     ),
     ("small_batch_gemm", "router", UNSCALED, {}, "dsv3_router_gemm"),
     ("small_batch_gemm", "projection", UNSCALED, {"transposed": "mat_b"}, "dsv3_fused_a_gemm"),
+    ("sgl_dsv3_gemm", "plain", UNSCALED, {}, "dsv3_router_gemm"),
+    ("sgl_bmm_fp8", "plain", ("A", "A_scale", "B", "B_scale", "D"), {"transposed": "B"}, "bmm_fp8"),
     ("sglang_dsv3_gemm", "plain", UNSCALED, {}),
     ("sglang_tiny_gemm", "plain", ("x", None, "w", None, "out"), {}),
     (
@@ -140,10 +152,60 @@ def test_products_that_a_rule_cannot_be_sure_of_are_not_recomputed(tmp_path):
         ("mxfp8_gemm", "rows"),
         ("sglang_deep_gemm", "accumulating"),
         ("sglang_deep_gemm_contiguous", "by ends"),
+        ("deep_gemm_dense", "accumulating", "fp8_fp4_gemm_nt"),
         ("trtllm_gemm", "e8m0 128x4"),
         ("machete_mm", "w4a16"),
     ]
-    assert_found(tmp_path, [(rule, mode_of(rule, title), []) for rule, title in modes], "deep")
+    cases = [(rule, mode_of(rule, title), [], *op) for rule, title, *op in modes]
+    assert_found(tmp_path, cases, "deep")
+
+
+def marlin_experts(table, to_list, output, count):
+    """The second GEMM, in tiles of three rows. Only rows 4 and 1 are this rank's."""
+    return {
+        "a": table.In("bf16", 6, 1024),
+        output: table.Out("bf16", 6, 128, live=([1, 4],)),
+        "a_scales": None,
+        "topk_weights": table.In("fp32", 3, 2, values=[[1, 2], [3, 4], [5, 6]]),
+        "sorted_token_ids": to_list([0, 2, 3, 4, 6, 6, 1, 6, 6, 5]),
+        "expert_ids": to_list([-1, 1, 0, 0]),
+        count: to_list([9]),
+        "b_q_weight": table.packed(2, 64, 2048),
+        "moe_block_size": 3,
+    }
+
+
+def test_products_with_packed_weights_are_recorded(tmp_path):
+    """A case's third item is the expert and the routing weight of each of its live rows."""
+    dense = [
+        ("marlin_gemm", "fp8 weights"),
+        ("machete_mm", "w4a16"),
+        ("machete_mm", "int8 activations"),
+        ("cutlass_w4a8_mm", "plain"),
+        ("cutlass_scaled_mm", "int8"),
+        ("sglang_marlin_gemm", "nvfp4"),
+        ("trtllm_gemm", "e4m3 8x4"),
+        ("trtllm_low_latency_gemm", "plain"),
+    ]
+    cases = [(rule, mode_of(rule, title), set()) for rule, title in dense]
+    cases += [
+        ("humming_gemm", mode_of("humming_gemm", title), set(), "launch_kernel.out")
+        for title in ("into c", "per token")
+    ]
+    in_vllm = marlin_experts(torch_table, torch_table.integers, "c_or_none", "num_tokens_past_padded")
+    in_sglang = marlin_experts(ffi_table, ffi_table.Integers, "c", "num_tokens_post_padded")
+    for rule, title, more, routes in [
+        ("moe_wna16_marlin_gemm", "second GEMM", in_vllm, {(1, 5), (0, 2)}),
+        ("sglang_marlin_moe", "second", in_sglang, {(1, 5), (0, 2)}),
+        ("moe_wna16_gemm", "second GEMM", {}, {(0, 1), (1, 1)}),
+    ]:
+        cases.append((rule, mode_of(rule, title) | more, routes))
+
+    for (rule, _, routes, *_), log, path in outcomes(tmp_path, cases, **RECORD):
+        assert of_type(log, "summary")[-1]["record"]["missed"] == [], rule
+        ((sample,),) = read_record(path.with_suffix(".record")).values()
+        columns = (np.ravel(sample.get(x, [])) for x in ("experts", "routing_weights"))
+        assert set(zip(*columns, strict=True)) == routes, rule
 
 
 def writers(factor):

@@ -174,7 +174,8 @@ MODES = {
         "second GEMM": MARLIN | MARLIN_SCALES["fp8 weights"] | SECOND_MARLIN_GEMM,
     },
     "deep_gemm_dense": {
-        "float scales": DEEP_DENSE | DEEP_WEIGHTS | {"c": In("bf16", M, N)},
+        "float scales": DEEP_DENSE | DEEP_WEIGHTS,
+"accumulating": DEEP_DENSE | DEEP_WEIGHTS | {"c": In("bf16", M, N)},
         "packed scales": DEEP_DENSE
         | {
             "sfa": InScale("e8m0", M, 2, 4, passed=in_words),

@@ -3,6 +3,7 @@
  * cuBLASLt computes a column-major D (m x n) from op(A) (m x k) and op(B) (k x n). Its callers are
  * row-major and pass the weight as A, so operands are presented as they know them: the weight is
  * [m, k], the input [n, k] and the output [n, m], after a batch axis if there is a batch. */
+#include "core/options.h"
 #include "shim/hooks/cublaslt/cublaslt.h"
 
 struct describer {
@@ -330,7 +331,7 @@ enum qs_outcome qs_describe_matmul(void *context, struct qs_call *call)
     add_scale(&self, "D_out_scale", QS_OUTPUT_SCALE, &d, CUBLASLT_MATMUL_DESC_D_OUT_SCALE_POINTER,
               CUBLASLT_MATMUL_DESC_D_OUT_SCALE_MODE)
         ->written = true;
-    if (self.outcome == QS_CHECKED)
+    if (self.outcome == QS_CHECKED && (qs_options.level >= QS_LEVEL_DEEP || qs_options.record))
         describe_product(&self, &a, &b);
     return self.outcome;
 }
