@@ -99,6 +99,11 @@ def at_fast(case):
     return replace(case, level="fast", twin=False)
 
 
+def at_deep(case):
+    """Healthy traffic only, whose products are recomputed."""
+    return replace(case, level="deep", faults=(), twin=False)
+
+
 def folder_for(tmp_path, name):
     return Path(os.environ.get("QUANTSAN_TEST_ENGINES") or tmp_path).absolute() / name
 
