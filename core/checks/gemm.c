@@ -51,7 +51,8 @@ enum qs_outcome qs_gemm_plan(const struct qs_call *call, struct qs_plan *plan)
     const struct qs_multiplication *from = &call->traits.multiplication;
     if (!qs_is_recomputable(from))
         return QS_NOTHING_TO_SCAN;
-    struct qs_gemm_args args = {.quantizes_input = from->quantizes_input};
+    struct qs_gemm_args args = {.generation = plan->job.header.generation,
+                                .quantizes_input = from->quantizes_input};
     const struct qs_activations *activations = &args.activations;
     const struct qs_call_operand *bias = qs_operand_at(call, from->bias);
     if (!qs_lower_activations(call, &args.activations) || !has_whole_chunks(&activations->input) ||

@@ -32,6 +32,7 @@ static bool lower_factor(const struct qs_call *call, bool is_input, struct qs_sc
         !qs_lower_scaled_tensor(values, passed ? &scale : NULL, &lowered))
         return false;
     *scaled = lowered.scaled;
+    scaled->power_of_two_from = scale.use.power_of_two_from;
     /* One scale for a whole batch has made it one matrix. */
     if (scaled->flags & QS_PER_MATRIX && values->view.rank == 3 &&
         scaled->matrix_rows == scaled->rows) {

@@ -15,6 +15,7 @@ struct qs_gemm_args {
     struct qs_scaled_tensor weight;
     struct qs_grid bias;  /* a row for each matrix */
     uint32_t short_sums;  /* how many terms the tensor cores may add up with few bits */
+    uint16_t generation;  /* of the GPU */
     bool sums_rows;       /* the sum runs down the weight's rows, and not along one */
     bool quantizes_input; /* the op has rounded each term's input to E4M3 */
 };
@@ -69,6 +70,17 @@ QS_INLINE void qs_add_term(struct qs_sums *sums, float term)
     sums->squares += term * term;
 }
 
+/* A scale that the kernel would cut to its exponent is the scale check's to report. NaN keeps the
+ * output from being judged too. */
+QS_INLINE float qs_valid_scale(const struct qs_gemm_args *product,
+                               const struct qs_scaled_tensor *scaled, uint32_t row, uint32_t column)
+{
+    float scale = qs_scale_at(scaled, row, column);
+    bool is_cut =
+        qs_cuts_scales(scaled, product->generation) && qs_bits_of_float(scale) & QS_FRACTION_BITS;
+    return is_cut ? qs_float_of_bits(QS_FLOAT_NAN) : scale;
+}
+
 /* Up to a chunk's worth of terms from `term` on, which share their input scale. */
 QS_INLINE void qs_add_terms(const struct qs_gemm_args *product, const struct qs_product_row *row,
                             uint32_t column, uint32_t term, struct qs_sums *sums)
@@ -77,18 +89,19 @@ QS_INLINE void qs_add_terms(const struct qs_gemm_args *product, const struct qs_
     const uint8_t *x = qs_row_at(&input->data, row->input);
     uint32_t count = qs_least(QS_CHUNK_BYTES, input->columns - term);
     uint32_t first_row = row->matrix * weight->matrix_rows;
-    float scale = row->routing * row->alpha * qs_scale_at(input, row->input_scale, term);
+    float scale =
+        row->routing * row->alpha * qs_valid_scale(product, input, row->input_scale, term);
     if (product->sums_rows) {
         QS_ROLLED
         for (uint32_t i = term; i < term + count; i++)
             qs_add_term(sums, qs_value_in_row(&input->data, x, i) *
                                   qs_value_in_row(&weight->data,
                                                   qs_row_at(&weight->data, first_row + i), column) *
-                                  scale * qs_scale_at(weight, first_row + i, column));
+                                  scale * qs_valid_scale(product, weight, first_row + i, column));
         return;
     }
     const uint8_t *w = qs_row_at(&weight->data, first_row + column);
-    scale *= qs_scale_at(weight, first_row + column, term);
+    scale *= qs_valid_scale(product, weight, first_row + column, term);
     if (input->data.format == QS_E4M3 && weight->data.format == QS_E4M3) {
         struct qs_chunk xs = qs_load_bytes(x + term, count), ws = qs_load_bytes(w + term, count);
         QS_UNROLL

@@ -3,7 +3,7 @@
 
 #include "device/format/formats.h"
 
-enum { QS_FLOAT_INF = 0x7F800000, QS_FLOAT_NAN = 0x7FC00000 };
+enum { QS_FLOAT_INF = 0x7F800000, QS_FLOAT_NAN = 0x7FC00000, QS_FRACTION_BITS = 0x7FFFFF };
 
 QS_INLINE float qs_float_of_bits(uint32_t bits)
 {

@@ -28,6 +28,12 @@ struct qs_scaled_tensor {
     uint8_t power_of_two_from; /* the first generation of GPU that needs that, plus one; or 0 */
 };
 
+/* Whether the kernel keeps only the exponent of each scale, on this generation of GPU. */
+QS_INLINE bool qs_cuts_scales(const struct qs_scaled_tensor *scaled, uint32_t generation)
+{
+    return scaled->power_of_two_from && scaled->power_of_two_from <= generation + 1;
+}
+
 /* Some of what a quantizer wrote on one run. The codes are the fingerprint: if they are still there
  * at a consumer, they must be decoded with the same scales. */
 enum { QS_PRODUCER_SAMPLES = 64, QS_PRODUCER_SLOTS = 256 };

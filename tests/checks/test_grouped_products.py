@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from harness.dumps import assert_reproduced, run_dumping
 from harness.engine import ENGINE_RULES, Engine, call, integers
 from harness.modules import load
 from harness.products import filled
@@ -142,6 +143,19 @@ def test_lists_that_point_outside_the_operands_lead_to_no_read_there(host, layou
             experts()
 
     host.run(program, RULE.format(*lines), **DEEP).assert_silent(checked=2 * len(lists))
+
+
+def test_a_dump_keeps_what_leads_to_each_rows_expert(host):
+    lines, lists, live = LAYOUTS["listed"]
+
+    def program(machine):
+        experts = Experts(machine, lists, live)
+        experts.out[2] = 0
+        experts()
+
+    _, dump = run_dumping(host, program, RULE.format(*lines), **DEEP)
+    (again,) = assert_reproduced(dump).findings
+    assert (again["kind"], again["first"][0]) == ("gemm-error", 2)
 
 
 def test_rows_of_padding_tokens_are_not_judged(cuda):

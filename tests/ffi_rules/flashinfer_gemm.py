@@ -196,7 +196,7 @@ ENTRY_POINTS = [
             "K": GROUPED_FP8 | dict(SFA=InScale("fp32", 12, 2, live=FILLED)),
             "MN": GROUPED_FP8
             | dict(SFA=InScale("fp32", 2, 12, live=np.s_[:, FILLED]), scale_major_mode="MN")
-| dict(SFB=WeightScale("fp32", 2, 2, 1)),
+            | dict(SFB=WeightScale("fp32", 2, 2, 1)),
             "blocks of rows": GROUPED_FP8 | dict(scale_granularity_m=128),
         },
     ),

@@ -3,7 +3,7 @@
 import pytest
 
 from engine import phases
-from engine.phases import DENSE, MOE, Case, at_fast, folder_for
+from engine.phases import DENSE, MOE, Case, at_deep, at_fast, folder_for
 from engine.server import Deployment, is_installed
 from engine.sglang_server import Sglang, SglangEngine
 
@@ -24,6 +24,7 @@ CASES = MODELS | {
     "qwen3": Case(Deployment("qwen3-moe")),
     "ranks-tp": TWO_RANKS,
     "fast-moe": at_fast(MODELS["moe-block"]),
+    "deep-mla": at_deep(MODELS["mla"]),
     "fast-ranks": at_fast(TWO_RANKS),
 }
 

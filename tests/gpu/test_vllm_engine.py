@@ -7,7 +7,7 @@ from urllib.error import HTTPError
 import pytest
 
 from engine import phases, traffic
-from engine.phases import CLIPPING, DENSE, FAULTS, MOE, Case, at_fast, folder_for
+from engine.phases import CLIPPING, DENSE, FAULTS, MOE, Case, at_deep, at_fast, folder_for
 from engine.server import MODELS, Deployment, EngineGoneError, is_installed
 from engine.vllm_server import Vllm
 from harness.shim import problems
@@ -68,6 +68,7 @@ CASES = {
     ),
     "triton-eagle": Case(Deployment("channel", TRITON + drafter("eagle", "eagle")), ops=TRITON_OPS),
 }
+CASES |= {f"deep-{x}": at_deep(CASES[x]) for x in ("moe-channel", "moe-block", "mla")}
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -57,7 +57,9 @@ def multiplied(mode, x, x_scale, w, w_scale, out, alpha=None, bias=None, transpo
     names = [name for name in (x, x_scale, w, w_scale, alpha, bias) if mode.get(name)]
     values = {name: drawn(name, mode[name]) for name in names}
     rows = {k: in_rows(mode[k], v, k in transposed.split()) for k, v in values.items()}
-    inputs, weights = (scaled(rows[a], rows.get(b, np.ones(1))) for a, b in [(x, x_scale), (w, w_scale)])
+    inputs, weights = (
+        scaled(rows[a], rows.get(b, np.ones(1))) for a, b in [(x, x_scale), (w, w_scale)]
+    )
     product = inputs @ weights.swapaxes(-1, -2)
     if experts:
         product = product[experts, range(len(experts))]

@@ -80,7 +80,10 @@ def projection(which, put):
     if is_first:
         order, function = torch.arange(rows).int(), ("swiglu", swiglu.swiglu_fn, ("alpha", "limit"))
         activation = ogs.FusedActivation(ogs.FnSpecs(*function), (1.702, 7.0), 2)
-        more = {"gather_indx": routing.GatherIndx(put(order), order), "fused_activation": activation}
+        more = {
+            "gather_indx": routing.GatherIndx(put(order), order),
+            "fused_activation": activation,
+        }
     more |= {"precision_config": ogs.PrecisionConfig(weight_scale=scales), "y": x["y"]}
     return x, lambda: ogs.matmul_ogs(x["x"][0], w, x["bias"], routes, **more)
 

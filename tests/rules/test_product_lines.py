@@ -3,10 +3,11 @@
 from harness import rule_files
 
 RULES = {name: rule for name, rule in rule_files.read().items() if rule.kind in ("gemm", "moe")}
+FUSED = rule_files.read("flashinfer_trtllm_moe") | rule_files.read("flashinfer_cutlass_moe")
 WITH_NO_LINE = {
     "It is a convolution": "modelopt_conv3d modelopt_conv3d_no_bias",
     "The kernel that is seen runs before the output is written": "scaled_grouped_mm",
-    "It is a whole MLP with its routing, not one product": "cutlass_fused_moe trtllm_fp4_block_scale_moe trtllm_fp8_block_scale_moe trtllm_fp8_per_channel_scale_moe trtllm_fp8_per_tensor_scale_moe trtllm_mxint4_block_scale_moe",
+    "It is a whole MLP with its routing, and not one product": " ".join(FUSED),
 }
 NEVER_RECOMPUTED = {
     "Marlin permutes its weights and scales": (

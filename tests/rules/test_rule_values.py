@@ -192,7 +192,9 @@ def test_products_with_packed_weights_are_recorded(tmp_path):
         ("humming_gemm", mode_of("humming_gemm", title), set(), "launch_kernel.out")
         for title in ("into c", "per token")
     ]
-    in_vllm = marlin_experts(torch_table, torch_table.integers, "c_or_none", "num_tokens_past_padded")
+    in_vllm = marlin_experts(
+        torch_table, torch_table.integers, "c_or_none", "num_tokens_past_padded"
+    )
     in_sglang = marlin_experts(ffi_table, ffi_table.Integers, "c", "num_tokens_post_padded")
     for rule, title, more, routes in [
         ("moe_wna16_marlin_gemm", "second GEMM", in_vllm, {(1, 5), (0, 2)}),
@@ -270,6 +272,10 @@ def test_deep_gemm_cuts_scales_to_exponents_on_blackwell(standin, form, generati
     def program(machine):
         run(machine, entry, load(machine, entry.module), arguments_of(entry.parameters, mode), None)
 
-    result = standin.run(program, QUANTSAN_ARM="now", STANDIN_GENERATION=generation)
+    result = standin.run(
+        program, QUANTSAN_ARM="now", STANDIN_GENERATION=generation, QUANTSAN_LEVEL="deep"
+    )
+    # The output holds ones, so it is wrong, but a scale that is cut explains that.
     is_cut = generation == "10" and not disabled
-    assert reported(result.log, ("kind", "operand")) == [("scale-invalid", "b_sf")] * is_cut
+    expected = ("scale-invalid", "b_sf") if is_cut else ("gemm-error", "d")
+    assert reported(result.log, ("kind", "operand")) == [expected]

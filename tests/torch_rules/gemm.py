@@ -150,7 +150,11 @@ MODES = {
     "moe_wna16_gemm": {
         "first GEMM": LISTED | {"input": In("bf16", M // 2, K), "top_k": 2},
         "second GEMM": LISTED
-        | {"input": In("bf16", M, K, live=GROUPED_ROWS), "topk_weights": ROUTING_WEIGHTS, "top_k": 1},
+        | {
+            "input": In("bf16", M, K, live=GROUPED_ROWS),
+            "topk_weights": ROUTING_WEIGHTS,
+            "top_k": 1,
+        },
     },
     "cutlass_moe_mm": {
         "per token": cutlass_experts(65, per_token=True),
@@ -175,7 +179,7 @@ MODES = {
     },
     "deep_gemm_dense": {
         "float scales": DEEP_DENSE | DEEP_WEIGHTS,
-"accumulating": DEEP_DENSE | DEEP_WEIGHTS | {"c": In("bf16", M, N)},
+        "accumulating": DEEP_DENSE | DEEP_WEIGHTS | {"c": In("bf16", M, N)},
         "packed scales": DEEP_DENSE
         | {
             "sfa": InScale("e8m0", M, 2, 4, passed=in_words),

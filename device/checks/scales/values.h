@@ -4,11 +4,7 @@
 
 #include "device/checks/scales/tally.h"
 
-enum {
-    QS_SCALES_PER_CLAIM = 16 * QS_THREADS,
-    QS_EVIDENCE_SAMPLES = 256,
-    QS_FRACTION_BITS = 0x7FFFFF
-};
+enum { QS_SCALES_PER_CLAIM = 16 * QS_THREADS, QS_EVIDENCE_SAMPLES = 256 };
 
 /* The result's top bit is set for a scale that is negative, zero or subnormal. */
 QS_INLINE uint32_t qs_oddness(uint32_t bits)
@@ -69,8 +65,7 @@ QS_INLINE enum qs_flaw qs_flaw_of(const struct qs_job *job, const struct qs_scal
     if (found == QS_SCALE_NEGATIVE)
         return QS_NEGATIVE;
     if (found == QS_SCALE_USUAL) {
-        bool is_cut =
-            scaled->power_of_two_from && scaled->power_of_two_from <= job->header.generation + 1;
+        bool is_cut = qs_cuts_scales(scaled, job->header.generation);
         return is_cut && qs_bits_of_float(qs_decode(format, code)) & QS_FRACTION_BITS
                    ? QS_FRACTIONAL
                    : QS_FLAW_COUNT;
