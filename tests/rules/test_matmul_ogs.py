@@ -6,9 +6,11 @@ On the stand-in driver the kernel is compiled, but computes nothing.
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from harness.graphs import in_turn, open_device, plant_in_turn
+from harness.records import RECORD, record_of
 from harness.shim import problems
 from harness.upstream import source, versions, wheel
 
@@ -151,3 +153,29 @@ def test_bf16_experts_are_recomputed(torch_shim, tmp_path, which):
     cache = str(tmp_path / "cache")
     (error,) = torch_shim.run(program, TRITON_CACHE_DIR=cache, QUANTSAN_LEVEL="deep").findings
     assert (error["kind"], error["run"], error["first"][1]) == ("gemm-error", 2, 5)
+
+
+@pytest.mark.parametrize("which", FAULTS)
+def test_mxfp4_experts_are_recorded(torch_shim, tmp_path, which):
+    """Each row of the input and of the output is marked with its number."""
+
+    def program():
+        import torch
+
+        device = open_device("standin", tmp_path)
+        import_as_on_hopper(tmp_path)
+        tensors, work = projection(which, device.put)
+        for name in ("x", "y"):
+            rows = tensors[name][0, :LIVE]
+            rows[:, 0] = torch.arange(len(rows))
+        tensors["gammas"][:LIVE] = torch.arange(LIVE) + 1
+        device.captured(work)()
+
+    result = torch_shim.run(program, TRITON_CACHE_DIR=str(tmp_path / "cache"), **RECORD)
+    ((sample,),) = record_of(result).values()
+    rows, is_first = sample["output"][:, 0].astype(int), which == "first"
+    experts = np.repeat(range(EXPERTS), COUNTS)[rows]
+    assert (sample["experts"][:, 0].tolist(), set(experts)) == (experts.tolist(), {0, 2, 3})
+    assert sample["input"][:, 0].tolist() == (rows // TOP_K if is_first else rows).tolist()
+    assert sample.metadata["function"] == ("activation" if is_first else "linear")
+    assert is_first or sample["routing_weights"][:, 0].tolist() == (rows + 1).tolist()
