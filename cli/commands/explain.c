@@ -31,7 +31,8 @@ static bool is_of_later_op(const struct qs_saved *saved)
 static bool is_complete(const struct qs_saved *saved, const struct qs_rerun *rerun)
 {
     bool complete = !saved->is_partial && !is_of_later_op(saved) && rerun->outcome == QS_CHECKED &&
-                    !qs_flag_of(saved->description, "needs_producer");
+                    !qs_flag_of(saved->description, "needs_producer") &&
+                    !qs_field_is(saved->finding, "kind", "attention-error");
     for (int i = 0; i < saved->call.count; i++)
         complete &= saved->operands[i].omission != QS_OVERWRITTEN;
     return complete;

@@ -72,14 +72,29 @@ static void plant_gemm_error(struct qs_model *model)
     memset(model->y[QS_TOKENS - 1], 0, sizeof *model->y);
 }
 
+/* Each sequence has one token, so attention gives that token's value. */
+static void read_cache_with(struct qs_model *model, float scale)
+{
+    model->read_scale = scale;
+    for (int token = 0; token < QS_TOKENS; token++)
+        for (int i = 0; i < QS_WIDTH; i++)
+            model->attended[token][i] =
+                qs_bf16_of(qs_decode(QS_E4M3, model->key_codes[token][i]) * scale);
+}
+
 static void plant_default(struct qs_model *model)
 {
-    model->read_scale = 1;
+    read_cache_with(model, 1);
 }
 
 static void plant_mismatch(struct qs_model *model)
 {
-    model->read_scale = 1 / model->scale;
+    read_cache_with(model, 1 / model->scale);
+}
+
+static void plant_wrong_page(struct qs_model *model)
+{
+    memcpy(model->attended[QS_TOKENS - 1], model->attended[0], sizeof *model->attended);
 }
 
 /* KV writes come last, since one sets the live rows for the ops that follow. */
@@ -101,6 +116,8 @@ const struct qs_planted_fault qs_planted_faults[] = {
      plant_default},
     {"kv-scale-mismatch", "a KV cache is read with the inverse scale", QS_WRITES_KV | QS_ATTENDS,
      plant_mismatch},
+    {"attention-error", "attention reads another sequence's page", QS_WRITES_KV | QS_ATTENDS,
+     plant_wrong_page},
     {0}};
 
 struct qs_prefix qs_fault_prefix(const struct qs_planted_fault *fault, bool is_planted)

@@ -24,7 +24,7 @@ static const struct {
     {"attention", "attention",
      "named key cache attended table lengths read_scale\n input key tokens=0\n cache cache\n"
      "output attended tokens=0\n k_scale read_scale\n reads table table lengths\n"
-     "applies k read_scale\n applies v read_scale"},
+     "applies k read_scale\n applies v read_scale\n attends key cache cache scale=0.088"},
     {"fused_gemm", "gemm",
      "named x w shard_scales\n input x\n weight w\n weight_scale shard_scales of=w shape=row"},
 };

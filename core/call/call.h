@@ -4,7 +4,7 @@
 
 #include "core/call/granularity.h"
 #include "core/call/ops.h"
-#include "device/protocol/indices.h"
+#include "device/protocol/attention.h"
 #include "device/protocol/state.h"
 
 /* In a 4-bit format, an element of a view is a byte that holds two values. */
@@ -88,6 +88,7 @@ enum { QS_CURRENT_DEVICE = -1 };
 
 /* Optional facts that a rule gives about an op. All zeros means none. */
 struct qs_call_traits {
+    struct qs_attention attention; /* at `deep`; with no query if no `attends` line fits */
     struct qs_rows rows;
     struct qs_kv_factors kv;
     bool warms_up; /* the op is called on uninitialised weights before the run is armed */

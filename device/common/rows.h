@@ -30,6 +30,19 @@ QS_INLINE int64_t qs_sequence_count(const struct qs_rows *rows)
     return (int64_t)rows->lists[1].count - (rows->source == QS_ROWS_INDPTR);
 }
 
+/* The last of some rising offsets that is at most `row`, or -1 if that is the very last. */
+QS_INLINE int64_t qs_search_offsets(const struct qs_indices *offsets, int64_t row)
+{
+    int64_t low = 0, high = offsets->count - 1;
+    if (row >= qs_index(offsets, high))
+        return -1;
+    while (high - low > 1) {
+        int64_t middle = (low + high) / 2;
+        *(qs_index(offsets, middle) <= row ? &low : &high) = middle;
+    }
+    return low;
+}
+
 /* The sequence that a row of queries belongs to, or -1. */
 QS_INLINE int64_t qs_sequence_of_row(const struct qs_job *job, int64_t row)
 {
@@ -39,14 +52,7 @@ QS_INLINE int64_t qs_sequence_of_row(const struct qs_job *job, int64_t row)
         int64_t each = sequences > 0 ? (int64_t)job->header.row_count / sequences : 0;
         return each ? row / each : row;
     }
-    int64_t low = 0, high = offsets->count - 1;
-    if (row >= qs_index(offsets, high))
-        return -1;
-    while (high - low > 1) {
-        int64_t middle = (low + high) / 2;
-        *(qs_index(offsets, middle) <= row ? &low : &high) = middle;
-    }
-    return low;
+    return qs_search_offsets(offsets, row);
 }
 
 /* In tokens. */

@@ -36,6 +36,20 @@ QS_INLINE float qs_square_root(float value)
     return value > 0 ? (guess + value / guess) / 2 : 0;
 }
 
+/* To within a few parts in a million: a power of two, times the series for what is left. Past 80
+ * either way it is 0 or infinity. */
+QS_INLINE float qs_exponential(float power)
+{
+    if (!(qs_magnitude(power) < 80))
+        return power < 0 ? 0 : power * qs_float_of_bits(QS_FLOAT_INF);
+    int exponent = (int)(power * 1.44269504F + 127.5F);
+    float rest = power - (float)(exponent - 127) * 0.693147181F, series = 1;
+    QS_UNROLL
+    for (int term = 6; term > 0; term--)
+        series = 1 + series * rest * (1.0F / (float)term);
+    return series * qs_float_of_bits((uint32_t)exponent << 23);
+}
+
 /* A sign, an exponent and a fraction, all of whose codes are taken to be finite. */
 QS_INLINE float qs_decode_fields(uint32_t code, uint32_t exponent_bits, uint32_t fraction_bits)
 {

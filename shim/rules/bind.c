@@ -3,6 +3,7 @@
 #include "shim/rules/bind.h"
 
 #include "base/handle_map.h"
+#include "core/options.h"
 #include "shim/rules/binding.h"
 #include "shim/rules/views.h"
 
@@ -219,6 +220,16 @@ static void add_tactic(const struct qs_binding *binding, struct qs_call_traits *
     traits->tactic = traits->has_tactic ? (int32_t)value.number : 0;
 }
 
+static void add_attention(const struct qs_binding *binding, struct qs_call *call)
+{
+    for (int i = 0; i < binding->rule->clause_count; i++)
+        call->traits.attention.has_lines |= binding->rule->clauses[i].action == QS_ATTEND;
+    const struct qs_clause *clause =
+        first_that_holds(binding, &(struct qs_clause){.action = QS_ATTEND});
+    if (clause && call->count)
+        qs_bind_attends(binding, clause, call);
+}
+
 /* SGLang's KV writers get an FP8 cache as bytes, and rules assume E4M3, but attention gets the same
  * cache with its real dtype. So a call that knows the format corrects the later ones that guess. */
 static void settle_cache_formats(struct qs_call *call)
@@ -305,6 +316,8 @@ static enum qs_outcome bind_to_rule(const struct qs_entry_point *entry_point,
     if (outcome != QS_CHECKED)
         return outcome;
     settle_cache_formats(call);
+    if (qs_options.level >= QS_LEVEL_DEEP)
+        add_attention(&binding, call);
     return add_rows(&binding, call);
 }
 

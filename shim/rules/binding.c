@@ -44,6 +44,7 @@ enum qs_outcome qs_binding_match(const struct qs_entry_point *entry_point,
                                  struct qs_binding *binding)
 {
     bool all_lack_an_argument = true;
+    binding->module = entry_point->module;
     for (int r = 0; r < entry_point->rule_count; r++) {
         binding->rule = entry_point->rules[r];
         for (int s = 0; s < binding->rule->signature_count; s++) {
@@ -62,6 +63,9 @@ static struct qs_value look_up(const struct qs_binding *binding, struct qs_refer
     const struct qs_arguments *arguments = binding->arguments, *results = binding->results;
     if (reference.name == QS_RESULTS && results && reference.item < results->count)
         return results->decode(results->items, reference.item);
+    if (reference.name == QS_MODULE && binding->module)
+        return (struct qs_value){QS_VALUE_STRING,
+                                 .string = {binding->module, strlen(binding->module)}};
     if (reference.name < 0 || binding->position[reference.name] == QS_NO_ARGUMENT)
         return none;
     struct qs_value value = arguments->decode(arguments->items, binding->position[reference.name]);
@@ -81,9 +85,17 @@ struct qs_value qs_binding_value(const struct qs_binding *binding, struct qs_ref
     return value;
 }
 
+double qs_binding_quantity(const struct qs_binding *binding, struct qs_quantity quantity)
+{
+    if (quantity.argument.name == QS_NO_ARGUMENT)
+        return quantity.number;
+    struct qs_value value = qs_binding_value(binding, quantity.argument);
+    return value.type == QS_VALUE_NUMBER ? value.number : -1;
+}
+
 static bool fits_pattern(const struct qs_value *value, const char *pattern)
 {
-    char text[QS_MAX_OP_NAME];
+    char text[QS_MAX_MODULE_NAME];
     snprintf(text, sizeof text, "%.*s", (int)value->string.size, value->string.data);
     return fnmatch(pattern, text, FNM_CASEFOLD) == 0;
 }
@@ -171,6 +183,12 @@ bool qs_binding_holds(const struct qs_binding *binding, const struct qs_clause *
         if (has_property(binding, &clause->conditions[i]) == clause->conditions[i].negated)
             return false;
     return true;
+}
+
+bool qs_is_with_operands(const struct qs_tensor *tensor, const struct qs_call *call)
+{
+    return tensor->place == (call->on_gpu ? QS_ON_GPU : QS_ON_HOST) &&
+           (!call->on_gpu || tensor->device == call->device);
 }
 
 bool qs_is_same_reference(struct qs_reference one, struct qs_reference other)

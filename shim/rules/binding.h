@@ -6,6 +6,7 @@
 
 struct qs_binding {
     const struct qs_rule *rule;
+    const char *module; /* as in the entry point */
     const struct qs_arguments *arguments;
     const struct qs_arguments *results; /* null before the op has returned */
     int16_t position[QS_MAX_NAMES];     /* of each name, in the signature that matched */
@@ -18,6 +19,12 @@ enum qs_outcome qs_binding_match(const struct qs_entry_point *entry_point,
 /* QS_VALUE_NONE if the signature has no such argument, the list no such item, or the tensor is
  * empty. */
 struct qs_value qs_binding_value(const struct qs_binding *binding, struct qs_reference reference);
+
+/* -1 for an argument that is no number. */
+double qs_binding_quantity(const struct qs_binding *binding, struct qs_quantity quantity);
+
+/* Whether the tensor is on the device of the call's operands. */
+bool qs_is_with_operands(const struct qs_tensor *tensor, const struct qs_call *call);
 
 bool qs_binding_holds(const struct qs_binding *binding, const struct qs_clause *clause);
 
@@ -35,6 +42,8 @@ enum qs_outcome qs_bind_rows(const struct qs_binding *binding, const struct qs_c
 
 /* Each binds the lines of its name, once the call's operands are bound. A factor that cannot be
  * read stays unknown, and a quantizer that fails sets `quantizations_outcome`. */
+void qs_bind_attends(const struct qs_binding *binding, const struct qs_clause *clause,
+                     struct qs_call *call);
 void qs_bind_applies(const struct qs_binding *binding, struct qs_call *call);
 void qs_bind_multiplies(const struct qs_binding *binding, const struct qs_clause *clause,
                         const struct qs_clause *rows, struct qs_call *call);

@@ -7,6 +7,7 @@
  *     quantizes SOURCE RESULT SETTING...
  *     multiplies INPUT WEIGHT OUTPUT [SETTING...]
  *     applies SIDE TERM... [WORD...]
+ *     attends QUERY KEY VALUE [SETTING...]
  *     skip
  */
 #include <ctype.h>
@@ -230,6 +231,8 @@ static bool parse_words(const struct qs_parser *parser, struct qs_clause *clause
         return qs_parse_multiplies(parser, clause);
     case QS_APPLY_SCALE:
         return qs_parse_applies(parser, clause);
+    case QS_ATTEND:
+        return qs_parse_attends(parser, clause);
     case QS_CLASSIFY_ROWS:
     case QS_GROUP_ROWS:
         return parse_rows(parser, clause);

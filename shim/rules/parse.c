@@ -184,6 +184,7 @@ static bool parse_line(struct qs_parser *parser)
         [IGNORE] = QS_IGNORE,       [SKIP] = QS_SKIP_CALL,     [ROWS] = QS_CLASSIFY_ROWS,
         [READS] = QS_CLASSIFY_ROWS, [QUANTIZES] = QS_COMPARE,  [MULTIPLIES] = QS_MULTIPLY,
         [APPLIES] = QS_APPLY_SCALE, [TACTIC] = QS_NAME_TACTIC, [PRODUCT_ROWS] = QS_GROUP_ROWS,
+        [ATTENDS] = QS_ATTEND,
     };
     struct qs_clause clause = {.action = actions[keyword]};
     switch (keyword) {

@@ -38,6 +38,10 @@ bool qs_parse_integer(const struct qs_parser *parser, const char *text, long lea
 bool qs_parse_reference(const struct qs_parser *parser, const char *text,
                         struct qs_reference *reference);
 
+/* A number above 0, or a reference. */
+bool qs_parse_quantity(const struct qs_parser *parser, const char *text,
+                       struct qs_quantity *quantity);
+
 /* KEY=VALUE. Returns the key's index among `keys` and moves `word` on to the value, or returns -1.
  */
 int qs_parse_setting(const struct qs_parser *parser, char **word, const char *const *keys,
@@ -46,6 +50,7 @@ int qs_parse_setting(const struct qs_parser *parser, char **word, const char *co
 bool qs_parse_conditions(const struct qs_parser *parser, struct qs_clause *clause);
 
 /* Each reads the line of its name, from the second word up to the conditions. */
+bool qs_parse_attends(const struct qs_parser *parser, struct qs_clause *clause);
 bool qs_parse_applies(const struct qs_parser *parser, struct qs_clause *clause);
 bool qs_parse_multiplies(const struct qs_parser *parser, struct qs_clause *clause);
 bool qs_parse_quantizes(const struct qs_parser *parser, struct qs_clause *clause);

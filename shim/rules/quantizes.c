@@ -6,8 +6,6 @@
  *
  * Each may also have the word `deep`.
  */
-#include <ctype.h>
-#include <locale.h>
 #include <strings.h>
 
 #include "core/options.h"
@@ -28,22 +26,6 @@ static bool is_static(const struct qs_quantizes *line)
     return line->scales.name == QS_NO_ARGUMENT && line->recipe < 0;
 }
 
-static bool parse_quantity(const struct qs_parser *parser, const char *text,
-                           struct qs_quantity *quantity)
-{
-    if (!isdigit((unsigned char)*text))
-        return qs_parse_reference(parser, text, &quantity->argument);
-    /* The host's locale may have another decimal point. */
-    locale_t plain = newlocale(LC_NUMERIC_MASK, "C", NULL);
-    if (!plain)
-        return qs_parse_error(parser, "out of memory");
-    char *end;
-    quantity->number = strtod_l(text, &end, plain);
-    freelocale(plain);
-    return (!*end && quantity->number > 0) ||
-           qs_parse_error(parser, "'%.60s' is not a number above 0", text);
-}
-
 static bool parse_setting(const struct qs_parser *parser, char *word, struct qs_quantizes *line)
 {
     enum { SCALES = QS_GLOBAL_AMAX + 1, EMULATES, BLOCK, EPSILON };
@@ -59,9 +41,9 @@ static bool parse_setting(const struct qs_parser *parser, char *word, struct qs_
         line->recipe = qs_parse_choice(parser, "recipe", word, recipe_names, QS_LENGTH(recipes));
         return line->recipe >= 0;
     case BLOCK:
-        return parse_quantity(parser, word, &line->block);
+        return qs_parse_quantity(parser, word, &line->block);
     case EPSILON:
-        return parse_quantity(parser, word, &line->epsilon);
+        return qs_parse_quantity(parser, word, &line->epsilon);
     default:
         if (line->global_label)
             return qs_parse_error(parser, "expected one global scale or amax at most");
@@ -103,15 +85,6 @@ bool qs_parse_quantizes(const struct qs_parser *parser, struct qs_clause *clause
     if (!has_block)
         line->block.number = recipes[line->recipe].block;
     return true;
-}
-
-/* Negative if the argument is no number. */
-static double value_of(const struct qs_binding *binding, struct qs_quantity quantity)
-{
-    if (quantity.argument.name == QS_NO_ARGUMENT)
-        return quantity.number;
-    struct qs_value value = qs_binding_value(binding, quantity.argument);
-    return value.type == QS_VALUE_NUMBER ? value.number : -1;
 }
 
 static enum qs_role role_of_global(const struct qs_rule *rule, struct qs_reference global)
@@ -165,7 +138,7 @@ static enum qs_outcome add_quantization(const struct qs_binding *binding,
         .scales =
             has_scales ? qs_operand_of(binding->rule, call, line->scales, true) : QS_NO_OPERAND,
         .is_static = is_static(line),
-        .epsilon = value_of(binding, line->epsilon)};
+        .epsilon = qs_binding_quantity(binding, line->epsilon)};
     if (found.source == QS_NO_OPERAND || found.result == QS_NO_OPERAND ||
         (has_scales && found.scales == QS_NO_OPERAND))
         return QS_CHECKED;
@@ -175,7 +148,7 @@ static enum qs_outcome add_quantization(const struct qs_binding *binding,
     if (traits->quantization_count == QS_MAX_QUANTIZATIONS)
         return QS_OVER_LIMIT;
 
-    double block = value_of(binding, line->block);
+    double block = qs_binding_quantity(binding, line->block);
     if (!(block >= 1 && block <= INT32_MAX) || call->operands[found.source].is_cache)
         return QS_BAD_SIGNATURE;
     found.block = (int64_t)block;

@@ -9,10 +9,12 @@ enum {
     QS_MAX_ARGUMENTS = 128,
     QS_MAX_NAMES = 160, /* distinct argument names over all of a rule's signatures */
     QS_MAX_CLAUSES = 64,
+    QS_ATTENDS_TERMS = 12,
     QS_MAX_CONDITIONS = 8,
     QS_MULTIPLIES_TERMS = 23,
     QS_NO_ARGUMENT = -1,
     QS_RESULTS = -2, /* in place of an argument: the list of what the op returns */
+    QS_MODULE = -3,  /* likewise: the name of a TVM-FFI function's module */
     QS_WHOLE_ARGUMENT = -1,
 };
 
@@ -40,7 +42,7 @@ struct qs_signature {
 
 /* An argument, or one item of a list. */
 struct qs_reference {
-    int name; /* or QS_NO_ARGUMENT, or QS_RESULTS */
+    int name; /* or QS_NO_ARGUMENT, QS_RESULTS or QS_MODULE */
     int item; /* or QS_WHOLE_ARGUMENT */
 };
 
@@ -77,6 +79,7 @@ enum qs_action {
     QS_IGNORE,
     QS_SKIP_CALL,
     QS_CLASSIFY_ROWS,
+    QS_ATTEND,
     QS_NAME_TACTIC,
     QS_COMPARE,
     QS_APPLY_SCALE,
@@ -126,6 +129,7 @@ struct qs_clause {
     long padding_slot; /* negative if not given */
     long size_column;
     bool is_sampled;
+    struct qs_quantity attends[QS_ATTENDS_TERMS];
     struct qs_quantizes quantizes;
     struct {
         struct qs_reference terms[QS_MULTIPLIES_TERMS];

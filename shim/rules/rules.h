@@ -9,7 +9,8 @@ enum { QS_MAX_MODULE_NAME = 256, QS_MAX_CANDIDATES = 8 };
 struct qs_entry_point {
     int rule_count;
     const struct qs_rule *rules[QS_MAX_CANDIDATES]; /* that name it, in order of precedence */
-    struct qs_op *op; /* counts a call that matches no signature; null if that is not counted */
+    struct qs_op *op;   /* counts a call that matches no signature; null if that is not counted */
+    const char *module; /* its name, where the hook keeps that for conditions; else null */
 };
 
 /* `files` is a colon-separated list, or null. */

@@ -1,4 +1,6 @@
 /* Parses the words that the lines of a rule are made of: numbers, arguments and conditions. */
+#include <ctype.h>
+#include <locale.h>
 #include <strings.h>
 
 #include "shim/rules/parser.h"
@@ -43,8 +45,28 @@ bool qs_parse_reference(const struct qs_parser *parser, const char *text,
         *reference = (struct qs_reference){QS_RESULTS, item < 0 ? 0 : (int)item};
         return true;
     }
+    if (strcasecmp(copy, "module") == 0 && qs_index_of(copy, rule->names, rule->name_count) < 0) {
+        reference->name = QS_MODULE;
+        return true;
+    }
     reference->name = qs_parse_choice(parser, "argument", copy, rule->names, rule->name_count);
     return reference->name >= 0;
+}
+
+bool qs_parse_quantity(const struct qs_parser *parser, const char *text,
+                       struct qs_quantity *quantity)
+{
+    if (!isdigit((unsigned char)*text))
+        return qs_parse_reference(parser, text, &quantity->argument);
+    /* The host's locale may have another decimal point. */
+    locale_t plain = newlocale(LC_NUMERIC_MASK, "C", NULL);
+    if (!plain)
+        return qs_parse_error(parser, "out of memory");
+    char *end;
+    quantity->number = strtod_l(text, &end, plain);
+    freelocale(plain);
+    return (!*end && quantity->number > 0) ||
+           qs_parse_error(parser, "'%.60s' is not a number above 0", text);
 }
 
 int qs_parse_setting(const struct qs_parser *parser, char **word, const char *const *keys,

@@ -87,6 +87,8 @@ static void clear_unstored(struct qs_call *call)
     /* `explain` runs on the host, and armed. The finding has the tactic. */
     CLEAR(call->on_gpu), CLEAR(call->device), CLEAR(call->stream);
     CLEAR(traits->warms_up), CLEAR(traits->has_tactic), CLEAR(traits->tactic);
+    /* Attention is not recomputed: it reads tensors and factors that are no operands. */
+    CLEAR(traits->attention);
     /* The hooks' own state, while they describe a call and count its coverage. */
     CLEAR(call->expects_results), CLEAR(call->results_outcome), CLEAR(call->is_placed);
     CLEAR(call->has_low_precision), CLEAR(call->has_byte_matrix), CLEAR(call->is_skipped_warm_up);

@@ -12,10 +12,8 @@
 struct named {
     struct qs_tvm_object *handle;
     struct named *next;
-    union {
-        char module[QS_MAX_MODULE_NAME];
-        struct qs_entry_point function;
-    };
+    char module[QS_MAX_MODULE_NAME];
+    struct qs_entry_point function; /* if the handle is one */
 };
 
 /* Changed under qs_tables_lock. A reader needs no lock, since it holds the handle it looks up. */
@@ -28,6 +26,7 @@ static void add(const struct named *model)
     if (!named)
         return;
     *named = *model;
+    named->function.module = named->module;
     qs_tvm_runtime()->retain(model->handle);
     pthread_mutex_lock(&qs_tables_lock);
     if (!qs_handle_get(&names, named->handle))
@@ -109,13 +108,13 @@ static void get_module_name(void *module, char name[QS_MAX_MODULE_NAME])
 
 void qs_tvm_name_function(void *function, void *module, struct qs_tvm_sequence name)
 {
-    char module_name[QS_MAX_MODULE_NAME];
+    struct named named = {.handle = function};
     char function_name[QS_MAX_OP_NAME];
-    get_module_name(module, module_name);
+    get_module_name(module, named.module);
     snprintf(function_name, sizeof function_name, "%.*s", (int)name.size, (const char *)name.data);
     qs_tvm_release_unused();
-    add(&(struct named){
-        function, .function = qs_register_entry_point(QS_TVM_FFI, module_name, function_name)});
+    named.function = qs_register_entry_point(QS_TVM_FFI, named.module, function_name);
+    add(&named);
 }
 
 const struct qs_entry_point *qs_tvm_entry_point(void *function)
