@@ -14,7 +14,7 @@ enum {
     QS_MULTIPLIES_TERMS = 23,
     QS_NO_ARGUMENT = -1,
     QS_RESULTS = -2, /* in place of an argument: the list of what the op returns */
-    QS_MODULE = -3,  /* likewise: the name of a TVM-FFI function's module */
+    QS_MODULE = -3,  /* likewise, in a condition: the name of a TVM-FFI function's module */
     QS_WHOLE_ARGUMENT = -1,
 };
 

@@ -45,10 +45,6 @@ bool qs_parse_reference(const struct qs_parser *parser, const char *text,
         *reference = (struct qs_reference){QS_RESULTS, item < 0 ? 0 : (int)item};
         return true;
     }
-    if (strcasecmp(copy, "module") == 0 && qs_index_of(copy, rule->names, rule->name_count) < 0) {
-        reference->name = QS_MODULE;
-        return true;
-    }
     reference->name = qs_parse_choice(parser, "argument", copy, rule->names, rule->name_count);
     return reference->name >= 0;
 }
@@ -100,7 +96,10 @@ static bool parse_condition(const struct qs_parser *parser, char *word,
     const char *subject = strsep(&word, ".");
     int property =
         word ? qs_parse_choice(parser, "property", word, properties, QS_LENGTH(properties)) : 0;
-    if (property < 0 || !qs_parse_reference(parser, subject, &condition->subject))
+    bool is_module = strcasecmp(subject, "module") == 0 &&
+                     qs_index_of(subject, parser->rule->names, parser->rule->name_count) < 0;
+    condition->subject = (struct qs_reference){QS_MODULE, QS_WHOLE_ARGUMENT};
+    if (property < 0 || !(is_module || qs_parse_reference(parser, subject, &condition->subject)))
         return false;
     condition->property = (enum qs_property)property;
     if (condition->at_most && (property == QS_DTYPE_OF || property == QS_ADDRESS_OF))
