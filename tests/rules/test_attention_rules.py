@@ -96,17 +96,16 @@ def flashinfer(entry, names):
 
 
 def xqa(entry, names):
-    is_mla = "nbKHeads" not in names
-    problem = replace(LATENT if is_mla else DECODE, kv_format="e4m3", k_scale=0.5, v_scale=0.5)
-    batch = latent_batch(problem) if is_mla else Batch(replace(problem, sinks=SINKS))
+    problem = replace(DECODE, k_scale=0.5, v_scale=0.5, sinks=SINKS)
+    batch = Batch(problem)
     return batch, lambda out: dict(
         q=("bf16", batch.q[:, None]),
         output=("bf16", out[:, None]),
         kCacheVLLM=("e4m3", batch.paged(batch.k)),
-        vCacheVLLM=("e4m3", batch.paged(batch.k if is_mla else batch.v)),
+        vCacheVLLM=("e4m3", batch.paged(batch.v)),
         kvCachePageList=batch.table,
         seqLen=np.c_[list(problem.keys)],
-        qScale=problem.scale * (1 if is_mla else problem.width**0.5),
+        qScale=problem.scale * problem.width**0.5,
         kvScaleTensor=("fp32", [0.5]),
         slidingWinSize=problem.left + 1,
         attentionSinks=("fp32", np.reshape(SINKS, (2, 2))),
@@ -172,7 +171,6 @@ def call_through_ffi(machine, module, entry, mode):
 def test_a_wrong_output_of_flashinfer_is_found_and_a_right_one_is_silent(host, rule):
     describe, others = FFI_RULES[rule]
     entries = {(x.function, *x.parameters): x for x in ENTRY_POINTS if x.rule == rule}.values()
-    entries = [x for x in entries if x.function != "xqa_wrapper_mla"]
     calls, expected = [], []
     for entry in entries:
         batch, mode = describe(entry, dict(entry.parameters))
@@ -180,7 +178,8 @@ def test_a_wrong_output_of_flashinfer_is_found_and_a_right_one_is_silent(host, r
         right, wrong = mode(batch.result()), mode(batch.result(drops=4))
         calls += [(module, entry, right), (module, entry, wrong)]
         calls += [(module.replace(*x.get("module", ("", ""))), entry, wrong | x) for x in others]
-        expected += [RIGHT, WRONG, *[SKIPPED] * len(others)]
+        expected += [SKIPPED] * 2 if entry.function == "xqa_wrapper_mla" else [RIGHT, WRONG]
+        expected += [SKIPPED] * len(others)
 
     def program(machine):
         return [in_child(call_through_ffi, machine, load(machine, x[0]), *x[1:]) for x in calls]
