@@ -9,7 +9,13 @@ extern "C" __global__ void __launch_bounds__(QS_THREADS, 4)
 }
 
 extern "C" __global__ void __launch_bounds__(QS_THREADS, 4)
-    quantsan_check(const __grid_constant__ struct qs_job job)
+    quantsan_check(const __grid_constant__ struct qs_general_job job)
+{
+    qs_run_block((const struct qs_job *)&job, blockIdx.x, false);
+}
+
+extern "C" __global__ void __launch_bounds__(QS_THREADS, 4)
+    quantsan_check_long(const __grid_constant__ struct qs_job job)
 {
     qs_run_block(&job, blockIdx.x, false);
 }

@@ -5,6 +5,8 @@
 #include "core/call/granularity.h"
 #include "core/call/ops.h"
 #include "device/protocol/attention.h"
+#include "device/protocol/indices.h"
+#include "device/protocol/moe.h"
 #include "device/protocol/state.h"
 
 /* In a 4-bit format, an element of a view is a byte that holds two values. */
@@ -84,11 +86,27 @@ static inline bool qs_is_recomputable(const struct qs_multiplication *multiplica
     return multiplication->is_known && !multiplication->is_packed && !multiplication->is_gated;
 }
 
+/* How much of a fused MoE its rule describes for this call. */
+enum qs_mlp_knowledge {
+    QS_NO_MLP, /* the op is none */
+    QS_OPAQUE_MLP,
+    QS_ENDS_OF_MLP, /* its input, routing and output */
+    QS_WHOLE_MLP,
+};
+
+struct qs_fused_moe {
+    enum qs_mlp_knowledge known;
+    int output; /* among the call's operands */
+    bool has_bias;
+    struct qs_moe_args args;
+};
+
 enum { QS_CURRENT_DEVICE = -1 };
 
 /* Optional facts that a rule gives about an op. All zeros means none. */
 struct qs_call_traits {
     struct qs_attention attention; /* at `deep`; with no query if no `attends` line fits */
+    struct qs_fused_moe moe;
     struct qs_rows rows;
     struct qs_kv_factors kv;
     bool warms_up; /* the op is called on uninitialised weights before the run is armed */

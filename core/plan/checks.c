@@ -36,7 +36,7 @@ int qs_plan_args(struct qs_plan *plan, const struct qs_operand *subject, const v
     if (size)
         memcpy(qs_args_at(&plan->job, first), args, size);
     plan->operand_count += slots;
-    plan->free_tallies |= ((1U << slots) - 1) << first;
+    plan->free_tallies |= ((1U << slots) - 1) << first & ((1U << QS_MAX_TALLIES) - 1);
     return first;
 }
 

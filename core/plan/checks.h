@@ -24,7 +24,8 @@ static inline int qs_slots_for_results(const struct qs_call *call)
 }
 
 /* Copies a check's arguments into the job's next slots, and leaves at least `reserved` slots free.
- * `subject` gives the first slot its label and shape, or is null. Returns that slot, or -1. */
+ * A negative number lets it take so many spare ones. `subject` gives the first slot its label and
+ * shape, or is null. Returns that slot, or -1. */
 int qs_plan_args(struct qs_plan *plan, const struct qs_operand *subject, const void *args,
                  size_t size, int reserved);
 

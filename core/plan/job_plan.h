@@ -3,7 +3,7 @@
 
 #include "core/plan/lower.h"
 
-/* The 16-bit masks hold one bit per slot of the job. */
+/* The masks hold one bit per slot of the job. */
 struct qs_plan {
     struct qs_job job;    /* the executor adds its memory */
     int operand_count;    /* the job's slots that are in use */
@@ -16,10 +16,10 @@ struct qs_plan {
     bool is_recorded, is_after_op, scans_outputs;
     uint8_t sources[QS_MAX_OPERANDS]; /* for each slot that is scanned, its operand in the call */
 
-    uint16_t free_tallies; /* slots of arguments whose scratch no check has taken */
-    uint16_t checks_in[2]; /* for each enum qs_phase, the checks with blocks there */
-    uint16_t unbudgeted;   /* checks that get all their blocks, however busy the GPU is */
-    uint64_t blocks[QS_MAX_OPERANDS]; /* that each planned check could use */
+    uint32_t free_tallies;           /* slots of arguments whose scratch no check has taken */
+    uint32_t checks_in[2];           /* for each enum qs_phase, the checks with blocks there */
+    uint32_t unbudgeted;             /* checks that get all their blocks, however busy the GPU is */
+    uint64_t blocks[QS_MAX_TALLIES]; /* that each planned check could use */
 
     /* For each of the call's quantizations: how its lowering ended and, if well, its slot. */
     struct {

@@ -13,7 +13,8 @@ struct qs_chunk {
 };
 
 /* Each platform defines these macros. QS_SHARED is for memory that another block, another stream or
- * the reporter may have written.
+ * the reporter may have written. QS_IN_BLOCK declares a local variable that the block's threads
+ * share.
  *
  * QS_COPY_SHARED is for a struct that the reporter may be reading. The other copy is for a struct
  * whose first word is being polled, and is zero in the source. A GPU may store that zero. In C that
@@ -23,6 +24,11 @@ struct qs_chunk {
 #else
 #include "device/platform/platform_host.h"
 #endif
+
+QS_INLINE void qs_wait_for_block(void)
+{
+    (void)qs_any_in_block(false);
+}
 
 /* A barrier. Hands out work to whichever blocks ask, so that none waits and none is needed. */
 QS_INLINE uint32_t qs_claim(uint32_t *claimed, uint32_t amount)

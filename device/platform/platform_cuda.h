@@ -7,6 +7,7 @@
 #define QS_UNROLL _Pragma("unroll")
 #define QS_ROLLED _Pragma("unroll 1")
 #define QS_FOR_THREADS(thread) for (uint32_t thread = threadIdx.x, once = 1; once; once = 0)
+#define QS_IN_BLOCK __shared__
 #define QS_SHARED(lvalue) (*(volatile __typeof__(lvalue) *)&(lvalue))
 #define QS_COPY_SHARED(to, from) (*(to) = *(from))
 #define QS_COPY_BUT_FIRST_WORD QS_COPY_SHARED
@@ -106,6 +107,11 @@ QS_INLINE uint32_t qs_add(uint32_t *counter, uint32_t amount)
 QS_INLINE uint64_t qs_add(uint64_t *counter, uint64_t amount)
 {
     return atomicAdd((unsigned long long *)counter, amount);
+}
+
+QS_INLINE void qs_add_float(float *sum, float amount)
+{
+    atomicAdd(sum, amount);
 }
 
 QS_INLINE void qs_or64(uint64_t *bits, uint64_t more)

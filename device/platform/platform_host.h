@@ -10,6 +10,7 @@
 #define QS_UNROLL
 #define QS_ROLLED
 #define QS_FOR_THREADS(thread) for (uint32_t thread = 0; (thread) < QS_THREADS; (thread)++)
+#define QS_IN_BLOCK
 #define QS_SHARED(lvalue) (*(__typeof__(lvalue) _Atomic *)&(lvalue))
 #define QS_COPY_SHARED(to, from) qs_copy_shared(to, from, sizeof *(to))
 #define QS_COPY_BUT_FIRST_WORD(to, from)                                                           \
@@ -70,6 +71,12 @@ QS_INLINE uint32_t qs_bits_set(uint32_t word)
                                             __ATOMIC_RELAXED)) {                                   \
         }                                                                                          \
     } while (0)
+
+/* The blocks of a call run one after the other. */
+QS_INLINE void qs_add_float(float *sum, float amount)
+{
+    *sum += amount;
+}
 
 QS_INLINE void qs_or64(uint64_t *bits, uint64_t more)
 {

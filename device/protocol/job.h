@@ -52,7 +52,7 @@ struct qs_task {
 };
 
 /* One for each operand, and those that have none of their own. */
-enum { QS_MAX_TASKS = QS_MAX_OPERANDS + 4 };
+enum { QS_MAX_TASKS = QS_MAX_TALLIES + 4 };
 
 /* The 16-bit masks hold one bit per operand. */
 struct qs_job_header {
@@ -110,13 +110,22 @@ struct qs_job_header {
     uint16_t generation;      /* of the GPU, such as 9; 0 on the host */
     uint16_t written_by_mask; /* the inputs that `written_by` is about */
     const char *written_by;   /* the kernel that last had them: a host address, or null */
-    struct qs_planned_check checks[QS_MAX_OPERANDS];
+    struct qs_planned_check checks[QS_MAX_TALLIES];
     uint64_t row_count; /* of the op's first activation */
     struct qs_rows rows;
     struct qs_kv_factors kv;
 };
 
+/* A fused MoE's operands and scales can fill a job, so its recomputation and recording may run on
+ * into spare slots, which no mask has a bit for. */
+enum { QS_SPARE_SLOTS = 4 };
 struct qs_job {
+    struct qs_job_header header;
+    struct qs_operand operands[QS_MAX_OPERANDS + QS_SPARE_SLOTS];
+};
+
+/* Only a job that uses its spare slots pays for so long a kernel argument. */
+struct qs_general_job {
     struct qs_job_header header;
     struct qs_operand operands[QS_MAX_OPERANDS];
 };

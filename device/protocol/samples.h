@@ -8,9 +8,8 @@ enum {
     QS_RING_BYTES = 64 << 20,
     QS_MAX_SAMPLE_BYTES = 4 << 20,
     QS_MAX_SAMPLE_ROWS = 256,
-    QS_MAX_CANDIDATES = 64,  /* rows that are measured, besides one for each new expert */
-    QS_MAX_STACK = 4096,     /* matrices in a stack of weights */
-    QS_MAX_ROW_EXPERTS = 16, /* that one row is routed to */
+    QS_MAX_CANDIDATES = 64, /* rows that are measured, besides one for each new expert */
+    QS_MAX_STACK = 4096,    /* matrices in a stack of weights */
     QS_COVERAGE_WORDS = 1 << 17,
 };
 
@@ -34,6 +33,7 @@ struct qs_sample_shape {
     uint8_t input_format, input_bits, output_format, output_bits;
     uint8_t function; /* enum qs_function */
     bool has_alpha, has_routing_weights, has_bias;
+    bool weighs_input;    /* the routing weight multiplies an expert's input, and not its result */
     bool quantizes_input; /* the op rounds its 16-bit input itself */
 };
 

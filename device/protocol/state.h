@@ -8,6 +8,7 @@
 
 enum {
     QS_MAX_OPERANDS = 16,
+    QS_MAX_TALLIES = QS_MAX_OPERANDS + 1, /* the last is for a check in a job's spare slots */
     QS_WEIGHT_SAMPLES = 8,
     QS_SITE_FAULTS = 20,
     QS_MAX_BATCH_ROWS = 1 << 18,
@@ -159,7 +160,7 @@ struct qs_scratch {
     /* For each slot of the job: the scan's tallies, or a planned check's (see QS_TALLY). */
     struct {
         struct qs_tally tallies[QS_ROW_CLASS_COUNT];
-    } of[QS_MAX_OPERANDS];
+    } of[QS_MAX_TALLIES];
 };
 
 QS_INLINE uint32_t qs_nonfinite_operands(const struct qs_scratch *scratch,

@@ -17,8 +17,9 @@ QS_INLINE uint32_t qs_word_of_part(const struct qs_recording *args, const struct
                                    int part, uint32_t i)
 {
     if (part == QS_PART_INPUT_SCALE)
-        return qs_bits_of_float(
-            qs_scale_at(&args->rows.input, route->at.input_scale, i * args->shape.block));
+        return qs_bits_of_float(route->token_scale * qs_scale_at(&args->rows.input,
+                                                                 route->at.input_scale,
+                                                                 i * args->shape.block));
     if (part == QS_PART_OUTPUT)
         return qs_bits_of_float(qs_output_at(&args->rows, route->at.output, i));
     if (part == QS_PART_EXPERTS)

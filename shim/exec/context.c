@@ -2,6 +2,8 @@
  * and it waits on a stream of its own. */
 #include "shim/exec/context.h"
 
+#include "core/options.h"
+
 #include <errno.h>
 
 #include "base/message.h"
@@ -149,6 +151,8 @@ static bool set_up(struct qs_context *context)
     bool pushed = qs_context_enter(context->handle);
     bool ready = !qs_process_stopped() &&
                  load_kernel("quantsan_check_plain", &context->plain_kernel) &&
+                 ((qs_options.level < QS_LEVEL_DEEP && !qs_options.record) ||
+                  load_kernel("quantsan_check_long", &context->long_kernel)) &&
                  load_kernel("quantsan_check", &context->general_kernel) &&
                  load_kernel("quantsan_weight_probe", &context->weight_probe_kernel) &&
                  describe(context) && allocate(context) && map_mailbox(context);

@@ -29,6 +29,8 @@ bool qs_may_be_capturing(CUstream stream)
 
 static CUfunction kernel_for(const struct qs_context *context, const struct qs_job *job)
 {
+    if (job->header.slots > QS_MAX_OPERANDS)
+        return context->long_kernel;
     return qs_is_plain(job) ? context->plain_kernel : context->general_kernel;
 }
 

@@ -104,6 +104,7 @@ static bool write_file(const struct qs_sample *sample)
         {"stack", shape->stack ? TEXT(shape->stack) : NULL},
         {"first_expert", shape->first_expert >= 0 ? TEXT(shape->first_expert) : NULL},
         {"bias", shape->has_bias ? "1" : NULL},
+        {"weighs_input", shape->weighs_input ? "1" : NULL},
         {"quantizes_input", shape->quantizes_input ? "1" : NULL},
         {0}};
     struct qs_file_tensor tensors[QS_PART_COUNT];

@@ -160,6 +160,8 @@ static enum qs_outcome add_operands(const struct qs_binding *binding, struct qs_
         if (is_result == (binding->results != NULL))
             outcome = apply(binding, clause, call);
     }
+    if (qs_options.level >= QS_LEVEL_DEEP || qs_options.record)
+        qs_bind_mlp(binding, call);
     qs_bind_quantizes(binding, call);
     add_multiplication(binding, call);
     return outcome;

@@ -48,3 +48,4 @@ void qs_bind_applies(const struct qs_binding *binding, struct qs_call *call);
 void qs_bind_multiplies(const struct qs_binding *binding, const struct qs_clause *clause,
                         const struct qs_clause *rows, struct qs_call *call);
 void qs_bind_quantizes(const struct qs_binding *binding, struct qs_call *call);
+void qs_bind_mlp(const struct qs_binding *binding, struct qs_call *call);

@@ -8,6 +8,7 @@
  *     multiplies INPUT WEIGHT OUTPUT [SETTING...]
  *     applies SIDE TERM... [WORD...]
  *     attends QUERY KEY VALUE [SETTING...]
+ *     mlp|routes SETTING...
  *     skip
  */
 #include <ctype.h>
@@ -233,6 +234,8 @@ static bool parse_words(const struct qs_parser *parser, struct qs_clause *clause
         return qs_parse_applies(parser, clause);
     case QS_ATTEND:
         return qs_parse_attends(parser, clause);
+    case QS_DESCRIBE_MLP:
+        return qs_parse_mlp(parser, clause);
     case QS_CLASSIFY_ROWS:
     case QS_GROUP_ROWS:
         return parse_rows(parser, clause);

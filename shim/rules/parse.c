@@ -209,6 +209,10 @@ static bool parse_line(struct qs_parser *parser)
         return parser->words.count == 1 ||
                qs_parse_error(parser, "expected nothing after '%s'", first);
     }
+    case MLP:
+    case ROUTES:
+        clause.action = QS_DESCRIBE_MLP;
+        break;
     case CACHE_SCALE:
         clause.is_cache = true;
         clause.role = parser->rule->kind == QS_OP_KV_WRITE ? QS_OUTPUT_SCALE : QS_INPUT_SCALE;

@@ -52,6 +52,7 @@ bool qs_parse_conditions(const struct qs_parser *parser, struct qs_clause *claus
 /* Each reads the line of its name, from the second word up to the conditions. */
 bool qs_parse_attends(const struct qs_parser *parser, struct qs_clause *clause);
 bool qs_parse_applies(const struct qs_parser *parser, struct qs_clause *clause);
+bool qs_parse_mlp(const struct qs_parser *parser, struct qs_clause *clause);
 bool qs_parse_multiplies(const struct qs_parser *parser, struct qs_clause *clause);
 bool qs_parse_quantizes(const struct qs_parser *parser, struct qs_clause *clause);
 

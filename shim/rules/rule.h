@@ -8,9 +8,10 @@ enum {
     QS_MAX_SIGNATURES = 8,
     QS_MAX_ARGUMENTS = 128,
     QS_MAX_NAMES = 160, /* distinct argument names over all of a rule's signatures */
-    QS_MAX_CLAUSES = 64,
     QS_ATTENDS_TERMS = 12,
     QS_MAX_CONDITIONS = 8,
+    QS_MAX_CLAUSES = 96,
+    QS_MAX_SETTINGS = 12,
     QS_MULTIPLIES_TERMS = 23,
     QS_NO_ARGUMENT = -1,
     QS_RESULTS = -2, /* in place of an argument: the list of what the op returns */
@@ -81,6 +82,7 @@ enum qs_action {
     QS_CLASSIFY_ROWS,
     QS_ATTEND,
     QS_NAME_TACTIC,
+    QS_DESCRIBE_MLP,
     QS_COMPARE,
     QS_APPLY_SCALE,
     QS_MULTIPLY,
@@ -94,6 +96,13 @@ enum { QS_BY_BLOCK = QS_FORMAT_COUNT, QS_OWN_FORMAT };
 struct qs_quantity {
     struct qs_reference argument;
     double number;
+};
+
+/* KEY=VALUE, in an `mlp` or `routes` line. */
+struct qs_setting {
+    int key;
+    struct qs_reference argument;
+    float number; /* if there is no argument; NaN for `none` */
 };
 
 /* A `quantizes` line. Its source is the clause's target. */
@@ -139,6 +148,8 @@ struct qs_clause {
         enum qs_side side;
         unsigned inverted, words; /* a bit for each of `lists`, and for each word after them */
     } applies;
+    int setting_count;
+    struct qs_setting settings[QS_MAX_SETTINGS];
     int condition_count;
     struct qs_condition conditions[QS_MAX_CONDITIONS];
 };

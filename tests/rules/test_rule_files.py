@@ -144,7 +144,7 @@ WRONG_LINES = {
     "two globals": (HEAD + "quantizes x s emulates=nvfp4 global=s global-amax=s", "one global"),
     "too many functions": (HEAD + "\ntvm-ffi a b" * 8, "at most 8"),
     "too many signatures": (HEAD + "\nargs x" * 8, "at most 8"),
-    "too many operands": (HEAD + "\ninput x" * 65, "at most 64"),
+    "too many operands": (HEAD + "\ninput x" * 97, "at most 96"),
     "too many words": (HEAD + "input" + " x" * 5000, "at most"),
     "long word": (HEAD + "input " + "x" * 5000, "at most"),
 }

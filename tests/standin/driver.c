@@ -221,9 +221,13 @@ CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *nam
 {
     MAY_FAIL();
     static struct CUfunc_st few = {.argument_bytes = sizeof(struct qs_plain_job)};
-    static struct CUfunc_st many = {.argument_bytes = sizeof(struct qs_job)};
+    static struct CUfunc_st many = {.argument_bytes = sizeof(struct qs_general_job)};
+    static struct CUfunc_st most = {.argument_bytes = sizeof(struct qs_job)};
     static struct CUfunc_st probe = {.argument_bytes = sizeof(struct qs_weight_probe)};
-    *kernel = (CUkernel)(strstr(name, "plain") ? &few : strstr(name, "probe") ? &probe : &many);
+    *kernel = (CUkernel)(strstr(name, "plain")   ? &few
+                         : strstr(name, "probe") ? &probe
+                         : strstr(name, "long")  ? &most
+                                                 : &many);
     return CUDA_SUCCESS;
 }
 

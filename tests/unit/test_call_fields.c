@@ -105,6 +105,8 @@ static void clear_unstored(struct qs_call *call)
         clear_name(&traits->quantizations[i].global_label.name, "global");
     for (int i = 0; i < QS_MAX_ROW_LISTS; i++)
         CLEAR(traits->rows.lists[i].data), CLEAR(traits->multiplication.rows.lists[i].data);
+    /* A dump has neither a fused MoE's routing nor room for its experts. */
+    CLEAR(traits->moe);
     /* A dump holds the KV scales that the check computed, not their factors. */
     for (int side = 0; side < QS_SIDE_COUNT; side++)
         assert_string_equal(traits->kv.sides[side].name, "kv_scale");

@@ -1,0 +1,46 @@
+/* Plans and words the recomputation of a fused MoE's outputs. */
+#include "device/checks/moe.h"
+
+#include "base/json.h"
+#include "core/log/wording.h"
+#include "core/plan/checks.h"
+
+enum qs_outcome qs_moe_plan(const struct qs_call *call, struct qs_plan *plan)
+{
+    const struct qs_fused_moe *from = &call->traits.moe;
+    /* Nothing is planned after an op that leaves no output, so its skip is counted before it. */
+    if (from->known == QS_NO_MLP || (!plan->is_after_op && plan->closes))
+        return QS_NOTHING_TO_SCAN;
+    if (from->known != QS_WHOLE_MLP || !plan->is_after_op)
+        return QS_BAD_LAYOUT;
+    const struct qs_moe_args *moe = &from->args;
+    uint32_t parts = qs_least(qs_moe_tiles(moe, qs_most_local_experts(moe)), QS_MOE_MAX_PARTS);
+
+    struct qs_operand output;
+    qs_lower_label(&call->operands[from->output], &output);
+    int slot = qs_plan_args(plan, &output, moe, sizeof *moe, -QS_SPARE_SLOTS);
+    int number = qs_plan_check(plan, QS_CHECK_MOE, slot, QS_POST_OP,
+                               qs_moe_is_small(moe) ? qs_moe_tokens(moe) : parts);
+    if (number < 0)
+        return QS_OVER_LIMIT;
+    plan->unbudgeted |= 1U << number;
+    return QS_CHECKED;
+}
+
+void qs_moe_text(const struct qs_record *record, struct qs_line *line)
+{
+    qs_put_difference(
+        line, record,
+        "sampled tokens differ from their experts' MLPs, routed and computed in FP32");
+    qs_put(line,
+           "  The worst is off by %.3g of its size, beyond what quantized activations explain.\n"
+           "  Next: try another back end or tactic at this shape. If every token is wrong, check "
+           "that the\n  weights were laid out for this kernel.\n",
+           QS_PAYLOAD(moe, record)->worst);
+}
+
+void qs_moe_json(const struct qs_record *record, struct qs_line *line)
+{
+    qs_put_difference_json(line, record);
+    qs_put_json_number(line, "error", QS_PAYLOAD(moe, record)->worst);
+}
