@@ -73,7 +73,8 @@ static void widen(const struct qs_saved *saved, struct qs_element_location *elem
     element->first = is_offset ? element->first + qs_element_offset(view, start) : first;
 }
 
-/* A KV write had already replaced the scale that it remembered, but its finding has the old one. */
+/* A KV write had already replaced the scale that it remembered, but its finding has the old one. It
+ * also has the scale of another reader, which then stands in for the writer's. */
 static void restore_kv_scales(const struct qs_saved *saved, struct qs_job_header *header)
 {
     float(*written)[QS_HEADS_COMPARED] =
@@ -82,7 +83,8 @@ static void restore_kv_scales(const struct qs_saved *saved, struct qs_job_header
     header->kv.query = saved->call.traits.kv.query;
     const json_t *before = json_object_get(saved->finding, "written");
     const char *role = json_string_value(json_object_get(saved->finding, "role"));
-    for (int head = 0; header->kv.writes && before && role && head < QS_HEADS_COMPARED; head++)
+    bool is_missing = header->kv.writes || json_object_get(saved->finding, "reader");
+    for (int head = 0; is_missing && before && role && head < QS_HEADS_COMPARED; head++)
         written[strcmp(role, qs_role_names[QS_V_SCALE]) == 0][head] =
             (float)json_number_value(before);
 }

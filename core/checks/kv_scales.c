@@ -46,13 +46,18 @@ struct qs_kv_factors qs_plan_kv_scales(const struct qs_call *call,
     else if (kv.makes_queries)
         remember_queries(call);
 
-    if (!kv.checked || !primary->cache ||
-        (primary->cache->written && !qs_writes_cache(&call->traits.rows)))
+    const struct qs_call_operand *cache = primary->cache;
+    kv.writes = cache && cache->written;
+    kv.is_unscaled = cache && !qs_is_scale(cache->role) && qs_formats[cache->view.format].bits > 8;
+    /* Whatever its rule says, such a write shows that a checkpoint's KV scales are not needed. */
+    kv.checked |= kv.writes && kv.is_unscaled;
+    if (!kv.checked || !cache || (kv.writes && !qs_writes_cache(&call->traits.rows)))
         return (struct qs_kv_factors){.sides[QS_Q_SIDE] = kv.sides[QS_Q_SIDE],
                                       .makes_queries = kv.makes_queries};
-    kv.writes = primary->cache->written;
-    kv.is_unscaled =
-        !qs_is_scale(primary->cache->role) && qs_formats[primary->cache->view.format].bits > 8;
+    const struct qs_view *query = &call->operands[0].view;
+    kv.head_size = (uint16_t)query->shape[query->rank - 1];
+    kv.hides_query_scale = attends && qs_formats[query->format].bits == 8 && !kv.query.kind;
+    kv.cache_format = qs_is_scale(cache->role) ? QS_E2M1 : cache->view.format;
     for (int side = 0; side < QS_SIDE_COUNT; side++)
         kv.sides[side].name = kv.sides[side].name ? kv.sides[side].name : unnamed[side];
     return kv;
@@ -61,26 +66,28 @@ struct qs_kv_factors qs_plan_kv_scales(const struct qs_call *call,
 static void put_pair(const struct qs_record *record, struct qs_line *line)
 {
     const struct qs_kv_scales_payload *payload = QS_PAYLOAD(kv_scales, record);
+    const char *done = payload->reader ? "read" : "written";
+    uint32_t other = payload->reader ? payload->reader : payload->writer;
     if (record->detail == QS_KV_UNSCALED)
         qs_put(line, "the cache is 16-bit and has no scale");
     else if (payload->written == 0)
         qs_put(line, "no write with a known scale was seen");
+    else if (record->detail == QS_KV_QUERY)
+        qs_put(line, "the queries were quantized with %g", payload->written);
     else
-        qs_put(line, "%s with %g",
-               record->detail == QS_KV_QUERY ? "the queries were quantized"
-                                             : "the cache was written",
-               payload->written);
-    if (payload->written != 0 && payload->writer != QS_NO_SITE && record->detail != QS_KV_QUERY) {
+        qs_put(line, "the cache was %s with %g", done, payload->written);
+    if (payload->written != 0 && other != QS_NO_SITE && other != record->site &&
+        record->detail != QS_KV_QUERY) {
         qs_put(line, " (by ");
-        qs_put_text(line, qs_site_op((uint32_t)payload->writer)->name);
-        qs_put(line, ", site %u)", (uint32_t)payload->writer);
+        qs_put_text(line, qs_site_op(other)->name);
+        qs_put(line, ", site %u)", other);
     }
 
     if (record->detail == QS_KV_RESET || record->detail == QS_KV_CHANGED)
-        qs_put(line, ", and is now written with %g.\n", payload->used);
+        qs_put(line, ", and is now %s with %g.\n", done, payload->used);
     else if (payload->used == 0)
         qs_put(line, ", and this kernel is not given a scale for it.\n");
-    else if (payload->is_folded != 0)
+    else if (payload->is_folded)
         qs_put(line, ", and the softmax scale implies %g.\n", payload->used);
     else
         qs_put(line, ", and this op reads with %g.\n", payload->used);
@@ -116,11 +123,13 @@ void qs_kv_scales_json(const struct qs_record *record, struct qs_line *line)
 #include "device/protocol/kv_statuses.def"
     };
     qs_put_json_field(line, "status", statuses[record->detail]);
-    qs_put_json_flag(line, "folded", payload->is_folded != 0);
+    qs_put_json_flag(line, "folded", payload->is_folded);
     if (payload->written != 0)
         qs_put_json_number(line, "written", payload->written);
     if (payload->used != 0)
         qs_put_json_number(line, "used", payload->used);
     if (payload->writer != QS_NO_SITE)
-        qs_put_json_integer(line, "writer", (int64_t)payload->writer);
+        qs_put_json_integer(line, "writer", payload->writer);
+    if (payload->reader != QS_NO_SITE)
+        qs_put_json_integer(line, "reader", payload->reader);
 }

@@ -106,6 +106,7 @@ void qs_finding_json(const struct qs_record *record, struct qs_line *line)
 
 void qs_measure_json(const struct qs_record *record, struct qs_line *line)
 {
+    const struct qs_measure_payload *payload = QS_PAYLOAD(measure, record);
     bool is_range = record->detail == QS_LEAST_AND_LARGEST;
     qs_put_json_type(line, "measure");
     qs_put_json_integer(line, "site", record->site);
@@ -113,7 +114,17 @@ void qs_measure_json(const struct qs_record *record, struct qs_line *line)
     qs_put_json_field(line, "role", qs_role_names[record->element.label.role]);
     qs_put_json_field(line, "operand", record->element.label.name);
     qs_put_json_flag(line, "static", record->is_constant);
-    qs_put_json_number(line, is_range ? "min" : "clipped", record->values[0]);
-    qs_put_json_number(line, is_range ? "max" : "flushed", record->values[1]);
+    qs_put_json_number(line, is_range ? "min" : "clipped", payload->first);
+    qs_put_json_number(line, is_range ? "max" : "flushed", payload->second);
+    qs_put_json_flag(line, "armed", payload->is_armed);
+    qs_put_json_integer(line, "resets", payload->resets);
+    if (record->is_cache)
+        qs_put_json_field(line, "cache", qs_formats[payload->cache_format].name);
+    if (payload->writer != QS_NO_SITE)
+        qs_put_json_integer(line, "writer", payload->writer);
+    if (payload->folded_head) {
+        qs_put_json_integer(line, "head_size", payload->folded_head);
+        qs_put_json_flag(line, "with_query", payload->hides_query_scale);
+    }
     qs_put_json_end(line);
 }

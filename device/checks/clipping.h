@@ -100,10 +100,13 @@ QS_INLINE void qs_post_range(const struct qs_job *job, uint32_t index,
                     (double)range->outside[QS_FLUSHED] / (double)range->values);
     const struct qs_label scale = quantizer->global_label;
     double factor = qs_global_factor(quantizer, qs_global_of(quantizer, 0));
+    if (!scale.name || !qs_is_finite((float)factor) || job->header.kv.checked)
+        return;
     /* The arguments take up the next slot too, so its bit is free to stand for the scale. */
-    if (scale.name && qs_is_finite((float)factor) && !job->header.kv.checked)
-        qs_measure_once(job, index + 1, scale, scale.role != QS_OUTPUT_SCALE, QS_LEAST_AND_LARGEST,
-                        factor, factor);
+    if (scale.role == QS_OUTPUT_SCALE)
+        qs_measure_once(job, index + 1, scale, false, QS_LEAST_AND_LARGEST, factor, factor);
+    else
+        qs_follow_input_scale(job, QS_FOLLOWED_SCALES - 1, scale, true, factor, factor);
 }
 
 QS_COLD bool qs_clipping_report(const struct qs_job *job, uint32_t index,

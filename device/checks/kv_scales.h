@@ -2,8 +2,8 @@
  * only compares a fingerprint of both with the last one that was found harmless. */
 #pragma once
 
-#include "device/common/stats.h"
-#include "device/format/thresholds.h"
+#include "device/checks/kv_scales/measures.h"
+#include "device/checks/kv_scales/readers.h"
 
 QS_INLINE uint32_t qs_mix32(uint32_t key, const void *word)
 {
@@ -29,11 +29,15 @@ QS_INLINE uint32_t qs_mix_factor(uint32_t key, const struct qs_factor *factor)
     return qs_mix32(key, &constant);
 }
 
-/* Never 0, which is what a new site remembers. */
+/* Never 0, which is what a new site remembers. Arming and each command change it, so that the
+ * scales are measured again. */
 QS_INLINE uint32_t qs_kv_fingerprint(const struct qs_job *job)
 {
     const struct qs_kv_factors *kv = &job->header.kv;
-    uint32_t key = kv->writes ? 1 : qs_mix32(job->header.writer, &job->header.memory->kv_epoch);
+    struct qs_memory *memory = job->header.memory;
+    uint32_t arming = 2 * qs_commands(job) + QS_SHARED(memory->batch.served);
+    uint32_t key = kv->writes ? 1 : qs_mix32(job->header.writer, &memory->kv_epoch);
+    key = qs_mix32(key, &arming);
     QS_UNROLL
     for (int side = 0; side < QS_SIDE_COUNT; side++)
         key = qs_mix_factor(key, &kv->sides[side]);
@@ -54,88 +58,12 @@ QS_INLINE enum qs_severity qs_kv_severity(enum qs_kv_status status)
     return QS_NOTE;
 }
 
-/* A scale of 0 is one that could not be seen. A record's `detail` is the enum qs_kv_status. */
+/* As in qs_kv_result. A record's `detail` is the enum qs_kv_status. */
 struct qs_kv_scales_payload {
-    double written, used, is_folded, writer;
+    double written, used;
+    uint32_t writer, reader;
+    bool is_folded;
 };
-
-struct qs_kv_result {
-    enum qs_kv_status status;
-    enum qs_side side;
-    float written, used;
-    uint32_t writer;
-};
-
-QS_INLINE enum qs_kv_status qs_compare_explicit(float written, float used)
-{
-    if (qs_scales_agree(written, used))
-        return qs_is_default(written) ? QS_KV_UNCALIBRATED : QS_KV_AGREES;
-    return qs_is_default(written) || qs_is_default(used) ? QS_KV_DEFAULT : QS_KV_MISMATCH;
-}
-
-/* A model may scale its softmax as it likes, so only a product of exactly 1 is telling, or of
- * exactly the queries' scale. */
-QS_INLINE enum qs_kv_status qs_compare_folded(float written, float query, float used)
-{
-    if (qs_is_default(used) && !qs_scales_agree(written * query, 1))
-        return qs_is_default(written) ? QS_KV_QUERY : QS_KV_DEFAULT;
-    if (!qs_scales_agree(written * query, used))
-        return qs_is_default(used / query) ? QS_KV_DEFAULT : QS_KV_UNVERIFIED;
-    return qs_is_default(written) ? QS_KV_UNCALIBRATED : QS_KV_AGREES;
-}
-
-QS_INLINE struct qs_kv_result qs_compare_kv_read(const struct qs_job *job, uint32_t writer,
-                                                 enum qs_side side, int head)
-{
-    const struct qs_kv_factors *kv = &job->header.kv;
-    const struct qs_factor *factor = &kv->sides[side];
-    float query = kv->query.kind ? qs_factor_value(&kv->query, head) : 1;
-    struct qs_kv_result result = {QS_KV_AGREES, side, query,
-                                  factor->kind ? qs_factor_value(factor, head) : 0, writer};
-    if (side == QS_Q_SIDE) {
-        if (factor->kind && kv->query.kind && !qs_scales_agree(query, result.used))
-            result.status = QS_KV_QUERY;
-        return result;
-    }
-    if (kv->is_unscaled) {
-        result.written = 1;
-        if (factor->kind == QS_EXPLICIT && !qs_is_default(result.used))
-            result.status = QS_KV_UNSCALED;
-        return result;
-    }
-
-    result.written = job->header.memory->sites[writer].kv_scales[side][head];
-    if (factor->kind == QS_EXPLICIT_UNLESS_1 && qs_is_default(result.used))
-        result.used = 0;
-    if (!result.written || !result.used)
-        result.status = qs_is_default(result.written) ? QS_KV_AGREES : QS_KV_UNVERIFIED;
-    else if (factor->kind == QS_WITH_SOFTMAX)
-        result.status = qs_compare_folded(result.written, query, result.used);
-    else
-        result.status = qs_compare_explicit(result.written, result.used);
-    if (result.status == QS_KV_QUERY)
-        result.written = query;
-    if (result.status == QS_KV_DEFAULT && factor->kind == QS_WITH_SOFTMAX)
-        result.used = 1;
-    return result;
-}
-
-/* Also remembers the scale. */
-QS_INLINE struct qs_kv_result qs_compare_kv_write(const struct qs_job *job, enum qs_side side,
-                                                  int head)
-{
-    struct qs_kv_result result = {QS_KV_AGREES, side, 0, 0, QS_NO_SITE};
-    if (side == QS_Q_SIDE)
-        return result;
-    const struct qs_factor *factor = &job->header.kv.sides[side];
-    float *remembered = &qs_site(job)->kv_scales[side][head];
-    result.written = *remembered;
-    *remembered = result.used = factor->kind ? qs_factor_value(factor, head) : 0;
-    if (result.written && result.used && !qs_scales_agree(result.written, result.used) &&
-        qs_is_armed(job))
-        result.status = qs_is_default(result.used) ? QS_KV_RESET : QS_KV_CHANGED;
-    return result;
-}
 
 /* Returns whether it is an error. */
 QS_COLD bool qs_publish_kv(const struct qs_job *job, struct qs_kv_result result)
@@ -148,14 +76,8 @@ QS_COLD bool qs_publish_kv(const struct qs_job *job, struct qs_kv_result result)
                       result.status == QS_KV_UNCALIBRATED;
     enum qs_side side = result.status == QS_KV_QUERY ? QS_Q_SIDE : result.side;
     const char *name = header->kv.sides[result.side].name;
-    struct qs_element_location element = {{name,
-                                           (uint8_t)(side == QS_K_SIDE   ? QS_K_SCALE
-                                                     : side == QS_V_SIDE ? QS_V_SCALE
-                                                                         : QS_Q_SCALE),
-                                           QS_FP32},
-                                          {{1}, 1, QS_NO_AXIS},
-                                          0,
-                                          QS_IN_LIVE};
+    struct qs_element_location element = {
+        {name, qs_role_of_side(side), QS_FP32}, {{1}, 1, QS_NO_AXIS}, 0, QS_IN_LIVE};
     record.element = element;
     record.check = QS_CHECK_KV_SCALES;
     record.kind = is_default ? QS_FOUND_KV_SCALE_DEFAULT : QS_FOUND_KV_SCALE_MISMATCH;
@@ -168,23 +90,8 @@ QS_COLD bool qs_publish_kv(const struct qs_job *job, struct qs_kv_result result)
     QS_PAYLOAD(kv_scales, &record)->is_folded =
         header->kv.sides[result.side].kind == QS_WITH_SOFTMAX;
     QS_PAYLOAD(kv_scales, &record)->writer = result.writer;
+    QS_PAYLOAD(kv_scales, &record)->reader = result.reader;
     return qs_publish(job, &record);
-}
-
-/* For a write whose scales are new. Some are calibrated on the fly, so a few are posted. */
-QS_INLINE void qs_measure_kv_scales(const struct qs_job *job)
-{
-    enum { MOST = 8 };
-    struct qs_site_memory *site = qs_site(job);
-    for (int side = 0; side < QS_Q_SIDE && site->kv_measures < MOST; side++) {
-        const struct qs_factor *factor = &job->header.kv.sides[side];
-        struct qs_label label = {factor->name, (uint8_t)(QS_K_SCALE + side), QS_FP32};
-        float first = site->kv_scales[side][0], last = site->kv_scales[side][1];
-        if (factor->kind && qs_is_finite(first + last))
-            site->kv_measures +=
-                qs_post_measure(job, label, true, QS_LEAST_AND_LARGEST, first < last ? first : last,
-                                first < last ? last : first);
-    }
 }
 
 /* The gravest result over the sides and heads. For a read, against the scales of `writer`. */
@@ -239,16 +146,17 @@ QS_COLD bool qs_report_kv_scales(const struct qs_job *job)
         memory->kv_epoch++;
     } else {
         knows_writer = qs_compare_kv_writers(job, &result);
+        qs_compare_kv_readers(job, &result);
     }
-    if (header->kv.writes && !header->kv.is_unscaled)
-        qs_measure_kv_scales(job);
+    bool is_measured = qs_measure_kv_scales(job);
 
     /* A bad read is compared again on every run, for the count of repeats. */
-    if (header->kv.writes || qs_kv_severity(result.status) == QS_NOTE)
+    if (is_measured && (header->kv.writes || qs_kv_severity(result.status) == QS_NOTE))
         qs_site(job)->kv_fingerprint = qs_kv_fingerprint(job);
     if (!knows_writer && qs_kv_severity(result.status) == QS_ERROR) {
         result.status = QS_KV_UNVERIFIED;
         result.written = 0;
+        result.reader = QS_NO_SITE;
     }
     return result.status != QS_KV_AGREES && qs_publish_kv(job, result);
 }

@@ -141,6 +141,25 @@ QS_COLD void qs_report_codes(const struct qs_job *job, uint32_t index)
     qs_publish(job, &record);
 }
 
+/* A cache's scales are measured as they are applied. A checkpoint holds input scales, so those are
+ * followed, but for block scales. */
+QS_INLINE void qs_measure_scales(const struct qs_job *job, uint32_t operand, bool is_static,
+                                 float least, float largest)
+{
+    const struct qs_label label = job->operands[operand].label;
+    bool is_input = label.role == QS_INPUT_SCALE;
+    if (label.role < QS_Q_SCALE && !(is_input && is_static))
+        qs_measure_once(job, operand, label, is_static, QS_LEAST_AND_LARGEST, least, largest);
+    if (!is_input || !(is_static || (job->header.weights && label.format == QS_FP32)))
+        return;
+    uint32_t number = 0;
+    QS_ROLLED
+    for (uint32_t i = 0; i < operand; i++)
+        number += job->operands[i].label.role == QS_INPUT_SCALE;
+    if (number < QS_FOLLOWED_SCALES)
+        qs_follow_input_scale(job, number, label, is_static, least, largest);
+}
+
 /* Returns whether there is an error. */
 QS_COLD bool qs_report_scaled_tensor(const struct qs_job *job, uint32_t index)
 {
@@ -157,12 +176,9 @@ QS_COLD bool qs_report_scaled_tensor(const struct qs_job *job, uint32_t index)
             qs_site(job)->shards_fingerprint = 0;
         return false;
     }
-    const struct qs_label label = job->operands[scaled->scale_operand].label;
-    /* A cache's scales are measured as they are applied. */
-    if (label.role < QS_Q_SCALE)
-        qs_measure_once(job, scaled->scale_operand, label, is_constant, QS_LEAST_AND_LARGEST,
-                        qs_float_of_sort_key(~tally->least_inverted),
-                        qs_float_of_sort_key(tally->largest));
+    qs_measure_scales(job, scaled->scale_operand, is_constant,
+                      qs_float_of_sort_key(~tally->least_inverted),
+                      qs_float_of_sort_key(tally->largest));
     if (qs_report_invalid(job, index))
         return true;
     qs_report_underflow(job, index);

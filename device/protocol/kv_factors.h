@@ -34,7 +34,10 @@ struct qs_kv_factors {
     bool checked;
     bool is_unscaled; /* the cache is 16-bit */
     bool writes;
-    bool makes_queries; /* with Q's side, whether or not the rest is checked */
+    bool makes_queries;     /* with Q's side, whether or not the rest is checked */
+    bool hides_query_scale; /* the queries are FP8, from a quantizer that was not seen */
+    uint8_t cache_format;   /* enum qs_format */
+    uint16_t head_size;     /* of the queries */
 };
 
 QS_INLINE float qs_factor_value(const struct qs_factor *factor, int head)

@@ -11,6 +11,7 @@ enum {
     QS_MAX_TALLIES = QS_MAX_OPERANDS + 1, /* the last is for a check in a job's spare slots */
     QS_WEIGHT_SAMPLES = 8,
     QS_SITE_FAULTS = 20,
+    QS_FOLLOWED_SCALES = 4,
     QS_MAX_BATCH_ROWS = 1 << 18,
 };
 
@@ -21,6 +22,13 @@ struct qs_parameter_blame {
     uint16_t pause, skipped;
     uint16_t number; /* of the parameter that the last search found, or 0 */
     uint8_t found;   /* enum qs_class */
+};
+
+/* The scales of a site that are measured again when they change. */
+struct qs_followed_scales {
+    uint16_t keys[QS_FOLLOWED_SCALES]; /* of their last values */
+    uint8_t commands;                  /* as of the last measure */
+    uint8_t measures;                  /* posted since that changed */
 };
 
 /* Runs are numbered from 1. */
@@ -34,13 +42,14 @@ struct qs_site_memory {
     bool tolerates_odd_scales;          /* the last scale check found them harmless */
     bool weight_is_volatile;            /* its last change came within two runs of the one before */
     bool records_next;                  /* the recorder wants the next run, due or not */
-    uint8_t kv_measures;                /* how many have been posted */
     uint16_t measured;                  /* a bit per operand whose measure has been posted */
     uint32_t shards_fingerprint;        /* of the scales that the weight was last held to */
     uint32_t input_scale;               /* as a key, at the last scale check */
     uint32_t kv_fingerprint;            /* of the KV scales that were last found harmless */
+    struct qs_followed_scales followed;
+    uint16_t kv_folding; /* for attention: what K's scale is folded with, as a key */
 
-    /* For a KV write. */
+    /* For a KV write. Attention uses `kv_scales` too, if its writer's cannot be seen. */
     float kv_scales[QS_Q_SIDE][QS_HEADS_COMPARED]; /* that it last used; 0 if unknown */
     uint32_t stored_by;                            /* the origin of a NaN that it has stored */
     uint32_t ever_stored_by; /* the same, even once that one has been overwritten */
@@ -49,6 +58,7 @@ struct qs_site_memory {
     uint32_t last_slot;      /* plus one, of its last live first row; 0 if unknown */
     uint32_t last_entry;     /* a hash of what it left there; 0 if unknown */
     uint32_t earlier_writer; /* another site that writes to the same buffer */
+    uint32_t last_reader;    /* the last attention that came with new scales */
 
     uint64_t nonfinite_runs, last_nonfinite_run, repeats;
     uint64_t changed_run;       /* the last that saw another weight than the run before */

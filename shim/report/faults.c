@@ -47,16 +47,18 @@ static bool may_span_layers(const struct qs_record *record)
 
 static uint32_t writer_of(const struct qs_record *record)
 {
-    uint32_t writer = (uint32_t)QS_PAYLOAD(kv_scales, record)->writer;
+    uint32_t writer = QS_PAYLOAD(kv_scales, record)->writer;
     return writer ? writer : record->site;
 }
 
 /* A cache's writer, prefill and decode are different ops, whose counts of runs have nothing to do
- * with each other. */
+ * with each other. Scales that fall to 1.0 do so in every layer, but only some layers' folded
+ * readers may show it. */
 static bool is_of_same_cache(const struct qs_record *first, const struct qs_record *record)
 {
     return first->check == QS_CHECK_KV_SCALES && record->check == QS_CHECK_KV_SCALES &&
-           writer_of(first) == writer_of(record);
+           (writer_of(first) == writer_of(record) ||
+            (first->detail == QS_KV_RESET && QS_PAYLOAD(kv_scales, record)->written == 1));
 }
 
 static bool is_in_other_layer(const struct fault *fault, const struct qs_record *record)

@@ -18,10 +18,15 @@ bool qs_parse_applies(const struct qs_parser *parser, struct qs_clause *clause)
         return false;
     clause->applies.side = (enum qs_side)side;
     int count = 0;
+    bool is_one = false;
     for (; word < end; word++) {
         int index = qs_index_of(*word, words, QS_LENGTH(words));
         if (index >= 0) {
             clause->applies.words |= 1U << index;
+            continue;
+        }
+        if (strcmp(*word, "1") == 0) {
+            is_one = true;
             continue;
         }
         if (count == QS_MAX_ROW_LISTS)
@@ -32,7 +37,7 @@ bool qs_parse_applies(const struct qs_parser *parser, struct qs_clause *clause)
         if (!qs_parse_reference(parser, *word + inverted, &clause->lists[count++]))
             return false;
     }
-    if (!count ||
+    if (!(count || is_one) ||
         (side != QS_K_SIDE && clause->applies.words & (1U << SOFTMAX | 1U << SOFTMAX_FACTOR)))
         return qs_parse_error(
             parser, "expected 'applies k|v|q TERM...'. Only k takes softmax or softmax-factor");

@@ -155,6 +155,8 @@ static bool has_property(const struct qs_binding *binding, const struct qs_condi
     case QS_VALUE_OF:
         return value.type == QS_VALUE_NUMBER && fits_number(value.number, condition);
     case QS_DTYPE_OF:
+        if (value.type == QS_VALUE_NUMBER && value.is_integer)
+            return condition->value == QS_INT64;
         return value.type == QS_VALUE_TENSOR && value.tensor.dtype == condition->value;
     case QS_RANK_OF:
         return value.type == QS_VALUE_TENSOR && fits_number(value.tensor.rank, condition);

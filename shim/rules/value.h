@@ -53,6 +53,7 @@ static inline void qs_tensor_set_dtype(struct qs_tensor *tensor, int dtype)
 
 struct qs_value {
     enum qs_value_type type;
+    bool is_integer; /* a number that was passed as one. Only TVM-FFI leaves that to the caller */
     union {
         struct qs_tensor tensor;
         double number;

@@ -1,13 +1,16 @@
 """The scale that a cache is read with, against the one that it was written with."""
 
 import math
+from itertools import permutations
 
 import pytest
 
 from harness import models
+from harness.control import command
 from harness.engine import HEAD_DIM, HEADS, PAGE_SIZE, ROWS, Engine, call, integers
 from harness.models import await_lines, machine_for_torch, model_of, owner
-from harness.modules import Gemm
+from harness.modules import GEMM_RULES, Gemm
+from harness.shim import of_type
 from harness.tensors import ones
 
 ROOT_D = math.sqrt(HEAD_DIM)
@@ -100,6 +103,21 @@ CASES = {
         (0.03 * 1.5 / ROOT_D, None, "folded"),
         ("note", MISMATCH, "unverified", "k_scale", 0.03, 0.045),
     ),
+    "not folded into an unusual softmax scale": (
+        (0.03, 1.0),
+        (0.9 / ROOT_D, None, "folded"),
+        ("error", DEFAULT, "default", "k_scale", 0.03, 1),
+    ),
+    "folded in twice": (
+        (0.02, 1.0),
+        (0.02 * 0.02 / ROOT_D, None, "folded"),
+        ("error", MISMATCH, "mismatch", "k_scale", 0.02, 0.0004),
+    ),
+    "a softmax scale of 1": (
+        (0.03, 1.0),
+        (0.03, None, "folded"),
+        ("note", MISMATCH, "unverified", "k_scale", 0.03, 0.03 * ROOT_D),
+    ),
     "V applied afterwards": (
         (0.03, 0.05),
         (0.03, 1.0, "later"),
@@ -169,9 +187,16 @@ def test_layers_that_share_a_buffer_keep_their_own_scales(shim):
 
 
 @pytest.mark.parametrize(
-    ("read", "warns"), [((0.03, 1.0), True), ((1.0, 1.0), False), ((0.01, None, "folded"), False)]
+    ("read", "role"),
+    [
+        ((0.02, 1.0), "k_scale"),
+        ((1.0, 0.02, "later"), "v_scale"),
+        ((0.02 / ROOT_D, None, "folded"), "k_scale"),
+        ((1.0, 1.0), None),
+        ((1 / 128, None, "folded"), None),
+    ],
 )
-def test_a_scale_on_a_16_bit_cache_is_a_warning(shim, read, warns):
+def test_a_scale_on_a_16_bit_cache_is_a_warning(shim, read, role):
     def program(machine):
         engine = Engine(machine, 1)
         (layer,) = engine.layers
@@ -180,8 +205,8 @@ def test_a_scale_on_a_16_bit_cache_is_a_warning(shim, read, warns):
         write(layer, None, None)
         attend(layer, *read)
 
-    expected = ("warning", MISMATCH, "unscaled-cache", "k_scale", 1, 0.03)
-    assert rulings(shim.run(program, RULES)) == [expected] * warns
+    expected = ("warning", MISMATCH, "unscaled-cache", role, 1, 0.02)
+    assert rulings(shim.run(program, RULES)) == [expected] * bool(role)
 
 
 @pytest.mark.parametrize(
@@ -316,3 +341,76 @@ def test_a_lost_scale_is_one_report_though_the_writer_and_a_later_reader_see_it(
     result = shim.run(program, RULES)
     assert [status for status, _ in verdicts(result)] == ["reset"] + ["mismatch"] * v_is_swapped
     assert len(result.alike) == 5 - v_is_swapped
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ([("prefill", 0.03), ("decode", 0.03)] * 2, []),
+        ([("prefill", 0.03), ("decode", 0.04), ("prefill", 0.04), ("decode", 0.04)], []),
+        ([("prefill", 1.0), ("decode", 0.03), ("prefill", 0.03)], []),
+        ([("prefill", 0.03), ("decode", 1.0)] * 2, [("default", 0.03)]),
+        ([("prefill", 0.03), ("decode", 0.05)] * 2, [("mismatch", 0.05)]),
+        ([("decode", 0.03), ("decode", 1.0)], [("reset", 0.03)]),
+    ],
+    ids=["alike", "reloaded", "real over dummy", "one has none", "they differ", "lost"],
+)
+def test_the_readers_of_copied_codes_are_held_to_each_other(shim, steps, expected):
+    decode = RULES[RULES.index("rule attend") : RULES.index("rule quantize")]
+    decode = decode.replace("rule attend", "rule decode").replace("kernels op", "kernels other_op")
+
+    def program(machine):
+        engine = Engine(machine, 2)
+        engine.load(2)
+        for reader, k in steps:
+            for layer in engine.layers:
+                write(layer, None, None)
+                pages = layer.cache, layer.out, engine.table, engine.lengths
+                op = "op" if reader == "prefill" else "other_op"
+                call(engine.module, op, layer.q, *pages, "explicit", k, 0.5, None)
+
+    assert verdicts(shim.run(program, RULES + decode)) == expected
+
+
+def test_served_scales_are_measured_again_after_a_change_or_a_reset(shim):
+    def program(machine):
+        k = scale(machine, 0.25)
+        engine = serve(
+            machine, lambda x: (write(x, k, 0.5), attend(x, 0.25 / ROOT_D, 0.5, "folded"))
+        )
+        k[0] = 0.125
+        engine.step(0, times=2)
+        k[0] = 0.375
+        engine.step(2, times=2)
+        await_lines("measure")
+        command(b"reset")
+        engine.step(2, times=3)
+
+    measures = of_type(shim.run(program, RULES).log, "measure")
+    fields = "op", "min", "resets", "head_size"
+    assert [tuple(map(x.get, fields)) for x in measures if x["role"] == "k_scale"] in (
+        [
+            ("write", 0.25, 0, None),
+            ("attend", 0.25, 0, HEAD_DIM),
+            ("write", 0.375, 0, None),
+            *again,
+        ]
+        for again in permutations([("write", 0.375, 1, None), ("attend", 0.25, 1, HEAD_DIM)])
+    )
+    assert {(x["cache"], x["writer"]) for x in measures} == {("e4m3", 1)}
+
+
+@pytest.mark.parametrize(
+    ("values", "static"),
+    [([0.5] * 3 + [0.25] * 7, [0.5, 0.25]), ([0.5, 0.25, 0.25, 0.25], [])],
+    ids=["steady", "dynamic"],
+)
+def test_a_gemms_input_scale_is_measured_as_static_while_it_is_steady(shim, values, static):
+    def program(machine):
+        gemm = Gemm(machine)
+        for gemm.x_scale[...] in values:
+            gemm()
+            machine.synchronize()
+
+    measures = of_type(shim.run(program, GEMM_RULES).log, "measure")
+    assert [x["min"] for x in measures if x["role"] == "input_scale" and x["static"]] == static

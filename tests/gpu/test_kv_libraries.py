@@ -97,3 +97,13 @@ def test_the_healthy_twins_are_right_and_raise_no_error(torch_shim):
     assert max(result.value) < 0.1
     assert problems(result) == []
     assert [f["status"] for f in result.findings] == ["unverified", "uncalibrated"]
+
+
+def test_a_scale_that_is_folded_in_over_a_16_bit_cache(torch_shim):
+    def program():
+        return relative_error("reshape_and_cache_flash", 1.0, 0.03, dtype="bfloat16")
+
+    result = torch_shim.run(program, QUANTSAN_LEVEL="fast")
+    assert result.value > 0.5
+    (warning,) = problems(result)
+    assert (warning["status"], warning["used"]) == ("unscaled-cache", pytest.approx(0.03))

@@ -130,6 +130,25 @@ def arriving(machine):
     machine.synchronize()
 
 
+FOLDING_RULE = """
+rule fold attention
+  tvm-ffi kernels other_op
+  args q cache factor:float
+  input q
+  cache cache
+  applies k factor softmax-factor
+"""
+
+
+def lost_kv_scale(machine):
+    engine = Engine(machine, layers=1)
+    (layer,) = engine.layers
+    engine.load(4)
+    for factor in (0.5, 1.0):
+        call(engine.module, "op", layer.key, layer.cache, engine.slots, False)
+        call(engine.module, "other_op", layer.q, layer.cache, factor)
+
+
 def accepted(machine):
     gemm = Gemm(machine)
     gemm.w[0, 0] = NAN
@@ -148,6 +167,7 @@ def written(tmp_path_factory):
         host.run(serving, ENGINE_RULES, QUANTSAN_DUMP=str(folder), QUANTSAN_RECORD="1"),
         torch_shim.run(named_model, GEMM_RULES, RANK="0", WORLD_SIZE="4"),
         host.run(finite_faults, STATIC_RULE + rules("nvfp4", "linear", "128x4")),
+        host.run(lost_kv_scale, FOLDING_RULE + ENGINE_RULES),
         standin.run(arriving, ENGINE_RULES + PREFILL_RULES),
         standin.run(
             accepted,

@@ -111,8 +111,10 @@ static void clear_unstored(struct qs_call *call)
     for (int side = 0; side < QS_SIDE_COUNT; side++)
         assert_string_equal(traits->kv.sides[side].name, "kv_scale");
     CLEAR(traits->kv.sides), CLEAR(traits->kv.query);
-    /* The planner derives the last three from the operands. */
+    /* The planner derives the rest from the operands. */
     CLEAR(traits->kv.is_unscaled), CLEAR(traits->kv.writes), CLEAR(traits->kv.makes_queries);
+    CLEAR(traits->kv.hides_query_scale), CLEAR(traits->kv.cache_format),
+        CLEAR(traits->kv.head_size);
 }
 
 #define CLEAR_BETWEEN(member, next)                                                                \
@@ -125,9 +127,8 @@ static void clear_unstored(struct qs_call *call)
 static void clear_padding(struct qs_call *call)
 {
     struct qs_call_traits *traits = &call->traits;
-    (void)(struct qs_kv_factors){{traits->kv.query}, traits->kv.query, 0, 0, 0, 0};
+    (void)(struct qs_kv_factors){{traits->kv.query}, traits->kv.query, 0, 0, 0, 0, 0, 0, 0};
     (void)(struct qs_call){0, *traits, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, {call->operands[0]}};
-    CLEAR_BETWEEN(traits->kv.makes_queries, traits->warms_up);
     CLEAR_BETWEEN(call->is_skipped_warm_up, call->results_outcome);
     CLEAR_BETWEEN(call->count, call->operands);
 #if __has_builtin(__builtin_clear_padding)

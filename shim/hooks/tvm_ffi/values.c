@@ -45,7 +45,8 @@ struct qs_value qs_tvm_decode(const void *items, int64_t index)
         return (struct qs_value){.type = QS_VALUE_NONE};
     case QS_TVM_INT:
     case QS_TVM_BOOL:
-        return qs_number((double)any->integer);
+        return (struct qs_value){QS_VALUE_NUMBER, .number = (double)any->integer,
+                                 .is_integer = true};
     case QS_TVM_FLOAT:
         return qs_number(any->real);
     case QS_TVM_DLTENSOR:
