@@ -1,35 +1,20 @@
-/* Compares the scales that a run used with its checkpoint's. A named site is compared with its
- * own layer, and an unnamed one with all layers. */
+/* Compares the scales that a run used with its checkpoint's: gathers each site's measures, and
+ * decides which of them count. */
 #include "cli/audit/reference.h"
 
-#include "cli/audit/checks/checks.h"
+#include "cli/audit/wrong_scales.h"
 #include "cli/checkpoint/scan/scan.h"
-#include "cli/commands.h"
 #include "cli/merge/logs.h"
-#include "cli/util/fields.h"
 #include "device/format/thresholds.h"
 
-static const struct role {
-    const char *name;
-    unsigned slots;
-    enum qs_finding if_default, if_different;
-} roles[] = {
-    {"k_scale", QS_HAS(K) | QS_HAS(KV), QS_FOUND_KV_SCALE_DEFAULT, QS_FOUND_KV_SCALE_MISMATCH},
-    {"v_scale", QS_HAS(V) | QS_HAS(KV), QS_FOUND_KV_SCALE_DEFAULT, QS_FOUND_KV_SCALE_MISMATCH},
-    {"input_scale", QS_HAS(INPUT), QS_FOUND_SCALE_STALE, QS_FOUND_SCALE_STALE},
+struct measures {
+    struct qs_report *report;
+    json_t *by_operand; /* of a process's site: its `process`, and its `lines` in order */
+    json_t *weights;    /* by a process's site that has a weight's scale: whether that is 1.0 */
+    bool has_input_scales;
 };
 
-enum { ROLES = sizeof roles / sizeof *roles };
-
-enum outcome { UNCOMPARED, AGREES, DEFAULTED, DIFFERS, OUTCOMES };
-
-struct result {
-    enum outcome outcome;
-    json_t *measure;
-    const struct qs_module_tensor *scale; /* the checkpoint's, or an example */
-    float used;
-    bool is_named;
-};
+typedef QS_LIST(struct qs_scale_site) site_list;
 
 const struct qs_checkpoint *qs_open_checkpoint_scales(const char *path)
 {
@@ -45,185 +30,217 @@ const struct qs_checkpoint *qs_open_checkpoint_scales(const char *path)
     return checkpoint;
 }
 
-/* `measures` is keyed by rank, place and operand, and then by value. */
-static void collect_measure(json_t *line, void *measures)
+static char *site_key(json_int_t process, const json_t *line)
 {
-    static const char *const fields[] = {"layer",   "placed", "position", "op",
-                                         "operand", "role",   "rank",     NULL};
-    bool is_kv = qs_field_is(line, "role", "k_scale") || qs_field_is(line, "role", "v_scale");
-    if (!json_is_number(json_object_get(line, "min")) ||
-        !(qs_flag_of(line, "static") ||
-          (is_kv && (float)qs_number_of(line, "min") == (float)qs_number_of(line, "max"))))
-        return;
-    QS_AUTO char *key = qs_key_of(line, fields);
-    QS_AUTO char *range = qs_key_of(line, (const char *const[]){"min", "max", NULL});
-    json_object_set(qs_member(measures, key, json_object), range, line);
+    return qs_sprintf("%lld %lld", process, qs_id_of(line, "site"));
 }
 
-/* An engine may keep any part of a scale with several values. It may pass an activation's scale
- * inverted, or multiplied into the weight's. */
-static bool accounts_for(const struct qs_module_tensor *scale, float used)
+static void collect_measure(json_t *line, void *context)
 {
-    float least, most;
-    if (!qs_dequantizing_range(scale, &least, &most))
-        return false;
-    float forms[] = {used, used, used};
-    if (scale->slot == QS_SLOT_INPUT && !qs_is_default(used)) {
-        struct qs_module_tensor *const *tensors = scale->module->tensors;
-        forms[1] = 1 / used;
-        forms[2] = used / (qs_scalar(tensors[QS_SLOT_GLOBAL] ?: tensors[QS_SLOT_SCALE]) ?: 1);
+    struct measures *measures = context;
+    json_int_t process = (json_int_t)json_array_size(measures->report->processes);
+    double least = qs_number_of(line, "min"), most = qs_number_of(line, "max");
+    bool is_input = qs_field_is(line, "role", "input_scale");
+    QS_AUTO char *site = site_key(process, line);
+    if (!json_is_number(json_object_get(line, "min")))
+        return;
+    measures->has_input_scales |= is_input;
+    if (qs_field_is(line, "role", "weight_scale"))
+        json_object_set(measures->weights, site, json_boolean(least == 1 && most == 1));
+    if (!(is_input || qs_is_kv_role(line)) || !(qs_flag_of(line, "static") || least == most))
+        return;
+    QS_AUTO char *operand = qs_key_of(line, (const char *const[]){"role", "operand", NULL});
+    QS_AUTO char *key = qs_sprintf("%s %s", site, operand);
+    json_t *entry = qs_member(measures->by_operand, key, json_object);
+    qs_set_number(entry, "process", process);
+    json_array_append(qs_member(entry, "lines", json_array), line);
+}
+
+/* Wrong scales that are put right may be a warm-up's, or dummy weights'. Once the right one has
+ * been served, any other is a fault, until a reset. */
+static struct qs_used_scale served_with(struct qs_calibration *calibration, const json_t *lines)
+{
+    struct qs_used_scale result = {0};
+    bool was_right = false;
+    QS_FOR_ITEMS (lines, i, line) {
+        was_right &= qs_count_of(line, "resets") == qs_count_of(result.measure, "resets");
+        if (was_right && qs_is_wrong(&result))
+            continue;
+        result = qs_hold_to_checkpoint(calibration, line);
+        was_right |= result.use == QS_USE_AGREES && !json_is_false(json_object_get(line, "armed"));
     }
-    for (size_t i = 0; i < sizeof forms / sizeof *forms; i++)
-        if (qs_scales_agree(forms[i], least) || qs_scales_agree(forms[i], most) ||
-            (least < forms[i] && forms[i] < most))
+    return result;
+}
+
+/* A cache's ops belong to their layer as a whole. */
+static char *layer_of(const json_t *measure)
+{
+    const char *name = qs_text_of(measure, "layer");
+    bool is_kv = qs_is_kv_role(measure);
+    if (!*name)
+        return qs_sprintf("%lld",
+                          qs_id_of(measure, qs_count_of(measure, "writer") ? "writer" : "site"));
+    size_t length = is_kv && qs_is_within_name_limits(name) ? qs_layer_length(name) : 0;
+    return qs_sprintf("%.*s", (int)(length ?: strlen(name)), name);
+}
+
+static int compare_sites(const void *left, const void *right)
+{
+    const struct qs_scale_site *one = left, *other = right;
+    return qs_compare_order(
+        (struct qs_order){one->process, qs_id_of(one->used.measure, "position")},
+        (struct qs_order){other->process, qs_id_of(other->used.measure, "position")});
+}
+
+static void number_stretches(site_list sites)
+{
+    long last = QS_NONE;
+    for (int i = 0, stretch = 0; i < sites.count; i++) {
+        long number = qs_layer_number(qs_text_of(sites.at[i].used.measure, "layer"));
+        stretch += number != QS_NONE && number != last;
+        last = number == QS_NONE ? last : number;
+        sites.at[i].stretch = stretch;
+    }
+}
+
+/* A draft model of the same class has the same names, elsewhere in the pass. */
+static bool is_of_other_model(const struct qs_scale_site *one, const struct qs_scale_site *other)
+{
+    json_int_t writer = qs_count_of(one->used.measure, "writer");
+    return one->stretch != other->stretch &&
+           !(writer && writer == qs_count_of(other->used.measure, "writer"));
+}
+
+/* Whether a wrong scale is not the checkpoint's to judge. A GEMM whose scales are all 1.0 has them
+ * applied afterwards. Where the quantizer is right, a wrong alpha is a fault in what the layer
+ * computes. */
+static bool is_excused(const struct measures *measures, site_list sites,
+                       const struct qs_scale_site *site)
+{
+    const struct qs_used_scale *used = &site->used;
+    QS_AUTO char *key = site_key(site->process, used->measure);
+    const json_t *has_unit_weight = json_object_get(measures->weights, key);
+    if (json_is_true(has_unit_weight) && used->use == QS_USE_DEFAULT)
+        return true;
+    for (const struct qs_scale_site *other = sites.at; other < sites.at + sites.count; other++)
+        if (other->process == site->process && other->used.use == QS_USE_AGREES &&
+            strcmp(other->layer, site->layer) == 0 &&
+            qs_is_kv_role(other->used.measure) == qs_is_kv_role(used->measure) &&
+            (is_of_other_model(site, other) || (has_unit_weight && used->may_be_weights)))
             return true;
     return false;
 }
 
-static void compare(struct result *result, const struct role *role, struct qs_members members)
+static site_list hold_sites(struct qs_calibration *calibration, const struct measures *measures)
 {
-    float ends[] = {(float)qs_number_of(result->measure, "min"),
-                    (float)qs_number_of(result->measure, "max")};
-    for (int end = 0; end < 2 && result->outcome <= AGREES; end++) {
-        bool agrees = false;
-        for (size_t i = 0; i < members.count && !agrees; i++) {
-            for (int slot = 0; slot < QS_SLOT_NONE; slot++) {
-                const struct qs_module_tensor *scale = members.at[i]->tensors[slot];
-                if (!(role->slots & 1U << slot) || !scale || !scale->least_inverted)
-                    continue;
-                result->scale = result->scale ?: scale;
-                agrees |= accounts_for(scale, ends[end]);
-            }
-        }
-        result->used = ends[end];
-        if (result->scale)
-            result->outcome = agrees ? AGREES : qs_is_default(ends[end]) ? DEFAULTED : DIFFERS;
+    site_list sites = {0};
+    bool any_is_named = false;
+    QS_FOR_MEMBERS (measures->by_operand, key, entry) {
+        struct qs_used_scale used = served_with(calibration, json_object_get(entry, "lines"));
+        struct qs_scale_site site = {used, qs_id_of(entry, "process"), layer_of(used.measure), 0};
+        any_is_named |= used.is_named;
+        QS_APPEND(sites, site);
     }
+    if (sites.count)
+        qsort(sites.at, sites.count, sizeof *sites.at, compare_sites);
+    number_stretches(sites);
+    for (struct qs_scale_site *site = sites.at; site < sites.at + sites.count; site++)
+        if ((site->used.is_stray && any_is_named) ||
+            (qs_is_wrong(&site->used) && is_excused(measures, sites, site)))
+            site->used.use = QS_USE_UNKNOWN;
+    return sites;
 }
 
-/* A cache's ops belong to their layer as a whole. Engines and checkpoints put a multimodal model's
- * `language_model` in different places. */
-static struct qs_members members_for(const struct qs_checkpoint *checkpoint, const json_t *measure,
-                                     bool is_kv)
+static void free_sites(site_list sites)
 {
-    const char *name = qs_text_of(measure, "layer"), *layers = strstr(name, ".layers.");
-    if (!*name || !qs_is_within_name_limits(name) || (!is_kv && *qs_text_of(measure, "placed")))
-        return (struct qs_members){0};
-    if (layers && strstr(name, "language_model"))
-        name = layers + 1;
-    size_t length = is_kv ? qs_layer_length(name) : 0;
-    return qs_look_up(checkpoint, qs_name_prefix(name, length ?: strlen(name)).text);
+    for (int i = 0; i < sites.count; i++)
+        free(sites.at[i].layer);
+    free(sites.at);
 }
 
-static struct result compare_measure(const struct qs_checkpoint *checkpoint,
-                                     const struct role *role, json_t *measure)
+/* One scale that fits may do so by chance. */
+static bool several_agree_and_none_differs(site_list sites)
 {
-    struct qs_members named = members_for(checkpoint, measure, role->slots != QS_HAS(INPUT));
-    struct qs_members all = {checkpoint->modules, checkpoint->module_count, false};
-    struct result result = {.measure = measure, .is_named = named.count};
-    compare(&result, role, named.count ? named : all);
-    free(named.at);
-    return result;
+    const struct qs_module_tensor *first = NULL;
+    bool has_several = false;
+    for (const struct qs_scale_site *site = sites.at; site < sites.at + sites.count; site++) {
+        if (qs_is_wrong(&site->used))
+            return false;
+        first = first || site->used.use != QS_USE_AGREES ? first : site->used.scale;
+        has_several |= site->used.use == QS_USE_AGREES && site->used.scale != first;
+    }
+    return has_several;
 }
 
-/* Warm-up may pass dummy scales, so a site passes if any one of its measures agrees. */
-static struct result compare_site(const struct qs_checkpoint *checkpoint, const struct role *role,
-                                  json_t *measures)
+/* An engine that turns E4M3 into FNUZ doubles every scale. */
+static site_list hold_run(const struct qs_checkpoint *checkpoint, const struct measures *measures)
 {
-    struct result result = {0};
-    QS_FOR_MEMBERS (measures, range, measure)
-        if (result.outcome != AGREES && qs_field_is(measure, "role", role->name))
-            result = compare_measure(checkpoint, role, measure);
-    return result;
+    struct qs_calibration calibration = {
+        checkpoint, qs_read_softmax(checkpoint->shards.folder, checkpoint->problems), .factor = 1};
+    site_list sites = hold_sites(&calibration, measures);
+    if (!several_agree_and_none_differs(sites)) {
+        calibration.factor = 2;
+        site_list doubled = hold_sites(&calibration, measures);
+        bool is_doubled = several_agree_and_none_differs(doubled);
+        free_sites(is_doubled ? sites : doubled);
+        sites = is_doubled ? doubled : sites;
+    }
+    qs_free_calibration(&calibration);
+    return sites;
 }
 
-static json_t *finding_of(const struct result *result, const struct role *role, json_int_t sites,
-                          bool any_agrees)
+/* The summary's entry for a role. */
+static json_t *count_role(site_list sites, const char *role, json_int_t *compared)
 {
-    static const char *const fields[] = {"op",     "role",     "operand", "layer",
-                                         "placed", "position", "caller",  NULL};
-    /* An unnamed site may belong to a speculative draft model, which has other scales or none.
-     * */
-    bool is_error = result->is_named || (result->outcome == DEFAULTED && !any_agrees);
-    float least, most;
-    qs_dequantizing_range(result->scale, &least, &most);
-    QS_AUTO char *tensor = qs_escaped(result->scale->stored->name);
-    QS_AUTO char *others = qs_sprintf("\n%lld more sites differ likewise.", sites - 1);
-    json_t *text = json_sprintf(
-        "%s: the run used %.4g, %s %s is %.4g.%s\nNext: %s", role->name, result->used,
-        result->is_named ? "and the checkpoint's" : "which no layer of the checkpoint has. Its",
-        tensor, most, sites > 1 ? others : "",
-        result->outcome == DEFAULTED
-            ? "see that the loader knows this tensor's name, and copies its value."
-            : "see that this is the checkpoint that was served, and what rescales it.");
-    json_t *line = json_pack(
-        "{ss ss ss ss ss sI s[] so}", "type", "finding", "severity", is_error ? "error" : "warning",
-        "kind",
-        qs_finding_names[result->outcome == DEFAULTED ? role->if_default : role->if_different],
-        "format", "fp32", "tensor", result->scale->stored->name, "count", sites, "first", "text",
-        text);
-    json_object_set_new(line, "used", json_real(result->used));
-    json_object_set_new(line, "calibrated", json_real(most));
-    qs_copy_fields(line, result->measure, fields);
-    return line;
-}
-
-static bool outranks(const struct result *left, const struct result *right)
-{
-    if (left->is_named != right->is_named)
-        return left->is_named;
-    return qs_id_of(left->measure, "position") < qs_id_of(right->measure, "position");
-}
-
-/* Returns the summary's entry. The first site to show a fault reports it for all. */
-static json_t *check_role(const struct qs_checkpoint *checkpoint, json_t *sites,
-                          const struct role *role, struct qs_source *source)
-{
-    struct result firsts[OUTCOMES] = {0};
-    json_int_t counts[OUTCOMES] = {0};
-    QS_FOR_MEMBERS (sites, key, measures) {
-        struct result result = compare_site(checkpoint, role, measures);
-        if (!result.measure)
+    json_int_t checked = 0, unchecked = 0;
+    for (const struct qs_scale_site *site = sites.at; site < sites.at + sites.count; site++) {
+        const json_t *measure = site->used.measure;
+        if (!qs_field_is(measure, "role", role))
             continue;
-        if (!counts[result.outcome]++ || outranks(&result, &firsts[result.outcome]))
-            firsts[result.outcome] = result;
+        checked += site->used.use != QS_USE_UNKNOWN;
+        unchecked += site->used.use == QS_USE_UNKNOWN && qs_flag_of(measure, "static") &&
+                     !qs_is_of_16_bit_cache(measure);
     }
-    for (enum outcome outcome = DEFAULTED; outcome <= DIFFERS; outcome++)
-        if (firsts[outcome].scale)
-            qs_source_add(source,
-                          finding_of(&firsts[outcome], role, counts[outcome], counts[AGREES]));
-    json_t *reasons = counts[UNCOMPARED]
-                          ? json_pack("{sI}", "the checkpoint has none", counts[UNCOMPARED])
-                          : json_object();
-    return json_pack("{ss ss sI sI so}", "op", role->name, "kind", "checkpoint", "checked",
-                     counts[AGREES] + counts[DEFAULTED] + counts[DIFFERS], "unchecked",
-                     counts[UNCOMPARED], "reasons", reasons);
+    *compared += checked;
+    json_t *reasons =
+        unchecked ? json_pack("{sI}", "the checkpoint has none", unchecked) : json_object();
+    return json_pack("{ss ss sI sI so}", "op", role, "kind", "checkpoint", "checked", checked,
+                     "unchecked", unchecked, "reasons", reasons);
+}
+
+/* A run that quantizes only weights has no use for the input scales. */
+static bool has_scales_for(const struct qs_checkpoint *checkpoint, const struct measures *measures)
+{
+    unsigned held = 0;
+    for (size_t i = 0; i < checkpoint->module_count; i++)
+        held |= qs_slots_of(checkpoint->modules[i]);
+    return held & (QS_HAS(K) | QS_HAS(V) | QS_HAS(KV)) ||
+           (held & QS_HAS(INPUT) && measures->has_input_scales);
 }
 
 void qs_read_and_compare(const struct qs_checkpoint *checkpoint, struct qs_report *report,
                          json_t *files)
 {
-    json_auto_t *sites = json_object();
+    json_auto_t *by_operand = json_object(), *weights = json_object();
+    struct measures measures = {report, by_operand, weights, false};
     report->see_measure = collect_measure;
-    report->context = sites;
+    report->context = &measures;
     qs_read_logs(report, files);
     report->see_measure = NULL;
 
+    site_list sites = hold_run(checkpoint, &measures);
     struct qs_source *source = qs_source_open(report, checkpoint->shards.folder);
+    qs_report_wrong_scales(source, sites.at, sites.count, true);
+    qs_report_wrong_scales(source, sites.at, sites.count, false);
+    static const char *const roles[] = {"k_scale", "v_scale", "q_scale", "input_scale"};
     json_t *ops = json_array();
     json_int_t compared = 0;
-    unsigned held = 0, wanted = 0;
-    for (const struct role *role = roles; role < roles + ROLES; role++) {
-        json_t *entry = check_role(checkpoint, sites, role, source);
-        compared += qs_count_of(entry, "checked");
-        wanted |= role->slots;
-        json_array_append_new(ops, entry);
-    }
+    for (size_t i = 0; i < sizeof roles / sizeof *roles; i++)
+        json_array_append_new(ops, count_role(sites, roles[i], &compared));
     qs_source_add(source, json_pack("{ss so sb}", "type", "summary", "ops", ops, "final", true));
     qs_source_close(source);
-    for (size_t i = 0; i < checkpoint->module_count; i++)
-        held |= qs_slots_of(checkpoint->modules[i]);
-    if (!compared && held & wanted)
+    free_sites(sites);
+    if (!compared && has_scales_for(checkpoint, &measures))
         qs_add_problem(
             report, QS_EXIT_UNCHECKED,
             "NOT COMPARED: the checkpoint has KV or activation scales, and the run showed none.");

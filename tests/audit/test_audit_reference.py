@@ -41,13 +41,14 @@ def checkpoint(tmp_path):
     return made.with_kv().save(tmp_path / "model")
 
 
-def serve(folder, scales, *options):
+def serve(folder, scales, *options, dtype="e4m3"):
     """Under `quantsan run`. Each layer writes and reads its cache with the same scales."""
 
     def program(machine):
         engine = Engine(machine, len(scales))
         engine.load(2)
         for layer, values in zip(engine.layers, scales, strict=True):
+            layer.cache = ones(machine, dtype, layer.cache.values.shape)
             k, v = layer.scales = ones(machine, "fp32", (1,)), ones(machine, "fp32", (1,))
             k[...], v[...] = values
             call(engine.module, "op", layer.key, layer.cache, engine.slots, k, v)
@@ -68,18 +69,26 @@ def compared(outcome):
 def test_a_run_with_the_calibrated_scales_is_clean(tmp_path, checkpoint):
     outcome = serve(tmp_path, CALIBRATED, "--checkpoint", checkpoint)
     assert (outcome.status, outcome.findings) == (0, [])
-    assert compared(outcome) == {"k_scale": 2, "v_scale": 2, "input_scale": 0}
+    assert compared(outcome) == {"k_scale": 4, "v_scale": 4, "q_scale": 0, "input_scale": 0}
 
 
 def test_a_scale_that_reached_neither_the_writer_nor_the_reader(tmp_path, checkpoint):
     outcome = serve(tmp_path, [(1, 1), (1, 1)], "--checkpoint", checkpoint)
-    attention = "model.layers.0.self_attn"
-    expected = [("kv-scale-default", f"{attention}.{x}_proj.{x}_scale", 2, []) for x in "kv"]
-    assert (outcome.status, outcome.found()) == (1, expected)
+    expected = "kv-scale-default", "model.layers.0.self_attn.k_proj.k_scale", 2, []
+    assert (outcome.status, outcome.found()) == (1, [expected])
+    assert "Its v_scale is wrong too" in outcome.findings[0]["text"]
     assert quantsan("report", tmp_path / "log").returncode == 0, "the run alone is consistent"
     done = quantsan("report", tmp_path / "log", "--checkpoint", checkpoint)
     assert done.returncode == 1
     assert "k_scale: the run used 1, which no layer of the checkpoint has" in done.stdout
+
+
+@pytest.mark.parametrize("is_applied", [False, True])
+def test_a_16_bit_cache_needs_no_scale_and_must_get_none(tmp_path, checkpoint, is_applied):
+    scales = CALIBRATED if is_applied else [(1, 1)] * 2
+    outcome = serve(tmp_path, scales, "--checkpoint", checkpoint, dtype="bf16")
+    assert outcome.status == 0
+    assert [x["kind"] for x in outcome.findings] == ["kv-scale-mismatch"] * is_applied
 
 
 def report(folder, checkpoint, *measures):

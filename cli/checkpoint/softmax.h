@@ -1,0 +1,14 @@
+/* The softmax scale that a model's config.json implies, as vLLM and SGLang compute it. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+
+struct qs_softmax {
+    double scale;  /* 0 if the config does not say */
+    bool is_usual; /* one over the root of the head size, which some layers may have their own of */
+    bool is_mla;   /* K and V are one entry of the cache */
+};
+
+/* What cannot be read is added to `problems`. */
+struct qs_softmax qs_read_softmax(const char *folder, json_t *problems);
