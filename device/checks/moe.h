@@ -144,7 +144,8 @@ QS_INLINE bool qs_judge_token(const struct qs_moe_args *moe, uint32_t token, uin
     float variance = spread.variance + squares * qs_storage_share(moe) * qs_storage_share(moe);
     float widest =
         variance / QS_MLP_TILE > spread.unbounded ? variance / QS_MLP_TILE : spread.unbounded;
-    float excess = qs_square_root(off) - qs_square_root(variance) - 6 * qs_square_root(widest) -
+    float excess = qs_square_root(off) - qs_square_root(variance) -
+                   QS_FAR_DEVIATIONS * qs_square_root(widest) -
                    (moe->output_format == QS_FP16 ? 0x1p-20F : 0x1p-50F);
     float size = qs_square_root(squares);
     if (!(excess > QS_GEMM_ERROR * size))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from harness.engine import ENGINE_RULES, ROWS, Engine
-from harness.experts import ACTIVATIONS, BF16, MODES, Experts, as_bytes
+from harness.experts import ACTIVATIONS, BF16, MODES, Experts, as_bytes, global_scale, quantize
 from harness.quantizers import heavy_tailed
 from harness.routing import METHODS
 from harness.shim import of_type, problems
@@ -104,6 +104,19 @@ def test_blocks_share_a_large_token(shim):
     judge(shim, calls, runs=3)
 
 
+def test_a_token_of_many_weights_is_taken_between_the_turns_of_the_schedule(host):
+    def program(machine):
+        experts = Experts("cutlass bf16", 1, 4096, 1024, experts=1, stack=1, top_k=1)
+        op = experts.op(machine)
+        for run in range(1, 9):  # its turns are runs 1, 2, 3, 5 and 9
+            if run == 6:
+                op.tensors["output"][...] = 0
+            op()
+
+    result = host.run(program, **DEEP)
+    assert [(f["run"], result.summary["repeats"]) for f in result.findings] in ([(6, 1)], [(7, 0)])
+
+
 def test_outliers_and_static_scales_that_clip_or_flush_are_silent(host):
     def program(machine):
         random = np.random.default_rng(0)
@@ -117,6 +130,24 @@ def test_outliers_and_static_scales_that_clip_or_flush_are_silent(host):
 
     result = host.run(program, **DEEP)
     assert (counts(result), errors(result)) == ((60, 0), [])
+
+
+def test_a_large_row_whose_gate_only_rounding_opens_is_silent(host):
+    """The kernel rounds 2.4 down and 2.6 up, so its gate is 1 where the exact one is -2.2."""
+
+    def program(machine):
+        experts = Experts(
+            "cutlass nvfp4 x bf16", 1, experts=1, stack=1, top_k=1, activation="Relu2"
+        )
+        experts.take(np.tile([6.0, 2.4, 2.6, 0.0], (1, 64)) * (np.arange(256) < 16))
+        weights = experts.fc[0][2] / 100
+        weights[0, 0] = np.tile([0.0, -1.0, 1.0, 0.0], 64) - (np.arange(256) == 0) / 2
+        factor = global_scale("nvfp4", np.ones(1))
+        experts.fc[0] = *quantize("nvfp4", weights, factor), factor
+        experts.h_factor = 0.1
+        experts.op(machine)()
+
+    host.run(program, **DEEP).assert_silent(checked=1)
 
 
 def test_the_finding_names_a_wrong_output_and_comes_once(shim):

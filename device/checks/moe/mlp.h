@@ -8,6 +8,9 @@
  * time. It is also the shortest block of scales. */
 enum { QS_MLP_TILE = 16 };
 
+/* Noise of a normal distribution passes so many once in 500 million times. */
+#define QS_FAR_DEVIATIONS 6.0F
+
 /* Shared by the block. After the activation, the gate's place holds the hidden value. */
 struct qs_mlp_tile {
     float gate[QS_MLP_TILE], up[QS_MLP_TILE];
@@ -163,7 +166,8 @@ QS_INLINE void qs_project_up(const struct qs_moe_args *moe, const struct qs_mlp_
     }
 }
 
-/* The variance of gate and up carries over as far as the activation follows each. */
+/* The variance of gate and up carries over as far as the activation follows each. It is probed near
+ * and far, since it may be flat at either, and with an up that its own error has enlarged. */
 QS_INLINE void qs_make_hidden(const struct qs_moe_args *moe, const struct qs_mlp_task *task,
                               uint32_t at, struct qs_mlp_tile *tile)
 {
@@ -176,11 +180,18 @@ QS_INLINE void qs_make_hidden(const struct qs_moe_args *moe, const struct qs_mlp
     float up_off = qs_square_root(tile->up_variance[at] * factor * factor + stored * up * up);
     gate += qs_bias_of_row(moe, &moe->gate_up, expert, qs_row_of_hidden(moe, hidden, true), factor);
     up += qs_bias_of_row(moe, &moe->gate_up, expert, qs_row_of_hidden(moe, hidden, false), factor);
-    float by_gate = qs_activate(moe, expert, gate + gate_off, up) -
-                    qs_activate(moe, expert, gate - gate_off, up);
-    float by_up =
-        qs_activate(moe, expert, gate, up + up_off) - qs_activate(moe, expert, gate, up - up_off);
-    tile->gate_variance[at] = (by_gate * by_gate + by_up * by_up) / 4;
+    float far_up = up + (up < 0 ? -2 : 2) * up_off, variance = 0;
+    QS_ROLLED
+    for (int probe = 0; probe < 2; probe++) {
+        float reach = probe ? QS_FAR_DEVIATIONS : 1;
+        float by_gate = qs_activate(moe, expert, gate + reach * gate_off, far_up) -
+                        qs_activate(moe, expert, gate - reach * gate_off, far_up);
+        float by_up = qs_activate(moe, expert, gate, up + reach * up_off) -
+                      qs_activate(moe, expert, gate, up - reach * up_off);
+        float seen = (by_gate * by_gate + by_up * by_up) / (4 * reach * reach);
+        variance = seen < variance ? variance : seen;
+    }
+    tile->gate_variance[at] = variance;
     tile->gate[at] = qs_activate(moe, expert, gate, up);
 }
 
