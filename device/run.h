@@ -291,7 +291,8 @@ QS_INLINE uint32_t qs_reasons_of_share(const struct qs_job *job, struct qs_task 
     uint32_t reasons = is_whole_weight && qs_needs_whole_scan(job, runs) ? QS_RESCAN_WEIGHT : 0;
     bool is_odd = header->every_run_scales >> task.operand & 1 &&
                   qs_meets_odd_scale(job, task.operand, share);
-    if (checks_scales && (qs_is_due(job, runs) || (is_odd && !tolerates)))
+    if (checks_scales &&
+        (qs_is_due(job, runs) || header->checks_every_scale || (is_odd && !tolerates)))
         reasons |= QS_WANTS_SCALE_CHECK;
     return reasons | (is_odd ? QS_MET_ODD_SCALE : 0);
 }

@@ -33,13 +33,15 @@ struct qs_call_operand {
     struct qs_view view;
     struct qs_shape_mismatch shape_mismatch;
     struct qs_scale_use use;
-    const char *name; /* valid for the life of the process */
+    struct qs_indices groups; /* pick, for each part of the data, a row of this scale */
+    const char *name;         /* valid for the life of the process */
     enum qs_role role;
     bool written;
     bool is_static;    /* a constant of the model, but not a weight */
     bool is_cache;     /* paged: only some of its entries are ever scanned */
     bool is_guessed;   /* passed as raw bytes, so the format is its rule's default */
     bool is_unscanned; /* only the multiplication reads it */
+    bool is_asserted; /* the kernel asserts on a scale that is no power of two where it needs one */
     bool has_token_axis;
     uint8_t token_axis;
     const float *gate; /* as in qs_operand */

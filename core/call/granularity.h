@@ -32,6 +32,7 @@ struct qs_expectation {
 enum qs_mismatch_cause {
     QS_FITS,
     QS_TOO_SHORT,
+    QS_TOO_FEW_EXPERTS,
     QS_WRONG_AXES,
     QS_WRONG_ORDER,
     QS_WRONG_STRIDES,

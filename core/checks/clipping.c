@@ -11,6 +11,10 @@
 
 static uint64_t blocks_for(const struct qs_quantizer *quantizer)
 {
+    bool is_nvfp4 =
+        quantizer->full_range == qs_range_of(QS_E2M1).largest * qs_range_of(QS_E4M3).largest;
+    if (!quantizer->is_static && !is_nvfp4)
+        return 0;
     /* Below `deep`, on most runs these blocks find that nothing is due. */
     uint32_t rows_each = qs_options.level >= QS_LEVEL_DEEP ? QS_THREADS : 8 * QS_THREADS;
     return qs_divide_up(qs_block_count(quantizer), rows_each);
@@ -18,7 +22,8 @@ static uint64_t blocks_for(const struct qs_quantizer *quantizer)
 
 enum qs_outcome qs_clipping_plan(const struct qs_call *call, struct qs_plan *plan)
 {
-    return qs_plan_on_quantizers(call, plan, QS_CHECK_CLIPPING, QS_STATIC_QUANTIZERS, blocks_for);
+    return qs_plan_on_quantizers(call, plan, QS_CHECK_CLIPPING,
+                                 QS_STATIC_QUANTIZERS | QS_BLOCK_QUANTIZERS, blocks_for);
 }
 
 void qs_clipping_text(const struct qs_record *record, struct qs_line *line)

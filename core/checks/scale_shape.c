@@ -8,6 +8,9 @@ static const struct {
 } causes[] = {
     [QS_TOO_SHORT] = {"short", "is too small, so the kernel runs past its end",
                       "check that it was made for this data, with this granularity and padding"},
+    [QS_TOO_FEW_EXPERTS] = {"short",
+                            "has fewer experts than its weight, so the kernel runs past its end",
+                            "shard the weight and its scales over the same experts"},
     [QS_WRONG_AXES] = {"axes", "has other axes than its data needs, so scales meet the wrong data",
                        "requantize to the kernel's granularity, or pick a kernel that takes this "
                        "one"},

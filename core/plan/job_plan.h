@@ -14,6 +14,7 @@ struct qs_plan {
     bool first_run;       /* of the site, so sampled weights will be scanned whole */
     bool closes;          /* a post-op launch is due */
     bool is_recorded, is_after_op, scans_outputs;
+    uint8_t asserts_from; /* as `power_of_two_from` in qs_scaled_tensor, if the op asserts that */
     uint8_t sources[QS_MAX_OPERANDS]; /* for each slot that is scanned, its operand in the call */
 
     uint32_t free_tallies;           /* slots of arguments whose scratch no check has taken */

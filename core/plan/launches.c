@@ -121,7 +121,7 @@ static const struct qs_job *pre_op(struct qs_plan *plan, uint32_t budget, uint32
     header->closers = plan->closes ? closers : 0;
     /* Otherwise a call is reported once, at its end, when it is known what became of a bad input.
      */
-    header->reported_early = header->traps && plan->closes;
+    header->reported_early = (header->traps || header->op_asserts) && plan->closes;
     return &plan->job;
 }
 

@@ -208,6 +208,7 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
     plan->operand_count = plan->operands_seen = plan->free_tallies = plan->unbudgeted = 0;
     plan->checks_in[QS_PRE_OP] = plan->checks_in[QS_POST_OP] = 0;
     plan->is_after_op = false;
+    plan->asserts_from = 0;
     plan->in_front = qs_options.trap;
     plan->is_recorded = qs_is_recorded(call, &primary);
     plan->scans_outputs = qs_options.level >= QS_LEVEL_FULL || plan->is_recorded;
@@ -244,6 +245,17 @@ enum qs_outcome qs_plan_after_op(const struct qs_call *call, struct qs_plan *pla
     if (plan->is_recorded)
         qs_plan_recording(call, plan);
     return outcome;
+}
+
+/* A failed assertion ends the context, so a check behind the op would never run. While an engine
+ * warms up, every such call is checked in front of the op. */
+void qs_plan_for_assertion(struct qs_plan *plan)
+{
+    struct qs_job_header *header = &plan->job.header;
+    header->op_asserts =
+        plan->asserts_from && plan->asserts_from <= header->generation + 1 && !header->in_graph;
+    header->checks_every_scale = header->op_asserts && !qs_armed();
+    plan->in_front |= header->checks_every_scale;
 }
 
 void qs_plan_attach(struct qs_plan *plan, struct qs_memory *memory, struct qs_mailbox *mailbox)

@@ -21,3 +21,6 @@ enum qs_outcome qs_plan_after_op(const struct qs_call *call, struct qs_plan *pla
 
 /* For an op that failed, and so may not have written its outputs. */
 void qs_plan_drop_outputs(struct qs_plan *plan);
+
+/* Once the executor has set the job's `generation` and `in_graph`. */
+void qs_plan_for_assertion(struct qs_plan *plan);

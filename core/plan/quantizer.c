@@ -15,7 +15,12 @@ static bool lower_grids(const struct qs_call *call, const struct qs_quantization
 {
     const struct qs_call_operand *result = &call->operands[from->result];
     bool splits_byte = qs_formats[result->view.format].bits == 4 && to->block % 2;
-    if (splits_byte || (from->global_count > 1 && from->global_count != to->rows) ||
+    const struct qs_rows *rows = &call->traits.rows;
+    bool is_per_expert = rows->source == QS_ROWS_COUNTS &&
+                         rows->lists[0].count == from->global_count &&
+                         to->rows % from->global_count == 0;
+    if (splits_byte ||
+        (from->global_count > 1 && from->global_count != to->rows && !is_per_expert) ||
         !qs_lower_grid(&call->operands[from->source], to->rows, to->columns, header, &to->source) ||
         !qs_lower_grid(result, to->rows, to->columns, header, &to->result))
         return false;
@@ -63,7 +68,7 @@ static enum qs_outcome lower(const struct qs_call *call, int number, struct qs_p
         .block = (uint32_t)block,
         .row_blocks = (uint32_t)row_blocks,
         .global = from->global,
-        .global_stride = from->global_count > 1,
+        .global_rows = from->global_count > 1 ? (uint32_t)(rows / from->global_count) : 0,
         .global_number = (float)from->global_number,
         .full_range = from->is_static ? largest_code : largest_code * scales.largest,
         .scale_limit = largest_code * scales.vanishing,

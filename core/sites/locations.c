@@ -232,7 +232,7 @@ struct qs_location qs_locate_finding(const struct qs_record *record)
     bool is_experts_own = qs_is_weight(element->label.role) ||
                           (record->is_constant && qs_is_scale(element->label.role));
     if (holds_experts && is_experts_own && element->zone == QS_IN_LIVE &&
-        record->check != QS_CHECK_SCALE_SHAPE && element->shape.extent[0] == entry->stacked)
+        record->kind != QS_FOUND_SCALE_SHAPE && element->shape.extent[0] == entry->stacked)
         location.expert = (int64_t)(element->first / qs_elements_from(&element->shape, 1));
     return location;
 }

@@ -1,5 +1,7 @@
 /* Values that a static scale cannot hold, measured from the source: the codes cannot tell a value
- * that was clipped from one that fits. That takes every value, so only some runs are measured. */
+ * that was clipped from one that fits. That takes every value, so only some runs are measured.
+ * NVFP4's global scale bounds its values in the same way, once the block scales are at their
+ * largest. What it loses at the small end is left to flooring.h, as is an invalid one. */
 #pragma once
 
 #include "device/common/blocks.h"
@@ -25,16 +27,36 @@ struct qs_clipping_payload {
 QS_INLINE bool qs_clipping_precheck(const struct qs_job *job, uint32_t index, struct qs_share share)
 {
     (void)share;
-    return job->header.is_deep || qs_global_of(qs_quantizer_at(job, index), 0) <= 0;
+    const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
+    return job->header.is_deep || (quantizer->is_static && qs_global_of(quantizer, 0) <= 0);
+}
+
+/* 0 if the global scale is unusable. */
+QS_INLINE double qs_excess_limit(const struct qs_quantizer *quantizer, uint32_t row,
+                                 enum qs_excess excess)
+{
+    /* Midway from the largest code to the one that would come next. */
+    float clip_limit = !quantizer->is_static                 ? 7 * 448.0F
+                       : quantizer->result.format == QS_E4M3 ? 464.0F
+                                                             : 61440.0F;
+    float flush_limit = quantizer->is_static ? quantizer->result_limit : 0;
+    float global = qs_global_of(quantizer, row);
+    return qs_is_usable_global(global) ? (excess == QS_CLIPPED ? clip_limit : flush_limit) *
+                                             qs_global_factor(quantizer, global)
+                                       : 0;
 }
 
 QS_INLINE void qs_measure_block(const struct qs_job *job, uint32_t index, struct qs_block block,
-                                const float limits[QS_EXCESS_COUNT],
                                 struct qs_clipping_tally *range)
 {
     const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
     const struct qs_grid *source = &quantizer->source;
     const uint8_t *at = qs_block_in(job, index, source, block);
+    const float limits[QS_EXCESS_COUNT] = {
+        (float)qs_excess_limit(quantizer, block.row, QS_CLIPPED),
+        (float)qs_excess_limit(quantizer, block.row, QS_FLUSHED)};
+    if (!quantizer->is_static && !limits[QS_CLIPPED])
+        return;
     QS_ROLLED
     for (uint32_t i = 0; i < block.values; i++, at += source->bits / 8) {
         uint32_t code = qs_grid_code(source, at) & source->magnitudes;
@@ -51,25 +73,12 @@ QS_INLINE void qs_measure_block(const struct qs_job *job, uint32_t index, struct
     }
 }
 
-QS_INLINE double qs_excess_limit(const struct qs_quantizer *quantizer, enum qs_excess excess)
-{
-    /* Midway from the largest code to the one that would come next. */
-    float clip_limit = quantizer->result.format == QS_E4M3 ? 464 : 61440;
-    return (excess == QS_CLIPPED ? clip_limit : quantizer->result_limit) *
-           qs_global_factor(quantizer, qs_global_of(quantizer, 0));
-}
-
 QS_COLD bool qs_clipping_run(const struct qs_job *job, uint32_t index, struct qs_share share,
                              struct qs_clipping_tally *range)
 {
     const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
     uint32_t total = qs_block_count(quantizer);
     struct qs_row_classifier classifier = qs_classifier_for(job, index);
-    float limits[QS_EXCESS_COUNT] = {0, 0};
-    if (qs_is_usable_global(qs_global_of(quantizer, 0))) {
-        limits[QS_CLIPPED] = (float)qs_excess_limit(quantizer, QS_CLIPPED);
-        limits[QS_FLUSHED] = (float)qs_excess_limit(quantizer, QS_FLUSHED);
-    }
     struct qs_clipping_tally own;
     memset(&own, 0, sizeof own);
     QS_FOR_THREADS (thread) {
@@ -77,7 +86,7 @@ QS_COLD bool qs_clipping_run(const struct qs_job *job, uint32_t index, struct qs
         QS_FOR_SHARE (i, share, thread, total) {
             struct qs_block block = qs_block_numbered(job, index, i);
             if (qs_classify_index(job, &classifier, qs_block_index(quantizer, block)) == QS_COUNTED)
-                qs_measure_block(job, index, block, limits, &own);
+                qs_measure_block(job, index, block, &own);
         }
     }
 
@@ -93,7 +102,7 @@ QS_INLINE void qs_post_range(const struct qs_job *job, uint32_t index,
                              const struct qs_clipping_tally *range)
 {
     const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
-    if (!range->values || !qs_is_certain(job, index) || !qs_is_armed(job))
+    if (!quantizer->is_static || !range->values || !qs_is_certain(job, index) || !qs_is_armed(job))
         return;
     qs_measure_once(job, index, job->operands[index].label, false, QS_CLIPPED_AND_FLUSHED,
                     (double)range->outside[QS_CLIPPED] / (double)range->values,
@@ -114,13 +123,15 @@ QS_COLD bool qs_clipping_report(const struct qs_job *job, uint32_t index,
 {
     qs_post_range(job, index, range);
     const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
-    float scale = qs_global_of(quantizer, 0);
+    uint64_t first_clipped = range->outside[QS_CLIPPED] ? ~range->first_inverted[QS_CLIPPED] : 0;
+    uint32_t row = (uint32_t)(first_clipped / quantizer->columns);
+    float scale = qs_global_of(quantizer, row);
     uint64_t clipped = range->outside[QS_CLIPPED], flushed = range->outside[QS_FLUSHED];
     bool clips =
         clipped >= QS_FEWEST_OUTSIDE && 1000 * clipped > QS_CLIPPED_PER_MILLE * range->values;
     bool flushes =
         flushed >= QS_FEWEST_OUTSIDE && 1000 * flushed > QS_FLUSHED_PER_MILLE * range->values;
-    bool is_invalid = scale <= 0 && range->values;
+    bool is_invalid = quantizer->is_static && scale <= 0 && range->values;
     if (!qs_is_finite(scale) ||
         !(is_invalid || ((clips || flushes) && qs_is_certain(job, index))) || !qs_is_armed(job))
         return false;
@@ -144,7 +155,7 @@ QS_COLD bool qs_clipping_report(const struct qs_job *job, uint32_t index,
         record.severity = QS_WARNING;
         record.count = range->outside[excess];
         record.detail = (uint8_t)excess;
-        payload->limit = qs_excess_limit(quantizer, excess);
+        payload->limit = qs_excess_limit(quantizer, row, excess);
     }
     return qs_publish(job, &record);
 }

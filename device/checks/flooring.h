@@ -139,7 +139,8 @@ QS_COLD bool qs_publish_loss(const struct qs_job *job, uint32_t index,
     uint64_t count = losses->count[loss],
              among =
                  qs_share_in_play(job, index, (uint64_t)quantizer->rows * quantizer->row_blocks);
-    bool is_live = qs_is_certain(job, index);
+    bool is_live =
+        qs_is_certain(job, index) || (loss == QS_FLOORED && qs_is_surely_written(job, index));
     bool is_much = qs_is_much_underflow(count, among);
     if (!count || (loss == QS_UNDERFLOWED && !(is_live && is_much)) || !qs_is_armed(job))
         return false;

@@ -3,6 +3,8 @@
  * arguments are a slot's `scaled`, and its tally has the same number. */
 #pragma once
 
+#include "device/checks/scales/bands.h"
+#include "device/checks/scales/indices.h"
 #include "device/checks/scales/saturation.h"
 #include "device/checks/scales/shards.h"
 #include "device/checks/scales/values.h"
@@ -11,32 +13,61 @@
 /* From this share of subnormal codes on, the error is over twice the format's usual one. */
 enum { QS_TINY_PERCENT = 90, QS_FEWEST_TINY = 64 };
 
-/* `value` is the least scale or, for underflow, the count of zeros. A record's `detail` is the enum
- * qs_flaw. */
+/* `value` is the least scale, the count of zeros for underflow, or the largest index that is
+ * outside its scales. A record's `detail` is the enum qs_flaw. */
 struct qs_scales_payload {
     double value, among, ratio, peak;
 };
 
-/* The work is shared among all the blocks that come. */
+/* Whether some zero or subnormal scales are normal here, so that only their share can be a fault.
+ */
+QS_INLINE bool qs_may_underflow(const struct qs_job *job, const struct qs_scaled_tensor *scaled)
+{
+    return !qs_is_written_scale(job, scaled) &&
+           (qs_is_narrow_scale((enum qs_format)scaled->scales.format) ||
+            !(scaled->flags & QS_PER_MATRIX || qs_is_constant_scale(job, scaled)));
+}
+
+/* Where any zero over data is an error, or the quantizer was checked, bands would add nothing.
+ * Permuted rows may be unwritten. */
+QS_INLINE bool qs_needs_bands(const struct qs_job *job, const struct qs_scaled_tensor *scaled)
+{
+    return scaled->data.base && !(scaled->flags & (QS_UNDERFLOW_SEEN | QS_MAY_BE_SHARDED)) &&
+           (scaled->flags & QS_IS_REPACKED || qs_may_underflow(job, scaled)) &&
+           (qs_is_constant_scale(job, scaled) || job->header.rows.source != QS_ROWS_PERMUTED);
+}
+
+/* The work is shared among all the blocks that come. A launch takes the scales that it scans. */
 QS_COLD void qs_scales_run(const struct qs_job *job, bool weight_is_new)
 {
-    QS_FOR_OPERANDS (i, job->header.scaled_tensors) {
-        uint32_t flags = job->operands[i].scaled.flags;
-        if (qs_check_scales(job, i) && flags & QS_COUNTS_CODES)
+    const struct qs_job_header *header = &job->header;
+    QS_FOR_OPERANDS (i, header->scaled_tensors) {
+        const struct qs_scaled_tensor *scaled = &job->operands[i].scaled;
+        uint32_t flags = scaled->flags;
+        if (!header->follows_op && header->opens == qs_is_written_scale(job, scaled))
+            continue;
+        if (qs_leads_block())
+            qs_or64(&header->scratch->pending, 1U << i);
+        if (scaled->order == QS_BY_INDICES) {
+            qs_check_indices(job, i);
+            continue;
+        }
+        if (!(flags & QS_IS_REPACKED) && qs_check_scales(job, i) && flags & QS_COUNTS_CODES)
             qs_check_codes(job, i);
         if (flags & QS_MAY_BE_SHARDED)
             qs_check_shards(job, i, weight_is_new);
+        if (qs_needs_bands(job, scaled))
+            qs_check_bands(job, i);
     }
-    if (qs_leads_block())
-        qs_or64(&job->header.scratch->pending, job->header.scaled_tensors);
     qs_fence();
     qs_any_in_block(false);
 }
 
 QS_INLINE bool qs_is_live(const struct qs_job *job, uint32_t index)
 {
-    return qs_is_certain(job, index) && qs_is_armed(job) &&
-           !(qs_batch_is_current(job) && !job->header.memory->batch.live_rows);
+    bool is_written = job->operands[index].label.role == QS_OUTPUT_SCALE;
+    return (is_written ? qs_is_surely_written(job, index) : qs_is_certain(job, index)) &&
+           qs_is_armed(job) && !(qs_batch_is_current(job) && !job->header.memory->batch.live_rows);
 }
 
 QS_COLD void qs_begin_flaw(const struct qs_job *job, uint32_t index, enum qs_flaw flaw,
@@ -54,19 +85,9 @@ QS_COLD void qs_begin_flaw(const struct qs_job *job, uint32_t index, enum qs_fla
     QS_PAYLOAD(scales, record)->among = flaw < QS_SATURATED ? qs_scale_count(scaled) : tally->codes;
 }
 
-/* Whether some zero or subnormal scales are normal here, so that only their share can be a fault.
- */
-QS_INLINE bool qs_may_underflow(const struct qs_job *job, const struct qs_scaled_tensor *scaled)
-{
-    return qs_is_narrow_scale((enum qs_format)scaled->scales.format) ||
-           !(scaled->flags & QS_PER_MATRIX || qs_is_constant_scale(job, scaled));
-}
-
 /* Returns whether there is an error. */
-QS_COLD bool qs_report_invalid(const struct qs_job *job, uint32_t index)
+QS_COLD bool qs_report_invalid(const struct qs_job *job, uint32_t index, int last)
 {
-    const struct qs_scaled_tensor *scaled = &job->operands[index].scaled;
-    int last = qs_may_underflow(job, scaled) ? QS_FRACTIONAL : QS_SUBNORMAL;
     bool is_error = false;
     QS_ROLLED
     for (int flaw = 0; flaw <= last; flaw++) {
@@ -76,9 +97,40 @@ QS_COLD bool qs_report_invalid(const struct qs_job *job, uint32_t index)
         qs_begin_flaw(job, index, (enum qs_flaw)flaw, &record);
         record.kind = QS_FOUND_SCALE_INVALID;
         record.severity = QS_ERROR;
+        record.is_fatal =
+            flaw <= QS_FRACTIONAL && qs_is_asserted(job, &job->operands[index].scaled);
         is_error |= qs_publish(job, &record);
     }
     return is_error;
+}
+
+/* Returns whether there is an error. */
+QS_COLD bool qs_report_bands(const struct qs_job *job, uint32_t index)
+{
+    const struct qs_scales_tally *tally = QS_TALLY(scales, job, index);
+    struct qs_record record;
+    qs_begin_flaw(job, index, QS_VANISHED, &record);
+    record.kind = QS_FOUND_SCALE_INVALID;
+    record.severity = QS_ERROR;
+    record.count = qs_most(tally->in_zeroed_bands[0], tally->in_zeroed_bands[1]);
+    record.element.first = ~tally->band_inverted;
+    QS_PAYLOAD(scales, &record)->value = 0;
+    return qs_publish(job, &record);
+}
+
+/* Returns whether there is an error. The record's element is the scale, with no place in it. */
+QS_COLD bool qs_report_indices(const struct qs_job *job, uint32_t index)
+{
+    const struct qs_scaled_tensor *scaled = &job->operands[index].scaled;
+    const struct qs_scales_tally *tally = QS_TALLY(scales, job, index);
+    struct qs_record record;
+    qs_begin_record(job, scaled->scale_operand, 0, &record);
+    record.check = QS_CHECK_SCALES;
+    record.kind = QS_FOUND_SCALE_SHAPE;
+    record.count = tally->count[QS_STRAY];
+    QS_PAYLOAD(scales, &record)->value = (int32_t)tally->largest;
+    QS_PAYLOAD(scales, &record)->among = scaled->rows * scaled->columns;
+    return record.count && qs_publish(job, &record);
 }
 
 QS_COLD void qs_report_underflow(const struct qs_job *job, uint32_t index)
@@ -169,18 +221,28 @@ QS_COLD bool qs_report_scaled_tensor(const struct qs_job *job, uint32_t index)
     /* A "weight" that changes from run to run is an activation. */
     bool counts_unarmed =
         is_constant && !job->header.warms_up && qs_site(job)->changed_run != qs_this_run(job);
-    if (!tally->largest ||
-        !(counts_unarmed ||
-          (is_constant ? qs_is_armed(job) : qs_is_live(job, scaled->scale_operand)))) {
+    bool counts =
+        counts_unarmed || (is_constant ? qs_is_armed(job) : qs_is_live(job, scaled->scale_operand));
+    if (scaled->order == QS_BY_INDICES)
+        return counts && qs_report_indices(job, index);
+    if (qs_is_asserted(job, scaled) && (tally->count[QS_NEGATIVE] || tally->count[QS_FRACTIONAL]))
+        return qs_report_invalid(job, index, QS_FRACTIONAL);
+    if (!counts || !(tally->largest || scaled->flags & QS_IS_REPACKED)) {
         if (scaled->flags & QS_MAY_BE_SHARDED)
             qs_site(job)->shards_fingerprint = 0;
         return false;
     }
-    qs_measure_scales(job, scaled->scale_operand, is_constant,
-                      qs_float_of_sort_key(~tally->least_inverted),
-                      qs_float_of_sort_key(tally->largest));
-    if (qs_report_invalid(job, index))
+    if (tally->largest && !qs_is_written_scale(job, scaled))
+        qs_measure_scales(job, scaled->scale_operand, is_constant,
+                          qs_float_of_sort_key(~tally->least_inverted),
+                          qs_float_of_sort_key(tally->largest));
+    if (qs_report_invalid(job, index, qs_may_underflow(job, scaled) ? QS_FRACTIONAL : QS_SUBNORMAL))
         return true;
+    /* Among many subnormal E4M3 scales, a band of zeros is only the quietest part. */
+    bool underflows = scaled->scales.format == QS_E4M3 &&
+                      qs_is_much_underflow(tally->count[QS_SUBNORMAL], qs_scale_count(scaled));
+    if ((tally->in_zeroed_bands[0] || tally->in_zeroed_bands[1]) && !underflows)
+        return qs_report_bands(job, index);
     qs_report_underflow(job, index);
     if (scaled->flags & QS_MAY_BE_SHARDED)
         qs_report_shards(job, index);

@@ -133,9 +133,14 @@ QS_INLINE uint64_t qs_share_in_play(const struct qs_job *job, uint32_t index, ui
                : total;
 }
 
+QS_INLINE uint32_t qs_global_index(const struct qs_quantizer *quantizer, uint32_t row)
+{
+    return quantizer->global_rows ? row / quantizer->global_rows : 0;
+}
+
 QS_INLINE float qs_global_of(const struct qs_quantizer *quantizer, uint32_t row)
 {
-    return quantizer->global ? quantizer->global[row * quantizer->global_stride]
+    return quantizer->global ? quantizer->global[qs_global_index(quantizer, row)]
                              : quantizer->global_number;
 }
 
@@ -178,8 +183,8 @@ QS_INLINE void qs_mark_global(struct qs_record *record, const struct qs_quantize
 {
     struct qs_element_location global = {
         quantizer->global_label,
-        {{quantizer->global_stride ? quantizer->rows : 1}, 1, QS_NO_AXIS},
-        row * quantizer->global_stride,
+        {{qs_global_index(quantizer, quantizer->rows - 1) + 1}, 1, QS_NO_AXIS},
+        qs_global_index(quantizer, row),
         QS_IN_LIVE};
     record->element = global;
 }

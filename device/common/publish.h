@@ -110,7 +110,7 @@ QS_INLINE struct qs_site_memory *qs_site_of_record(const struct qs_job *job,
  * scales are kept in those. */
 QS_INLINE bool qs_may_be_dummy(const struct qs_record *record)
 {
-    return record->is_constant && !record->follows &&
+    return record->is_constant && !record->follows && !record->is_fatal &&
            (record->check == QS_CHECK_SCALES || record->element.label.format == QS_E8M0);
 }
 

@@ -209,6 +209,16 @@ QS_COLD bool qs_is_certain(const struct qs_job *job, uint32_t index)
            (qs_reads_cache(&job->header.rows) && job->header.row_count <= batch->live_rows);
 }
 
+/* Whether the op has processed those rows. A masked expert's may hold padding tokens, but are
+ * written like any other. */
+QS_INLINE bool qs_is_surely_written(const struct qs_job *job, uint32_t index)
+{
+    const struct qs_job_header *header = &job->header;
+    return header->rows.source == QS_ROWS_COUNTS && header->rows.lists[0].count
+               ? qs_row_width(&job->operands[index], header->row_count) != 0
+               : qs_is_certain(job, index);
+}
+
 /* Classes the elements of one operand by their rows, and remembers the stretch that the last answer
  * holds for. */
 struct qs_row_classifier {

@@ -41,6 +41,18 @@ QS_INLINE bool qs_is_evidence(enum qs_format format, uint32_t code)
            !(format == QS_E5M2 && value == 57344);
 }
 
+/* Whether a code was surely made under a scale that was not zero. Dividing by a scale that has
+ * underflowed leaves zeros, NaN or the largest codes. A nibble of an integer weight may be half of
+ * any of those, or a zero point of 8. */
+QS_INLINE bool qs_is_real_code(enum qs_format format, uint32_t code)
+{
+    if (format == QS_INT4)
+        return code % 8 != 0 && code % 8 != 7 && code != 0xE;
+    if (format == QS_E2M1)
+        return code % 8 != 0 && code % 8 != 7;
+    return qs_is_evidence(format, format == QS_E4M3 || format == QS_E5M2 ? code & 0x7F : code);
+}
+
 /* Some underflow is the price of a narrow scale. */
 QS_INLINE bool qs_is_much_underflow(uint64_t blocks, uint64_t among)
 {

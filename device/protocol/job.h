@@ -82,8 +82,10 @@ struct qs_job_header {
     bool follows_op;   /* this pre-op launch scans the outputs too */
     bool is_probed;    /* the sampled weight's share is left to weight_probe.h */
     bool in_graph, traps, quantizes, receives, warms_up, has_tactic, is_deep;
-    bool reported_early; /* this pre-op launch must trap before the op runs */
-    bool opens_pass;     /* it runs in front of the model's first weight */
+    bool reported_early; /* this pre-op launch must report or trap before the op runs */
+    bool op_asserts;     /* on this GPU, that its scales are powers of two. Never set in a graph */
+    bool checks_every_scale; /* on this run, whether or not it is due */
+    bool opens_pass;         /* it runs in front of the model's first weight */
     /* Sites that have turned out to be in front of the first weight, which is this op's. */
     uint32_t rejoined_count, rejoined_site;
     struct qs_task tasks[QS_MAX_TASKS];

@@ -105,6 +105,7 @@ struct qs_record {
     uint8_t severity; /* enum qs_severity */
     bool has_tactic, is_constant, is_cache, in_graph, was_clean, traps;
     bool is_provisional; /* it may be in dummy weights, so it counts only if they are served */
+    bool is_fatal;       /* the op will not survive it */
 };
 
 QS_INLINE bool qs_is_activation_going_in(const struct qs_record *record)

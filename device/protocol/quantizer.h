@@ -31,8 +31,8 @@ struct qs_quantizer {
         scale_reach; /* bytes of the scales, if they are one matrix that another layout may fit */
     struct qs_label global_label;
     uint32_t rows, columns, block, row_blocks;
-    const float *global;    /* if null, it is `global_number` */
-    uint32_t global_stride; /* 1 if there is one for each row, else 0 */
+    const float *global;  /* if null, it is `global_number` */
+    uint32_t global_rows; /* that share each of several global scales, or 0 if there is one */
     float global_number;
     float full_range;    /* the largest code times the largest block scale */
     float scale_limit;   /* with a global factor of 1, no scale fits a block at or under this */

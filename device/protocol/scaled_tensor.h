@@ -5,8 +5,8 @@
 #include "device/protocol/quantizer.h"
 
 /* How a scale's row and column become an index into its operand's shape. In words, each row is
- * padded to a multiple of four. */
-enum qs_scale_order { QS_IN_ROWS, QS_AXES_SWAPPED, QS_AS_STORED, QS_IN_WORDS };
+ * padded to a multiple of four. The last is for scales/indices.h, which reads no scale. */
+enum qs_scale_order { QS_IN_ROWS, QS_AXES_SWAPPED, QS_AS_STORED, QS_IN_WORDS, QS_BY_INDICES };
 
 enum qs_scaled_tensor_flag {
     QS_PER_MATRIX = 1,       /* a scale covers a whole tensor, expert or shard */
@@ -14,6 +14,9 @@ enum qs_scaled_tensor_flag {
     QS_COUNTS_CODES = 4,     /* no quantizer was seen, so only the codes can show clipping */
     QS_UNDERFLOW_SEEN = 8,   /* its quantizer has been checked for that */
     QS_DATA_IS_SWAPPED = 16, /* it is column-major, so its rows here are its columns */
+    QS_IS_REPACKED = 32, /* its codes are in a kernel's own order, and its scales may be negative */
+    QS_PLACES_ARE_EXACT = 64, /* the rule or the words say where each scale lies */
+    QS_IS_ASSERTED = 128, /* the kernel asserts that its scales are powers of two, in every row */
 };
 
 /* A scale with its data, in a slot that is labelled as the data. Either grid may have no base: data
@@ -55,7 +58,8 @@ enum qs_flaw {
     QS_STALE,      /* counted in matrices */
     QS_SATURATED,  /* these two are counted in codes */
     QS_TINY,
-    QS_FLAW_COUNT
+    QS_FLAW_COUNT,
+    QS_STRAY = QS_NEGATIVE, /* an index outside its scales, in a tally that counts nothing else */
 };
 
 /* A value that differs from its recomputation, and how many were compared. */

@@ -39,6 +39,7 @@ static enum qs_outcome open_in_context(struct qs_pending_call *pending)
     qs_plan_attach(plan, cuda->context->memory, cuda->context->mailbox);
     qs_plan_attach_recorder(plan, cuda->context->recorder, cuda->context->ring);
     header->in_graph = capture.graph != NULL;
+    qs_plan_for_assertion(plan);
 
     cuda->lease = lease;
     cuda->placement = place(plan, &capture);

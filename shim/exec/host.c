@@ -98,6 +98,7 @@ static enum qs_outcome open_call(struct qs_pending_call *pending)
         keep_for_dump(pending);
     memset(&pending->host_scratch, 0, sizeof pending->host_scratch);
     pending->plan.job.header.scratch = &pending->host_scratch;
+    qs_plan_for_assertion(&pending->plan);
     return run(pending, qs_launch_in_front(&pending->plan, 1));
 }
 

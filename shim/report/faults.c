@@ -38,8 +38,9 @@ static bool may_span_layers(const struct qs_record *record)
 {
     if (record->check == QS_CHECK_NON_FINITE)
         return record->element.zone == QS_IN_NULL_SLOT;
+    /* The code that makes an activation's or a cache's scale is the same for every layer. */
     if (record->check == QS_CHECK_SCALE_SHAPE)
-        return false;
+        return record->detail == QS_WRONG_DTYPE && record->element.label.role != QS_WEIGHT_SCALE;
     bool is_recipe = record->check == QS_CHECK_SCALES && record->detail == QS_FRACTIONAL;
     return record->kind != QS_FOUND_SCALE_INVALID || is_recipe ||
            (record->check == QS_CHECK_SCALES && !record->is_constant);

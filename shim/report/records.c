@@ -50,8 +50,9 @@ bool qs_awaits_name(const struct qs_record *record, uint64_t since_ms)
     bool decides = qs_suppression_needs_layer(record);
     if (decides && !qs_options.trap && !qs_dump_is_pending())
         return waited_ms < SUPPRESSION_PATIENCE_MS;
-    /* An op may not survive a misshapen scale, so that is written before the op runs. */
-    bool is_urgent = record->check == QS_CHECK_SCALE_SHAPE && !record->traps && !decides;
+    /* The process may not survive a misshapen scale or a kernel's assertion. */
+    bool is_urgent =
+        (record->check == QS_CHECK_SCALE_SHAPE || record->is_fatal) && !record->traps && !decides;
     return !is_urgent && waited_ms < NAME_PATIENCE_MS;
 }
 

@@ -69,6 +69,22 @@ static bool is_attention_scale(enum qs_role role)
     return role == QS_Q_SCALE || role == QS_K_SCALE || role == QS_V_SCALE;
 }
 
+/* Splits a matrix of data into one for each item of a list, such as the experts' counts. */
+static enum qs_outcome split_rows(struct qs_value list, struct qs_view *data)
+{
+    if (list.type != QS_VALUE_TENSOR || list.tensor.rank != 1 || data->rank != 2 ||
+        data->shape[0] % list.tensor.shape[0])
+        return QS_BAD_LAYOUT;
+    int64_t matrices = list.tensor.shape[0], rows = data->shape[0] / matrices;
+    *data = (struct qs_view){data->data,
+                             data->format,
+                             QS_STRIDED,
+                             3,
+                             {matrices, rows, data->shape[1]},
+                             {rows * data->stride[0], data->stride[0], data->stride[1]}};
+    return QS_CHECKED;
+}
+
 static enum qs_outcome add_operand(const struct qs_binding *binding, const struct qs_clause *clause,
                                    const struct qs_tensor *tensor, struct qs_call *call)
 {
@@ -84,6 +100,7 @@ static enum qs_outcome add_operand(const struct qs_binding *binding, const struc
                                  .is_static = clause->is_static || is_attention_scale(clause->role),
                                  .is_cache = clause->is_cache,
                                  .is_guessed = clause->or_own_format && tensor->dtype >= QS_INT8,
+                                 .is_asserted = clause->is_asserted,
                                  .has_token_axis = token_axis >= 0,
                                  .token_axis = (uint8_t)token_axis};
 
@@ -92,8 +109,14 @@ static enum qs_outcome add_operand(const struct qs_binding *binding, const struc
     enum qs_outcome outcome = place(tensor, call);
     if (outcome == QS_CHECKED && has_data)
         outcome = data_view(binding, clause->of, &data);
+    if (outcome == QS_CHECKED && has_data && clause->matrices.name != QS_NO_ARGUMENT)
+        outcome = split_rows(qs_binding_value(binding, clause->matrices), &data);
+    if (outcome == QS_CHECKED && clause->groups.name != QS_NO_ARGUMENT)
+        outcome = qs_bind_list(binding, clause->groups, call, &operand->groups);
     if (outcome == QS_CHECKED)
         outcome = qs_fitted_view_of(tensor, clause, has_data ? &data : NULL, operand);
+    if (outcome == QS_CHECKED && clause->dtype_of.name != QS_NO_ARGUMENT)
+        qs_hold_to_dtype_of(qs_binding_value(binding, clause->dtype_of), operand);
     if (outcome == QS_CHECKED && !operand->shape_mismatch.cause && token_axis >= operand->view.rank)
         outcome = QS_BAD_LAYOUT;
     if (clause->is_unscanned && operand->shape_mismatch.cause)

@@ -74,10 +74,24 @@ static bool parse_granularities(const struct qs_parser *parser, char *words,
 
 static bool parse_setting(const struct qs_parser *parser, char *word, struct qs_clause *clause)
 {
-    enum { OF, LAYOUT, BLOCK, TOKENS, SHAPE, BATCHED, STATIC, STRIDED, UNSCANNED, POWER_OF_TWO };
-    static const char *const settings[] = {"of",        "layout",      "block",  "tokens",
-                                           "shape",     "batched",     "static", "strided",
-                                           "unscanned", "power-of-two"};
+    enum {
+        OF,
+        LAYOUT,
+        BLOCK,
+        TOKENS,
+        SHAPE,
+        GROUPS,
+        DTYPE_OF,
+        BATCHED,
+        STATIC,
+        STRIDED,
+        UNSCANNED,
+        ASSERTED,
+        POWER_OF_TWO
+    };
+    static const char *const settings[] = {
+        "of",      "layout", "block",   "tokens",    "shape",    "groups",      "dtype-of",
+        "batched", "static", "strided", "unscanned", "asserted", "power-of-two"};
     const char *key = strsep(&word, "=");
     int setting = qs_parse_choice(parser, "setting", key, settings, QS_LENGTH(settings));
     if (setting < 0)
@@ -86,11 +100,20 @@ static bool parse_setting(const struct qs_parser *parser, char *word, struct qs_
         clause->power_of_two_from = 0;
         return !word || qs_parse_integer(parser, word, 1, &clause->power_of_two_from);
     }
+    if (setting == BATCHED && word)
+        return (clause->batched = true) && qs_parse_reference(parser, word, &clause->matrices);
     if ((setting >= BATCHED) == (word != NULL))
-        return qs_parse_error(parser, "expected of=DATA, layout=LAYOUT, block=N, tokens=AXIS, "
-                                      "shape=SHAPE, batched, static or strided");
+        return qs_parse_error(
+            parser,
+            "expected of=DATA, layout=LAYOUT, block=N, tokens=AXIS, "
+            "shape=SHAPE, groups=INDICES, dtype-of=TENSOR, batched, asserted, static or strided");
     if (setting == OF)
         return qs_parse_reference(parser, word, &clause->of);
+    if (setting == GROUPS || setting == DTYPE_OF)
+        return qs_parse_reference(parser, word,
+                                  setting == GROUPS ? &clause->groups : &clause->dtype_of);
+    if (setting == ASSERTED)
+        return clause->is_asserted = true;
     if (setting == BLOCK)
         return qs_parse_integer(parser, word, 1, &clause->block);
     if (setting == TOKENS)
@@ -194,8 +217,13 @@ static bool is_complete(const struct qs_parser *parser, const struct qs_clause *
     bool has_data = clause->of.name != QS_NO_ARGUMENT;
     if (clause->layout != QS_AS_PASSED && (!has_data || !clause->block))
         return qs_parse_error(parser, "a layout needs of=DATA and block=N");
-    if (clause->layout == QS_AS_PASSED && (clause->block || clause->batched))
-        return qs_parse_error(parser, "block=N and batched need a layout");
+    if (clause->layout == QS_AS_PASSED && (clause->block || (clause->batched && !has_data)))
+        return qs_parse_error(parser, "block=N needs a layout, and batched needs of=DATA");
+    if (clause->is_asserted && clause->power_of_two_from < 0)
+        return qs_parse_error(parser, "asserted needs power-of-two");
+    if (clause->role != QS_WEIGHT_SCALE &&
+        (clause->groups.name != QS_NO_ARGUMENT || clause->dtype_of.name != QS_NO_ARGUMENT))
+        return qs_parse_error(parser, "groups= and dtype-of= are for a weight_scale");
     if (clause->format == QS_BY_BLOCK && !has_data)
         return qs_parse_error(parser, "by-block needs of=DATA");
     if (clause->action == QS_SKIP_CALL && !clause->condition_count)
@@ -247,7 +275,7 @@ static bool parse_words(const struct qs_parser *parser, struct qs_clause *clause
 bool qs_parse_clause(struct qs_parser *parser, struct qs_clause clause)
 {
     struct qs_rule *rule = parser->rule;
-    clause.target = clause.of = QS_NO_REFERENCE;
+    clause.target = clause.of = clause.matrices = clause.groups = clause.dtype_of = QS_NO_REFERENCE;
     for (int i = 0; i < QS_MAX_ROW_LISTS; i++)
         clause.lists[i] = QS_NO_REFERENCE;
     clause.format = QS_OWN_FORMAT;

@@ -95,6 +95,23 @@ static enum qs_role role_of_global(const struct qs_rule *rule, struct qs_referen
     return QS_INPUT_SCALE;
 }
 
+/* A dynamic quantizer writes its global scale. */
+static int operand_of_global(const struct qs_binding *binding, struct qs_reference global,
+                             const struct qs_call *call)
+{
+    int index = qs_operand_of(binding->rule, call, global, false);
+    return index == QS_NO_OPERAND ? qs_operand_of(binding->rule, call, global, true) : index;
+}
+
+static bool is_misshapen(const struct qs_binding *binding, struct qs_reference global,
+                         const struct qs_call *call)
+{
+    int index =
+        global.name == QS_NO_ARGUMENT ? QS_NO_OPERAND : operand_of_global(binding, global, call);
+    return index != QS_NO_OPERAND &&
+           qs_severity_of_mismatch(&call->operands[index].shape_mismatch) == QS_ERROR;
+}
+
 static enum qs_outcome bind_global(const struct qs_binding *binding,
                                    const struct qs_quantizes *line, const struct qs_call *call,
                                    struct qs_quantization *to)
@@ -111,9 +128,7 @@ static enum qs_outcome bind_global(const struct qs_binding *binding,
         return QS_CHECKED;
 
     /* The global scale's own operand line has already checked which device it is on. */
-    int index = qs_operand_of(binding->rule, call, line->global, false);
-    if (index == QS_NO_OPERAND)
-        index = qs_operand_of(binding->rule, call, line->global, true);
+    int index = operand_of_global(binding, line->global, call);
     if (index == QS_NO_OPERAND)
         return QS_BAD_SIGNATURE;
     const struct qs_view *view = &call->operands[index].view;
@@ -157,6 +172,9 @@ static enum qs_outcome add_quantization(const struct qs_binding *binding,
     found.scale_format = has_scales ? call->operands[found.scales].view.format
                          : is_fake  ? recipes[line->recipe].scales
                                     : QS_FP32;
+    /* A misshapen global scale has been reported, and nothing can be decoded without it. */
+    if (is_misshapen(binding, line->global, call))
+        return QS_CHECKED;
     enum qs_outcome outcome = bind_global(binding, line, call, &found);
     /* Nothing says which axis several static scales run along. */
     if (found.is_static && found.global_count > 1)

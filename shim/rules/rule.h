@@ -125,12 +125,14 @@ struct qs_clause {
     int format;
     bool or_own_format; /* `format` applies only if the tensor is passed as integers */
     struct qs_reference of;
+    struct qs_reference matrices; /* has an item for each matrix that the data's rows make up */
+    struct qs_reference groups, dtype_of;
     enum qs_scale_layout layout;
     long block;
     struct qs_granularity
         granularities[QS_MAX_GRANULARITIES]; /* the shapes of scale that the kernel reads */
     bool strided;                            /* the kernel follows the scale's strides */
-    bool batched, is_static, is_cache, is_unscanned;
+    bool batched, is_static, is_cache, is_unscanned, is_asserted;
     long power_of_two_from; /* a generation of GPU; negative if any scale will do */
     long token_axis;        /* negative if not given */
     enum qs_row_source source;

@@ -154,21 +154,24 @@ static void drop_spare(struct qs_view *scale, const struct qs_shape *read)
     qs_view_make_dense(scale);
 }
 
-static void check_granularities(const struct qs_clause *clause, const struct qs_view *data,
-                                bool has_dtype, struct qs_call_operand *operand)
+static void note_expectation(const struct qs_clause *clause, const struct qs_view *data,
+                             struct qs_call_operand *operand)
 {
-    struct qs_view *scale = &operand->view;
     struct qs_shape_mismatch *shape_mismatch = &operand->shape_mismatch;
-    shape_mismatch->passed = shape_of(scale);
+    shape_mismatch->passed = shape_of(&operand->view);
     if (data)
         shape_mismatch->basis = basis_of(data);
     memcpy(shape_mismatch->expected.granularities, clause->granularities,
            sizeof clause->granularities);
-    shape_mismatch->expected.format = (uint8_t)(has_dtype ? (int)scale->format : clause->format);
-    if (!has_dtype) {
-        shape_mismatch->cause = QS_WRONG_DTYPE;
-        return;
-    }
+}
+
+static void check_granularities(const struct qs_clause *clause, const struct qs_view *data,
+                                struct qs_call_operand *operand)
+{
+    struct qs_view *scale = &operand->view;
+    struct qs_shape_mismatch *shape_mismatch = &operand->shape_mismatch;
+    note_expectation(clause, data, operand);
+    shape_mismatch->expected.format = (uint8_t)scale->format;
     struct qs_granularity granularity =
         pick_granularity(clause->granularities, &shape_mismatch->basis, qs_view_elements(scale));
     shape_mismatch->cause =
@@ -227,10 +230,44 @@ static enum qs_outcome check_layout(const struct qs_clause *clause, const struct
     return QS_CHECKED;
 }
 
-/* A rule that names no format has not said which dtype the kernel reads. */
-static bool names_one_format(const struct qs_clause *clause)
+/* A kernel finds an expert's scales by its number, however many there are. */
+static void check_matrices(const struct qs_view *data, struct qs_call_operand *operand)
 {
-    return clause->format < QS_FORMAT_COUNT && !clause->or_own_format;
+    if (data->rank > 2 && operand->view.shape[0] < data->shape[0])
+        operand->shape_mismatch =
+            (struct qs_shape_mismatch){QS_TOO_FEW_EXPERTS,
+                                       {{{.kind = QS_PER_EXPERT}}, (uint8_t)operand->view.format},
+                                       shape_of(&operand->view),
+                                       shape_of(data)};
+}
+
+static void set_wrong_dtype(enum qs_format expected, struct qs_call_operand *operand)
+{
+    operand->shape_mismatch = (struct qs_shape_mismatch){
+        QS_WRONG_DTYPE, {.format = (uint8_t)expected}, .passed = shape_of(&operand->view)};
+    operand->view.data = NULL;
+}
+
+/* The format that the kernel takes a scale's bytes for, or QS_FORMAT_COUNT if the rule does not
+ * say. A buffer of any dtype will do for a kernel to write bytes to. */
+static enum qs_format format_read(const struct qs_clause *clause, const struct qs_view *view)
+{
+    if (!qs_is_scale(clause->role) || clause->is_cache || clause->or_own_format ||
+        clause->format == QS_OWN_FORMAT)
+        return QS_FORMAT_COUNT;
+    enum qs_format format =
+        clause->format == QS_BY_BLOCK ? view->format : (enum qs_format)clause->format;
+    bool takes_any = clause->role == QS_OUTPUT_SCALE && qs_element_bytes(format) == 1 &&
+                     !clause->granularities[0].kind;
+    return takes_any ? QS_FORMAT_COUNT : format;
+}
+
+void qs_hold_to_dtype_of(struct qs_value other, struct qs_call_operand *scale)
+{
+    int dtype = other.type == QS_VALUE_TENSOR ? other.tensor.dtype : QS_NO_DTYPE;
+    if ((dtype == QS_FP16 || dtype == QS_BF16) && dtype != (int)scale->view.format &&
+        qs_element_bytes(scale->view.format) > 1)
+        set_wrong_dtype((enum qs_format)dtype, scale);
 }
 
 enum qs_outcome qs_fitted_view_of(const struct qs_tensor *tensor, const struct qs_clause *clause,
@@ -241,14 +278,19 @@ enum qs_outcome qs_fitted_view_of(const struct qs_tensor *tensor, const struct q
     if (outcome == QS_CHECKED)
         operand->use.reach = qs_view_reach(view);
     bool has_granularities = clause->granularities[0].kind != QS_NO_GRANULARITY;
-    if (has_granularities && outcome == QS_BAD_DTYPE && names_one_format(clause)) {
-        view->format = (enum qs_format)(qs_has_format(tensor) ? tensor->dtype : clause->format);
-        check_granularities(clause, data, false, operand);
+    enum qs_format read = outcome == QS_BAD_DTYPE ? format_read(clause, view) : QS_FORMAT_COUNT;
+    if (read != QS_FORMAT_COUNT) {
+        view->format = qs_has_format(tensor) ? (enum qs_format)tensor->dtype : read;
+        set_wrong_dtype(read, operand);
+        if (has_granularities)
+            note_expectation(clause, data, operand);
         outcome = QS_CHECKED;
     } else if (has_granularities && outcome == QS_CHECKED) {
-        check_granularities(clause, data, true, operand);
+        check_granularities(clause, data, operand);
     } else if (outcome == QS_CHECKED && clause->layout != QS_AS_PASSED && data) {
         outcome = check_layout(clause, data, operand);
+    } else if (outcome == QS_CHECKED && clause->batched && data) {
+        check_matrices(data, operand);
     }
     if (qs_severity_of_mismatch(&operand->shape_mismatch) == QS_ERROR)
         view->data = NULL;

@@ -13,6 +13,9 @@ static enum qs_format format_by_block(const struct qs_view *data, int64_t scale_
 
 static bool can_carry(const struct qs_tensor *tensor, enum qs_format format, enum qs_role role)
 {
+    /* Bytes can be anything, but a scale made by torch.tensor(1) holds a real integer. */
+    if (qs_is_scale(role) && format == QS_FP32 && tensor->dtype > QS_INT8)
+        return false;
     /* Callers view E8M0 scales as E4M3 where a library asks for "float8". */
     return tensor->dtype >= QS_INT8 || tensor->dtype == (int)format ||
            (qs_is_scale(role) && format == QS_E8M0 && tensor->dtype == QS_E4M3);
@@ -102,12 +105,12 @@ enum qs_outcome qs_view_as_passed(const struct qs_tensor *tensor, const struct q
             return QS_BAD_DTYPE;
         view->format = (enum qs_format)tensor->dtype;
     } else {
-        if (tensor->dtype == QS_NO_DTYPE)
-            return QS_BAD_DTYPE;
-        view->format = clause->format == QS_BY_BLOCK && data
-                           ? format_by_block(data, qs_view_elements(view) * tensor->element_bytes)
-                           : (enum qs_format)clause->format;
-        if (!can_carry(tensor, view->format, clause->role))
+        view->format =
+            clause->format == QS_BY_BLOCK && data
+                ? format_by_block(data, qs_view_elements(view) *
+                                            (tensor->dtype >= QS_INT8 ? tensor->element_bytes : 1))
+                : (enum qs_format)clause->format;
+        if (tensor->dtype == QS_NO_DTYPE || !can_carry(tensor, view->format, clause->role))
             return QS_BAD_DTYPE;
     }
     return reinterpret(view, tensor->element_bytes, qs_is_scale(clause->role));

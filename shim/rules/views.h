@@ -18,3 +18,6 @@ enum qs_outcome qs_indices_of(const struct qs_tensor *tensor, struct qs_indices 
  * that nothing scans it, and its `shape_mismatch` says why. */
 enum qs_outcome qs_fitted_view_of(const struct qs_tensor *tensor, const struct qs_clause *clause,
                                   const struct qs_view *data, struct qs_call_operand *operand);
+
+/* For a kernel that reads a scale of 16 bits or more in the dtype of `other`, if that has 16. */
+void qs_hold_to_dtype_of(struct qs_value other, struct qs_call_operand *scale);

@@ -92,7 +92,7 @@ def test_a_zero_scale_is_a_fault_only_over_its_own_data(
     assert flaws(host.run(program, moe_rule(settings))) == expected
 
 
-def test_the_scales_of_integer_weights_may_be_negative_or_zero(host):
+def test_the_scales_of_integer_weights_may_be_negative_or_over_padding_zero(host):
     def program(machine):
         experts = Experts(machine, (E, N, 17))
         experts.w, experts.w_scale = (
@@ -100,6 +100,7 @@ def test_the_scales_of_integer_weights_may_be_negative_or_zero(host):
             ones(machine, "fp16", (E, N, 17)),
         )
         experts.w_scale[0], experts.w_scale[1] = -1, 0
+        experts.w[1] = 0x88
         experts()
 
     host.run(program, moe_rule(weight="int4")).assert_silent(checked=1)

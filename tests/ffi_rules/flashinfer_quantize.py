@@ -128,6 +128,10 @@ ENTRY_POINTS = [
                 input=In("bf16", 3 * M, 128, live=FILLED.ravel()),
                 input_global_scale=InScale("fp32", 3),
                 mask=Integers(COUNTS),
+                output=packed(3 * M, 128),
+                output_scale=OutScale(
+                    "e4m3", 3, M, 8, layout="128x4", carrier="int32", live=FILLED
+                ),
             )
         },
     ),

@@ -95,8 +95,10 @@ def deep_gemm_entry_points(rule, function, modes):
     """The wheel has no C++ source: names come from the Python caller, and types from the symbol."""
     found = []
     for version in deep_gemm_versions():
-        caller = upstream.source(DEEP_GEMM, version, "deep_gemm/__init__.py")
-        names = re.search(rf"\b_C\.{function}\((.*)\)", caller)[1].replace("_data", "").split(", ")
+        paths = "deep_gemm/__init__.py", "deep_gemm/utils/layout.py"
+        caller = "".join(upstream.source(DEEP_GEMM, version, path) for path in paths)
+        passed = re.search(rf"_C(?:\(\))?\.{function}\(([^()]*)\)", caller)[1]
+        names = passed.replace("_data", "").split(", ")
         symbol = re.search(rf"_Z\d+dg_{function}N\w+".encode(), deep_gemm_library(version))[0]
         declared = subprocess.check_output(["c++filt", symbol], text=True)
         types = map(upstream.type_word, upstream.split(re.search(r"\((.*)\)", declared)[1]))

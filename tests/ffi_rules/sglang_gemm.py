@@ -44,6 +44,7 @@ CONTIGUOUS["by ends"] = (
     | dict(grouped_layout=Integers([2, 4]), use_psum_layout=True)
 )
 MASKED = deep_gemm([2, M], [2], np.arange(M) < np.c_[COUNTS], masked_m=Integers(COUNTS))
+PACKED = {"plain": dict(sf=InScale("fp32", M, 8))}
 BLOCKWISE = dict(
     mat_a=In("e4m3", M, K),
     mat_b=Weight("e4m3", K, N, column_major=0),
@@ -62,6 +63,7 @@ def marlin(*experts, **more):
         b_q_weight=packed(*experts, K // 16, 16 * N, dtype="int32"),
         b_scales=WeightScale("bf16", *experts, 8, N),
         global_scale=Unread("bf16", (0,)),
+        g_idx=Unread("int32", (0,)),
     )
     nvfp4 = dict(
         b_scales=Unread("e4m3", (*experts, 64, N)), global_scale=WeightScale("bf16", *experts, 1)
@@ -124,4 +126,10 @@ ENTRY_POINTS = [
         "sglang_deep_gemm_contiguous", "m_grouped_fp8_fp4_gemm_nt_contiguous", CONTIGUOUS
     ),
     *deep_gemm_entry_points("sglang_deep_gemm_masked", "m_grouped_fp8_fp4_gemm_nt_masked", MASKED),
+    *deep_gemm_entry_points(
+        "sglang_deep_gemm_pack_scales", "get_mn_major_tma_aligned_packed_ue8m0_tensor", PACKED
+    ),
+    *deep_gemm_entry_points(
+        "sglang_deep_gemm_transform_scales", "transform_sf_into_required_layout", PACKED
+    ),
 ]

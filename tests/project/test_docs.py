@@ -13,9 +13,10 @@ import pytest
 from harness import BUILD, ROOT, control
 from harness.api import Api
 from harness.command import quantsan
-from harness.engine import ENGINE_RULES, PAGE_SIZE, PREFILL_RULES, Engine, call
+from harness.engine import ENGINE_RULES, PAGE_SIZE, PREFILL_RULES, Engine, call, integers
 from harness.kernels import Kernel
 from harness.manual import page, quoted, table
+from harness.marlin import Marlin
 from harness.models import await_lines, machine_for_torch, model_of, owner
 from harness.modules import GEMM_RULES, Gemm
 from harness.products import Linear, rules
@@ -112,8 +113,11 @@ def finite_faults(machine):
         api.end()
     Linear(machine, "nvfp4", layout="linear").after_quantizer()
     underflowed = Linear(machine, "nvfp4")
-    underflowed.weight.scales[...] = 0
+    underflowed.weight.scales[::2] = 0
     underflowed()
+    sharded = Marlin(machine)
+    sharded.groups = integers(machine, [100])
+    sharded()
 
 
 def arriving(machine):

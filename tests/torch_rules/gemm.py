@@ -34,7 +34,7 @@ FP4_GROUPS = RANGES | {"a": packed(M, K), "b": packed(E, N, K), "out": GROUPED_Y
 
 MARLIN = {"a": In("bf16", M, K), "b_q_weight": packed(K // 16, N * 16, dtype=torch.int32)}
 MARLIN_SCALES = {
-    "int4 weights": {"b_scales": WeightScale("fp16", 2, N, values=-1)},
+    "int4 weights": {"b_scales": WeightScale("bf16", 2, N, values=-1)},
     "fp8 weights": {"b_scales": WeightScale("bf16", 2, N), "b_bias_or_none": BIAS},
     "mxfp4": {"b_scales": WeightScale("e8m0", K // 32, N)},
     "nvfp4": {"b_scales": unread("e4m3", K // 16, N), "global_scale": WeightScale("fp32", 1)},

@@ -1,5 +1,5 @@
-/* Clipping where the quantizer was not seen, told from a sample of the E4M3 codes that it left. One
- * block does all of this. */
+/* Clipping where the quantizer was not seen, told from a sample of the E4M3 codes that it left or,
+ * in NVFP4, of its E4M3 block scales. One block does all of this. */
 #pragma once
 
 #include "device/checks/scales/tally.h"
@@ -49,6 +49,14 @@ QS_INLINE bool qs_is_piled_up(const uint32_t count[QS_BAND_COUNT], uint32_t code
            next + count[QS_HIGH_CODES] > 0;
 }
 
+/* A block scale stands for the largest of 16 values. So it is likelier than one value to be at the
+ * top, even under a global scale that fits. */
+QS_INLINE bool qs_scales_are_piled_up(const uint32_t count[QS_BAND_COUNT], uint32_t scales)
+{
+    return qs_is_piled_up(count, QS_CHUNK_BYTES * scales) &&
+           count[QS_CODES_AT_448] > 2 * count[QS_CODES_AT_416];
+}
+
 QS_COLD void qs_check_codes(const struct qs_job *job, uint32_t index)
 {
     const struct qs_scaled_tensor *scaled = &job->operands[index].scaled;
@@ -57,6 +65,7 @@ QS_COLD void qs_check_codes(const struct qs_job *job, uint32_t index)
     memset(&own, 0, sizeof own);
     uint32_t across = (uint32_t)qs_divide_up(scaled->columns, QS_CHUNK_BYTES);
     uint32_t chunks = scaled->rows * across;
+    bool counts_scales = scaled->data.format == QS_E2M1;
     uint32_t step = (uint32_t)qs_divide_up(chunks, QS_SAMPLED_CHUNKS);
     QS_FOR_THREADS (thread) {
         QS_ROLLED
@@ -65,10 +74,15 @@ QS_COLD void qs_check_codes(const struct qs_job *job, uint32_t index)
             uint32_t chunk = start + (uint32_t)qs_mix(start, 1) % qs_least(step, chunks - start);
             uint32_t row = chunk / across, column = chunk % across * QS_CHUNK_BYTES;
             uint32_t first = row * scaled->columns + column;
-            if (qs_classify_index(job, &classifier, first) == QS_COUNTED)
-                qs_sort_codes(
-                    qs_load_bytes(qs_row_at(&scaled->data, row) + column, scaled->columns - column),
-                    first, &own);
+            /* The data's shape counts pairs of FP4 values. */
+            first /= counts_scales ? 2 : 1;
+            if (qs_classify_index(job, &classifier, first) != QS_COUNTED)
+                continue;
+            struct qs_block block = {row, chunk % across, 0, -1};
+            qs_sort_codes(counts_scales ? qs_load_bytes(qs_scale_address(&scaled->scales, block), 1)
+                                        : qs_load_bytes(qs_row_at(&scaled->data, row) + column,
+                                                        scaled->columns - column),
+                          first, &own);
         }
     }
 
@@ -82,8 +96,10 @@ QS_COLD void qs_check_codes(const struct qs_job *job, uint32_t index)
         return;
     struct qs_scales_tally *tally = QS_TALLY(scales, job, index);
     tally->codes = codes;
-    tally->count[QS_SATURATED] = qs_is_piled_up(own.count, codes) ? own.count[QS_CODES_AT_448] : 0;
+    bool is_piled_up =
+        counts_scales ? qs_scales_are_piled_up(own.count, codes) : qs_is_piled_up(own.count, codes);
+    tally->count[QS_SATURATED] = is_piled_up ? own.count[QS_CODES_AT_448] : 0;
     tally->first_inverted[QS_SATURATED] = own.first_inverted[QS_CODES_AT_448];
-    tally->count[QS_TINY] = own.count[QS_SUBNORMAL_CODES];
+    tally->count[QS_TINY] = counts_scales ? 0 : own.count[QS_SUBNORMAL_CODES];
     tally->first_inverted[QS_TINY] = own.first_inverted[QS_SUBNORMAL_CODES];
 }

@@ -88,7 +88,7 @@ QS_COLD void qs_check_shards(const struct qs_job *job, uint32_t index, bool weig
         tally->fingerprint = fingerprint;
     if (!qs_any_in_block(weight_is_new || fingerprint != qs_site(job)->shards_fingerprint))
         return;
-    for (uint32_t matrix; (matrix = qs_claim(&tally->matrices_claimed, 1)) < qs_matrices(scaled);) {
+    for (uint32_t matrix; (matrix = qs_claim(&tally->parts_claimed, 1)) < qs_matrices(scaled);) {
         if (!qs_has_two_scales(scaled, matrix))
             continue;
         float gate = qs_shard_scale(scaled, matrix, 0), up = qs_shard_scale(scaled, matrix, 1);

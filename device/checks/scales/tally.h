@@ -6,11 +6,15 @@
 /* What the blocks of one call have found in one scaled tensor. All zeros is empty. */
 struct qs_scales_tally {
     uint32_t count[QS_FLAW_COUNT], first_inverted[QS_FLAW_COUNT];
-    uint32_t largest, least_inverted; /* of the scales' keys */
-    uint32_t scales_claimed, matrices_claimed;
-    uint32_t codes;       /* sampled, and not zero */
-    uint32_t fingerprint; /* of the shards' scales */
-    uint64_t stale_peak;  /* of the first stale matrix, under its inverted number */
+    uint32_t largest, least_inverted;       /* of the scales' keys */
+    uint32_t scales_claimed, parts_claimed; /* matrices with shards, or bands */
+    uint32_t codes;                         /* sampled, and not zero */
+    union {
+        uint32_t fingerprint;   /* of the shards' scales */
+        uint32_t band_inverted; /* the first scale of the first zeroed band */
+    };
+    uint64_t stale_peak;         /* of the first stale matrix, under its inverted number */
+    uint32_t in_zeroed_bands[2]; /* of rows, and of columns */
 };
 
 /* Run by whole warps. */

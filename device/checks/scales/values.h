@@ -34,23 +34,46 @@ QS_INLINE bool qs_meets_odd_scale(const struct qs_job *job, uint32_t index, stru
     return seen >> 31 || (job->header.exponents >> index & 1 && seen & QS_FRACTION_BITS);
 }
 
-/* A large block is sampled, along its diagonal. */
-QS_COLD bool qs_covers_data(const struct qs_scaled_tensor *scaled, uint32_t number)
+/* The values that one scale covers. */
+struct qs_covered {
+    uint32_t top, left, rows, columns;
+};
+
+QS_INLINE struct qs_covered qs_covered_by(const struct qs_scaled_tensor *scaled, uint32_t number)
 {
     uint32_t across = qs_blocks_across(scaled), down = qs_blocks_down(scaled);
     uint32_t top = number / across % down * scaled->block_rows;
     uint32_t left = number % across * scaled->block_columns;
-    uint64_t rows = qs_least(scaled->block_rows, scaled->matrix_rows - top);
-    uint64_t columns = qs_least(scaled->block_columns, scaled->columns - left);
-    top += number / across / down * scaled->matrix_rows;
+    struct qs_covered block = {top + number / across / down * scaled->matrix_rows, left,
+                               qs_least(scaled->block_rows, scaled->matrix_rows - top),
+                               qs_least(scaled->block_columns, scaled->columns - left)};
+    return block;
+}
+
+QS_INLINE bool qs_is_written_scale(const struct qs_job *job, const struct qs_scaled_tensor *scaled)
+{
+    return job->operands[scaled->scale_operand].label.role == QS_OUTPUT_SCALE;
+}
+
+QS_INLINE bool qs_is_asserted(const struct qs_job *job, const struct qs_scaled_tensor *scaled)
+{
+    return job->header.op_asserts && scaled->flags & QS_IS_ASSERTED;
+}
+
+/* A large block is sampled, along its diagonal. */
+QS_COLD bool qs_covers_data(const struct qs_scaled_tensor *scaled, uint32_t number, bool only_real)
+{
+    struct qs_covered block = qs_covered_by(scaled, number);
+    enum qs_format format = (enum qs_format)scaled->data.format;
+    uint64_t rows = block.rows, columns = block.columns;
     bool is_sampled = rows * columns > QS_EVIDENCE_SAMPLES;
     QS_ROLLED
     for (uint32_t i = 0; i < QS_EVIDENCE_SAMPLES && i < rows * columns; i++) {
         uint64_t row = is_sampled ? i * rows / QS_EVIDENCE_SAMPLES : i / columns;
         uint64_t column = is_sampled ? i * columns / QS_EVIDENCE_SAMPLES : i % columns;
-        const uint8_t *codes = qs_row_at(&scaled->data, top + (uint32_t)row);
-        if (qs_is_evidence((enum qs_format)scaled->data.format,
-                           qs_code_in_row(&scaled->data, codes, left + (uint32_t)column)))
+        const uint8_t *codes = qs_row_at(&scaled->data, block.top + (uint32_t)row);
+        uint32_t code = qs_code_in_row(&scaled->data, codes, block.left + (uint32_t)column);
+        if (only_real ? qs_is_real_code(format, code) : qs_is_evidence(format, code))
             return true;
     }
     return false;
@@ -70,10 +93,13 @@ QS_INLINE enum qs_flaw qs_flaw_of(const struct qs_job *job, const struct qs_scal
                    ? QS_FRACTIONAL
                    : QS_FLAW_COUNT;
     }
+    /* A quantizer may underflow, but then writes no real code. */
+    if (qs_is_written_scale(job, scaled))
+        return !code && qs_covers_data(scaled, number, true) ? QS_VANISHED : QS_FLAW_COUNT;
     /* A static scale is there for data, though this run may have none. A weight may be padding. */
     bool is_needed =
         scaled->data.base
-            ? qs_covers_data(scaled, number)
+            ? qs_covers_data(scaled, number, false)
             : (job->header.constants & ~job->header.weights) >> scaled->scale_operand & 1;
     if (!is_needed)
         return QS_FLAW_COUNT;
@@ -98,13 +124,20 @@ QS_INLINE void qs_check_scale(const struct qs_job *job, const struct qs_scaled_t
 {
     uint32_t code = qs_scale_code(scaled, number);
     float scale = qs_decode((enum qs_format)scaled->scales.format, code);
-    if (!qs_is_finite(scale) ||
-        (!qs_is_constant_scale(job, scaled) &&
-         qs_classify_index(job, classifier, qs_scale_index(job, scaled, number)) != QS_COUNTED))
-        return;
-    own->largest = qs_most(own->largest, qs_sort_key(scale));
-    own->least_inverted = qs_most(own->least_inverted, ~qs_sort_key(scale));
-    enum qs_flaw flaw = qs_flaw_of(job, scaled, number, code);
+    bool is_constant = qs_is_constant_scale(job, scaled);
+    enum qs_flaw flaw = QS_FLAW_COUNT;
+    if (qs_is_finite(scale) &&
+        (is_constant ||
+         qs_classify_index(job, classifier, qs_scale_index(job, scaled, number)) == QS_COUNTED)) {
+        own->largest = qs_most(own->largest, qs_sort_key(scale));
+        own->least_inverted = qs_most(own->least_inverted, ~qs_sort_key(scale));
+        flaw = qs_flaw_of(job, scaled, number, code);
+    }
+    /* An assertion knows no padding and no warm-up. NaN is left to the scan where that counts it.
+     */
+    if (qs_is_asserted(job, scaled) && code & ~(uint32_t)QS_FLOAT_INF &&
+        (qs_is_finite(scale) || (!is_constant && job->header.checks_every_scale)))
+        flaw = scale < 0 ? QS_NEGATIVE : QS_FRACTIONAL;
     if (flaw == QS_FLAW_COUNT)
         return;
     own->count[flaw]++;
