@@ -21,8 +21,9 @@ find_path(QUANTSAN_PCRE2_INCLUDE pcre2.h REQUIRED)
 target_include_directories(command_core SYSTEM PUBLIC "${QUANTSAN_PCRE2_INCLUDE}")
 target_link_libraries(command_core PUBLIC "${QUANTSAN_PCRE2}")
 
-# The scan's loops have to be vectorised to keep up with the page cache.
-set_source_files_properties(checkpoint/scan/statistics.c PROPERTIES COMPILE_OPTIONS -O3)
+# These loops have to be vectorised to keep up with the page cache.
+set_source_files_properties(checkpoint/scan/statistics.c checkpoint/decode/band.c
+    checkpoint/decode/codes.c compare/products.c compare/samples.c PROPERTIES COMPILE_OPTIONS -O3)
 
 # The page's style sheet, as the bytes of an array.
 file(READ render/page.css style HEX)

@@ -12,6 +12,14 @@ struct qs_module *qs_find_module(const struct qs_checkpoint *checkpoint, const c
         json_object_get(checkpoint->by_name, name));
 }
 
+const struct qs_module_tensor *qs_find_tensor(const struct qs_module *module, const char *suffix)
+{
+    const struct qs_module_tensor *tensor = module->first_other;
+    while (tensor && strcmp(qs_tensor_suffix(tensor), suffix) != 0)
+        tensor = tensor->next_other;
+    return tensor;
+}
+
 static struct qs_module *module_named(struct qs_checkpoint *checkpoint, const char *name)
 {
     struct qs_module *module = qs_find_module(checkpoint, name);
@@ -33,8 +41,11 @@ static void place(struct qs_checkpoint *checkpoint, struct qs_module_tensor *ten
     struct qs_module *module = tensor->module = module_named(checkpoint, name.text);
     module->tensor_count++;
     module->bytes += tensor->stored->bytes;
-    if (tensor->slot == QS_SLOT_NONE)
+    if (tensor->slot == QS_SLOT_NONE) {
+        tensor->next_other = module->first_other;
+        module->first_other = tensor;
         return;
+    }
     const struct qs_module_tensor *rival = module->tensors[tensor->slot];
     if (!rival)
         module->tensors[tensor->slot] = tensor;

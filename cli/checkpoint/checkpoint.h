@@ -25,6 +25,7 @@ struct qs_module_tensor {
     const struct qs_stored *stored;
     struct qs_shard *shard;
     struct qs_module *module;
+    struct qs_module_tensor *next_other; /* of the module's tensors that have no slot */
     enum qs_slot slot;
     enum qs_format format; /* as the method reads it: bytes may be E8M0 */
 
@@ -38,7 +39,7 @@ struct qs_module_tensor {
 
 struct qs_module {
     char *name;
-    struct qs_module_tensor *tensors[QS_SLOT_NONE];
+    struct qs_module_tensor *tensors[QS_SLOT_NONE], *first_other;
     struct qs_resolution described;
     struct qs_method method; /* as described if the weight's dtype allows, else inferred */
     unsigned listed;         /* QS_HAS bits of what the description names */
@@ -66,6 +67,9 @@ void qs_open_checkpoint(struct qs_checkpoint *checkpoint, const char *path);
 bool qs_complain_of_problems(const struct qs_checkpoint *checkpoint);
 
 struct qs_module *qs_find_module(const struct qs_checkpoint *checkpoint, const char *name);
+
+/* A tensor of the module that has no slot, such as its "bias"; or null. */
+const struct qs_module_tensor *qs_find_tensor(const struct qs_module *module, const char *suffix);
 
 /* Adds a module with no tensors, to see which method the description gives its name. */
 void qs_add_virtual_module(struct qs_checkpoint *checkpoint, const char *name);
@@ -103,6 +107,9 @@ struct qs_scale_fit {
 };
 
 struct qs_scale_fit qs_fit_scale(const struct qs_module_tensor *scale);
+
+/* The shape in values of a weight that is not empty, with `packing` values in each element. */
+struct qs_shape qs_weight_basis(const struct qs_stored *weight, uint64_t packing);
 
 /* The modules that a name from a user or an engine stands for. */
 struct qs_members {

@@ -13,7 +13,7 @@ static uint32_t value_bits(const struct qs_module *module)
 
 /* A weight named `blocks` has an axis of its own for each block's bytes. Any other with more than
  * three axes is a convolution's, with a row for each output channel. */
-static struct qs_shape basis_of(const struct qs_stored *weight, uint64_t packing)
+struct qs_shape qs_weight_basis(const struct qs_stored *weight, uint64_t packing)
 {
     uint64_t values = weight->elements;
     size_t length = strlen(weight->name);
@@ -100,7 +100,7 @@ struct qs_scale_fit qs_fit_scale(const struct qs_module_tensor *scale)
     const struct qs_stored *weight = data->stored;
     struct qs_scale_fit fit = {QS_FIT_NONE, .value_bits = value_bits(module)};
     uint64_t packing = weight->bits / fit.value_bits;
-    fit.basis = basis_of(weight, packing);
+    fit.basis = qs_weight_basis(weight, packing);
     bool is_one = scale->slot == QS_SLOT_GLOBAL || scale->slot == QS_SLOT_INPUT;
     struct qs_granularity granularities[MAX_GRANULARITIES];
     int count =

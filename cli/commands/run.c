@@ -103,7 +103,10 @@ int qs_run_command(int argc, char **argv)
 {
     struct qs_request request = {0};
     const char *checkpoint = NULL;
-    const struct qs_flag flags[] = {QS_RANKS_FLAG(request), QS_CHECKPOINT_FLAG(checkpoint), {0}};
+    const struct qs_flag flags[] = {
+        QS_RANKS_FLAG(request),
+        {"checkpoint", "PATH", "Record, and compare the run with this checkpoint", &checkpoint},
+        {0}};
     struct qs_usage usage = {
         .operands = "[--] PROGRAM [ARGUMENT...]",
         .about = "Run a program and its workers with checks, and end with their merged report."
@@ -127,6 +130,8 @@ int qs_run_command(int argc, char **argv)
     prepare_log_folder(given, folder);
     export(settings);
     setenv("QUANTSAN_LOG", folder, true);
+    if (reference)
+        setenv("QUANTSAN_RECORD", "1", true);
     allow_address_sanitizer();
     char id[QS_MAX_RUN_ID];
     qs_id_of_command_run(getpid(), id);
@@ -139,6 +144,7 @@ int qs_run_command(int argc, char **argv)
     json_auto_t *leftovers = NULL;
     int failure = run_program(program, &request, &leftovers);
     request.reference = reference;
+    request.record = QS_RECORD_TOO;
     qs_request_read(&request, report);
     add_unlogged(report, leftovers);
     if (*given || rmdir(folder) != 0)

@@ -11,6 +11,7 @@ struct qs_report *qs_report_new(void)
                                  .fault_numbers = json_object(),
                                  .measures = json_object(),
                                  .layers = json_array(),
+                                 .comparisons = json_array(),
                                  .totals = json_object(),
                                  .gaps = json_object(),
                                  .problems = json_array()};
@@ -22,7 +23,7 @@ void qs_report_free(struct qs_report *report)
     json_t *values[] = {report->processes, report->place_numbers, report->fault_numbers,
                         report->measures,  report->layers,        report->totals,
                         report->problems,  report->ranked,        report->summary,
-                        report->gaps,      report->other_runs};
+                        report->gaps,      report->other_runs,    report->comparisons};
     for (size_t i = 0; i < sizeof values / sizeof(json_t *); i++)
         json_decref(values[i]);
     for (int i = 0; i < report->places.count; i++)

@@ -73,6 +73,8 @@ struct qs_fault {
     json_int_t return_run;     /* in which it was last reported again, after a reset; or 0 */
 };
 
+struct qs_source;
+
 /* Findings are kept as text and as small records, since Jansson's tree of one takes several
  * kilobytes and a large job has a hundred thousand. Jansson's objects serve as hash tables. */
 struct qs_report {
@@ -82,7 +84,7 @@ struct qs_report {
     QS_LIST(struct qs_fault) faults;
     json_t *place_numbers, *fault_numbers;
     json_t *measures; /* by place and operand */
-    json_t *layers;
+    json_t *layers, *comparisons;
     json_t *totals; /* the sum of the summaries; each of its lists is a table by name */
     json_t *problems;
     json_t *gaps;       /* by op, reason and suppression: each with the `processes` that have it */
@@ -94,6 +96,9 @@ struct qs_report {
      * filled in where they are known. */
     void (*see_measure)(json_t *line, void *context);
     void *context;
+    /* If set, it is given each source just before that is closed, and may change it. */
+    void (*see_source)(struct qs_source *source, void *context);
+    void *source_context;
 
     /* Set by qs_report_conclude. */
     bool repeats_ranks;        /* two data-parallel replicas have the same one */
@@ -106,6 +111,7 @@ struct qs_report {
 
 struct qs_source {
     struct qs_report *report;
+    const char *path; /* the name that it was opened with */
     json_t *process, *summary;
     json_t *sites, *lines;
     int number;
@@ -115,7 +121,7 @@ struct qs_source {
 struct qs_report *qs_report_new(void);
 void qs_report_free(struct qs_report *report);
 
-/* `name` is what messages call it. */
+/* `name` is what messages call it, and must last until the source is closed. */
 struct qs_source *qs_source_open(struct qs_report *report, const char *name);
 
 /* Takes over the reference to `line`. */

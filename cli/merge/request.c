@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "cli/compare/compare.h"
 #include "cli/merge/logs.h"
 
 struct qs_report *qs_request_open(const struct qs_request *request)
@@ -32,7 +33,9 @@ json_t *qs_request_find(const struct qs_request *request, struct qs_report *repo
 void qs_request_read(const struct qs_request *request, struct qs_report *report)
 {
     json_auto_t *files = qs_request_find(request, report);
-    if (request->reference)
+    if (request->reference && request->record)
+        qs_compare_record(request->reference, report, files, request->record == QS_RECORD_ALONE);
+    else if (request->reference)
         qs_read_and_compare(request->reference, report, files);
     else
         qs_read_logs(report, files);

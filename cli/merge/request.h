@@ -10,6 +10,8 @@ struct qs_request {
     double started;     /* for the command that has started that run: when, in Unix seconds */
     const char *ranks;  /* from --ranks */
     const struct qs_checkpoint *reference; /* from --checkpoint; may be null */
+    /* Whether the record is held to it too, beside the logs' own findings or in their place. */
+    enum { QS_NO_RECORD, QS_RECORD_TOO, QS_RECORD_ALONE } record;
     struct qs_outputs outputs;
 };
 

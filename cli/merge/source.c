@@ -9,6 +9,7 @@ struct qs_source *qs_source_open(struct qs_report *report, const char *name)
     struct qs_source *source = qs_need(malloc(sizeof *source));
     *source = (struct qs_source){
         .report = report,
+        .path = name,
         .process = json_pack("{ss so}", "type", "process", "file", qs_json_text(name)),
         .sites = json_object(),
         .lines = json_array(),
@@ -135,6 +136,8 @@ static void add_last_seen(struct qs_source *source)
 void qs_source_close(struct qs_source *source)
 {
     struct qs_report *report = source->report;
+    if (report->see_source)
+        report->see_source(source, report->source_context);
     source->number = (int)json_array_size(report->processes);
     source->stage = source->stage == QS_NONE ? 0 : source->stage;
     describe_process(source);

@@ -59,6 +59,7 @@ void qs_render_html(FILE *stream, const struct qs_report *report)
     json_auto_t *summary = qs_word_summary(report);
     print_verdict(stream, report, json_string_value(json_array_get(summary, 0)));
     print_faults(stream, report, 0, LEADING_FAULTS);
+    qs_draw_errors(stream, report);
     qs_draw_map(stream, report);
     qs_draw_plots(stream, report);
     if (json_array_size(summary) > 1) {
@@ -70,6 +71,8 @@ void qs_render_html(FILE *stream, const struct qs_report *report)
         fputs("<h2>More findings</h2>\n", stream);
     print_faults(stream, report, LEADING_FAULTS, report->listed.count);
     print_table(stream, "Processes", qs_process_table(report));
-    print_table(stream, "Layers", qs_table_of(report->layers));
+    print_table(stream,
+                json_array_size(report->comparisons) ? "The layers that lose most" : "Layers",
+                qs_table_of(report->layers));
     fputs("<p class=\"faint\">quantsan " QS_VERSION "</p>\n</body>\n</html>\n", stream);
 }

@@ -87,6 +87,8 @@ void qs_render_json(const struct qs_report *report)
         qs_print_json_fault(report, report->listed.at[i]);
     QS_FOR_ITEMS (report->layers, i, line)
         qs_dump_line(DIGITS, json_incref(line));
+    QS_FOR_ITEMS (report->comparisons, i, line)
+        qs_dump_line(DIGITS, json_incref(line));
     QS_FOR_MEMBERS (report->measures, key, line) {
         json_t *measure = json_copy(line);
         json_object_del(measure, "place");

@@ -11,5 +11,6 @@ void qs_print_markup(FILE *stream, const char *before, const char *text, const c
 void qs_print_markup_lines(FILE *stream, const json_t *lines, size_t first, const char *separator);
 
 /* The page's figures. Each prints nothing if it has nothing to show. */
+void qs_draw_errors(FILE *stream, const struct qs_report *report);
 void qs_draw_map(FILE *stream, const struct qs_report *report);
 void qs_draw_plots(FILE *stream, const struct qs_report *report);

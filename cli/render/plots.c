@@ -1,5 +1,5 @@
-/* The measures of each layer, as bars on a logarithmic axis: a plot for each role of scale, and one
- * each for the shares that are clipped and flushed. */
+/* The measures of each layer, as bars on a logarithmic axis: a plot for each role of scale, one
+ * each for the shares that are clipped and flushed, and one of the error against a checkpoint. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -8,13 +8,16 @@
 
 enum { LEFT = 64, WIDTH = 920, TOP = 10, HEIGHT = 110, BELOW = 24, WIDEST_BAR = 24, MAX_TICKS = 5 };
 
-/* A share below this is drawn as none. */
+/* A share or an error below these is drawn as none. */
 #define LEAST_SHARE 1e-6
+#define LEAST_ERROR 1e-4
 
 struct bar {
     int place;
     double low, high;
     const json_t *measure;
+    const char *name;
+    bool is_faulty;
 };
 
 struct plot {
@@ -41,7 +44,7 @@ static void widen(struct plot *plot, double value)
     }
 }
 
-static void gather_bars(struct plot *plot)
+static void gather_bars(struct plot *plot, const bool *is_faulty)
 {
     plot->bottom = INFINITY;
     plot->top = -INFINITY;
@@ -49,9 +52,13 @@ static void gather_bars(struct plot *plot)
         const json_t *high = json_object_get(measure, plot->share ? plot->share : "max");
         if (!high || (plot->role && !qs_field_is(measure, "role", plot->role)))
             continue;
-        struct bar bar = {(int)qs_id_of(measure, "place"),
-                          plot->share ? 0 : qs_number_of(measure, "min"), json_number_value(high),
-                          measure};
+        int place = (int)qs_id_of(measure, "place");
+        struct bar bar = {place,
+                          plot->share ? 0 : qs_number_of(measure, "min"),
+                          json_number_value(high),
+                          measure,
+                          plot->report->places.at[place].name,
+                          is_faulty[place]};
         QS_APPEND(plot->bars, bar);
         widen(plot, bar.low);
         widen(plot, bar.high);
@@ -82,42 +89,53 @@ static void draw_axes(FILE *stream, const struct plot *plot)
     for (int end = 0; end < (plot->bars.count > 1 ? 2 : 1); end++) {
         fprintf(stream, "<text x=\"%d\" y=\"%d\" text-anchor=\"%s\">", LEFT + end * WIDTH,
                 TOP + HEIGHT + 18, end ? "end" : "start");
-        int place = plot->bars.at[end * (plot->bars.count - 1)].place;
-        qs_print_markup(stream, "", plot->report->places.at[place].name, "</text>\n");
+        qs_print_markup(stream, "", plot->bars.at[end * (plot->bars.count - 1)].name, "</text>\n");
     }
 }
 
-static void draw_bar(FILE *stream, const struct plot *plot, int number, bool is_faulty)
+static void draw_bar(FILE *stream, const struct plot *plot, int number)
 {
     const struct bar *bar = &plot->bars.at[number];
     double pitch = (double)WIDTH / plot->bars.count;
-    double width = fmax(fmin(pitch * 0.7, WIDEST_BAR), is_faulty ? 3 : 1);
+    double width = fmax(fmin(pitch * 0.7, WIDEST_BAR), bar->is_faulty ? 3 : 1);
     double top = height_of(plot, log10(bar->high)), bottom = height_of(plot, log10(bar->low));
     fprintf(stream,
             "<rect class=\"%s\" x=\"%.1f\" y=\"%.1f\" width=\"%.1f\" height=\"%.1f\"><title>",
-            is_faulty ? "origin" : "range", LEFT + (number + 0.5) * pitch - width / 2, top - 1.5,
-            width, fmax(bottom - top, 0) + 3);
-    qs_print_markup(stream, "", plot->report->places.at[bar->place].name, ", ");
-    qs_print_markup(stream, "", qs_text_of(bar->measure, "operand"), "");
+            bar->is_faulty ? "origin" : "range", LEFT + (number + 0.5) * pitch - width / 2,
+            top - 1.5, width, fmax(bottom - top, 0) + 3);
+    qs_print_markup(stream, "", bar->name, ", ");
+    qs_print_markup(
+        stream, "",
+        qs_text_of(bar->measure, json_object_get(bar->measure, "operand") ? "operand" : "op"), "");
     if (plot->share)
         fprintf(stream, ": %.3g%%</title></rect>\n", 100 * bar->high);
     else
         fprintf(stream, ": %.4g to %.4g</title></rect>\n", bar->low, bar->high);
+    double explained = qs_number_of(bar->measure, "explained");
+    if (explained > 0)
+        fprintf(stream,
+                "<rect class=\"warning\" x=\"%.1f\" y=\"%.1f\" width=\"%.1f\" height=\"2\"/>\n",
+                LEFT + number * pitch, height_of(plot, log10(explained)) - 1, pitch);
+}
+
+static void draw_bars(FILE *stream, const struct plot *plot, const char *title)
+{
+    qs_print_markup(stream, "<figure><h3>", title, "");
+    fprintf(stream, "</h3><svg class=\"plot\" viewBox=\"0 0 %d %d\" role=\"img\">\n",
+            LEFT + WIDTH + 8, TOP + HEIGHT + BELOW);
+    draw_axes(stream, plot);
+    for (int i = 0; i < plot->bars.count; i++)
+        draw_bar(stream, plot, i);
+    fputs("</svg></figure>\n", stream);
 }
 
 static void draw_plot(FILE *stream, struct plot plot, const char *title, const bool *is_faulty)
 {
-    gather_bars(&plot);
+    gather_bars(&plot, is_faulty);
     if (!plot.bars.count)
         return;
     qsort_r(plot.bars.at, plot.bars.count, sizeof *plot.bars.at, by_place, plot.report->places.at);
-    qs_print_markup(stream, "<figure><h3>", title, "");
-    fprintf(stream, "</h3><svg class=\"plot\" viewBox=\"0 0 %d %d\" role=\"img\">\n",
-            LEFT + WIDTH + 8, TOP + HEIGHT + BELOW);
-    draw_axes(stream, &plot);
-    for (int i = 0; i < plot.bars.count; i++)
-        draw_bar(stream, &plot, i, is_faulty[plot.bars.at[i].place]);
-    fputs("</svg></figure>\n", stream);
+    draw_bars(stream, &plot, title);
     free(plot.bars.at);
 }
 
@@ -155,4 +173,26 @@ void qs_draw_plots(FILE *stream, const struct qs_report *report)
               is_faulty);
     draw_plot(stream, (struct plot){.report = report, .share = "flushed"}, "Share flushed to zero",
               is_faulty);
+}
+
+void qs_draw_errors(FILE *stream, const struct qs_report *report)
+{
+    struct plot plot = {.share = "error", .bottom = round(log10(LEAST_ERROR)), .top = -1};
+    QS_FOR_ITEMS (report->comparisons, i, line) {
+        struct bar bar = {.high = qs_number_of(line, "error"),
+                          .measure = line,
+                          .name = qs_text_of(line, "layer"),
+                          .is_faulty = qs_flag_of(line, "mismatch")};
+        QS_APPEND(plot.bars, bar);
+        widen(&plot, fmax(fmax(bar.high, qs_number_of(line, "explained")), LEAST_ERROR));
+    }
+    if (!plot.bars.count)
+        return;
+    fputs(
+        "<h2>Error against the checkpoint</h2>\n<p class=\"faint\">Point at a bar for the name and "
+        "the number.<span class=\"key warning\"></span>the most that the formats explain"
+        "<span class=\"key origin\"></span>layer that does not fit</p>\n",
+        stream);
+    draw_bars(stream, &plot, "Relative error by layer");
+    free(plot.bars.at);
 }

@@ -13,7 +13,7 @@
 void *qs_grown(void *items, size_t count, size_t size);
 
 #define QS_APPEND(list, item)                                                                      \
-    ((list).at = qs_grown((list).at, (list).count, sizeof *(list).at),                             \
+    ((list).at = qs_grown((list).at, (list).count, sizeof(__typeof__(*(list).at))),                \
      (list).at[(list).count++] = (item))
 
 /* The ints below `count`, sorted as by qsort_r. The caller frees them. */

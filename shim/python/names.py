@@ -94,6 +94,9 @@ def plain_tensors(value: Any, depth: int = 3) -> Iterator[Any]:
     inner: list[Any] = []
     if kind in (list, tuple):
         inner = list(value[:64])
+    elif "triton_kernels" in kind.__module__ or kind.__name__.endswith("MoEMethod"):
+        # These hold gpt-oss's experts, in a tensor class that is not PyTorch's.
+        inner = list(vars(value).values())
     elif not issubclass(kind, torch.Tensor):
         return
     elif kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__:

@@ -11,7 +11,12 @@ import pytest
 from harness import BUILD, ROOT
 
 STANDIN = {"LD_LIBRARY_PATH": str(BUILD / "tests")}
-CHECKPOINT_KINDS = {"scale-missing", "method-mismatch", "fused-scale-mismatch"}
+CHECKPOINT_KINDS = {
+    "scale-missing",
+    "method-mismatch",
+    "fused-scale-mismatch",
+    "checkpoint-mismatch",
+}
 
 
 def selftest(*flags, command=BUILD / "quantsan", **variables):

@@ -82,8 +82,7 @@ static struct qs_description *read_file(const char *folder, const char *file, co
     return read_as(description, name, read, description->root);
 }
 
-/* A multimodal model keeps its language model's settings one level down. */
-static json_t *setting(json_t *root, const char *field)
+json_t *qs_model_setting(json_t *root, const char *field)
 {
     json_t *value = json_object_get(root, field);
     return value && !json_is_null(value)
@@ -93,8 +92,8 @@ static json_t *setting(json_t *root, const char *field)
 
 static struct qs_description *read_config(struct qs_description *description)
 {
-    json_t *config = setting(description->root, "quantization_config");
-    config = config ? config : setting(description->root, "compression_config");
+    json_t *config = qs_model_setting(description->root, "quantization_config");
+    config = config ? config : qs_model_setting(description->root, "compression_config");
     if (config && !json_is_object(config) && !json_is_null(config))
         QS_MISDESCRIBED(description, "`quantization_config` is not an object");
     if (!json_object_size(config))
@@ -113,7 +112,7 @@ static struct qs_description *read_config(struct qs_description *description)
 struct qs_description *qs_read_description(const char *folder, json_t *problems)
 {
     struct qs_description *config = open_file(folder, "config.json", problems), *chosen;
-    double layers = json_number_value(setting(config->root, "num_hidden_layers"));
+    double layers = json_number_value(qs_model_setting(config->root, "num_hidden_layers"));
     chosen =
         read_file(folder, "quant_model_description.json", "ascend", qs_describe_ascend, problems);
     if (chosen) {

@@ -15,3 +15,6 @@ struct qs_description *qs_read_description(const char *folder, json_t *problems)
  * which only the model's code knows. */
 struct qs_resolution qs_resolve(struct qs_description *description, const char *module,
                                 bool is_coded);
+
+/* A field of config.json. A multimodal model keeps its language model's settings one level down. */
+json_t *qs_model_setting(json_t *root, const char *field);

@@ -126,5 +126,5 @@ static uint64_t check_tiny_scales(void *tensors, size_t number, uint8_t *buffer)
 void qs_count_lossy_scales(struct qs_checkpoint *checkpoint)
 {
     qs_run_parallel((struct qs_parallel_loop){checkpoint->tensor_count, check_tiny_scales,
-                                              checkpoint->tensors, 0});
+                                              checkpoint->tensors, 0, 0});
 }

@@ -79,7 +79,7 @@ void qs_scan_checkpoint(struct qs_checkpoint *checkpoint, enum qs_scope scope)
         }
         total += bytes;
     }
-    qs_run_parallel((struct qs_parallel_loop){pieces.count, read_piece, pieces.at, total});
+    qs_run_parallel((struct qs_parallel_loop){pieces.count, read_piece, pieces.at, total, 0});
     free(pieces.at);
 
     for (size_t i = 0; i < checkpoint->shards.count; i++) {

@@ -54,6 +54,8 @@ void qs_run_parallel(struct qs_parallel_loop loop)
         draw(&pool, 0);
     cpu_set_t cores;
     size_t wanted = sched_getaffinity(0, sizeof cores, &cores) ? CPU_SETSIZE : CPU_COUNT(&cores);
+    if (loop.most_threads && wanted > loop.most_threads)
+        wanted = loop.most_threads;
     pthread_t helpers[CPU_SETSIZE];
     size_t started = 0;
     while (started + 1 < wanted && started + 1 < loop.items &&

@@ -11,7 +11,8 @@ struct qs_parallel_loop {
     /* Returns the bytes that it covered. Each thread has a buffer of its own. */
     uint64_t (*run)(void *context, size_t item, uint8_t *buffer);
     void *context;
-    uint64_t bytes; /* of all items; 0 for no bar */
+    uint64_t bytes;      /* of all items; 0 for no bar */
+    size_t most_threads; /* 0 for one on each core */
 };
 
 void qs_run_parallel(struct qs_parallel_loop loop);

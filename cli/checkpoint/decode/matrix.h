@@ -1,0 +1,69 @@
+/* A module's weight as a matrix of real numbers, whatever its method:
+ *
+ *     struct qs_matrix matrix;
+ *     const char *problem = qs_open_matrix(&matrix, module, 0);
+ *     struct qs_band band = {0};
+ *     qs_read_band(&band, &matrix, 0, 32);
+ *     qs_decode_row(&band, 5, 0, matrix.columns, values);
+ *     qs_free_band(&band);
+ *
+ * Rows and columns are as stored. Any thread may read an open matrix, with a band of its own. */
+#pragma once
+
+#include "cli/checkpoint/checkpoint.h"
+#include "cli/checkpoint/decode/codes.h"
+
+enum { QS_MAX_MATRIX_SIDE = 1 << 20 };
+
+/* All but the first are loaders' mistakes, for a caller to try on its copy of a matrix. */
+enum qs_scale_handling {
+    QS_RIGHTLY,
+    QS_LEFT_AT_ONE,
+    QS_INVERTED,
+    QS_APPLIED_TWICE,
+    QS_ROUNDED_UP, /* to a power of two */
+};
+
+/* One scale for each block of the matrix, by rows. */
+struct qs_matrix_scales {
+    const struct qs_module_tensor *tensor; /* null for none */
+    uint64_t first;                        /* of this matrix, in a stack's tensor */
+    uint64_t block_rows, block_columns, rows, columns;
+    enum qs_scale_handling use;
+};
+
+struct qs_matrix {
+    const struct qs_module *module;
+    uint64_t index, count; /* in the module's stack; 0 of 1 if it has none */
+    uint64_t rows, columns;
+    int code; /* as in codes.h */
+    struct qs_matrix_scales scales, global;
+    const struct qs_module_tensor *zero_points, *groups, *bias; /* each may be null */
+};
+
+/* Returns null, or why the weight cannot be decoded, as a clause. */
+const char *qs_open_matrix(struct qs_matrix *matrix, const struct qs_module *module,
+                           uint64_t index);
+
+/* Reads scales as factors that dequantize. A failure sets errno. */
+bool qs_read_scales(const struct qs_matrix_scales *scales, uint64_t first, size_t count,
+                    float *values);
+
+/* Consecutive rows in memory. It starts as zeros, and may be read into again and again. */
+struct qs_band {
+    const struct qs_matrix *matrix;
+    uint64_t first;
+    size_t row_bytes;
+    struct qs_band_buffer {
+        void *at;
+        size_t bytes;
+    } codes, scales, globals, zero_points, groups;
+    bool has_groups;
+};
+
+/* A failure sets errno. */
+bool qs_read_band(struct qs_band *band, const struct qs_matrix *matrix, uint64_t first_row,
+                  size_t rows);
+void qs_decode_row(const struct qs_band *band, uint64_t row, size_t first_column, size_t columns,
+                   float *values);
+void qs_free_band(struct qs_band *band);
