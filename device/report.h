@@ -26,6 +26,7 @@ QS_COLD bool qs_report_call(const struct qs_job *job)
     if (null_slot & by_row)
         qs_report_null_slot(job, null_slot & by_row);
     is_error |= scratch->pending && qs_report_checks(job);
+    is_error |= scratch->has_drifted && qs_report_drift(job);
 
     QS_FOR_OPERANDS (i, counted | padding | null_slot)
         memset(scratch->of[i].tallies, 0, sizeof scratch->of[i].tallies);

@@ -126,6 +126,9 @@ QS_INLINE bool qs_open_slow_run(const struct qs_job *job)
     if (qs_recorder_needs_turn(job))
         header->scratch->was_due = true;
     qs_remember_weight(job);
+    if (header->scratch->weight_has_changed)
+        qs_restart_schedules(job);
+    header->scratch->weight_has_changed = false;
     qs_withdraw_provisional(job);
     qs_site(job)->scan_whole = false;
     for (uint32_t i = 0; i < header->rejoined_count; i++)
@@ -140,7 +143,7 @@ QS_INLINE bool qs_open_slow_run(const struct qs_job *job)
         memory->last_clean = header->site;
     is_error |= header->reported_early &&
                 (inputs_nonfinite || memory->suspect.site || qs_kv_scales_are_new(job) ||
-                 header->scratch->pending) &&
+                 header->scratch->pending || header->scratch->has_drifted) &&
                 qs_report_call(job);
     qs_fence();
     return is_error;
@@ -198,7 +201,12 @@ QS_INLINE bool qs_count_and_sweep(const struct qs_job *job, struct qs_task task,
 }
 
 /* Why a thread needs the slow path, besides NaN or infinity in its share. */
-enum qs_slow_path_reason { QS_RESCAN_WEIGHT = 1, QS_WANTS_SCALE_CHECK = 2, QS_MET_ODD_SCALE = 4 };
+enum qs_slow_path_reason {
+    QS_RESCAN_WEIGHT = 1,
+    QS_WANTS_SCALE_CHECK = 2,
+    QS_MET_ODD_SCALE = 4,
+    QS_WATCH_NEWS = 8, /* times enum qs_watch_news */
+};
 
 /* Returns, to every thread, whether there is something to report. */
 QS_INLINE bool qs_follow_scan(const struct qs_job *job, struct qs_task task, struct qs_share share,
@@ -213,7 +221,10 @@ QS_INLINE bool qs_follow_scan(const struct qs_job *job, struct qs_task task, str
         job->header.scratch->was_due = true;
     if (checks_scales)
         qs_scales_run(job, weight_is_new);
-    return qs_count_and_sweep(job, task, share, weight_is_new) || checks_scales;
+    bool has_news = qs_any_in_block(reasons >= QS_WATCH_NEWS);
+    if (has_news)
+        qs_drift_run(job, reasons / QS_WATCH_NEWS);
+    return qs_count_and_sweep(job, task, share, weight_is_new) || checks_scales || has_news;
 }
 
 /* What a thread that watches a cache has met. */
@@ -298,14 +309,16 @@ QS_INLINE uint32_t qs_reasons_of_share(const struct qs_job *job, struct qs_task 
 }
 
 /* The scan has no register to spare, so what is needed after it is only fetched into L2. */
-QS_INLINE bool qs_scan_operand(const struct qs_job *job, bool plain, struct qs_task task,
-                               struct qs_share *share, uint32_t *reasons)
+QS_INLINE bool qs_scan_operand(const struct qs_job *job, bool plain, uint32_t block,
+                               struct qs_task task, struct qs_share *share, uint32_t *reasons)
 {
     const struct qs_job_header *header = &job->header;
     const struct qs_operand *operand = &job->operands[task.operand];
     share->end = operand->gate && *operand->gate == 0 ? 0 : operand->region.tiles;
     if (header->opens)
         qs_prefetch_state(job);
+    if (qs_is_watcher(job, block))
+        qs_prefetch_watched(job);
     bool needs_whole_scan = false;
     if (task.work == QS_SCAN_WINDOW) {
         uint32_t runs = (uint32_t)QS_SHARED(qs_site(job)->runs);
@@ -328,7 +341,10 @@ QS_INLINE bool qs_scan_operand(const struct qs_job *job, bool plain, struct qs_t
     }
     if (is_second_look && !met && qs_leads_block())
         header->memory->batch.padding_is_nonfinite = true;
-    return met;
+    if (!qs_is_watcher(job, block))
+        return met;
+    *reasons |= qs_watch_weights(job) * QS_WATCH_NEWS;
+    return qs_any_in_block(met || *reasons >= QS_WATCH_NEWS);
 }
 
 /* Every call out of line here is the last thing that the block does. A value that had to survive
@@ -352,7 +368,7 @@ QS_INLINE void qs_run_block(const struct qs_job *job, uint32_t block, bool plain
             qs_follow_up(job, task, share, reasons);
         else
             qs_finish_block(job, false);
-    } else if (qs_scan_operand(job, plain, task, &share, &reasons)) {
+    } else if (qs_scan_operand(job, plain, block, task, &share, &reasons)) {
         qs_follow_up(job, task, share, reasons);
     } else {
         qs_finish_block(job, false);

@@ -32,7 +32,8 @@ static bool is_complete(const struct qs_saved *saved, const struct qs_rerun *rer
 {
     bool complete = !saved->is_partial && !is_of_later_op(saved) && rerun->outcome == QS_CHECKED &&
                     !qs_flag_of(saved->description, "needs_producer") &&
-                    !qs_field_is(saved->finding, "kind", "attention-error");
+                    !qs_field_is(saved->finding, "kind", "attention-error") &&
+                    !qs_field_is(saved->finding, "kind", "weight-drift"); /* it rests on the past */
     for (int i = 0; i < saved->call.count; i++)
         complete &= saved->operands[i].omission != QS_OVERWRITTEN;
     return complete;

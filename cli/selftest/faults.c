@@ -82,6 +82,13 @@ static void read_cache_with(struct qs_model *model, float scale)
                 qs_bf16_of(qs_decode(QS_E4M3, model->key_codes[token][i]) * scale);
 }
 
+static void plant_drift(struct qs_model *model)
+{
+    for (int channel = 0; channel < QS_CHANNELS; channel++)
+        model->shard_scales[channel] *= 1.5F;
+    model->is_update = true;
+}
+
 static void plant_default(struct qs_model *model)
 {
     read_cache_with(model, 1);
@@ -112,6 +119,8 @@ const struct qs_planted_fault qs_planted_faults[] = {
     {"quant-error", "a quantizer stores scales that are twice too large", QS_QUANTIZES,
      plant_quant_error},
     {"gemm-error", "a GEMM leaves out its last row", QS_MULTIPLIES, plant_gemm_error},
+    {"weight-drift", "an update multiplies a weight's scales by 1.5", QS_MULTIPLIES_SHARDS,
+     plant_drift},
     {"kv-scale-default", "a scaled KV cache is read with 1.0", QS_WRITES_KV | QS_ATTENDS,
      plant_default},
     {"kv-scale-mismatch", "a KV cache is read with the inverse scale", QS_WRITES_KV | QS_ATTENDS,

@@ -2,6 +2,7 @@
  * their outputs are worked out beforehand. So a fault is a change to one struct. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 
@@ -23,6 +24,7 @@ struct qs_model {
     float scale, read_scale;
 
     int64_t w_scales_shape[2];
+    bool is_update; /* the fault is a lasting change to a model that has run */
 };
 
 /* A bit each, in the order in which they run. */

@@ -51,47 +51,63 @@ static void open_gpu(void)
     printf("gpu %s\n", name);
 }
 
-/* Device memory is never freed, or the shim would take a new model for the one that was there.
- * */
-static void run_on_gpu(const struct qs_model passes[2], const char *prefix, unsigned ops)
+/* A healthy pass comes last, or the next fault would be taken for a consequence of this one. An
+ * update also follows a healthy pass, and lasts for as many as finding it may take. */
+struct passes {
+    struct qs_model planted, healthy;
+    int first, last; /* that are planted */
+};
+
+static const struct qs_model *model_of(const struct passes *passes, int pass)
+{
+    return pass >= passes->first && pass <= passes->last ? &passes->planted : &passes->healthy;
+}
+
+/* Memory is never freed, or the shim would take a new model for the one that was there. */
+static void run_on_gpu(const struct passes *passes, const char *prefix, unsigned ops)
 {
     CUdeviceptr memory;
     CUgraph graph;
     CUgraphExec executable;
-    MUST(cuMemAlloc_v2, &memory, sizeof *passes);
+    MUST(cuMemAlloc_v2, &memory, sizeof passes->planted);
     MUST(cuStreamBeginCapture_v2, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
-    qs_model_run(passes, prefix, ops, (void *)memory, 0, stream);
+    qs_model_run(&passes->planted, prefix, ops, (void *)memory, 0, stream);
     MUST(cuStreamEndCapture, stream, &graph);
     MUST(cuGraphInstantiateWithFlags, &executable, graph, 0);
-    for (int pass = 0; pass < 2; pass++) {
-        MUST(cuMemcpy, memory, (CUdeviceptr)&passes[pass], sizeof *passes);
+    for (int pass = 0; pass <= passes->last + 1; pass++) {
+        MUST(cuMemcpy, memory, (CUdeviceptr)model_of(passes, pass), sizeof passes->planted);
         MUST(cuGraphLaunch, executable, stream);
         MUST(cuStreamSynchronize, stream);
     }
 }
 
-static void run_on_host(struct qs_model passes[2], const char *prefix, unsigned ops)
-{
-    qs_model_run(passes, prefix, ops, passes, QUANTSAN_HOST, NULL);
-    passes[0] = passes[1];
-    qs_model_run(passes, prefix, ops, passes, QUANTSAN_HOST, NULL);
-}
-
-/* A healthy pass follows, or the next fault would be taken for a consequence of this one. */
-static void run(const struct qs_planted_fault *fault, bool is_planted)
+static void run_on_host(const struct passes *passes, const char *prefix, unsigned ops)
 {
     enum { MOST_RUNS = 64 };
-    static struct qs_model models[MOST_RUNS][2];
-    struct qs_model *passes = models[2 * (fault - qs_planted_faults) + is_planted];
-    qs_model_make_healthy(&passes[0]);
-    passes[1] = passes[0];
-    if (is_planted)
-        fault->plant(&passes[0]);
+    static struct qs_model models[MOST_RUNS], *next = models;
+    struct qs_model *memory = next++;
+    for (int pass = 0; pass <= passes->last + 1; pass++) {
+        *memory = *model_of(passes, pass);
+        qs_model_run(memory, prefix, ops, memory, QUANTSAN_HOST, NULL);
+    }
+}
+
+static void run(const struct qs_planted_fault *fault, bool is_planted)
+{
+    enum { PASSES_AFTER_UPDATE = 64 };
+    static struct passes passes;
+    qs_model_make_healthy(&passes.healthy);
+    passes.planted = passes.healthy;
+    fault->plant(&passes.planted);
+    passes.first = passes.planted.is_update;
+    passes.last = passes.planted.is_update ? PASSES_AFTER_UPDATE : 0;
+    if (!is_planted)
+        passes.planted = passes.healthy;
     struct qs_prefix prefix = qs_fault_prefix(fault, is_planted);
     if (stream)
-        run_on_gpu(passes, prefix.text, fault->ops);
+        run_on_gpu(&passes, prefix.text, fault->ops);
     else
-        run_on_host(passes, prefix.text, fault->ops);
+        run_on_host(&passes, prefix.text, fault->ops);
 }
 
 int qs_plant_faults(const char *place)

@@ -7,6 +7,8 @@
 #include "core/plan/quantizer.h"
 #include "core/plan/recording.h"
 #include "core/plan/scaled_tensor.h"
+#include "core/plan/watched.h"
+#include "core/sites/baselines.h"
 #include "core/sites/loading.h"
 #include "core/sites/parameters.h"
 #include "core/sites/recent_writes.h"
@@ -232,6 +234,8 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
     if (header->kv.checked)
         qs_count_planned(QS_CHECK_KV_SCALES, QS_CHECKED);
     qs_plan_checks(call, plan);
+    if (primary.weight && header->read)
+        qs_lower_watched(call, primary.weight, plan);
     return header->site == QS_NO_SITE ? QS_OVER_LIMIT : QS_CHECKED;
 }
 
@@ -261,7 +265,13 @@ void qs_plan_for_assertion(struct qs_plan *plan)
 void qs_plan_attach(struct qs_plan *plan, struct qs_memory *memory, struct qs_mailbox *mailbox)
 {
     struct qs_job_header *header = &plan->job.header;
+    bool is_first = !header->memory;
     header->memory = memory;
+    if (is_first && header->watched.tensor_count) {
+        bool has_cells = qs_baselines_attach(header);
+        if (header->watched.weight_count)
+            qs_count_planned(QS_CHECK_DRIFT, has_cells ? QS_CHECKED : QS_OVER_LIMIT);
+    }
     header->mailbox = mailbox;
     if (header->generation)
         qs_parameters_attach(header, plan->first_run);

@@ -6,6 +6,7 @@
 #include <search.h>
 
 #include "base/runtime.h"
+#include "core/sites/baselines.h"
 #include "core/sites/caches.h"
 #include "core/sites/experts.h"
 #include "core/sites/locations.h"
@@ -196,6 +197,7 @@ void qs_sites_forget(void)
     site_count = 0;
     qs_locations_forget();
     qs_weights_forget();
+    qs_baselines_forget();
     qs_caches_forget();
     qs_experts_forget();
     memset(&place, 0, sizeof place);

@@ -148,6 +148,9 @@ QS_COLD bool qs_publish(const struct qs_job *job, struct qs_record *record)
                         record->severity != QS_NOTE;
     bool is_error = stands_alone && record->severity == QS_ERROR;
     record->traps = is_error && job->header.traps;
+    if (is_error && job->header.watched.watch && record->check != QS_CHECK_DRIFT &&
+        record->site == job->header.site && qs_is_weight((enum qs_role)record->element.label.role))
+        qs_watch_of(job)->is_explained = true;
     record->key = qs_key_of_fault(record);
     /* In a weight, another count or place is another fault. */
     bool by_extent = !record->follows && (record->is_constant || record->loading);

@@ -1,6 +1,6 @@
 /* The schedule of the checks that are too slow for every run. They are due on a site's early runs,
  * ever more rarely, and then on one in 1024. The schedule starts again with each epoch: at arming,
- * at a reset, and when a weight changes. */
+ * at a reset, and when a weight or its scales change. */
 #pragma once
 
 #include "device/protocol/job.h"
@@ -35,12 +35,18 @@ QS_INLINE void qs_restart_schedules(const struct qs_job *job)
         job->header.scratch->has_restarted = true;
 }
 
+/* Whether the pass has no live row. */
+QS_INLINE bool qs_is_dummy_run(const struct qs_job *job)
+{
+    struct qs_batch *batch = &job->header.memory->batch;
+    return (QS_SHARED(batch->rows) != 0) & (QS_SHARED(batch->live_rows) == 0);
+}
+
 /* `runs` counts those that have ended. A turn is kept through passes that have no live row. */
 QS_INLINE bool qs_is_due(const struct qs_job *job, uint32_t runs)
 {
     struct qs_site_memory *site = qs_site(job);
-    struct qs_batch *batch = &job->header.memory->batch;
-    bool is_dummy = (QS_SHARED(batch->rows) != 0) & (QS_SHARED(batch->live_rows) == 0);
+    bool is_dummy = qs_is_dummy_run(job);
     bool has_turn = (QS_SHARED(site->epoch) != qs_epoch(job)) |
                     ((int32_t)(runs - QS_SHARED(site->next_due)) >= 0);
     return runs == 0 || (has_turn && !is_dummy);

@@ -90,6 +90,7 @@ struct qs_job_header {
     uint32_t rejoined_count, rejoined_site;
     struct qs_task tasks[QS_MAX_TASKS];
     const uint8_t *samples[QS_WEIGHT_SAMPLES]; /* null where the op has no weight */
+    struct qs_watched watched;
 
     /* For a call that is recorded: see samples.h. Behind the op, it has either the slot of the
      * recorder's arguments or an enum qs_miss. */
@@ -170,6 +171,12 @@ QS_INLINE const struct qs_quantizer *qs_quantizer_at(const struct qs_job *job, u
 QS_INLINE struct qs_site_memory *qs_site(const struct qs_job *job)
 {
     return &job->header.memory->sites[job->header.site];
+}
+
+/* Of a job that watches its weights. */
+QS_INLINE struct qs_watch *qs_watch_of(const struct qs_job *job)
+{
+    return &job->header.memory->drift[job->header.watched.watch].watch;
 }
 
 QS_INLINE uint64_t qs_this_run(const struct qs_job *job)

@@ -2,6 +2,7 @@
  * all that changes from replay to replay is here. All zeros is the initial state. */
 #pragma once
 
+#include "device/protocol/drift.h"
 #include "device/protocol/kv_factors.h"
 #include "device/protocol/mailbox.h"
 #include "device/protocol/scaled_tensor.h"
@@ -133,7 +134,8 @@ struct qs_memory {
     /* A confirmed suspect whose op is blamed only once its next run has scanned its weights. */
     struct qs_record awaits_weights;
     uint32_t published;
-    uint8_t default_outcome; /* as in the mailbox */
+    uint32_t requantized_step; /* the last at which a weight's codes and scales moved together */
+    uint8_t default_outcome;   /* as in the mailbox */
     bool padding_noted, unclassed_noted;
     bool has_garbage; /* padding or a warm-up has held a non-finite value */
     /* A suspect that exceeded the padding has proved harmless, so ops leave rows unwritten here.
@@ -143,6 +145,7 @@ struct qs_memory {
     bool live[QS_MAX_BATCH_ROWS];
     struct qs_site_memory sites[QS_MAX_SITES];
     struct qs_producer_samples producer_samples[QS_PRODUCER_SLOTS];
+    union qs_drift_cell drift[QS_DRIFT_CELLS]; /* the first is not used */
 };
 
 /* What a row is to the op. In a cache that is read, the last two are page tails and block 0. */
@@ -162,6 +165,7 @@ struct qs_scratch {
     uint64_t slack_inverted; /* ~(offset * QS_MAX_OPERANDS + operand) of a NaN beside an operand */
     uint64_t pending;        /* a bit per planned check that has something to report */
     bool reads_stored_nan, met_odd_scale, blames_parameter;
+    bool weight_has_changed, has_drifted;
     bool was_due;                    /* a sampled check has run because its turn had come */
     bool has_restarted;              /* the call has restarted the schedules */
     bool cache_is_replaced;          /* a writer's last entry is no longer what it wrote */

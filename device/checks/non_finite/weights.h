@@ -53,7 +53,8 @@ QS_INLINE void qs_remember_weight(const struct qs_job *job)
         return;
     site->weight_is_volatile = site->changed_run && site->changed_run + 2 >= qs_this_run(job);
     site->changed_run = qs_this_run(job);
-    if (!site->weight_is_volatile)
+    /* Otherwise the check for drift does this, which sees more changes. */
+    if (!site->weight_is_volatile && !job->header.watched.watch)
         qs_restart_schedules(job);
 }
 
