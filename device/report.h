@@ -43,7 +43,7 @@ QS_COLD void qs_end_slow_run(const struct qs_job *job)
 {
     struct qs_memory *memory = job->header.memory;
     const struct qs_batch *batch = &memory->batch;
-    if (memory->origin.site && qs_site(job)->last_nonfinite_run != qs_this_run(job) &&
+    if (memory->origin.site && !qs_is_this_run(job, qs_site(job)->last_nonfinite_run) &&
         !(batch->rows && !batch->live_rows))
         qs_origin_note_clean_run(job);
     qs_publish_default_outcome(job);

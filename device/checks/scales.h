@@ -220,7 +220,7 @@ QS_COLD bool qs_report_scaled_tensor(const struct qs_job *job, uint32_t index)
     bool is_constant = qs_is_constant_scale(job, scaled);
     /* A "weight" that changes from run to run is an activation. */
     bool counts_unarmed =
-        is_constant && !job->header.warms_up && qs_site(job)->changed_run != qs_this_run(job);
+        is_constant && !job->header.warms_up && !qs_is_this_run(job, qs_site(job)->changed_run);
     bool counts =
         counts_unarmed || (is_constant ? qs_is_armed(job) : qs_is_live(job, scaled->scale_operand));
     if (scaled->order == QS_BY_INDICES)

@@ -190,7 +190,7 @@ QS_COLD void qs_withdraw_provisional(const struct qs_job *job)
     for (uint32_t i = 0; i < site->fault_count; i++)
         kept += !(site->faults[i] & 1);
     if (kept == site->fault_count ||
-        !(site->changed_run == qs_this_run(job) || qs_serves_its_weights(job)))
+        !(qs_is_this_run(job, site->changed_run) || qs_serves_its_weights(job)))
         return;
     struct qs_record record;
     memset(&record, 0, sizeof record);

@@ -9,7 +9,7 @@ enum {
     QS_WEIGHT_SCALES = 3, /* of one weight, such as block scales and an alpha for each shard */
     QS_WATCHED_TENSORS = QS_WATCHED_WEIGHTS * (1 + QS_WEIGHT_SCALES),
     QS_KEPT_FACTORS = 7,
-    QS_DRIFT_CELLS = 72000, /* 3.3 MiB. DeepSeek-V3's experts take 59,392 */
+    QS_DRIFT_CELLS = 70000, /* 3.2 MiB. DeepSeek-V3's experts take 59,392 */
     QS_NO_SLOT = 0xFF,
 };
 

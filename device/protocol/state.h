@@ -32,7 +32,7 @@ struct qs_followed_scales {
     uint8_t measures;                  /* posted since that changed */
 };
 
-/* Runs are numbered from 1. */
+/* Runs are numbered from 1. A run that is only remembered has the low half of its number. */
 struct qs_site_memory {
     uint64_t runs;                      /* that have ended */
     uint8_t samples[QS_WEIGHT_SAMPLES]; /* bytes of the weight, as of the last run */
@@ -61,9 +61,10 @@ struct qs_site_memory {
     uint32_t earlier_writer; /* another site that writes to the same buffer */
     uint32_t last_reader;    /* the last attention that came with new scales */
 
-    uint64_t nonfinite_runs, last_nonfinite_run, repeats;
-    uint64_t changed_run;       /* the last that saw another weight than the run before */
-    uint64_t weight_origin_run; /* the last that began with the site's own weight as the origin */
+    uint64_t repeats;
+    uint32_t nonfinite_runs, last_nonfinite_run;
+    uint32_t changed_run;       /* the last that saw another weight than the run before */
+    uint32_t weight_origin_run; /* the last that began with the site's own weight as the origin */
     uint32_t origin_serial;     /* the origin under which the site last ran */
     uint32_t clean_under;    /* the key of an origin that has fired in front and not reached it */
     bool clean_under_spread; /* although it had spread */

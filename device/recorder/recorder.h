@@ -119,7 +119,7 @@ QS_COLD bool qs_begin_sample(const struct qs_job *job)
     const struct qs_job_header *header = &job->header;
     const struct qs_batch *batch = &header->memory->batch;
     struct qs_site_memory *site = qs_site(job);
-    bool has_changed = header->scratch->has_restarted || site->changed_run == qs_this_run(job);
+    bool has_changed = header->scratch->has_restarted || qs_is_this_run(job, site->changed_run);
     header->scratch->has_restarted = false;
     if (!header->scratch->was_due && !site->records_next && !has_changed)
         return false;

@@ -38,7 +38,7 @@ QS_INLINE void qs_origin_note_run(const struct qs_job *job)
         (origin->is_of_last_pass && qs_place(job) >= origin->place)) {
         if (origin->is_weight &&
             (origin->site == job->header.site || qs_place(job) == origin->place))
-            site->weight_origin_run = qs_this_run(job);
+            site->weight_origin_run = (uint32_t)qs_this_run(job);
         origin->site = QS_NO_SITE;
     }
     if (site->origin_serial != origin->serial) {
@@ -46,7 +46,8 @@ QS_INLINE void qs_origin_note_run(const struct qs_job *job)
         site->runs_under_origin = 1;
     } else if (site->runs_under_origin <= QS_RUNS_COVERED) {
         /* A site that has been clean since the origin fired is not downstream of it. */
-        site->runs_under_origin += site->last_nonfinite_run != site->runs ? QS_RUNS_COVERED : 1;
+        site->runs_under_origin +=
+            site->last_nonfinite_run != (uint32_t)site->runs ? QS_RUNS_COVERED : 1;
     }
 }
 

@@ -19,7 +19,7 @@ struct qs_bad_operands {
  * activation in the weight's place. */
 QS_INLINE bool qs_weight_keeps_changing(const struct qs_job *job)
 {
-    return qs_site(job)->weight_is_volatile && qs_site(job)->changed_run == qs_this_run(job);
+    return qs_site(job)->weight_is_volatile && qs_is_this_run(job, qs_site(job)->changed_run);
 }
 
 QS_INLINE void qs_publish_operand(const struct qs_job *job, uint32_t index, enum qs_verdict verdict,
@@ -56,7 +56,7 @@ QS_INLINE bool qs_is_from_own_weight(const struct qs_job *job, const struct qs_b
 {
     if (!(bad->inputs & bad->certain))
         return bad->constants != 0;
-    return qs_site(job)->weight_origin_run == qs_this_run(job) &&
+    return qs_is_this_run(job, qs_site(job)->weight_origin_run) &&
            (bad->constants || job->header.memory->origin.fed_back);
 }
 
@@ -118,7 +118,7 @@ QS_INLINE struct qs_bad_operands qs_classify_nonfinite(const struct qs_job *job)
     /* A "weight" that has just changed may be an activation in its place, with the garbage of a
      * dummy run or the NaN of an earlier op. */
     bool may_be_activation =
-        site->changed_run == qs_this_run(job) &&
+        qs_is_this_run(job, site->changed_run) &&
         (!bad.armed || (qs_batch_is_current(job) && !header->memory->batch.live_rows) ||
          (site->weight_is_volatile && header->memory->origin.site));
     bad.constants = counted & header->constants & ~(may_be_activation ? header->weights : 0);
@@ -133,8 +133,8 @@ QS_INLINE struct qs_bad_operands qs_classify_nonfinite(const struct qs_job *job)
     if (bad.inputs & header->weights & ~bad.certain)
         bad.certain &= ~bad.outputs;
 
-    site->nonfinite_runs += site->last_nonfinite_run != qs_this_run(job);
-    site->last_nonfinite_run = qs_this_run(job);
+    site->nonfinite_runs += !qs_is_this_run(job, site->last_nonfinite_run);
+    site->last_nonfinite_run = (uint32_t)qs_this_run(job);
     site->scan_whole = counted & header->sampled;
     return bad;
 }
@@ -196,7 +196,7 @@ QS_COLD bool qs_report_counted(const struct qs_job *job)
     }
     /* Layers that share a buffer for their weights share a site, so its last run is upstream. */
     if (!bad.origin && bad.inputs && qs_weight_keeps_changing(job) &&
-        qs_site(job)->weight_origin_run == qs_this_run(job)) {
+        qs_is_this_run(job, qs_site(job)->weight_origin_run)) {
         bad.origin = header->site;
         qs_set_origin(memory, header->site, header->site, qs_place(job), true);
     }

@@ -51,8 +51,9 @@ QS_INLINE void qs_remember_weight(const struct qs_job *job)
     memcpy(site->samples, now, sizeof now);
     if (!changed || qs_this_run(job) == 1)
         return;
-    site->weight_is_volatile = site->changed_run && site->changed_run + 2 >= qs_this_run(job);
-    site->changed_run = qs_this_run(job);
+    site->weight_is_volatile =
+        site->changed_run && (uint32_t)qs_this_run(job) - site->changed_run <= 2;
+    site->changed_run = (uint32_t)qs_this_run(job);
     /* Otherwise the check for drift does this, which sees more changes. */
     if (!site->weight_is_volatile && !job->header.watched.watch)
         qs_restart_schedules(job);
