@@ -53,7 +53,7 @@ QS_INLINE bool qs_is_fault(const struct qs_job *job, const struct qs_drift_findi
         bool is_shared =
             requantized && (int32_t)(requantized + 1 - qs_watch_of(job)->since_step) >= 0;
         is_excused = finding->drift >= (is_shared ? QS_HALF_UPDATED : QS_CODES_NUDGED);
-        if (finding->drift >= QS_CODES_ALONE && finding->drift <= QS_CODES_NUDGED)
+        if (qs_plain_drift(finding->drift) == QS_CODES_ALONE)
             slot = job->header.watched.weights[finding->weight].scaled_slots[finding->tensor - 1];
     }
     slot = qs_from_leader(slot);
@@ -157,9 +157,7 @@ QS_COLD bool qs_report_drift(const struct qs_job *job)
     record.element.first = qs_index_of_part(&record.element.shape, stack, finding.first / bands);
     record.check = QS_CHECK_DRIFT;
     record.kind = QS_FOUND_WEIGHT_DRIFT;
-    record.detail = finding.drift == QS_SCALES_NUDGED
-                        ? (uint8_t)QS_SCALES_ALONE
-                        : (uint8_t)qs_least(finding.drift, QS_CODES_ALONE);
+    record.detail = (uint8_t)qs_plain_drift(finding.drift);
     record.count = finding.count;
     record.is_constant = true;
     struct qs_drift_payload payload = {

@@ -74,6 +74,7 @@ enum qs_drift {
     QS_SCALES_ALONE,
     QS_CODES_ALONE,
     /* These are the same faults, but one part is too little evidence of them. */
+    QS_SCALES_SWAPPED,
     QS_EXPERT_ALONE,
     QS_CODES_NUDGED,
     QS_SCALES_NUDGED,

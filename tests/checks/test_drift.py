@@ -8,7 +8,7 @@ from harness.control import command
 from harness.engine import ENGINE_RULES, Engine
 from harness.shim import of_type, problems
 from harness.tensors import FLOATS
-from harness.updates import RECIPES, RUNS, Layer, normal, rules
+from harness.updates import RECIPES, RUNS, Layer, normal, rules, update_at_random
 
 DENSE, STACK = (256, 256), (4, 128, 128)
 FINE = ("channel", "block", "mxfp8", "mxfp4", "nvfp4", "marlin")  # with many scales to a matrix
@@ -68,7 +68,7 @@ def test_each_fault_is_one_error_in_its_operand_and_rows(shim, name):
         w.write("codes", "alphas")
 
     whole = [0, 255]
-    multiplied = "scales-alone" if name in ("nvfp4", "marlin") else "jumped"
+    multiplied = "scales-alone" if name == "nvfp4" else "jumped"
     faults = [
         (zero_a_shard, DENSE, "w", "zeroed", None, [192, 255]),
         (zero_an_experts_shard, STACK, "w", "zeroed", [2, 2], [0, 63]),
@@ -76,8 +76,7 @@ def test_each_fault_is_one_error_in_its_operand_and_rows(shim, name):
         (update_and_apply_twice, DENSE, operand, "jumped", None, whole),
     ]
     if recipe.block and not recipe.is_power_of_two:
-        swapped = "scales-alone" if name in ("nvfp4", "marlin") else None
-        faults += [(swap_two_experts_scales, STACK, operand, swapped, [1, 3], None)]
+        faults += [(swap_two_experts_scales, STACK, operand, None, [1, 3], None)]
     if recipe.block and name != "ue8m0":
         faults += [(move_experts_alone, STACK, operand, "experts-moved", [1, 3], [0, 127])]
     if name in FINE:
@@ -141,6 +140,19 @@ def test_ordinary_changes_are_silent(shim, name):
     result = shim.run(program, rules(name))
     assert drifts(result) == []
     assert counts(result)["completed"] > 20
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_random_updates_of_heavy_tailed_weights_are_silent(host, name):
+    def program(machine):
+        rng = np.random.default_rng(1)
+        for shape in (128, 256), (2, 128, 128):
+            values = 0.02 * rng.standard_t(4, shape) * rng.lognormal(0, 0.5, (*shape[:-1], 1))
+            update_at_random(Layer(machine, name, values).run(3), rng, 20)
+
+    result = host.run(program, rules(name))
+    assert drifts(result) == []
+    assert counts(result)["completed"] > 10
 
 
 @pytest.mark.parametrize("name", ["channel", "block", "nvfp4", "marlin"])
@@ -207,6 +219,21 @@ def test_experts_that_move_in_a_fused_op_are_one_error(cuda, left):
     if left:
         assert result.findings[0]["expert"] == 2
         assert "expert 2 now has the codes of expert 3, but its own old scales" in result.stderr
+
+
+@pytest.mark.parametrize("is_swapped", [False, True])
+def test_scales_that_two_experts_swap_are_told_from_others_as_near(cuda, is_swapped):
+    def program(machine):
+        rng = np.random.default_rng(0)
+        values = normal(rng, STACK)
+        values[:, 0, 0] = 0.3, 0.306, 0.4, 0.5
+        layer = Layer(machine, "tensor", values).run(3)
+        layer.w.scales[:2, 0, 0] = layer.w.scales[[1, 0], 0, 0] * (1 if is_swapped else 1.001)
+        layer.w.write()
+        layer.run()
+
+    found = drifts(cuda.run(program, rules("tensor")))
+    assert found == [(1, "w_scales", "scales-alone", [0, 1], [0, 127])] * is_swapped
 
 
 @pytest.mark.parametrize("brings_scales", [False, True])

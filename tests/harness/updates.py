@@ -198,3 +198,24 @@ class Layer:
             self.replays[function]()
         self.machine.synchronize()
         return self
+
+
+def update_at_random(layer, rng, times):
+    """Ordinary updates of every size and kind, from master weights or from the decoded ones. Only
+    some wait for the last one to be accepted."""
+    w, master = layer.w, layer.w.values
+    for _ in range(times):
+        master = master if rng.random() < 0.5 else w.values
+        size = 10 ** rng.uniform(-4, -1) * (master.std() if rng.random() < 0.7 else abs(master))
+        step = size * rng.standard_normal(master.shape, np.float32)
+        # All of the values, a few of them, or a run of rows.
+        rows = np.arange(master.shape[-2])[:, None] / master.shape[-2]
+        moved = [1, rng.random(master.shape, np.float32) < 0.02, rows > rng.random()]
+        master = master * (1 - rng.choice([0, 1e-4, 1e-3])) + step * moved[rng.integers(3)]
+        is_in_bf16 = rng.random() < 0.5
+        w.quantize(master.astype(FLOATS["bf16"]) if is_in_bf16 else master, rng.random() < 0.15)
+        gap = rng.choice([0, 0, 1, 4])
+        for part in rng.permutation(list(w.tensors)):
+            w.write(part)
+            layer.run(gap)
+        layer.run(rng.choice([3, 40, 40]))

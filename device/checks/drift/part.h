@@ -4,15 +4,18 @@
 
 #include "device/checks/drift/sample.h"
 
-/* Noise of 10% moves a part's magnitude by a few percent. Where a code may have been given a
- * neighbour's scale, or a scale can only double, it may seem to move much more. */
+/* Noise of 10% moves a part's magnitude by a few percent. It may seem to move much more where codes
+ * are given their neighbours' powers of two, or where a global scale is unseen or holds the
+ * activations' scale too. */
 #define QS_JUMP 1.4F
 #define QS_LOOSE_JUMP 2.25F
 
-/* A scale that moves this far changes a fifth of its E4M3 codes. An E4M3 scale moves by up to an
- * eighth when it is rounded anew under another global scale. */
-#define QS_SCALE_MOVE 1.02F
+/* Values that were decoded and are quantized again keep their codes until their scale has moved by
+ * half a step of E4M3 or of INT4. An E4M3 scale moves by whole steps of its own. */
+#define QS_SCALE_MOVE 1.036F
+#define QS_INT4_SCALE_MOVE 1.08F
 #define QS_LOOSE_SCALE_MOVE 1.14F
+#define QS_BF16_STEP 1.01F
 
 enum { QS_FEWEST_MOVED_FACTORS = 3 };
 
@@ -84,13 +87,13 @@ QS_INLINE bool qs_is_paired(const struct qs_job *job, const struct qs_watched_we
     return is_paired;
 }
 
-QS_INLINE bool qs_has_jumped(const struct qs_job *job, const struct qs_watched_weight *weight,
-                             float ratio)
+QS_INLINE float qs_jump_limit(const struct qs_job *job, const struct qs_watched_weight *weight,
+                              const struct qs_part_sample *now)
 {
-    bool is_exact = !weight->scales ||
-                    (weight->scales == 1 && qs_is_paired(job, weight) &&
-                     !qs_is_narrow_scale((enum qs_format)qs_tensors_of(job, weight)[1].format));
-    return qs_is_beyond(ratio, is_exact ? QS_JUMP : QS_LOOSE_JUMP);
+    if (weight->scales != 1)
+        return weight->scales ? QS_LOOSE_JUMP : QS_JUMP;
+    bool is_narrow = qs_is_narrow_scale((enum qs_format)qs_tensors_of(job, weight)[1].format);
+    return !is_narrow && (now->fractional || qs_is_paired(job, weight)) ? QS_JUMP : QS_LOOSE_JUMP;
 }
 
 /* Of the scales that changed, the one that changed most, as a finding's `tensor`. */
@@ -112,6 +115,7 @@ QS_INLINE uint32_t qs_compare_factors(const struct qs_matrices *tensors, const s
 {
     bool is_exact = qs_bits_set(change->changed_scales) == 1 &&
                     tensors[qs_likeliest_scale(old, now, change->changed_scales)].format != QS_E4M3;
+    float limit = !is_exact ? QS_LOOSE_SCALE_MOVE : tensors->format == QS_INT4 ? QS_INT4_SCALE_MOVE : QS_SCALE_MOVE;
     uint32_t moved = 0, furthest = 0;
     QS_ROLLED
     for (int i = 0; i < QS_KEPT_FACTORS; i++) {
@@ -119,7 +123,7 @@ QS_INLINE uint32_t qs_compare_factors(const struct qs_matrices *tensors, const s
         if (!distance || !old->factors[i])
             continue;
         float ratio = qs_lengthen(now->factors[i]) / qs_lengthen(old->factors[i]);
-        moved += qs_is_beyond(ratio, is_exact ? QS_SCALE_MOVE : QS_LOOSE_SCALE_MOVE);
+        moved += qs_is_beyond(ratio, limit);
         change->changed_factors++;
         change->nudged_factors += distance > 1; /* rounding to BF16 gives at most 1 */
         change->finding.scale_ratio = distance > furthest ? ratio : change->finding.scale_ratio;
@@ -155,6 +159,16 @@ QS_INLINE bool qs_left_scale_behind(const struct qs_job *job,
         *source = (uint16_t)(i / weight->bands);
     }
     return is_found;
+}
+
+QS_INLINE bool qs_has_others_scale(const struct qs_job *job, const struct qs_watched_weight *weight,
+                                   uint32_t number, const struct qs_part *now, uint32_t scale)
+{
+    QS_ROLLED
+    for (uint32_t i = number % weight->bands; i < qs_part_count(job, weight); i += weight->bands)
+        if (qs_kept_part(job, weight, i)->scale_hashes[scale] == now->scale_hashes[scale])
+            return true;
+    return false;
 }
 
 /* Other codes may have any magnitude, but must bring their own scales. */
@@ -207,13 +221,16 @@ QS_INLINE enum qs_drift qs_judge_part(const struct qs_job *job,
         return QS_NO_DRIFT;
 
     change->flipped_parities = (uint8_t)qs_bits_set(old->parities ^ now->part.parities);
-    if (qs_has_jumped(job, weight, finding->ratio)) {
+    if (qs_is_beyond(finding->ratio, qs_jump_limit(job, weight, now))) {
         if (change->changed_codes && !qs_is_beyond(finding->scale_ratio, QS_JUMP))
             finding->tensor = 0;
         return QS_JUMPED;
     }
     if (!change->changed_codes && moved >= QS_FEWEST_MOVED_FACTORS)
         return QS_SCALES_ALONE;
+    if (!change->changed_codes && qs_is_beyond(finding->scale_ratio, QS_BF16_STEP) &&
+        qs_has_others_scale(job, weight, number, &now->part, finding->tensor - 1U))
+        return QS_SCALES_SWAPPED;
     if (!(now->fractional & 1) || !qs_is_varied(job, weight, now, 0))
         return QS_NO_DRIFT;
     finding->tensor = 1;

@@ -10,6 +10,14 @@ enum { QS_FEWEST_EXPERTS_ALONE = 8 };
 /* In a weight with fewer, a small update may leave every amax as it was. */
 enum { QS_FEWEST_NUDGED_SCALES = 64 };
 
+/* A drift that takes several parts to show is reported as its plain kind. */
+QS_INLINE enum qs_drift qs_plain_drift(uint32_t drift)
+{
+    if (drift == QS_SCALES_SWAPPED || drift == QS_SCALES_NUDGED)
+        return QS_SCALES_ALONE;
+    return drift == QS_EXPERT_ALONE || drift == QS_CODES_NUDGED ? QS_CODES_ALONE : (enum qs_drift)drift;
+}
+
 /* What the parts add up to. The first are by enum qs_drift. */
 enum qs_drift_sum {
     QS_CHANGED_CODES = QS_NO_DRIFT,
@@ -69,6 +77,8 @@ QS_INLINE bool qs_is_evident(const struct qs_job *job, const struct qs_watched_w
         return kept_codes || qs_is_paired(job, weight);
     case QS_CODES_ALONE:
         return kept_scale || qs_is_paired(job, weight);
+    case QS_SCALES_SWAPPED:
+        return kept_codes && finding->count >= 2U * weight->bands;
     case QS_EXPERT_ALONE:
         return kept_scale && finding->count >= QS_FEWEST_EXPERTS_ALONE * (uint32_t)weight->bands;
     case QS_CODES_NUDGED:
@@ -109,7 +119,7 @@ QS_COLD void qs_compare_weight(const struct qs_job *job, const struct qs_watched
         return;
 
     struct qs_memory *memory = job->header.memory;
-    if (qs_is_rewritten(&sums, parts) && 3 * sums.of[QS_CHANGED_FACTORS] >= QS_KEPT_FACTORS * parts)
+    if (qs_is_rewritten(&sums, parts) && sums.of[QS_CHANGED_SCALE] && 3 * sums.of[QS_CHANGED_FACTORS] >= QS_KEPT_FACTORS * parts)
         memory->requantized_step = (uint32_t)memory->counters[QS_STEPS];
     QS_ROLLED
     for (int drift = 0; drift < QS_HALF_UPDATED; drift++) {
