@@ -8,9 +8,10 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from harness import BUILD, ROOT, control
+from harness import BUILD, ROOT, control, updates
 from harness.api import Api
 from harness.command import quantsan
 from harness.engine import ENGINE_RULES, PAGE_SIZE, PREFILL_RULES, Engine, call, integers
@@ -161,6 +162,13 @@ def accepted(machine):
     ctypes.CDLL(str(CUPTI / "libcupti.so.13")).standin_ran(b"gemm_e4m3", 1, 100)
 
 
+def moved_experts(machine):
+    values = updates.normal(np.random.default_rng(0), (2, 32, 32))
+    layer = updates.Layer(machine, "tensor", values).run(1)
+    layer.w.permute([1, 0], "codes")
+    layer.run()
+
+
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
     """The fields of real lines, by type. The self-test adds a finding of every kind."""
@@ -172,6 +180,7 @@ def written(tmp_path_factory):
         torch_shim.run(named_model, GEMM_RULES, RANK="0", WORLD_SIZE="4"),
         host.run(finite_faults, STATIC_RULE + rules("nvfp4", "linear", "128x4")),
         host.run(lost_kv_scale, FOLDING_RULE + ENGINE_RULES),
+        host.run(moved_experts, updates.rules("tensor")),
         standin.run(arriving, ENGINE_RULES + PREFILL_RULES),
         standin.run(
             accepted,

@@ -109,13 +109,17 @@ QS_INLINE uint8_t qs_likeliest_scale(const struct qs_part *old, const struct qs_
     return (uint8_t)tensor;
 }
 
-/* Returns how many factors moved further than rounding takes them. */
-QS_INLINE uint32_t qs_compare_factors(const struct qs_matrices *tensors, const struct qs_part *old,
-                                      const struct qs_part *now, struct qs_part_change *change)
+/* Returns how many factors moved further than rounding takes them in so many updates. */
+QS_INLINE uint32_t qs_compare_factors(const struct qs_matrices *tensors, uint32_t updates,
+                                      const struct qs_part *old, const struct qs_part *now,
+                                      struct qs_part_change *change)
 {
     bool is_exact = qs_bits_set(change->changed_scales) == 1 &&
                     tensors[qs_likeliest_scale(old, now, change->changed_scales)].format != QS_E4M3;
-    float limit = !is_exact ? QS_LOOSE_SCALE_MOVE : tensors->format == QS_INT4 ? QS_INT4_SCALE_MOVE : QS_SCALE_MOVE;
+    float limit = !is_exact                    ? QS_LOOSE_SCALE_MOVE
+                  : tensors->format == QS_INT4 ? QS_INT4_SCALE_MOVE
+                                               : QS_SCALE_MOVE;
+    limit += (limit - 1) * (float)(qs_most(updates, 1) - 1);
     uint32_t moved = 0, furthest = 0;
     QS_ROLLED
     for (int i = 0; i < QS_KEPT_FACTORS; i++) {
@@ -209,7 +213,8 @@ QS_INLINE enum qs_drift qs_judge_part(const struct qs_job *job,
     struct qs_drift_finding *finding = &change->finding;
     uint32_t nonzero = qs_bits_set64(now->nonzero);
     uint32_t flips = qs_bits_set64((old->signs ^ now->part.signs) & now->nonzero);
-    uint32_t moved = qs_compare_factors(qs_tensors_of(job, weight), old, &now->part, change);
+    uint32_t moved = qs_compare_factors(qs_tensors_of(job, weight), qs_watch_of(job)->changes, old,
+                                        &now->part, change);
     bool has_codes = 3 * nonzero >= qs_bits_set64(old->signs);
     finding->ratio = qs_lengthen(now->part.magnitude) / qs_lengthen(old->magnitude);
     finding->tensor = has_codes ? qs_likeliest_scale(old, &now->part, change->changed_scales) : 0;

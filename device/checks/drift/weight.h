@@ -15,7 +15,8 @@ QS_INLINE enum qs_drift qs_plain_drift(uint32_t drift)
 {
     if (drift == QS_SCALES_SWAPPED || drift == QS_SCALES_NUDGED)
         return QS_SCALES_ALONE;
-    return drift == QS_EXPERT_ALONE || drift == QS_CODES_NUDGED ? QS_CODES_ALONE : (enum qs_drift)drift;
+    return drift == QS_EXPERT_ALONE || drift == QS_CODES_NUDGED ? QS_CODES_ALONE
+                                                                : (enum qs_drift)drift;
 }
 
 /* What the parts add up to. The first are by enum qs_drift. */
@@ -119,7 +120,8 @@ QS_COLD void qs_compare_weight(const struct qs_job *job, const struct qs_watched
         return;
 
     struct qs_memory *memory = job->header.memory;
-    if (qs_is_rewritten(&sums, parts) && sums.of[QS_CHANGED_SCALE] && 3 * sums.of[QS_CHANGED_FACTORS] >= QS_KEPT_FACTORS * parts)
+    if (qs_is_rewritten(&sums, parts) && sums.of[QS_CHANGED_SCALE] &&
+        3 * sums.of[QS_CHANGED_FACTORS] >= QS_KEPT_FACTORS * parts)
         memory->requantized_step = (uint32_t)memory->counters[QS_STEPS];
     QS_ROLLED
     for (int drift = 0; drift < QS_HALF_UPDATED; drift++) {
