@@ -80,13 +80,18 @@ QS_COLD void qs_drift_run(const struct qs_job *job, uint32_t news)
     for (uint32_t i = 0; arming && i < header->watched.weight_count; i++) {
         const struct qs_watched_weight *weight = &header->watched.weights[i];
         uint32_t taken_under = header->memory->drift[weight->baseline].baseline.arming;
-        if (qs_any_in_block(taken_under != arming || watch->changes > QS_MOST_CHANGES)) {
+        if (qs_any_in_block(taken_under != arming)) {
             qs_renew_baseline(job, weight, QS_START_ANEW, arming);
             continue;
         }
         struct qs_drift_finding own;
+        memset(&own, 0, sizeof own);
         own.drift = QS_NO_DRIFT;
-        qs_compare_weight(job, weight, &own);
+        if (qs_any_in_block(watch->changes <= QS_MOST_CHANGES))
+            qs_compare_weight(job, weight, &own);
+        /* Half of one update and half of the next may look like a whole one. */
+        if (qs_leads_block() && (watch->wait || watch->changes > QS_MOST_CHANGES))
+            own.drift = (uint8_t)qs_least(own.drift, QS_HALF_UPDATED);
         own.weight = (uint8_t)i;
         if (own.drift < finding.drift)
             finding = own;

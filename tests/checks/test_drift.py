@@ -115,6 +115,16 @@ def test_ordinary_changes_are_silent(shim, name):
             yield
         w.scales = w.scales.astype(FLOATS["bf16"]).astype(np.float32)
         yield w.write()
+        # Scales that moved by rounding, and then the codes of an update whose scales come later.
+        w.scales *= np.float32(1.0001)
+        w.write()
+        layer.run(5)
+        w.quantize(
+            w.values * rng.uniform(0.9, 1, (*shape[:-1], 1)) * 0.95 + normal(rng, shape, 2e-3)
+        )
+        w.write("codes")
+        layer.run(5)
+        yield w.write()
         if len(shape) > 2:
             yield w.permute([3, 0, 0, 1])
         for other_model in (

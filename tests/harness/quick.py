@@ -20,7 +20,7 @@ WHOLE = {
 CASES = 4
 SAMPLED = {
     *("rows", "serving", "scales", "scale_shapes", "kv_scales", "clipping", "flooring"),
-    *("round_trip", "attention", "products", "dumps"),
+    *("round_trip", "attention", "products", "drift", "dumps"),
 }
 NAMED = {
     "process": {"test_only_glibc_is_needed", "test_only_the_hooks_are_exported"},
