@@ -7,12 +7,13 @@
 
 #include "core/log/finding.h"
 
-/* Factors whose logarithms are this close are the same. */
-#define SAME_FACTOR 0.08
+/* Factors whose logarithms are this close are the same. Rounding to 4 bits blurs them more. */
+#define SAME_FACTOR(mismatch) ((mismatch)->match->tolerance.precision == QS_TO_4_BITS ? 0.15 : 0.08)
 
 struct faults {
     QS_LIST(const struct qs_mismatch *) all;
     int *roots;
+    int scattered; /* the first mismatch of a fault that differs from layer to layer, or QS_NONE */
     json_t *compared; /* for each pattern and each decoder layer, the set of its targets */
 };
 
@@ -32,7 +33,7 @@ static void join(const struct faults *faults, int left, int right)
 
 static bool are_alike(const struct qs_mismatch *a, const struct qs_mismatch *b)
 {
-    if (a->factor != 0 && b->factor != 0 && fabs(log(a->factor / b->factor)) < SAME_FACTOR)
+    if (a->factor != 0 && b->factor != 0 && fabs(log(a->factor / b->factor)) < SAME_FACTOR(a))
         return true;
     return a->kind == b->kind && a->use == b->use && a->kind != QS_CONSTANT_FACTOR;
 }
@@ -71,10 +72,38 @@ static bool is_widespread(const struct faults *faults, const json_t *members)
     return json_object_size(experts) > 2 && json_object_size(experts) > (seen < 8 ? seen / 2 : 4);
 }
 
-static void join_within(const struct faults *faults, enum scope scope, const char *key,
+/* Stale or misplaced scales give each layer another factor, which some other scale may fit. */
+static bool is_vague(const struct qs_mismatch *mismatch)
+{
+    return mismatch->kind == QS_CONSTANT_FACTOR || mismatch->kind == QS_SCALE_OF_ANOTHER ||
+           mismatch->kind == QS_UNEXPLAINED;
+}
+
+static void join_scattered(struct faults *faults, const json_t *members, size_t compared)
+{
+    json_auto_t *targets = json_object();
+    QS_FOR_ITEMS (members, i, member) {
+        const struct qs_mismatch *mismatch = faults->all.at[json_integer_value(member)];
+        if (is_vague(mismatch))
+            json_object_set_nocheck(targets, mismatch->match->key, json_null());
+    }
+    if (json_object_size(targets) < 3 || 2 * json_object_size(targets) <= compared)
+        return;
+    QS_FOR_ITEMS (members, i, member) {
+        int number = (int)json_integer_value(member);
+        if (!is_vague(faults->all.at[number]))
+            continue;
+        faults->scattered = faults->scattered == QS_NONE ? number : faults->scattered;
+        join(faults, faults->scattered, number);
+    }
+}
+
+static void join_within(struct faults *faults, enum scope scope, const char *key,
                         const json_t *members)
 {
     size_t count = json_array_size(members);
+    size_t compared = json_object_size(json_object_get(faults->compared, key));
+    bool has_most = false;
     bool joins_all =
         scope == SAME_MODULE || (scope == SAME_TARGET && is_widespread(faults, members));
     QS_AUTO bool *is_taken = qs_need(calloc(count, sizeof *is_taken));
@@ -90,15 +119,17 @@ static void join_within(const struct faults *faults, enum scope scope, const cha
             QS_APPEND(alike, other);
             json_object_set_nocheck(targets, faults->all.at[other]->match->key, json_null());
         }
-        bool is_most = 2 * json_object_size(targets) >
-                       json_object_size(json_object_get(faults->compared, key));
+        bool is_most = 2 * json_object_size(targets) > compared;
+        has_most |= is_most;
         for (int j = 0; j < alike.count && (scope < SAME_PATTERN || is_most); j++)
             join(faults, lead, alike.at[j]);
         free(alike.at);
     }
+    if (scope == SAME_PATTERN && !has_most)
+        join_scattered(faults, members, compared);
 }
 
-static void join_all(const struct faults *faults)
+static void join_all(struct faults *faults)
 {
     for (enum scope scope = 0; scope < SCOPES; scope++) {
         json_auto_t *groups = json_object();
@@ -246,7 +277,7 @@ static json_t *finding_of(const struct faults *faults, int root, bool defers)
 
 json_t *qs_list_findings(const struct qs_matches *matches, bool defers)
 {
-    struct faults faults = {.compared = json_object()};
+    struct faults faults = {.scattered = QS_NONE, .compared = json_object()};
     QS_FOR_MATCHES (match, matches) {
         for (enum scope scope = SAME_PATTERN; scope < SCOPES && qs_is_compared(match); scope++) {
             QS_AUTO char *key = scope_of(match, NULL, scope);

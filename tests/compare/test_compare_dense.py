@@ -124,6 +124,8 @@ def test_the_message_has_both_the_factor_and_its_source(tmp_path):
         ({"1.": 1.5}, 1),
         ({"mlp.down": 1.5}, 1),
         ({"model": 1.5}, 1),
+        ({"0.mlp": 2, "1.mlp": 3, "2.mlp": 5}, 1),
+        ({"mlp.down": 1.5, "2.self_attn.o": 3}, 2),
     ],
 )
 def test_one_fault_is_one_error_and_two_are_two(tmp_path, factors, errors):
