@@ -46,7 +46,7 @@ static bool stands_out(const struct diagnosis *diagnosis, const struct qs_segmen
 static struct part part_of(const struct diagnosis *diagnosis, int first, bool *is_taken)
 {
     const struct qs_segment *segments = diagnosis->whole.segments.at, *lead = &segments[first];
-    struct part part = {.first = SIZE_MAX};
+    struct part part = {.worst = lead, .judgement = judged(diagnosis, lead), .first = SIZE_MAX};
     for (int i = first; i < diagnosis->whole.segments.count; i++) {
         if (segments[i].slice != lead->slice ||
             (segments[i].expert != lead->expert && qs_form_of(diagnosis->match->site)->slots == 1))
@@ -57,7 +57,7 @@ static struct part part_of(const struct diagnosis *diagnosis, int first, bool *i
         is_taken[i] = true;
         part.fails |= judgement.fails;
         QS_APPEND(part.segments, &segments[i]);
-        if (!part.worst || judgement.error > part.judgement.error) {
+        if (judgement.error > part.judgement.error) {
             part.worst = &segments[i];
             part.judgement = judgement;
         }
