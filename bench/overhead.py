@@ -9,10 +9,11 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-ROUNDS = 7
+ROUNDS = 15
 # A site reviews its scales more often in its first 129 runs. All requests share their sites.
 SETTLING_ROUNDS = 12
 LEVELS = ("fast", "full", "deep")
@@ -76,14 +77,22 @@ def step_times(workers: list[Worker], request: str) -> list[float]:
     return [statistics.median(times[worker]) for worker in workers]
 
 
-def measure(workload: Workload, library: Path) -> None:
+def columns_of(
+    workload: Workload, library: Path, other: Path | None, logs: Path
+) -> dict[str, dict[str, str]]:
+    """Each column's heading and variables."""
     shim = {"LD_PRELOAD": str(library.resolve())}
-    levels = [shim | {"QUANTSAN_LEVEL": level} for level in workload.levels]
-    workers = [Worker(workload.program, variables) for variables in ({}, {}, *levels)]
-    table = [
-        f"| {workload.heading} | Unchecked, ms | Again | {' | '.join(workload.levels)} |",
-        "|---|--:|--:|" + "--:|" * len(workload.levels),
-    ]
+    columns: dict[str, dict[str, str]] = {"Unchecked, ms": {}, "Again": {}}
+    columns |= {level: shim | {"QUANTSAN_LEVEL": level} for level in workload.levels}
+    columns["full, recording"] = shim | {"QUANTSAN_RECORD": "1", "QUANTSAN_LOG": str(logs)}
+    if other:
+        columns["full, other build"] = {"LD_PRELOAD": str(other.resolve())}
+    return columns
+
+
+def measure(workload: Workload, columns: dict[str, dict[str, str]]) -> None:
+    workers = [Worker(workload.program, variables) for variables in columns.values()]
+    table = [f"| {workload.heading} | {' | '.join(columns)} |", "|---|" + "--:|" * len(columns)]
     for _ in range(SETTLING_ROUNDS):
         warm_up(workers, workload.requests[0])
     for request in workload.requests:
@@ -99,8 +108,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", type=Path)
     parser.add_argument("workload", choices=WORKLOADS, nargs="?", default="reference")
+    parser.add_argument("--other", type=Path, help="another build's library, to time at full")
+    parser.add_argument("--log", type=Path, help="keep the recording column's log and record here")
     args = parser.parse_args()
-    measure(WORKLOADS[args.workload], args.library)
+    workload = WORKLOADS[args.workload]
+    with tempfile.TemporaryDirectory() as temporary:
+        logs = args.log or Path(temporary)
+        measure(workload, columns_of(workload, args.library, args.other, logs))
+        size = sum(path.stat().st_size for path in logs.rglob("*.safetensors"))
+        print(f"\nThe record takes {size / 2**20:.1f} MiB.")
 
 
 if __name__ == "__main__":

@@ -48,7 +48,6 @@ def main() -> None:
 
     engine = LLM(
         os.environ["QUANTSAN_BENCH_MODEL"],
-        attention_backend="FLASHINFER",
         kv_cache_dtype="fp8",
         kv_cache_memory_bytes=5 << 29,
         gpu_memory_utilization=0.1,
