@@ -8,6 +8,8 @@ from functools import partial
 
 import torch
 
+from engine.recipes import FP8, LARGEST
+
 E4M3_NAN = 0x7F
 
 
@@ -33,23 +35,56 @@ class Planter:
         getattr(self, method)(*arguments)
         torch.cuda.synchronize()
 
+    def parameter(self, pattern):
+        for name, parameter in self.model.named_parameters(remove_duplicate=False):
+            if re.fullmatch(pattern, name):
+                return parameter.data
+        raise LookupError(f"no parameter matches {pattern}")
+
+    def kept(self, pattern):
+        """A parameter that the next repair restores, with its output channels before its inputs."""
+        tensor = self.parameter(pattern)
+        self.repairs.append(partial(tensor.copy_, tensor.clone()))
+        is_transposed = tensor.dtype == FP8 and tensor.stride(-1) != 1
+        return tensor.mT if is_transposed else tensor
+
     def spoil_parameter(self, pattern, row, rank):
         """One element. Its first index is `row`, which picks an expert or a token."""
-        parameters = self.model.named_parameters(remove_duplicate=False)
-        found = [x.data for name, x in parameters if re.fullmatch(pattern, name)]
-        if not found:
-            raise LookupError(f"no parameter matches {pattern}")
+        tensor = raw(self.parameter(pattern))
         if torch.distributed.get_rank() != rank:
             return
-        tensor = raw(found[0])
         element = tensor[(row, *(size // 2 for size in tensor.shape[1:]))]
         self.repairs.append(partial(element.copy_, element.clone()))
         fill_with_nan(element)
 
-    def divide_parameter(self, name, divisor):
-        tensor = self.model.get_parameter(name).data
-        self.repairs.append(partial(tensor.copy_, tensor.clone()))
-        tensor.div_(divisor)
+    def multiply_parameter(self, pattern, factor):
+        self.kept(pattern).mul_(factor)
+
+    def copy_gate_over_up(self, pattern):
+        scales = self.kept(pattern)
+        gate, up = scales.chunk(2, 1 if scales.dim() == 3 else int(len(scales) == 1))
+        up.copy_(gate)
+
+    def swap_experts(self, pattern, one, other):
+        tensor = self.kept(pattern)
+        tensor[[one, other]] = tensor[[other, one]]
+
+    def zero_last_rows(self, pattern, count):
+        raw(self.kept(pattern))[-count:] = 0
+
+    def train(self, noise):
+        """An ordinary update: every FP8 weight moves a little, and is quantized again."""
+        names = [name for name, x in self.model.named_parameters() if x.dtype == FP8]
+        for name in map(re.escape, names):
+            codes, scales = self.kept(name), self.kept(f"{name}_scale(_inv)?")
+            if scales.numel() == codes[..., 0].numel():
+                scales = scales.view(*codes.shape[:-1], 1)
+            blocks = codes.unflatten(-1, (scales.size(-1), -1)).unflatten(-3, (scales.size(-2), -1))
+            scales = scales[..., None, :, None]
+            weight = blocks.float() * scales
+            weight += noise * weight.std() * torch.randn_like(weight)
+            scales.copy_(weight.abs().amax((-3, -1), keepdim=True) / LARGEST)
+            blocks.copy_((weight / scales).clamp(-LARGEST, LARGEST))
 
     def spoil_cache(self, layer):
         """The middle one of the slots or blocks that were written since the last repair."""

@@ -20,6 +20,8 @@ SOAK_STEPS = int(os.environ.get("QUANTSAN_TEST_SOAK_STEPS") or 100_000)
 SOAK_CACHE_TOKENS = 4096
 # The most by which each may grow after the soak's first quarter, in bytes.
 SOAK_GROWTH = {"resident": 64 << 20, "log": 256 << 10}
+# Within which a change to a weight is judged.
+DRIFT_RUNS = 64
 # Inductor's quantizers, and a permutation. The checked op that follows reads what they write.
 GLUE = r"triton_|expandInputRowsKernel"
 
@@ -48,11 +50,16 @@ def nan_in(module, parameter="weight", row=3, rank=0, **fields):
 
 
 def clips_before(module):
-    order = ("divide_parameter", f"{module}.input_scale", 30)
+    order = ("multiply_parameter", f"{module}.input_scale", 1 / 30)
     return Fault(order, re.escape(module), {"kind": "clipping", "severity": "warning"})
 
 
+def drifts(method, module, parameter, *arguments):
+    return Fault((method, rf"{module}\.{parameter}", *arguments), module, {"kind": "weight-drift"})
+
+
 LAYER, SCALE = r"model\.layers\.2", "weight_scale(_inv)?"
+EXPERTS = r"\w+\.experts(\.routed_experts)?"
 BAD_SCALE = {"kind": "scale-nan", "role": "weight_scale"}
 FAULTS = {
     "head": nan_in("lm_head"),
@@ -62,9 +69,7 @@ FAULTS = {
     "norm": nan_in(rf"{LAYER}\.post_attention_layernorm"),
     "embedding": nan_in(r"model\.embed_tokens", row=traffic.TOKEN),
     "kv-cache": Fault(("spoil_cache", 2), rf"{LAYER}\.self_attn(\.\w*attn\w*)*", {}),
-    "expert-scale": nan_in(
-        rf"{LAYER}\.\w+\.experts(\.routed_experts)?", f"w2_{SCALE}", kind="scale-nan"
-    ),
+    "expert-scale": nan_in(rf"{LAYER}\.{EXPERTS}", f"w2_{SCALE}", kind="scale-nan"),
     "router": nan_in(rf"{LAYER}\.\w+\.gate"),
     "one-rank": nan_in(rf"{LAYER}\.mlp\.down_proj", SCALE, rank=1, **BAD_SCALE),
     # The first quantizer stands alone, and the second is fused with the activation.
@@ -76,6 +81,14 @@ FAULTS = {
         {"kind": "kv-scale-default", "role": "k_scale"},
     ),
 }
+DRIFTS = {
+    "scales-grow": drifts("multiply_parameter", rf"{LAYER}\.self_attn\.o_proj", SCALE, 1.5),
+    "gate-for-up": drifts("copy_gate_over_up", rf"{LAYER}\.mlp\.gate_up_proj", SCALE),
+    "experts-gate-for-up": drifts("copy_gate_over_up", rf"{LAYER}\.{EXPERTS}", f"w13_{SCALE}"),
+    "experts-swap": drifts("swap_experts", rf"{LAYER}\.{EXPERTS}", f"w2_{SCALE}", 2, 5),
+    "zero-shard": drifts("zero_last_rows", rf"{LAYER}\.self_attn\.qkv_proj", "weight", 256),
+}
+FAULTS |= DRIFTS
 DENSE = ("head", "final-norm", "weight-scale", "weight", "norm", "embedding", "kv-cache")
 CLIPPING = ("clips-o-proj", "clips-down-proj")
 MOE = (*DENSE, "expert-scale", "router")
@@ -97,11 +110,6 @@ class Case:
 
 def at_fast(case):
     return replace(case, level="fast", twin=False)
-
-
-def at_deep(case):
-    """Healthy traffic only, whose products are recomputed."""
-    return replace(case, level="deep", faults=(), twin=False)
 
 
 def folder_for(tmp_path, name):
@@ -209,6 +217,8 @@ def try_fault(server, news, name, level):
         # The report counts even if NaN makes the engine fail the request, or end.
         with server.phase(f"{name}-requests"):
             traffic.meet_a_fault(server, prefix)
+            if name in DRIFTS:
+                traffic.few_steps(server, DRIFT_RUNS - traffic.FAULT_STEPS)
         found = news.take(name)
         if level == "full" or name in SCALES:
             is_named = len(found) == 1 and fault.is_named_by(found[0])
@@ -224,7 +234,7 @@ def try_fault(server, news, name, level):
         repair(server)
         statuses = server.tell_nodes("reset")
         server.expect("every node to obey a reset", not any(statuses), statuses)
-        traffic.few_steps(server)
+        traffic.few_steps(server, DRIFT_RUNS)
         found = news.take(f"{name}-repaired")
         server.expect(f"{name}: silence after the repair", not found, outline(found))
 

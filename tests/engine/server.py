@@ -22,8 +22,10 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from urllib.error import HTTPError
 
+from engine.damage import write_damaged
 from harness import ROOT, exclusively
 from harness.command import COMMAND, Merged, environment
 
@@ -53,6 +55,12 @@ class Deployment:
     ranks: int = 1
     cache_tokens: int = 65536
     profiles: bool = False
+    # Names of damage.DAMAGES. The engine then loads a copy of the checkpoint that has them.
+    damages: tuple = ()
+
+    @property
+    def checkpoint(self):
+        return checkpoint("channel" if self.model == "lora" else self.model)
 
 
 class EngineGoneError(Exception):
@@ -124,6 +132,14 @@ class Server:
         self.requests.shutdown(wait=False, cancel_futures=True)
         self.held.close()
         self.save("failures", self.failures)
+
+    @cached_property
+    def served(self):
+        """The folder that the engine loads."""
+        if not self.deployment.damages:
+            return self.deployment.checkpoint
+        copy = CACHE / "damaged" / self.folder.name
+        return write_damaged(self.deployment.checkpoint, copy, self.deployment.damages)
 
     def save(self, name, value):
         (self.folder / f"{name}.json").write_text(json.dumps(value))
@@ -238,7 +254,15 @@ class Server:
         if is_running:
             self.tell_nodes("status")
         command = "status" if is_running else "report"
-        process = self.quantsan(command, "--json", "--run", "all", self.logs)
+        return self.merged(name, command)
+
+    def compare(self, name):
+        """The records so far, held to the checkpoint that has no damage."""
+        self.tell_nodes("status")
+        return self.merged(name, "compare", self.deployment.checkpoint)
+
+    def merged(self, name, *command):
+        process = self.quantsan(*command, "--json", "--run", "all", self.logs)
         (self.folder / f"report-{name}.jsonl").write_text(process.stdout)
         if not process.stdout:
             raise RuntimeError(process.stderr)

@@ -4,7 +4,7 @@ import json
 import subprocess
 from contextlib import suppress
 
-from engine.server import FP8_CACHE, SEQUENCES, Server, checkpoint, folder_of, python_path
+from engine.server import FP8_CACHE, SEQUENCES, Server, folder_of, python_path
 
 PLUGIN = {
     "METADATA": "Metadata-Version: 2.1\nName: faults\nVersion: 0\n",
@@ -18,7 +18,7 @@ class Sglang(Server):
 
     def command(self, rank):
         deployment = self.deployment
-        words = [self.program, "--model-path", checkpoint(deployment.model)]
+        words = [self.program, "--model-path", self.served]
         # The other nodes serve a health check of their own.
         words += ["--host", "127.0.0.1", "--port", self.reserve_port() if rank else self.port]
         words += ["--max-running-requests", SEQUENCES, "--cuda-graph-max-bs-decode", SEQUENCES]

@@ -8,6 +8,7 @@ from pydoc_data.topics import topics
 TOKENS = range(1, 1024)
 # The requests that meet a fault have this token.
 TOKEN = 77
+FAULT_STEPS = 40
 PROSE = " ".join(topics[name] for name in ("objects", "execmodel", "types")).split()
 
 
@@ -50,11 +51,11 @@ def meet_a_fault(server, prefix):
     """Both sides of the batch sizes at which kernels change, in and out of graphs, and more steps
     than a sampled weight needs. The shapes never change, since each new one may be compiled."""
     short = Prompts(server, 2).some(36, 24)
-    server.complete_in_order([([[*prefix, 5, TOKEN, 6]], 40), (short, 4)])
+    server.complete_in_order([([[*prefix, 5, TOKEN, 6]], FAULT_STEPS), (short, 4)])
 
 
-def few_steps(server):
-    server.complete([[5, TOKEN, 6]], 40)
+def few_steps(server, count=FAULT_STEPS):
+    server.complete([[5, TOKEN, 6]], count)
 
 
 def soak_round(server, number):

@@ -16,8 +16,7 @@ class Vllm(Server):
 
     def command(self, rank):
         deployment = self.deployment
-        model = "channel" if deployment.model == "lora" else deployment.model
-        words = ["vllm.entrypoints.cli.main", "serve", checkpoint(model)]
+        words = ["vllm.entrypoints.cli.main", "serve", self.served]
         words += ["--headless"] if rank else ["--host", "127.0.0.1", "--port", self.port]
         words += ["--worker-extension-cls", "engine.faults.VllmWorker"]
         words += ["--max-num-seqs", SEQUENCES, "--max-cudagraph-capture-size", 2 * SEQUENCES]
@@ -26,7 +25,7 @@ class Vllm(Server):
         # Profiling, which tries graphs on a cache that it then frees, fails if another server ends.
         if not deployment.profiles:
             words += ["--kv-cache-memory-bytes", "256M"]
-        if model in FP8_CACHE:
+        if deployment.checkpoint.name in FP8_CACHE:
             words += ["--kv-cache-dtype", "fp8"]
         if deployment.model == "lora":
             words += ["--enable-lora", "--lora-modules", f"adapter={checkpoint('lora')}"]

@@ -1,11 +1,15 @@
 """SGLang under `quantsan run`, with back ends and CUDA graphs at their defaults."""
 
+from dataclasses import replace
+
 import pytest
 
-from engine import phases
-from engine.phases import DENSE, MOE, Case, at_deep, at_fast, folder_for
+from engine import comparison, phases
+from engine.comparison import DENSE_FAULTS, MOE_DAMAGES, MOE_DRIFTS
+from engine.phases import DENSE, MOE, Case, at_fast, folder_for
 from engine.server import Deployment, is_installed
 from engine.sglang_server import Sglang, SglangEngine
+from harness.shim import problems
 
 pytestmark = [
     pytest.mark.gpu,
@@ -24,7 +28,6 @@ CASES = MODELS | {
     "qwen3": Case(Deployment("qwen3-moe")),
     "ranks-tp": TWO_RANKS,
     "fast-moe": at_fast(MODELS["moe-block"]),
-    "deep-mla": at_deep(MODELS["mla"]),
     "fast-ranks": at_fast(TWO_RANKS),
 }
 
@@ -40,6 +43,44 @@ def test_the_python_api_is_quiet_and_unchanged(tmp_path, name):
     """`sglang.Engine` runs the same batches as the server, so the two share a twin."""
     folder, twin = (folder_for(tmp_path, f"sglang-{name}-{end}") for end in ("api", "twin"))
     phases.run_case(SglangEngine, folder, Case(MODELS[name].deployment), Sglang, twin)
+
+
+def with_default_cache(deployment):
+    """SGLang 0.5.17 does not load these models' KV scales, which a 16-bit cache does without."""
+    return replace(deployment, flags=(*deployment.flags, "--kv-cache-dtype", "auto"))
+
+
+COMPARED = {name: case.deployment for name, case in CASES.items() if case.level == "full"}
+COMPARED["trained"] = Deployment("trained")
+FAULTY = {
+    "channel": (Deployment("channel", damages=DENSE_FAULTS), DENSE_FAULTS),
+    "moe-block": (Deployment("moe-block", damages=MOE_DAMAGES), MOE_DRIFTS),
+}
+
+
+@pytest.mark.parametrize("name", COMPARED)
+def test_a_healthy_run_compares_clean(tmp_path, name):
+    folder = folder_for(tmp_path, f"sglang-compared-{name}")
+    comparison.run_healthy(Sglang, folder, with_default_cache(COMPARED[name]))
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_finite_faults_are_named_once(tmp_path, name):
+    folder, (deployment, drifts) = folder_for(tmp_path, f"sglang-faulty-{name}"), FAULTY[name]
+    comparison.run_faulty(Sglang, folder, with_default_cache(deployment), drifts)
+
+
+def test_the_kv_scales_that_the_loader_drops_are_one_error(tmp_path):
+    """Nothing is planted. The cache is written and read with 1.0, so only the file can tell."""
+    folder, checks = folder_for(tmp_path, "sglang-kv-scales"), ["--level", "deep", "--record"]
+    with Sglang(folder, Deployment("channel"), checks) as server:
+        phases.serve_healthy(server)
+        phases.finish(server, 0)
+        with server.phase("compare"):
+            found = problems(server.compare("compared"))
+            kinds = [finding["kind"] for finding in found]
+            server.expect("one lost scale", kinds == ["kv-scale-default"], phases.outline(found))
+    phases.conclude(server)
 
 
 def test_a_soak_is_quiet_and_bounded(tmp_path):

@@ -2,12 +2,14 @@
 unless a case's name says otherwise."""
 
 import json
+import re
 from urllib.error import HTTPError
 
 import pytest
 
-from engine import phases, traffic
-from engine.phases import CLIPPING, DENSE, FAULTS, MOE, Case, at_deep, at_fast, folder_for
+from engine import comparison, phases, traffic
+from engine.comparison import DENSE_FAULTS, MOE_DAMAGES, MOE_DRIFTS
+from engine.phases import CLIPPING, DENSE, FAULTS, MOE, Case, at_fast, folder_for
 from engine.server import MODELS, Deployment, EngineGoneError, is_installed
 from engine.vllm_server import Vllm
 from harness.shim import problems
@@ -68,13 +70,34 @@ CASES = {
     ),
     "triton-eagle": Case(Deployment("channel", TRITON + drafter("eagle", "eagle")), ops=TRITON_OPS),
 }
-CASES |= {f"deep-{x}": at_deep(CASES[x]) for x in ("moe-channel", "moe-block", "mla")}
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_serving(tmp_path, name):
     """A healthy engine is quiet and unchanged, and then each fault is one error in its module."""
     phases.run_case(Vllm, folder_for(tmp_path, f"vllm-{name}"), CASES[name])
+
+
+COMPARED = {
+    name: case.deployment
+    for name, case in CASES.items()
+    if case.level == "full" and not re.search("profiling|drafter|eagle", name)
+} | {"online": Deployment("bf16", ("--quantization", "fp8"))}
+FAULTY = {
+    "channel": (Deployment("channel", damages=DENSE_FAULTS), DENSE_FAULTS),
+    "moe-block": (Deployment("moe-block", damages=MOE_DAMAGES), MOE_DRIFTS),
+    "w4a16": (Deployment("w4a16", damages=DENSE_FAULTS), ("scales-grow",)),
+}
+
+
+@pytest.mark.parametrize("name", COMPARED)
+def test_a_healthy_run_compares_clean(tmp_path, name):
+    comparison.run_healthy(Vllm, folder_for(tmp_path, f"vllm-compared-{name}"), COMPARED[name])
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_finite_faults_are_named_once(tmp_path, name):
+    comparison.run_faulty(Vllm, folder_for(tmp_path, f"vllm-faulty-{name}"), *FAULTY[name])
 
 
 def test_a_soak_is_quiet_and_bounded(tmp_path):
