@@ -27,6 +27,7 @@ struct qs_scale_use {
     uint8_t power_of_two_from; /* as in qs_scaled_tensor */
     bool is_bare;   /* dense, in its granularity's order. If false, the view is [rows, blocks] */
     bool is_factor; /* a plain multiplier that no quantizer made, so any value is valid */
+    bool is_packed; /* it came several to an integer */
 };
 
 struct qs_call_operand {

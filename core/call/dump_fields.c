@@ -61,6 +61,7 @@ const struct qs_dump_field qs_scale_use_fields[] = {
     FIELD("power_of_two", qs_scale_use, power_of_two_from,   INTEGER, OPTIONAL, .bias = 1,
           RANGE(0, UINT8_MAX - 1)),
     FIELD("bare",         qs_scale_use, is_bare,             FLAG),
+    FIELD("packed",       qs_scale_use, is_packed,           FLAG, OPTIONAL),
     FIELD("factor",       qs_scale_use, is_factor,           FLAG), {0}};
 
 const struct qs_dump_field qs_omission_fields[] = {

@@ -43,8 +43,8 @@ static uint32_t block_for(int64_t extent, int64_t blocks, bool is_row)
     return 0;
 }
 
-/* E8M0 scales come four to a word, and a row's last word may have bytes to spare. Returns the block
- * for which a row takes so many bytes, or 0. */
+/* Packed E8M0 scales come four to a word, and a row's last word may have bytes to spare. Returns
+ * the block for which a row takes so many bytes, or 0. */
 static uint32_t block_in_words(int64_t values, int64_t bytes)
 {
     for (uint32_t block = LONG_BLOCK; block >= SHORT_BLOCK; block /= 4)
@@ -72,7 +72,7 @@ static int64_t scales_in_row(const struct qs_view *data, const struct qs_view *s
 }
 
 /* The scale has the data's axes, both with the contiguous one last. */
-static bool cover_by_shapes(const struct qs_view *data, const struct qs_view *scale,
+static bool cover_by_shapes(const struct qs_view *data, const struct qs_view *scale, bool is_packed,
                             struct qs_scaled_tensor *scaled)
 {
     int last = data->rank - 1;
@@ -80,7 +80,7 @@ static bool cover_by_shapes(const struct qs_view *data, const struct qs_view *sc
         if (scale->shape[axis] != data->shape[axis])
             return false;
     int64_t down = scale->shape[last - 1], across = scales_in_row(data, scale);
-    uint32_t in_words = scale->format == QS_E8M0 ? block_in_words(scaled->columns, across) : 0;
+    uint32_t in_words = is_packed ? block_in_words(scaled->columns, across) : 0;
     if (in_words && fits_both_blocks(scaled->columns))
         return false;
     if (last == 2 && across == 1 && down <= 2 && down < data->shape[1]) {
@@ -96,13 +96,13 @@ static bool cover_by_shapes(const struct qs_view *data, const struct qs_view *sc
 }
 
 static bool infer(const struct qs_view *data, bool data_was_swapped, struct qs_view *scale,
-                  struct qs_scaled_tensor *scaled)
+                  bool is_packed, struct qs_scaled_tensor *scaled)
 {
     if (data->rank < 2)
         return false;
     if (scale->rank > data->rank)
         return has_axis_of_bytes(data, scale) && !data_was_swapped &&
-               cover_by_shapes(data, scale, scaled);
+               cover_by_shapes(data, scale, is_packed, scaled);
     bool swaps = data_was_swapped && scale->rank == data->rank;
     for (; scale->rank < data->rank; scale->rank++)
         scale->shape[scale->rank] = scale->stride[scale->rank] = 1;
@@ -112,7 +112,7 @@ static bool infer(const struct qs_view *data, bool data_was_swapped, struct qs_v
         if (swaps)
             qs_swap_last_axes(&tried);
         /* A word's bytes never run down a column. */
-        if (cover_by_shapes(data, &tried, scaled) &&
+        if (cover_by_shapes(data, &tried, is_packed, scaled) &&
             !(swaps && tried.shape[tried.rank - 1] != qs_blocks_across(scaled))) {
             *scale = tried;
             scaled->order = swaps ? QS_AXES_SWAPPED : scaled->order;
@@ -170,7 +170,7 @@ bool qs_lower_scaled_tensor(const struct qs_call_operand *data, const struct qs_
     if (granularity.kind)
         cover(granularity, view->shape[0], scaled);
     else if ((scales.has_token_axis && scales.token_axis) ||
-             !infer(view, swaps, &scales.view, scaled))
+             !infer(view, swaps, &scales.view, scales.use.is_packed, scaled))
         return false;
     return scaled->matrix_rows && qs_lower_grid(&values, rows, columns, NULL, &scaled->data) &&
            (!scale || lower_scales(scales, scaled));
@@ -193,7 +193,7 @@ bool qs_lower_lone_scale(const struct qs_call_operand *scale, struct qs_operand 
 void qs_leave_out_spare_bytes(const struct qs_call *call, const struct qs_call_operand *scale,
                               struct qs_region *region)
 {
-    if (scale->view.format != QS_E8M0 || !qs_is_scale(scale->role) || scale->use.granularity.kind ||
+    if (!scale->use.is_packed || !qs_is_scale(scale->role) || scale->use.granularity.kind ||
         (scale->written && !scale->use.of))
         return;
     const struct qs_call_operand *data = qs_data_of_scale(call, scale);

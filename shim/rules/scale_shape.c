@@ -275,8 +275,10 @@ enum qs_outcome qs_fitted_view_of(const struct qs_tensor *tensor, const struct q
 {
     struct qs_view *view = &operand->view;
     enum qs_outcome outcome = qs_view_as_passed(tensor, clause, data, view);
-    if (outcome == QS_CHECKED)
+    if (outcome == QS_CHECKED) {
         operand->use.reach = qs_view_reach(view);
+        operand->use.is_packed = view->format == QS_E8M0 && tensor->element_bytes > 1;
+    }
     bool has_granularities = clause->granularities[0].kind != QS_NO_GRANULARITY;
     enum qs_format read = outcome == QS_BAD_DTYPE ? format_read(clause, view) : QS_FORMAT_COUNT;
     if (read != QS_FORMAT_COUNT) {

@@ -1,5 +1,5 @@
-"""Bands of scales that are all zero over real codes, and a masked quantizer's zeros. The kernels are
-stand-ins, under the built-in rules."""
+"""Bands of scales that are all zero over real codes, and a masked quantizer's zeros. The kernels
+are stand-ins, under the built-in rules."""
 
 import numpy as np
 import pytest
@@ -104,7 +104,7 @@ def test_a_repacked_weights_zero_scales_are_an_error_unless_they_are_padding(cud
 
 
 class MaskedQuantizer:
-    """FlashInfer's NVFP4 quantizer, on 2 experts of 6 rows. Each value is 3: the code 5, at scale 1."""
+    """FlashInfer's NVFP4 quantizer, on 2 experts of 6 rows. Each value is 3: code 5, scale 1."""
 
     def __init__(self, machine, is_fused):
         self.module, self.is_fused = load(machine, "fp4_quantization_100"), is_fused
