@@ -63,6 +63,7 @@ class Kernel:
     dequantizes: bool = False  # K and V, to BF16
     backwards: bool = False
     tile: int = 1 << 30
+    masked: float = -np.inf  # what a key that is not seen gets for a product, to its tile's end
 
     def attend(self, q, k, v, seen, scale, k_scale, v_scale, cap, sinks):
         """For one head of keys. `seen` is the mask."""
@@ -71,8 +72,13 @@ class Kernel:
         if self.dequantizes:
             k, v = rounded(k * k_scale, "bf16"), rounded(v * v_scale, "bf16")
             k_scale = v_scale = 1
+        if np.isfinite(self.masked):
+            spare = 0, -len(k) % self.tile
+            k, v = (np.pad(x, (spare, (0, 0))) for x in (k, v))
+            seen = np.pad(seen, ((0, 0), spare))
         logits = product(q, k.T) * scale * k_scale
-        logits = np.where(seen, cap * np.tanh(logits / cap) if cap else logits, -np.inf)
+        logits = cap * np.tanh(logits / cap) if cap else logits
+        logits = np.where(seen, logits, self.masked * scale * k_scale)
         largest, out = np.maximum(sinks, -1e30)[:, None], 0
         total = np.exp(sinks[:, None] - largest)
         for at in range(0, len(k), self.tile)[:: -1 if self.backwards else 1]:

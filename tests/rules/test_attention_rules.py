@@ -1,6 +1,7 @@
 """The built-in `attends` lines, under each pinned release's signatures. The kernels are stand-ins
 whose outputs NumPy has worked out, from what the libraries' source says of each argument."""
 
+import itertools
 import math
 import re
 from dataclasses import replace
@@ -11,14 +12,14 @@ import pytest
 from ffi_rules.drive import arguments_of
 from ffi_rules.flashinfer_attention import ENTRY_POINTS
 from harness import ROOT
-from harness.attention import Batch, Problem, offsets
+from harness.attention import Batch, Kernel, Problem, offsets
 from harness.engine import call, integers
 from harness.graphs import open_device
 from harness.modules import load
 from harness.outcomes import in_child, reported
 from harness.products import filled
 from harness.shim import of_type, problems
-from harness.upstream import versions
+from harness.upstream import code, versions
 
 DEEP = {"QUANTSAN_LEVEL": "deep", "QUANTSAN_ARM": "now"}
 NOT_RECOMPUTED = {
@@ -56,7 +57,7 @@ def outcomes(result):
         yield [kind for (kind,) in reported(logs[pid], ["kind"])], *counts
 
 
-def flashinfer(entry, names):
+def flashinfer(entry, names, shape=None, **changes):
     """A batch, and the arguments for it. Arrays of floats are paired with their format."""
     is_decode = "mask_mode_code" not in names
     problem = replace(
@@ -68,10 +69,11 @@ def flashinfer(entry, names):
     )
     if entry.rule == "single_attention":
         problem = replace(problem, queries=problem.queries[-1:], keys=problem.keys[-1:])
-    batch = Batch(problem)
+    problem = replace(problem, **changes)
+    batch = Batch(problem, shape=shape)
     rows = 0 if entry.rule == "single_attention" and is_decode else slice(None)
     return batch, lambda out: dict(
-        q=("bf16", batch.q[rows]),
+        q=(problem.q_format, batch.q[rows]),
         o=("bf16", out[rows]),
         k=("e4m3", batch.k),
         v=("e4m3", batch.v),
@@ -95,14 +97,14 @@ def flashinfer(entry, names):
     )
 
 
-def xqa(entry, names):
-    problem = replace(DECODE, k_scale=0.5, v_scale=0.5, sinks=SINKS)
+def xqa(entry, names, **changes):
+    problem = replace(DECODE, **dict(k_scale=0.5, v_scale=0.5, sinks=SINKS) | changes)
     batch = Batch(problem)
     return batch, lambda out: dict(
         q=("bf16", batch.q[:, None]),
         output=("bf16", out[:, None]),
-        kCacheVLLM=("e4m3", batch.paged(batch.k)),
-        vCacheVLLM=("e4m3", batch.paged(batch.v)),
+        kCacheVLLM=(problem.kv_format, batch.paged(batch.k)),
+        vCacheVLLM=(problem.kv_format, batch.paged(batch.v)),
         kvCachePageList=batch.table,
         seqLen=np.c_[list(problem.keys)],
         qScale=problem.scale * problem.width**0.5,
@@ -167,12 +169,22 @@ def call_through_ffi(machine, module, entry, mode):
     call(module, entry.function, *map(build, arguments_of(entry.parameters, mode).values()))
 
 
+def entries_of(rule):
+    return {(x.function, *x.parameters): x for x in ENTRY_POINTS if x.rule == rule}.values()
+
+
+def ffi_outcomes(host, calls):
+    def program(machine):
+        return [in_child(call_through_ffi, machine, load(machine, x[0]), *x[1:]) for x in calls]
+
+    return list(outcomes(host.run(program, **DEEP)))
+
+
 @pytest.mark.parametrize("rule", FFI_RULES)
 def test_a_wrong_output_of_flashinfer_is_found_and_a_right_one_is_silent(host, rule):
     describe, others = FFI_RULES[rule]
-    entries = {(x.function, *x.parameters): x for x in ENTRY_POINTS if x.rule == rule}.values()
     calls, expected = [], []
-    for entry in entries:
+    for entry in entries_of(rule):
         batch, mode = describe(entry, dict(entry.parameters))
         module = re.sub("(use_swa|use_logits_cap)_False", r"\1_True", entry.module)
         right, wrong = mode(batch.result()), mode(batch.result(drops=4))
@@ -180,11 +192,84 @@ def test_a_wrong_output_of_flashinfer_is_found_and_a_right_one_is_silent(host, r
         calls += [(module.replace(*x.get("module", ("", ""))), entry, wrong | x) for x in others]
         expected += [SKIPPED] * 2 if entry.function == "xqa_wrapper_mla" else [RIGHT, WRONG]
         expected += [SKIPPED] * len(others)
+    assert ffi_outcomes(host, calls) == expected
 
-    def program(machine):
-        return [in_child(call_through_ffi, machine, load(machine, x[0]), *x[1:]) for x in calls]
 
-    assert list(outcomes(host.run(program, **DEEP))) == expected
+PREFILL_RULES = "batch_prefill_paged", "batch_prefill_ragged", "single_attention"
+FA3 = Kernel("e4m3", 448, backwards=True, tile=128)
+CALIBRATED = 0.012
+
+
+def fp8_prefill(rule, shape=None, **changes):
+    (entry,) = [x for x in entries_of(rule) if "maybe_scale_q" in dict(x.parameters)]
+    names = dict(entry.parameters)
+    return entry, *flashinfer(entry, names, shape, q_format="e4m3", left=-1, **changes)
+
+
+def split_scales(**scales):
+    """As FlashInfer's _split_scale_param does. A list stands for a tensor."""
+    arguments = {}
+    for side, scale in scales.items():
+        is_tensor = isinstance(scale, list)
+        arguments[f"maybe_scale_{side}"] = ("fp32", scale) if is_tensor else None
+        arguments[f"scale_{side}_scalar"] = 1.0 if is_tensor or scale is None else scale
+    return arguments
+
+
+@pytest.mark.parametrize("rule", PREFILL_RULES)
+def test_each_fp8_scale_may_be_a_tensor_or_a_number(host, rule):
+    calls = []
+    for q, k, v in itertools.product([0.5, [0.5] * 4], [3.0, [3.0, 1.5]], [0.25, [0.25, 2.0]]):
+        entry, batch, mode = fp8_prefill(rule, k_scale=0.5 * np.array(k), v_scale=v)
+        for out in (batch.result(FA3), batch.result(FA3, k_scale=k)):
+            calls.append((entry.module, entry, mode(out) | split_scales(q=q, k=k, v=v)))
+    assert ffi_outcomes(host, calls) == [RIGHT, WRONG] * 8
+
+
+@pytest.mark.parametrize("rule", PREFILL_RULES)
+def test_a_finite_mask_is_found_under_calibrated_scales(host, rule):
+    """vLLM's calls: Q's and K's scales are in sm_scale, and V's is applied after the kernel."""
+    calls = []
+    for scale in (CALIBRATED, 1):
+
+        def quantize(random, *tensors, scale=scale):
+            for tensor in tensors:
+                tensor /= scale
+
+        folded = dict(scale=PREFILL.scale * scale**2, k_scale=None, v_scale=None)
+        entry, batch, mode = fp8_prefill(rule, quantize, queries=(19,), keys=(19,), **folded)
+        for kernel in (FA3, replace(FA3, masked=-5e4)):
+            arguments = mode(batch.result(kernel)) | split_scales(q=None, k=None, v=None)
+            calls.append((entry.module, entry, arguments))
+    assert ffi_outcomes(host, calls) == [RIGHT, WRONG, RIGHT, RIGHT]
+
+
+@pytest.mark.parametrize("version", versions("flashinfer-python"))
+def test_flashinfer_0_6_masks_with_a_finite_number(version):
+    def header(name):
+        return code("flashinfer-python", version, f"flashinfer/data/include/flashinfer/{name}")
+
+    assert "fill_value = -math::inf;" in header("attention/hopper/attention_updater.cuh")
+    assert ("float inf = 5e4;" in header("math.cuh")) == version.startswith("0.6.")
+
+
+@pytest.mark.parametrize("rule", PREFILL_RULES)
+def test_fp8_keys_with_a_scale_for_each_token_are_skipped(host, rule):
+    (entry,) = [x for x in entries_of(rule) if "maybe_k_cache_sf" in dict(x.parameters)]
+    batch, mode = flashinfer(entry, dict(entry.parameters), left=-1, cap=0.0)
+    arguments = mode(batch.result(k_scale=2, v_scale=2))
+    keys = arguments["paged_k_cache" if rule == "batch_prefill_paged" else "k"][1]
+    scales = "fp32", np.full(keys.shape[:-1], 2)
+    scaled = arguments | dict(maybe_k_cache_sf=scales, maybe_v_cache_sf=scales)
+    calls = [(entry.module, entry, x) for x in (arguments, scaled)]
+    assert ffi_outcomes(host, calls) == [WRONG, SKIPPED]
+
+
+def test_xqa_ignores_the_scale_of_a_16_bit_cache(host):
+    entry = next(x for x in entries_of("xqa") if x.function == "xqa_wrapper")
+    batch, mode = xqa(entry, {}, kv_format="bf16", k_scale=None, v_scale=None)
+    outputs = batch.result(), batch.result(k_scale=0.5, v_scale=0.5)
+    assert ffi_outcomes(host, [(entry.module, entry, mode(x)) for x in outputs]) == [RIGHT, WRONG]
 
 
 def flash_attention(batch, out, is_paged=True):
