@@ -20,6 +20,7 @@ struct entry {
     _Atomic uint32_t previous, next; /* the weight before; the weight or cache after */
     uint32_t writer;                 /* for attention, the KV write that it reads */
     _Atomic uint32_t gathers_from;   /* the KV write whose entries are copied into its input */
+    uint32_t first_site;             /* an earlier site with the same weight */
     _Atomic int32_t expert;
     uint32_t stacked; /* the first extent of a weight with three axes or more */
     bool has_weight, attends, quantizes, is_moe, may_be_named;
@@ -57,7 +58,7 @@ static enum qs_clue clue_in(const struct qs_call_operand *operand)
     return qs_is_scale(role) && is_persistent ? QS_SCALE_CLUE : QS_CLUES;
 }
 
-static void publish(uint32_t site)
+static void publish(uint32_t site, bool has_new_weight)
 {
     struct entry *entry = &entries[site];
     entry->region = qs_region_label();
@@ -70,7 +71,7 @@ static void publish(uint32_t site)
     }
     note_change(site);
     if (entry->may_be_named)
-        namer->wake();
+        namer->wake(has_new_weight);
 }
 
 static void describe(struct entry *entry, const struct qs_call *call,
@@ -92,7 +93,7 @@ void qs_location_add_parameter(uint32_t site, const void *address)
     entries[site].clues[QS_WEIGHT_CLUE] = address;
     entries[site].has_weight = true;
     entries[site].position = here.base + here.steps + 1;
-    publish(site);
+    publish(site, false);
 }
 
 void qs_location_visit(const struct qs_job_header *header, bool is_new, uint32_t last_weight,
@@ -117,7 +118,10 @@ void qs_location_visit(const struct qs_job_header *header, bool is_new, uint32_t
                               ? entries[weight->first_site].position
                           : has_ordinal ? ++ordinal * POSITIONS_PER_WEIGHT
                                         : here.base + here.steps;
-        publish(site);
+        if (weight && weight->first_site != site &&
+            entries[weight->first_site].clues[QS_WEIGHT_CLUE] == entry->clues[QS_WEIGHT_CLUE])
+            entry->first_site = weight->first_site;
+        publish(site, entry->has_weight && !entries[entry->first_site].layer);
     }
     if (has_ordinal) {
         here.base = entries[site].position;
@@ -179,11 +183,14 @@ static bool take_name_from(struct qs_location *location, uint32_t site, const ch
     const struct entry *entry = &entries[site];
     if (!entry->ready)
         return false;
-    location->is_pending |= entry->may_be_named && site > asked;
-    location->layer = entry->layer;
+    /* Another kernel on a named weight has that name, without waiting for a search. */
+    const struct entry *first = &entries[entry->first_site];
+    const struct entry *named = !entry->layer && first->layer ? first : entry;
+    location->is_pending |= named == entry && entry->may_be_named && site > asked;
+    location->layer = named->layer;
     if (location->layer) {
         location->placed = placed;
-        location->expert = entry->is_moe || entry->stacked ? -1 : entry->expert;
+        location->expert = entry->is_moe || entry->stacked ? -1 : named->expert;
     }
     return location->layer != NULL;
 }
@@ -276,7 +283,11 @@ void qs_location_name(uint32_t site, const char *layer, int expert, bool is_new_
     if (entry->layer && strncmp(entry->layer, layer, MAX_LAYER_BYTES) == 0)
         return;
     entry->expert = expert;
-    const char *copy = strndup(layer, MAX_LAYER_BYTES);
+    /* A name is logged again if its address changes. */
+    const char *shared = entries[entry->first_site].layer;
+    const char *copy = shared && strncmp(shared, layer, MAX_LAYER_BYTES) == 0
+                           ? shared
+                           : strndup(layer, MAX_LAYER_BYTES);
     entry->attention = copy && entry->has_weight ? attention_around(copy) : NULL;
     entry->layer = copy;
 }

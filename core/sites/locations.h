@@ -56,6 +56,6 @@ void qs_locations_forget(void);
 /* Finds the layers' names. Without a namer, sites keep their numbers. */
 struct qs_namer {
     bool (*is_available)(void);
-    void (*wake)(void); /* there are new sites to name */
+    void (*wake)(bool has_new_weight); /* there are new sites to name */
 };
 void qs_locations_named_by(const struct qs_namer *search);

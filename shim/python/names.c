@@ -7,17 +7,23 @@
 #include "base/runtime.h"
 #include "core/arming.h"
 #include "core/log/rank.h"
+#include "core/options.h"
 #include "core/sites/locations.h"
 #include "core/sites/parameters.h"
 #include "shim/python/heap.h"
 
 /* A search takes the GIL from the host, so the thread then rests for longer than it ran. The rest
- * doubles after a search that names nothing, as when weights are ever new temporaries. */
+ * doubles after a search that names nothing, as when weights are ever new temporaries, unless a
+ * record needs the names. */
 enum { REST_PER_WORK = 4, LONGEST_REST_MS = 60000, EXIT_TIMEOUT_S = 10, MAX_ROUNDS = 4 };
+
+/* How long, in all, a program that records may be held up for the names of its weights. */
+enum { PATIENCE_MS = 3000 };
 
 extern const char qs_names_script[];
 
-static atomic_bool started, hurried, closed;
+static atomic_bool started, hurried, closed, is_awaited;
+static _Atomic uint64_t waited_ms;
 static _Atomic uint64_t refresh_wanted_ms,
     refreshed_ms; /* when all names were last asked for, and last valid */
 static sem_t wakeup;
@@ -105,11 +111,14 @@ static bool name_site(uint32_t site, PyObject *owners, ssize_t first)
     return false;
 }
 
-/* Needs the GIL. Returns whether it named any site. */
+/* Needs the GIL. Returns whether it named any site. A weight that first ran during the search may
+ * belong to a module that is newer than the list, so if it has no owner it waits for the next. */
 static bool search(void)
 {
     uint64_t began_ms = qs_now_ms();
     bool renews_all = refresh_wanted_ms > refreshed_ms;
+    uint32_t first, end, first_late;
+    qs_locations_unasked(&first, &first_late);
     PyObject *classes =
         load_script() ? qs_python.PyObject_CallMethod(script, "module_classes", NULL) : NULL;
     PyObject *modules = classes ? qs_python_instances(classes) : NULL;
@@ -119,8 +128,8 @@ static bool search(void)
         learn_model(modules);
     }
     /* The model's first pass adds sites meanwhile. */
-    uint32_t first, end;
-    for (int round = 0; round < MAX_ROUNDS; round++) {
+    uint32_t postponed = QS_NO_SITE;
+    for (int round = 0; round < MAX_ROUNDS && !postponed; round++) {
         if (!qs_locations_unasked(&first, &end) && (round || !renews_all))
             break;
         first = renews_all && !round ? 1 : first;
@@ -128,9 +137,13 @@ static bool search(void)
         PyObject *owners =
             clues ? qs_python.PyObject_CallMethod(script, "owners", "OO", modules, clues) : NULL;
         failed = !owners;
-        for (uint32_t site = first; owners && site < end; site++)
-            named |= name_site(site, owners, (site - first) * QS_CLUES);
-        qs_locations_asked(end);
+        for (uint32_t site = first; owners && site < end; site++) {
+            if (name_site(site, owners, (site - first) * QS_CLUES))
+                named = true;
+            else if (!postponed && site >= first_late && qs_location_clues(site)[QS_WEIGHT_CLUE])
+                postponed = site;
+        }
+        qs_locations_asked(postponed ?: end);
         qs_python.Py_DecRef(owners);
         qs_python.Py_DecRef(clues);
     }
@@ -158,23 +171,31 @@ static void rest(uint64_t milliseconds)
         nanosleep(&(struct timespec){.tv_nsec = 5000000}, NULL);
 }
 
+/* The time by the clock would include waits for the GIL, which a compiler can hold for seconds. */
+static uint64_t work_ms(void)
+{
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return used.tv_sec * 1000 + used.tv_nsec / 1000000;
+}
+
 static void *search_forever(void *unused)
 {
     for (uint64_t rest_ms = 0;;) {
         while (!is_wanted())
             sem_wait(&wakeup);
-        uint64_t start = qs_now_ms();
+        uint64_t start = work_ms();
         bool named = false;
         pthread_mutex_lock(&searching);
         if (is_wanted() && qs_python.Py_IsInitialized()) {
             int state = qs_python.PyGILState_Ensure();
-            start = qs_now_ms();
             named = search();
             qs_python.PyGILState_Release(state);
         }
         pthread_mutex_unlock(&searching);
         hurried = false;
-        rest_ms = (qs_now_ms() - start + 1) * REST_PER_WORK + (named ? 0 : 2 * rest_ms);
+        rest_ms = (work_ms() - start + 1) * REST_PER_WORK +
+                  (named || qs_options.record ? 0 : 2 * rest_ms);
         rest_ms = rest_ms < LONGEST_REST_MS ? rest_ms : LONGEST_REST_MS;
         rest(rest_ms);
     }
@@ -212,12 +233,29 @@ static int register_closing(void *unused)
     return 0;
 }
 
+/* Runs as a pending call, so before the program can free its model or end without running atexit.
+ */
+static int await_names(void *unused)
+{
+    (void)unused;
+    is_awaited = false;
+    uint64_t start = qs_now_ms();
+    void *state = qs_python.PyEval_SaveThread();
+    while (is_wanted() && waited_ms + (qs_now_ms() - start) < PATIENCE_MS) {
+        qs_names_hurry();
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    }
+    waited_ms += qs_now_ms() - start;
+    qs_python.PyEval_RestoreThread(state);
+    return 0;
+}
+
 bool qs_names_available(void)
 {
     return !closed && (started || (qs_has_library("libtorch_python.so") && qs_python_is_running()));
 }
 
-void qs_names_wake(void)
+void qs_names_wake(bool has_new_weight)
 {
     if (!atomic_exchange(&started, true) &&
         (qs_python.Py_AddPendingCall(register_closing, NULL) != 0 ||
@@ -226,6 +264,10 @@ void qs_names_wake(void)
         qs_say("the search for layers' names could not start. Findings give sites instead.");
     }
     sem_post(&wakeup);
+    /* An engine keeps its model for long enough. */
+    if (has_new_weight && qs_options.record && !qs_has_engine() && waited_ms < PATIENCE_MS &&
+        !atomic_exchange(&is_awaited, true) && qs_python.Py_AddPendingCall(await_names, NULL) != 0)
+        is_awaited = false;
 }
 
 bool qs_names_refresh(uint64_t since_ms)
@@ -244,8 +286,8 @@ void qs_names_hurry(void)
 
 __attribute__((constructor)) void qs_names_forget(void)
 {
-    started = hurried = false;
-    refresh_wanted_ms = refreshed_ms = 0;
+    started = hurried = is_awaited = false;
+    refresh_wanted_ms = refreshed_ms = waited_ms = 0;
     sem_init(&wakeup, 0, 0);
     pthread_mutex_init(&searching, NULL);
 }

@@ -9,7 +9,7 @@ bool qs_names_available(void);
 
 /* qs_names_wake starts a search for the unnamed sites. The thread rests between searches, and
  * qs_names_hurry cuts that short when a finding is waiting for its name. */
-void qs_names_wake(void);
+void qs_names_wake(bool has_new_weight);
 void qs_names_hurry(void);
 
 /* Returns whether all sites have been searched for since this time, and if not, asks for that. */

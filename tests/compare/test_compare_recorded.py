@@ -10,7 +10,7 @@ import pytest
 from checkpoints.files import Checkpoint, run_for_json
 from checkpoints.served import is_clean, only_error
 from harness.machine import create
-from harness.models import await_lines, machine_for_torch, model_of, owner, view_of
+from harness.models import machine_for_torch, model_of, owner, view_of
 from harness.products import Linear, rules
 from harness.quantizers import packed
 from harness.records import RECORD
@@ -60,7 +60,6 @@ def test_run_records_and_compares(tmp_path):
         linears[1].out[...] = 0
         for linear in linears:
             linear()
-        await_lines("name", 3)
 
     linear = Linear(create("host", tmp_path), "mxfp8", (8, 128, 256))
     tensors = {key: x for name in names for key, x in tensors_of(linear, name).items()}

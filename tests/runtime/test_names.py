@@ -323,3 +323,56 @@ def test_a_model_at_the_addresses_of_a_freed_one_is_named_anew(torch_shim, is_re
 
     (finding,) = torch_shim.run(program, GEMM_RULES).findings
     assert finding["layer"] == ("drafter.fc" if is_replaced else "model.layers.0.proj")
+
+
+def test_a_search_that_waited_for_the_gil_does_not_rest_for_that(torch_shim):
+    """The main thread holds the GIL for 3 s, as it does while a library compiles a kernel."""
+
+    def program():
+        machine = machine_for_torch()
+        gemms = [Gemm(machine) for _ in range(2)]
+        projections(gemms)
+        models.KEPT.append([[] for _ in range(500_000)])
+        gemms[0]()
+        time.sleep(0.005)
+        ctypes.PyDLL(None).sleep(3)
+        await_lines("name")
+        start = time.monotonic()
+        gemms[1]()
+        await_lines("name", 2)
+        return time.monotonic() - start
+
+    assert torch_shim.run(program, GEMM_RULES).value < 10
+
+
+def test_another_kernel_on_a_named_weight_needs_no_search(torch_shim):
+    def program():
+        gemm = Gemm(machine_for_torch())
+        projections([gemm])
+        gemm()
+        await_lines("name")
+        models.KEPT[0]._modules.clear()
+        gemm.module.other_op(gemm.x, gemm.x_scale, gemm.w, gemm.w_scale, gemm.out)
+
+    rule = GEMM_RULES.split("\n\n")[0]
+    other = rule.replace("test_gemm", "small_gemm").replace("kernels op", "kernels other_op")
+    assert names(torch_shim.run(program, rule + other).log) == [
+        ("test_gemm", None, "model.layers.0.proj"),
+        ("small_gemm", None, "model.layers.0.proj"),
+    ]
+
+
+def test_a_recording_program_may_free_its_model_and_leave_at_once(torch_shim):
+    def program():
+        machine = machine_for_torch()
+        gemms = [Gemm(machine) for _ in range(3)]
+        projections(gemms)
+        if (pid := os.fork()) == 0:
+            for gemm in gemms:
+                gemm()
+            models.KEPT.clear()
+            os._exit(0)
+        os.waitpid(pid, 0)
+
+    (log,) = torch_shim.run(program, GEMM_RULES, QUANTSAN_RECORD="1").logs
+    assert layers(log) == [f"model.layers.{i}.proj" for i in range(3)]
