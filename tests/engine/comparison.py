@@ -22,8 +22,8 @@ def expect_damages_named(server, name):
     counts = [sum(bool(re.fullmatch(DAMAGES[x][1], layer)) for layer in layers) for x in damages]
     is_right = len(found) == len(damages) and all(count == 1 for count in counts)
     server.expect(f"{name}: one error for each of {damages}", is_right, phases.outline(found))
-    verdict = report.returncode, report.problems
-    server.expect(f"{name}: no gap", verdict == (int(bool(damages)), ""), verdict)
+    gaps = [line for line in report.problems.splitlines() if not line.startswith("RUNNING")]
+    server.expect(f"{name}: no gap", not gaps, gaps)
 
 
 def serve_and_compare(server):

@@ -73,7 +73,7 @@ class Planter:
         raw(self.kept(pattern))[-count:] = 0
 
     def train(self, noise):
-        """An ordinary update: every FP8 weight moves a little, and is quantized again."""
+        """An ordinary update: every FP8 value but 0 moves a little, and is quantized again."""
         names = [name for name, x in self.model.named_parameters() if x.dtype == FP8]
         for name in map(re.escape, names):
             codes, scales = self.kept(name), self.kept(f"{name}_scale(_inv)?")
@@ -82,8 +82,9 @@ class Planter:
             blocks = codes.unflatten(-1, (scales.size(-1), -1)).unflatten(-3, (scales.size(-2), -1))
             scales = scales[..., None, :, None]
             weight = blocks.float() * scales
-            weight += noise * weight.std() * torch.randn_like(weight)
-            scales.copy_(weight.abs().amax((-3, -1), keepdim=True) / LARGEST)
+            weight += noise * weight.std() * torch.randn_like(weight) * (weight != 0)
+            largest = weight.abs().amax((-3, -1), keepdim=True)
+            scales.copy_(torch.where(largest > 0, largest / LARGEST, scales))
             blocks.copy_((weight / scales).clamp(-LARGEST, LARGEST))
 
     def spoil_cache(self, layer):

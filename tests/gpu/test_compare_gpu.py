@@ -15,13 +15,17 @@ PROGRAM = """
 import sys, time, torch
 from safetensors.torch import load_file
 
+torch.set_grad_enabled(False)
 is_quantized, fp8 = sys.argv[2] == "fp8", torch.float8_e4m3fn
 
 class Layer(torch.nn.Module):
     def __init__(self, weight):
         super().__init__()
         self.register_buffer("scale", weight.abs().max().float() / 440)
-        self.register_buffer("weight", (weight / self.scale).to(fp8) if is_quantized else weight)
+        if is_quantized:
+            self.register_buffer("weight", (weight / self.scale).to(fp8))
+        else:
+            self.weight = torch.nn.Parameter(weight)
 
     def forward(self, x):
         if not is_quantized:

@@ -30,15 +30,17 @@ def test_an_update_is_silent_and_a_fault_after_it_is_found(torch_shim, level, fa
             scales.copy_(values.abs().amax(1, keepdim=True) / 448)
             codes.copy_(values / scales)
 
+        def multiply():
+            return torch._scaled_mm(x, codes.t(), x_scale, scales.t(), out_dtype=torch.bfloat16)
+
         def serve():
             for _ in range(64):
                 replay()
             torch.cuda.synchronize()
 
         load(0.02 * torch.randn(codes.shape, device="cuda"))
-        replay = captured(
-            lambda: torch._scaled_mm(x, codes.t(), x_scale, scales.t(), out_dtype=torch.bfloat16)
-        )
+        multiply()
+        replay = captured(multiply)
         serve()
         load(codes.float() * scales + 1e-3 * torch.randn(codes.shape, device="cuda"))
         serve()
