@@ -28,15 +28,29 @@ static bool is_of_later_op(const struct qs_saved *saved)
     return !agree(saved->finding, saved->description, "site");
 }
 
-static bool is_complete(const struct qs_saved *saved, const struct qs_rerun *rerun)
+/* Why the rerun's silence says nothing of the recorded error, or null. */
+static const char *what_is_missing(const struct qs_saved *saved, const struct qs_rerun *rerun)
 {
-    bool complete = !saved->is_partial && !is_of_later_op(saved) && rerun->outcome == QS_CHECKED &&
-                    !qs_flag_of(saved->description, "needs_producer") &&
-                    !qs_field_is(saved->finding, "kind", "attention-error") &&
-                    !qs_field_is(saved->finding, "kind", "weight-drift"); /* it rests on the past */
+    const json_t *finding = saved->finding;
+    if (is_of_later_op(saved))
+        return "the operands of the op that had it";
+    if (qs_flag_of(saved->description, "needs_producer"))
+        return "what an earlier quantizer wrote";
+    if (qs_field_is(finding, "kind", "weight-drift"))
+        return "the weight as it was before it changed";
+    if (qs_field_is(finding, "kind", "attention-error"))
+        return "attention's mask and softmax scale";
+    if (qs_field_is(finding, "kind", "gemm-error") &&
+        !json_object_get(saved->description, "multiplication"))
+        return "a fused MoE's routing and activation";
+    if (qs_field_is(finding, "misfit", "index"))
+        return "the group indices";
     for (int i = 0; i < saved->call.count; i++)
-        complete &= saved->operands[i].omission != QS_OVERWRITTEN;
-    return complete;
+        if (saved->operands[i].omission == QS_OVERWRITTEN)
+            return "an input that the op wrote over";
+    if (saved->is_partial)
+        return "what was over the size cap";
+    return rerun->outcome == QS_CHECKED ? NULL : "some of what the checks need";
 }
 
 /* Returns the exit status. */
@@ -53,13 +67,13 @@ static int add_findings(const struct qs_saved *saved, const struct qs_rerun *rer
     }
     if (!reproduced && !is_of_later_op(saved))
         qs_add_blocks(saved, rerun, saved->finding, lines);
-    bool complete = is_complete(saved, rerun);
-    json_array_append_new(lines,
-                          json_pack("{ss si si si si si sb sb sb sb}", "type", "summary", "checked",
-                                    checked, "unchecked", !checked, "repeats", 0, "errors", errors,
-                                    "warnings", count - errors, "reproduced", reproduced, "partial",
-                                    saved->is_partial, "complete", complete, "final", true));
-    return errors ? QS_EXIT_ERRORS : complete ? QS_EXIT_CLEAN : QS_EXIT_UNCHECKED;
+    const char *missing = what_is_missing(saved, rerun);
+    json_array_append_new(
+        lines, json_pack("{ss si si si si si sb sb sb ss* sb}", "type", "summary", "checked",
+                         checked, "unchecked", !checked, "repeats", 0, "errors", errors, "warnings",
+                         count - errors, "reproduced", reproduced, "partial", saved->is_partial,
+                         "complete", !missing, "missing", missing, "final", true));
+    return errors ? QS_EXIT_ERRORS : missing ? QS_EXIT_UNCHECKED : QS_EXIT_CLEAN;
 }
 
 int qs_explain_command(int argc, char **argv)

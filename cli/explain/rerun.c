@@ -3,6 +3,7 @@
 #include "cli/explain/explain.h"
 
 #include "cli/explain/fields.h"
+#include "cli/util/fields.h"
 #include "cli/util/terminal.h"
 #include "core/log/finding.h"
 #include "core/plan/launches.h"
@@ -122,6 +123,18 @@ static void restore_run(const struct qs_saved *saved, const struct qs_job *job)
     qs_site(job)->scan_whole = true;
 }
 
+/* Where a kernel asserts on its scales, one in padding counts too. So does a warm-up's NaN, which
+ * is then `scale-invalid`. */
+static void restore_assertion(const struct qs_saved *saved, struct qs_plan *plan)
+{
+    struct qs_job_header *header = &plan->job.header;
+    if (qs_flag_of(saved->finding, "in_graph"))
+        return;
+    qs_plan_for_assertion(plan);
+    header->checks_every_scale =
+        header->op_asserts && qs_field_is(saved->finding, "kind", "scale-invalid");
+}
+
 static void run(const struct qs_job *job)
 {
     for (uint32_t block = 0; block < job->header.blocks; block++)
@@ -161,6 +174,7 @@ void qs_rerun(const struct qs_saved *saved, struct qs_rerun *rerun)
     keep_to_windows(saved, &plan->job);
     restore(saved, &plan->job.header);
     restore_run(saved, &plan->job);
+    restore_assertion(saved, plan);
     run(qs_launch_in_front(plan, 1));
     rerun->outcome = qs_plan_after_op(&saved->call, plan);
     if (plan->closes)

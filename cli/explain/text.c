@@ -117,8 +117,8 @@ static void print_summary(const json_t *line)
     else if (is_complete)
         puts("The checks do NOT find the recorded error in the saved operands.");
     else
-        puts("The recorded error could NOT be checked again: the dump lacks some of what it rests "
-             "on.");
+        printf("The recorded error could NOT be checked again: the dump lacks %s.\n",
+               qs_text_of(line, "missing"));
     if (qs_flag_of(line, "partial"))
         puts("The operands were over the size cap, so counts cover only what was saved.");
 }

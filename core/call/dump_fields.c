@@ -46,6 +46,7 @@ const struct qs_dump_field qs_operand_fields[] = {
     FIELD("written", qs_call_operand, written,     FLAG),
     FIELD("static",  qs_call_operand, is_static,   FLAG),
     FIELD("unscanned", qs_call_operand, is_unscanned, FLAG),
+    FIELD("asserted", qs_call_operand, is_asserted, FLAG),
     FIELD("cache",   qs_call_operand, is_cache,    FLAG), {0}};
 
 /* A table apart, because an operand that was omitted may lack the axis that its rule names. */

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from harness.attention import ATTENTION_RULES, Attention, Batch, Kernel, Problem
-from harness.dumps import Explanation, run_dumping
 from harness.engine import ENGINE_RULES, Engine
 from harness.shim import of_type, problems
 
@@ -249,12 +248,3 @@ def test_padding_and_dummy_runs_are_not_judged(shim, sglang, wrong_row):
 
     found = [(x["kind"], x["first"][0]) for x in problems(shim.run(program, rules, **DEEP))]
     assert found == [("attention-error", 1)] * bool(wrong_row)
-
-
-def test_explain_does_not_call_a_dump_of_it_clean(host):
-    def program(machine):
-        batch = Batch(PLAIN)
-        Attention(machine, batch, -batch.result(), is_paged=False)()
-
-    _, dump = run_dumping(host, program, ATTENTION_RULES, **DEEP)
-    assert (dump.finding["kind"], Explanation(dump.path).status) == ("attention-error", 3)

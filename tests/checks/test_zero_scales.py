@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 
 from harness.deep_gemm import DeepGemm
-from harness.engine import ENGINE_RULES, Engine, call, integers
+from harness.engine import ENGINE_RULES, Engine
 from harness.marlin import Marlin
-from harness.modules import load
+from harness.masked_quantizer import MaskedQuantizer
 from harness.shim import problems
-from harness.tensors import Scales, ones
 
 # Where the zeros are among [2, 96, 5] scales, their count, and the first in the words' shape.
 BANDS = {
@@ -101,25 +100,6 @@ def test_a_repacked_weights_zero_scales_are_an_error_unless_they_are_padding(cud
 
     result = cuda.run(program, QUANTSAN_ARM="now")
     assert errors(result) == [(2, "weight_scale", count, [0, columns.start or 0])]
-
-
-class MaskedQuantizer:
-    """FlashInfer's NVFP4 quantizer, on 2 experts of 6 rows. Each value is 3: code 5, scale 1."""
-
-    def __init__(self, machine, is_fused):
-        self.module, self.is_fused = load(machine, "fp4_quantization_100"), is_fused
-        self.x = ones(machine, "bf16", (12, 128 if is_fused else 64))
-        self.codes = ones(machine, "uint8", (12, 32))
-        self.scales = Scales(machine, "e4m3", (2, 6, 4), "128x4", "int32")
-        self.globals, self.counts = ones(machine, "fp32", (2,)), integers(machine, [2, 4])
-        self.x[:6], self.x[6:], self.codes[...], self.globals[1] = 3, 1.5, 0x55, 2
-        # Rows past the counts.
-        self.x[2:6], self.scales[0, 2:], self.scales[1, 4:] = np.nan, 0, np.nan
-
-    def __call__(self):
-        name = "silu_and_mul_scaled_nvfp4_experts_quantize"
-        tensors = self.codes, self.scales, self.x, self.globals, self.counts
-        call(self.module, name, *tensors, self.is_fused)
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,6 @@ static void clear_unstored(struct qs_call *call)
         CLEAR(x->gate);           /* an operand that it turns off is omitted */
         CLEAR(x->is_guessed);     /* settled at binding */
         CLEAR(x->shape_mismatch); /* reported by the host, which makes no dump of it */
-        CLEAR(x->is_asserted);    /* only says when a finding is due */
         CLEAR(x->groups);         /* the finding has the index that matters */
     }
     for (int i = 0; i < QS_MAX_QUANTIZATIONS; i++)
