@@ -201,12 +201,7 @@ QS_INLINE bool qs_count_and_sweep(const struct qs_job *job, struct qs_task task,
 }
 
 /* Why a thread needs the slow path, besides NaN or infinity in its share. */
-enum qs_slow_path_reason {
-    QS_RESCAN_WEIGHT = 1,
-    QS_WANTS_SCALE_CHECK = 2,
-    QS_MET_ODD_SCALE = 4,
-    QS_WATCH_NEWS = 8, /* times enum qs_watch_news */
-};
+enum qs_slow_path_reason { QS_RESCAN_WEIGHT = 1, QS_WANTS_SCALE_CHECK = 2, QS_MET_ODD_SCALE = 4 };
 
 /* Returns, to every thread, whether there is something to report. */
 QS_INLINE bool qs_follow_scan(const struct qs_job *job, struct qs_task task, struct qs_share share,
@@ -221,10 +216,7 @@ QS_INLINE bool qs_follow_scan(const struct qs_job *job, struct qs_task task, str
         job->header.scratch->was_due = true;
     if (checks_scales)
         qs_scales_run(job, weight_is_new);
-    bool has_news = qs_any_in_block(reasons >= QS_WATCH_NEWS);
-    if (has_news)
-        qs_drift_run(job, reasons / QS_WATCH_NEWS);
-    return qs_count_and_sweep(job, task, share, weight_is_new) || checks_scales || has_news;
+    return qs_count_and_sweep(job, task, share, weight_is_new) || checks_scales;
 }
 
 /* What a thread that watches a cache has met. */
@@ -252,6 +244,8 @@ QS_COLD void qs_follow_up(const struct qs_job *job, struct qs_task task, struct 
         needs_slow_path = qs_any_in_block(qs_scan_entries(job, task.operand, share, true));
     else if (task.work == QS_WATCH_CACHE)
         qs_follow_cache(job, reasons);
+    else if (task.work == QS_WATCH_WEIGHTS)
+        qs_drift_run(job, reasons);
     else if (task.work == QS_RUN_CHECK)
         needs_slow_path = qs_run_check(job, task.operand, share);
     else
@@ -280,9 +274,13 @@ QS_INLINE bool qs_precheck_cache(const struct qs_job *job, struct qs_task task,
     return qs_any_in_block(*news);
 }
 
-QS_INLINE bool qs_precheck(const struct qs_job *job, struct qs_task task, struct qs_share share,
-                           uint32_t *news)
+QS_INLINE bool qs_precheck(const struct qs_job *job, bool plain, struct qs_task task,
+                           struct qs_share share, uint32_t *news)
 {
+    if (plain || task.work == QS_WATCH_WEIGHTS) {
+        *news = qs_watch_weights(job);
+        return qs_any_in_block(*news);
+    }
     return task.work == QS_RUN_CHECK ? qs_check_wants_run(job, task.operand, share)
                                      : qs_precheck_cache(job, task, share, news);
 }
@@ -309,16 +307,14 @@ QS_INLINE uint32_t qs_reasons_of_share(const struct qs_job *job, struct qs_task 
 }
 
 /* The scan has no register to spare, so what is needed after it is only fetched into L2. */
-QS_INLINE bool qs_scan_operand(const struct qs_job *job, bool plain, uint32_t block,
-                               struct qs_task task, struct qs_share *share, uint32_t *reasons)
+QS_INLINE bool qs_scan_operand(const struct qs_job *job, bool plain, struct qs_task task,
+                               struct qs_share *share, uint32_t *reasons)
 {
     const struct qs_job_header *header = &job->header;
     const struct qs_operand *operand = &job->operands[task.operand];
     share->end = operand->gate && *operand->gate == 0 ? 0 : operand->region.tiles;
     if (header->opens)
         qs_prefetch_state(job);
-    if (qs_is_watcher(job, block))
-        qs_prefetch_watched(job);
     bool needs_whole_scan = false;
     if (task.work == QS_SCAN_WINDOW) {
         uint32_t runs = (uint32_t)QS_SHARED(qs_site(job)->runs);
@@ -341,10 +337,7 @@ QS_INLINE bool qs_scan_operand(const struct qs_job *job, bool plain, uint32_t bl
     }
     if (is_second_look && !met && qs_leads_block())
         header->memory->batch.padding_is_nonfinite = true;
-    if (!qs_is_watcher(job, block))
-        return met;
-    *reasons |= qs_watch_weights(job) * QS_WATCH_NEWS;
-    return qs_any_in_block(met || *reasons >= QS_WATCH_NEWS);
+    return met;
 }
 
 /* Every call out of line here is the last thing that the block does. A value that had to survive
@@ -363,12 +356,12 @@ QS_INLINE void qs_run_block(const struct qs_job *job, uint32_t block, bool plain
     struct qs_share share = {block - begin, 0, task.end - begin};
     qs_wait_for_op(job->operands[task.operand].region.base);
     uint32_t reasons = 0;
-    if (!plain && task.work != QS_SCAN_WHOLE && task.work != QS_SCAN_WINDOW) {
-        if (qs_precheck(job, task, share, &reasons))
+    if (task.work != QS_SCAN_WHOLE && task.work != QS_SCAN_WINDOW) {
+        if (qs_precheck(job, plain, task, share, &reasons))
             qs_follow_up(job, task, share, reasons);
         else
             qs_finish_block(job, false);
-    } else if (qs_scan_operand(job, plain, block, task, &share, &reasons)) {
+    } else if (qs_scan_operand(job, plain, task, &share, &reasons)) {
         qs_follow_up(job, task, share, reasons);
     } else {
         qs_finish_block(job, false);

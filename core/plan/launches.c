@@ -24,17 +24,12 @@ static void deal(struct tasks *tasks, const struct qs_plan *plan, uint32_t budge
     if (tasks->count == 0)
         add(tasks, QS_IDLE, 0, 1);
     uint32_t end = 0;
-    bool is_watching = false; /* the first block that scans also watches the weights */
     for (int i = 0; i < tasks->count; i++) {
         uint64_t blocks =
             tasks->total > budget ? tasks->items[i] * budget / tasks->total : tasks->items[i];
         struct qs_task task = tasks->header->tasks[i];
         if (task.work == QS_RUN_CHECK && plan->unbudgeted >> task.operand & 1 && budget > 1)
             blocks = tasks->items[i];
-        if (!is_watching && (task.work == QS_SCAN_WHOLE || task.work == QS_SCAN_WINDOW)) {
-            tasks->header->watched.block = (uint16_t)end;
-            is_watching = true;
-        }
         end += blocks ? (uint32_t)blocks : 1;
         tasks->header->tasks[i].end = (uint16_t)end;
     }
@@ -84,6 +79,8 @@ static void add_entries(struct tasks *tasks, const struct qs_plan *plan, uint32_
 static void add_inputs(struct tasks *tasks, const struct qs_plan *plan, bool whole_weights)
 {
     const struct qs_job_header *header = &plan->job.header;
+    if (header->watched.watch)
+        add(tasks, QS_WATCH_WEIGHTS, 0, 1);
     if (header->labels_batch)
         add(tasks, QS_LABEL_BATCH, 0, 1);
     if (header->caches & ~header->written || qs_reads_cache(&header->rows) || header->kv.checked)

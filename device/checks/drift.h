@@ -50,8 +50,8 @@ QS_INLINE bool qs_is_fault(const struct qs_job *job, const struct qs_drift_findi
     uint32_t slot = QS_NO_SLOT, requantized = job->header.memory->requantized_step;
     bool is_excused = false;
     if (qs_leads_block()) {
-        bool is_shared =
-            requantized && (int32_t)(requantized + 1 - qs_watch_of(job)->since_step) >= 0;
+        bool is_shared = requantized && (int32_t)(requantized + QS_RUNS_PER_WATCH -
+                                                  qs_watch_of(job)->since_step) >= 0;
         is_excused = finding->drift >= (is_shared ? QS_HALF_UPDATED : QS_CODES_NUDGED);
         if (qs_plain_drift(finding->drift) == QS_CODES_ALONE)
             slot = job->header.watched.weights[finding->weight].scaled_slots[finding->tensor - 1];

@@ -39,8 +39,7 @@ struct qs_watched_weight {
 
 struct qs_watched {
     uint32_t watch;         /* the cell of the site's struct qs_watch; 0 if nothing is watched */
-    uint32_t samples, step; /* of each tensor on each run, and 2^32 over that */
-    uint16_t block;         /* of the pre-op launch, which watches */
+    uint32_t samples, step; /* of each tensor, and 2^32 over that */
     uint8_t tensor_count, weight_count;
     uint8_t threads_log2; /* for each tensor */
     struct qs_matrices tensors[QS_WATCHED_TENSORS];

@@ -42,6 +42,7 @@ enum qs_work {
     QS_LABEL_BATCH,
     QS_WATCH_CACHE, /* for new scales, a missing write, and a NaN that is known to be stored */
     QS_KEEP_QUERY_SCALE,
+    QS_WATCH_WEIGHTS, /* for a change */
 };
 
 /* Each block does one task, so that no load waits for another operand's. */
@@ -52,7 +53,7 @@ struct qs_task {
 };
 
 /* One for each operand, and those that have none of their own. */
-enum { QS_MAX_TASKS = QS_MAX_TALLIES + 4 };
+enum { QS_MAX_TASKS = QS_MAX_TALLIES + 5 };
 
 /* The 16-bit masks hold one bit per operand. */
 struct qs_job_header {
@@ -209,8 +210,8 @@ QS_INLINE bool qs_is_plain(const struct qs_job *job)
         return false;
     for (uint32_t i = 0, end = 0; end < header->blocks; end = header->tasks[i++].end) {
         struct qs_task task = header->tasks[i];
-        if ((task.work != QS_SCAN_WHOLE && task.work != QS_SCAN_WINDOW) ||
-            !job->operands[task.operand].region.flat)
+        bool scans = task.work == QS_SCAN_WHOLE || task.work == QS_SCAN_WINDOW;
+        if (scans ? !job->operands[task.operand].region.flat : task.work != QS_WATCH_WEIGHTS)
             return false;
     }
     return true;

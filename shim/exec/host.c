@@ -39,7 +39,8 @@ static void add_recorder(void)
     recorder = ring ? qs_record_map(sizeof *recorder) : NULL;
 }
 
-static enum qs_outcome run(struct qs_pending_call *pending, const struct qs_job *job)
+static enum qs_outcome run(struct qs_pending_call *pending,
+                           const struct qs_job *(*launch)(struct qs_plan *, uint32_t budget))
 {
     pthread_mutex_lock(&lock);
     bool ready = set_up();
@@ -50,6 +51,7 @@ static enum qs_outcome run(struct qs_pending_call *pending, const struct qs_job 
             add_recorder();
         qs_plan_attach(&pending->plan, memory, mailbox);
         qs_plan_attach_recorder(&pending->plan, recorder, ring);
+        const struct qs_job *job = launch(&pending->plan, 1);
         for (uint32_t block = 0; block < job->header.blocks; block++)
             qs_run_block(job, block, false);
         published = memory->published != before;
@@ -99,14 +101,14 @@ static enum qs_outcome open_call(struct qs_pending_call *pending)
     memset(&pending->host_scratch, 0, sizeof pending->host_scratch);
     pending->plan.job.header.scratch = &pending->host_scratch;
     qs_plan_for_assertion(&pending->plan);
-    return run(pending, qs_launch_in_front(&pending->plan, 1));
+    return run(pending, qs_launch_in_front);
 }
 
 static enum qs_outcome close_call(struct qs_pending_call *pending, bool op_succeeded)
 {
     (void)op_succeeded;
     qs_saved_calls_update(pending->call, &pending->plan.job.header);
-    return pending->plan.closes ? run(pending, qs_launch_behind(&pending->plan, 1)) : QS_CHECKED;
+    return pending->plan.closes ? run(pending, qs_launch_behind) : QS_CHECKED;
 }
 
 const struct qs_executor qs_host_executor = {open_call, close_call};

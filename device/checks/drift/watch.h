@@ -1,12 +1,16 @@
-/* The clean path of the check for drift. On every run, one block hashes the same few elements of
- * each weight and scale. Their addresses come from the job alone, so the loads wait for no other.
- * The slow path is taken only when the hash has changed, and when it has settled again. */
+/* The clean path of the check for drift. A block of its own hashes the same few elements of each
+ * weight and scale. The slow path is taken only when the hash has changed, and when it has settled
+ * again. */
 #pragma once
 
-#include "device/common/publish.h"
+#include "device/checks/non_finite/weights.h"
 
 /* What changes again within this many runs is an activation, or a buffer that layers share. */
 enum { QS_SETTLING_RUNS = 2 };
+
+/* The elements are scattered, and their loads can outlast a short op. So a weight that has been
+ * steady is hashed only on one run in this many. */
+enum { QS_RUNS_PER_WATCH = 4 };
 
 enum qs_watch_news { QS_WEIGHT_CHANGED = 1, QS_MUST_COMPARE = 2 };
 
@@ -39,27 +43,6 @@ QS_INLINE const uint8_t *qs_watched_element(const struct qs_watched *watched,
     uint32_t place = number * watched->step;
     return qs_element_at(tensor, qs_fraction_of(place, tensor->stack), place * tensor->stack,
                          number << 31 | number * QS_GOLDEN_FRACTION >> 1);
-}
-
-QS_INLINE bool qs_is_watcher(const struct qs_job *job, uint32_t block)
-{
-    return job->header.opens && job->header.watched.watch && block == job->header.watched.block;
-}
-
-/* For before the block's scan, so that the two wait for memory together. */
-QS_INLINE void qs_prefetch_watched(const struct qs_job *job)
-{
-    const struct qs_watched *watched = &job->header.watched;
-    uint32_t threads = 1U << watched->threads_log2;
-    if (qs_leads_block())
-        qs_prefetch(qs_watch_of(job));
-    QS_FOR_THREADS (thread) {
-        uint32_t tensor = thread >> watched->threads_log2;
-        uint32_t samples = tensor < watched->tensor_count ? watched->samples : 0;
-        QS_ROLLED
-        for (uint32_t i = thread & (threads - 1); i < samples; i += threads)
-            qs_prefetch(qs_watched_element(watched, &watched->tensors[tensor], i));
-    }
 }
 
 /* This thread's term of the fingerprint. */
@@ -105,6 +88,11 @@ QS_INLINE uint32_t qs_watch_weights(const struct qs_job *job)
     struct qs_watch *watch = qs_watch_of(job);
     uint32_t last = watch->fingerprint, unsettled = watch->unsettled, wait = watch->wait;
     bool is_compared = watch->commands == (uint16_t)(qs_commands(job) + 1);
+    uint32_t runs = (uint32_t)QS_SHARED(qs_site(job)->runs);
+    /* A change that the scan sees is noticed here in the same run, so that it counts once. */
+    bool is_its_turn = (runs % QS_RUNS_PER_WATCH == 0) | qs_needs_whole_scan(job, runs);
+    if (!qs_any_in_block(is_its_turn | unsettled | wait | !is_compared))
+        return 0;
     uint32_t fingerprint = qs_sum_in_block(qs_hash_watched(&job->header.watched)) | 1;
     bool is_steady = fingerprint == last && !unsettled;
     if (!qs_leads_block() || (is_steady && !wait && is_compared))
@@ -116,6 +104,6 @@ QS_INLINE uint32_t qs_watch_weights(const struct qs_job *job)
     if (watch->unsettled)
         return news;
     /* Only the slow path can ask whether the run is armed, so it does that on the schedule. */
-    bool has_turn = !last || qs_is_due(job, (uint32_t)QS_SHARED(qs_site(job)->runs));
+    bool has_turn = !last || qs_is_due(job, runs);
     return news | (wait == 1 || (!is_compared && has_turn) ? QS_MUST_COMPARE : 0);
 }

@@ -180,7 +180,7 @@ QS_INLINE void qs_make_hidden(const struct qs_moe_args *moe, const struct qs_mlp
     float up_off = qs_square_root(tile->up_variance[at] * factor * factor + stored * up * up);
     gate += qs_bias_of_row(moe, &moe->gate_up, expert, qs_row_of_hidden(moe, hidden, true), factor);
     up += qs_bias_of_row(moe, &moe->gate_up, expert, qs_row_of_hidden(moe, hidden, false), factor);
-    float far_up = up + (up < 0 ? -2 : 2) * up_off, variance = 0;
+    float far_up = up + (up < 0 ? -2.0F : 2.0F) * up_off, variance = 0;
     QS_ROLLED
     for (int probe = 0; probe < 2; probe++) {
         float reach = probe ? QS_FAR_DEVIATIONS : 1;
