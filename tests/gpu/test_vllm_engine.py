@@ -9,7 +9,7 @@ import pytest
 
 from engine import comparison, phases, traffic
 from engine.comparison import DENSE_FAULTS, MOE_DAMAGES, MOE_DRIFTS
-from engine.phases import CLIPPING, DENSE, FAULTS, MOE, Case, at_fast, folder_for
+from engine.phases import CLIPPING, DENSE, FAULTS, MOE, Case, Fault, at_fast, folder_for
 from engine.server import MODELS, Deployment, EngineGoneError, is_installed
 from engine.vllm_server import Vllm
 from harness.shim import problems
@@ -81,8 +81,11 @@ def test_serving(tmp_path, name):
 COMPARED = {
     name: case.deployment
     for name, case in CASES.items()
-    if case.level == "full" and not re.search("profiling|drafter|eagle", name)
-} | {"online": Deployment("bf16", ("--quantization", "fp8"))}
+    if case.level == "full" and not re.search("profiling|flashinfer|eagle", name)
+} | {
+    "online": Deployment("bf16", ("--quantization", "fp8")),
+    "flashinfer": Deployment("channel-bf16-cache", (*SLEEPS, "--kv-cache-dtype", "fp8")),
+}
 FAULTY = {
     "channel": (Deployment("channel", damages=DENSE_FAULTS), DENSE_FAULTS),
     "moe-block": (Deployment("moe-block", damages=MOE_DAMAGES), MOE_DRIFTS),
@@ -98,6 +101,19 @@ def test_a_healthy_run_compares_clean(tmp_path, name):
 @pytest.mark.parametrize("name", FAULTY)
 def test_finite_faults_are_named_once(tmp_path, name):
     comparison.run_faulty(Vllm, folder_for(tmp_path, f"vllm-faulty-{name}"), *FAULTY[name])
+
+
+def test_flashinfers_fp8_prefill_attends_to_masked_keys_under_small_scales(tmp_path):
+    """Nothing is planted: FlashInfer 0.6 masks with -5e4, before the softmax scale. The healthy
+    twin is the compared case `flashinfer`, whose scales are 1."""
+    folder, deployment = folder_for(tmp_path, "vllm-weak-mask"), Deployment("channel", FLASHINFER)
+    with Vllm(folder, deployment, ["--level", "deep"]) as server:
+        phases.serve_healthy(server)
+        phases.finish(server, 1)
+        with server.phase("verdict"):
+            fault = Fault((), r"model\.layers\.0\.self_attn\.attn", {"kind": "attention-error"})
+            expect_one_error(server, fault)
+    phases.conclude(server)
 
 
 def test_a_soak_is_quiet_and_bounded(tmp_path):
