@@ -43,12 +43,14 @@ QS_COLD void qs_end_slow_run(const struct qs_job *job)
 {
     struct qs_memory *memory = job->header.memory;
     const struct qs_batch *batch = &memory->batch;
-    if (memory->origin.site && !qs_is_this_run(job, qs_site(job)->last_nonfinite_run) &&
-        !(batch->rows && !batch->live_rows))
+    if (job->header.scratch->misreads_scales)
+        qs_origin_note_spoilt_run(job);
+    else if (memory->origin.site && !qs_is_this_run(job, qs_site(job)->last_nonfinite_run) &&
+             !(batch->rows && !batch->live_rows))
         qs_origin_note_clean_run(job);
     qs_publish_default_outcome(job);
     if (job->header.scratch->was_due)
         qs_schedule_next_turn(job);
-    job->header.scratch->was_due = false;
+    job->header.scratch->was_due = job->header.scratch->misreads_scales = false;
     qs_add(&qs_site(job)->runs, 1);
 }

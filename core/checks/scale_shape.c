@@ -1,7 +1,16 @@
-/* The wording of a scale that does not fit its data. */
+/* Plans and words the check of a scale that does not fit its data. */
 #include "base/json.h"
-#include "core/call/call.h"
 #include "core/log/wording.h"
+#include "core/plan/checks.h"
+
+enum qs_outcome qs_scale_shape_plan(const struct qs_call *call, struct qs_plan *plan)
+{
+    if (qs_shape_severity(call) != QS_ERROR)
+        return QS_NOTHING_TO_SCAN;
+    int slot = qs_plan_args(plan, NULL, NULL, 0, qs_slots_for_results(call));
+    return qs_plan_check(plan, QS_CHECK_SCALE_SHAPE, slot, QS_PRE_OP, 1) < 0 ? QS_OVER_LIMIT
+                                                                             : QS_CHECKED;
+}
 
 static const struct {
     const char *name, *what, *next;

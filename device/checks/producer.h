@@ -184,6 +184,8 @@ QS_COLD bool qs_producer_report(const struct qs_job *job, uint32_t index,
         if (!(scaled->flags & QS_PER_MATRIX) &&
             qs_producer_samples_fit(job, args, (enum qs_scale_layout)fit))
             record.detail = (uint8_t)fit;
+    if (record.detail)
+        job->header.scratch->misreads_scales = true;
     record.check = QS_CHECK_PRODUCER;
     record.is_constant = false;
     QS_PAYLOAD(producer, &record)->site = args->producer;

@@ -130,7 +130,11 @@ QS_COLD bool qs_report_indices(const struct qs_job *job, uint32_t index)
     record.count = tally->count[QS_STRAY];
     QS_PAYLOAD(scales, &record)->value = (int32_t)tally->largest;
     QS_PAYLOAD(scales, &record)->among = scaled->rows * scaled->columns;
-    return record.count && qs_publish(job, &record);
+    if (!record.count)
+        return false;
+    /* The op is an origin on each run, so the next one must come here too. */
+    qs_site(job)->scan_whole = true;
+    return qs_publish(job, &record);
 }
 
 QS_COLD void qs_report_underflow(const struct qs_job *job, uint32_t index)

@@ -167,6 +167,7 @@ struct qs_scratch {
     uint64_t pending;        /* a bit per planned check that has something to report */
     bool reads_stored_nan, met_odd_scale, blames_parameter;
     bool weight_has_changed, has_drifted;
+    bool misreads_scales;            /* the call has a `scale-shape` error */
     bool was_due;                    /* a sampled check has run because its turn had come */
     bool has_restarted;              /* the call has restarted the schedules */
     bool cache_is_replaced;          /* a writer's last entry is no longer what it wrote */

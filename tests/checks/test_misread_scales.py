@@ -10,7 +10,7 @@ import pytest
 from harness.engine import call, integers
 from harness.marlin import DEPTH, GROUPS, Marlin
 from harness.modules import load
-from harness.shim import problems
+from harness.shim import of_type, problems
 from harness.tensors import Scales, ones
 
 
@@ -50,6 +50,38 @@ def test_marlins_scales_need_every_expert_and_the_inputs_dtype(host, dtype, expe
 
     result = host.run(program, QUANTSAN_ARM="now")
     assert misfits(result) == [(2, "scale-shape", "error", misfit, "b_scales")]
+
+
+@pytest.mark.parametrize("level", ["fast", "full"])
+@pytest.mark.parametrize("misfit", ["index", "dtype", None])
+def test_nan_behind_a_misread_scale_is_its_consequence(cuda, misfit, level):
+    """It lasts past the schedule's early turns. Once the scale is mended, NaN is a new fault."""
+
+    def program(machine):
+        first, second = Marlin(machine), Marlin(machine)
+        first.groups = integers(machine, np.arange(DEPTH) * GROUPS // DEPTH)
+        scales = first.scales
+        if misfit == "index":
+            first.groups[0] = GROUPS
+        elif misfit == "dtype":
+            first.scales = ones(machine, "fp16", scales.values.shape)
+        first.out[0, 0] = second.x[0, 0] = np.nan if misfit else 1
+        for _ in range(12):
+            first()
+            second()
+        machine.synchronize()
+        first.groups[0], first.scales, first.out[0, 0], second.x[0, 0] = 0, scales, 1, 1
+        for value in (1, 1, 1, np.inf):
+            machine.synchronize()
+            second.x[0, 0] = value
+            first()
+            second()
+
+    result = cuda.run(program, QUANTSAN_ARM="now", QUANTSAN_LEVEL=level)
+    found = [(f["site"], f["kind"]) for f in problems(result)]
+    assert found == [(1, "scale-shape")] * bool(misfit) + [(2, "inf")]
+    followed = {f["follows"] for f in of_type(result.log, "consequence")}
+    assert followed == ({1} if misfit else set())
 
 
 def quantize(machine, x, inverse_global):

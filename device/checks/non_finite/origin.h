@@ -107,3 +107,12 @@ QS_INLINE void qs_set_origin(struct qs_memory *memory, uint32_t site, uint32_t b
     origin.has_spread = !is_weight;
     memory->origin = origin;
 }
+
+/* For a run whose output is garbage, finite or not, from a fault that another check has reported.
+ */
+QS_INLINE void qs_origin_note_spoilt_run(const struct qs_job *job)
+{
+    const struct qs_job_header *header = &job->header;
+    if (header->memory->origin.site != header->site && !qs_origin_is_upstream(job))
+        qs_set_origin(header->memory, header->site, header->site, qs_place(job), false);
+}

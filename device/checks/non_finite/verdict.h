@@ -200,6 +200,8 @@ QS_COLD bool qs_report_counted(const struct qs_job *job)
         bad.origin = header->site;
         qs_set_origin(memory, header->site, header->site, qs_place(job), true);
     }
+    if (!bad.origin && !bad.inputs && header->scratch->misreads_scales)
+        bad.origin = header->site;
     if (is_live)
         qs_report_live(job, &bad);
     else if (bad.inputs || bad.outputs)

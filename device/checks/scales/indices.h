@@ -26,6 +26,8 @@ QS_COLD void qs_check_indices(const struct qs_job *job, uint32_t index)
             }
         }
     }
+    if (count)
+        job->header.scratch->misreads_scales = true;
     qs_add_flaw(tally, QS_STRAY, count, 0);
     qs_raise_by_warp(&tally->largest, largest);
 }
