@@ -47,6 +47,7 @@ enum qs_outcome qs_binding_match(const struct qs_entry_point *entry_point,
     binding->module = entry_point->module;
     for (int r = 0; r < entry_point->rule_count; r++) {
         binding->rule = entry_point->rules[r];
+        binding->function = binding->rule->matches[entry_point->matches[r]].function;
         for (int s = 0; s < binding->rule->signature_count; s++) {
             enum qs_outcome outcome = fit(binding->rule, &binding->rule->signatures[s], binding);
             if (outcome == QS_CHECKED)
@@ -63,9 +64,9 @@ static struct qs_value look_up(const struct qs_binding *binding, struct qs_refer
     const struct qs_arguments *arguments = binding->arguments, *results = binding->results;
     if (reference.name == QS_RESULTS && results && reference.item < results->count)
         return results->decode(results->items, reference.item);
-    if (reference.name == QS_MODULE && binding->module)
-        return (struct qs_value){QS_VALUE_STRING,
-                                 .string = {binding->module, strlen(binding->module)}};
+    const char *name = reference.name == QS_MODULE ? binding->module : binding->function;
+    if ((reference.name == QS_MODULE || reference.name == QS_FUNCTION_NAME) && name)
+        return (struct qs_value){QS_VALUE_STRING, .string = {name, strlen(name)}};
     if (reference.name < 0 || binding->position[reference.name] == QS_NO_ARGUMENT)
         return none;
     struct qs_value value = arguments->decode(arguments->items, binding->position[reference.name]);

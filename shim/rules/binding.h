@@ -6,7 +6,8 @@
 
 struct qs_binding {
     const struct qs_rule *rule;
-    const char *module; /* as in the entry point */
+    const char *module;   /* as in the entry point */
+    const char *function; /* as the rule spells it */
     const struct qs_arguments *arguments;
     const struct qs_arguments *results; /* null before the op has returned */
     int16_t position[QS_MAX_NAMES];     /* of each name, in the signature that matched */

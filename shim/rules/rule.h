@@ -14,8 +14,9 @@ enum {
     QS_MAX_SETTINGS = 12,
     QS_MULTIPLIES_TERMS = 23,
     QS_NO_ARGUMENT = -1,
-    QS_RESULTS = -2, /* in place of an argument: the list of what the op returns */
-    QS_MODULE = -3,  /* likewise, in a condition: the name of a TVM-FFI function's module */
+    QS_RESULTS = -2,       /* in place of an argument: the list of what the op returns */
+    QS_MODULE = -3,        /* likewise, in a condition: the name of a TVM-FFI function's module */
+    QS_FUNCTION_NAME = -4, /* and the name by which the rule knows the function */
     QS_WHOLE_ARGUMENT = -1,
 };
 
@@ -43,7 +44,7 @@ struct qs_signature {
 
 /* An argument, or one item of a list. */
 struct qs_reference {
-    int name; /* or QS_NO_ARGUMENT, QS_RESULTS or QS_MODULE */
+    int name; /* or QS_NO_ARGUMENT, QS_RESULTS, QS_MODULE or QS_FUNCTION_NAME */
     int item; /* or QS_WHOLE_ARGUMENT */
 };
 

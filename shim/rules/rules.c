@@ -48,20 +48,21 @@ static bool fits(const char *pattern, const char *name)
     return fnmatch(pattern, name, FNM_CASEFOLD) == 0;
 }
 
-static bool names_function(const struct qs_rule *rule, enum qs_abi abi, const char *module,
-                           const char *function)
+/* The first of the rule's lines that names the function, or -1. */
+static int match_of(const struct qs_rule *rule, enum qs_abi abi, const char *module,
+                    const char *function)
 {
     for (int i = 0; i < rule->match_count; i++)
         if (rule->matches[i].abi == abi && fits(rule->matches[i].module, module) &&
             (!function || fits(rule->matches[i].function, function)))
-            return true;
-    return false;
+            return i;
+    return -1;
 }
 
 bool qs_has_rule(enum qs_abi abi, const char *module, const char *function)
 {
     const struct qs_rule *rule = rules;
-    while (rule && !names_function(rule, abi, module, function))
+    while (rule && match_of(rule, abi, module, function) < 0)
         rule = rule->next;
     return rule != NULL;
 }
@@ -71,7 +72,8 @@ struct qs_entry_point qs_register_entry_point(enum qs_abi abi, const char *modul
 {
     struct qs_entry_point found = {0};
     for (const struct qs_rule *rule = rules; rule; rule = rule->next) {
-        if (!names_function(rule, abi, module, function))
+        int match = match_of(rule, abi, module, function);
+        if (match < 0)
             continue;
         if (found.rule_count == QS_MAX_CANDIDATES) {
             qs_say("more than %d rules name %.100s::%.100s. Those from '%.60s' on are not used for "
@@ -79,6 +81,7 @@ struct qs_entry_point qs_register_entry_point(enum qs_abi abi, const char *modul
                    QS_MAX_CANDIDATES, module, function, rule->name);
             break;
         }
+        found.matches[found.rule_count] = (uint8_t)match;
         found.rules[found.rule_count++] = rule;
         if (rule->engine)
             qs_arming_notice_engine();

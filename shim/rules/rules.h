@@ -9,6 +9,7 @@ enum { QS_MAX_MODULE_NAME = 256, QS_MAX_CANDIDATES = 8 };
 struct qs_entry_point {
     int rule_count;
     const struct qs_rule *rules[QS_MAX_CANDIDATES]; /* that name it, in order of precedence */
+    uint8_t matches[QS_MAX_CANDIDATES];             /* in each, the first line that names it */
     struct qs_op *op;   /* counts a call that matches no signature; null if that is not counted */
     const char *module; /* its name, where the hook keeps that for conditions; else null */
 };

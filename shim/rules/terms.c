@@ -96,10 +96,12 @@ static bool parse_condition(const struct qs_parser *parser, char *word,
     const char *subject = strsep(&word, ".");
     int property =
         word ? qs_parse_choice(parser, "property", word, properties, QS_LENGTH(properties)) : 0;
-    bool is_module = strcasecmp(subject, "module") == 0 &&
-                     qs_index_of(subject, parser->rule->names, parser->rule->name_count) < 0;
-    condition->subject = (struct qs_reference){QS_MODULE, QS_WHOLE_ARGUMENT};
-    if (property < 0 || !(is_module || qs_parse_reference(parser, subject, &condition->subject)))
+    bool is_module = strcasecmp(subject, "module") == 0;
+    bool is_name = (is_module || strcasecmp(subject, "function") == 0) &&
+                   qs_index_of(subject, parser->rule->names, parser->rule->name_count) < 0;
+    condition->subject =
+        (struct qs_reference){is_module ? QS_MODULE : QS_FUNCTION_NAME, QS_WHOLE_ARGUMENT};
+    if (property < 0 || !(is_name || qs_parse_reference(parser, subject, &condition->subject)))
         return false;
     condition->property = (enum qs_property)property;
     if (condition->at_most && (property == QS_DTYPE_OF || property == QS_ADDRESS_OF))

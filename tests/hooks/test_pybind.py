@@ -89,6 +89,21 @@ def test_a_right_product_is_silent_and_a_wrong_one_is_found(torch_shim):
     assert [found[pid] for pid in result.value] == [[], [("gemm-error", "d")]] * len(FUNCTIONS)
 
 
+def test_a_square_weight_is_recomputed_only_in_the_form_that_takes_it_as_n_by_k(torch_shim):
+    def program():
+        torch.manual_seed(3)
+        module = load(torch_shim.folder)
+        a, b = (torch.randn(rows, K).to(torch.float8_e4m3fn) for rows in (M, K))
+        module.kernel = lambda out: out.copy_(a.float() @ b.float())
+        for gemm in (module.fp8_fp4_gemm_nn, module.fp8_fp4_gemm_nt):
+            gemm((a, torch.ones(M, 2)), (b.clone(), torch.ones(2, 2)), torch.empty(M, K).bfloat16())
+
+    result = torch_shim.run(program, QUANTSAN_LEVEL="deep")
+    (check,) = (x for x in result.summary["checks"] if x["check"] == "gemm")
+    assert ([f["kind"] for f in result.findings], check["planned"]) == (["gemm-error"], 1)
+    assert result.checked == {"deep_gemm_dense.pybind": 2}
+
+
 def test_the_real_modules_arguments_are_checked_before_it_fails_for_want_of_a_gpu(torch_shim):
     cases = [(rule, fault) for rule in FUNCTIONS for fault in (None, *ROLES) if fault != "d"]
     path = "vllm/third_party/deep_gemm/_C" + sysconfig.get_config_var("EXT_SUFFIX")

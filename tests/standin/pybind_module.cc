@@ -18,6 +18,8 @@ static void define(py::module_ &module)
     module.def("fp8_fp4_gemm_nt", dense, "a"_a, "b"_a, "d"_a, "c"_a = py::none(),
                "recipe"_a = py::make_tuple(1, 128), "compiled_dims"_a = "n,k)",
                "disable_ue8m0_cast"_a = false);
+    module.def("fp8_fp4_gemm_nn", dense, "a"_a, "b"_a, "d"_a, "c"_a = py::none(),
+               "recipe"_a = py::none(), "compiled_dims"_a = "nk", "disable_ue8m0_cast"_a = false);
     module.attr("fp8_gemm_nt") = module.attr("fp8_fp4_gemm_nt");
     module.def("m_grouped_fp8_fp4_gemm_nt_contiguous", grouped, "a"_a, "b"_a, "d"_a,
                "grouped_layout"_a, "disable_ue8m0_cast"_a = false, "use_psum_layout"_a = false);
