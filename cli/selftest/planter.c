@@ -79,6 +79,11 @@ static void run_on_gpu(const struct passes *passes, const char *prefix, unsigned
         MUST(cuGraphLaunch, executable, stream);
         MUST(cuStreamSynchronize, stream);
     }
+    /* A graph keeps the shapes that it captured, so none of its passes was healthy. */
+    if (passes->planted.w_scales_shape[0] != passes->healthy.w_scales_shape[0]) {
+        qs_model_run(&passes->healthy, prefix, ops, (void *)memory, 0, stream);
+        MUST(cuStreamSynchronize, stream);
+    }
 }
 
 static void run_on_host(const struct passes *passes, const char *prefix, unsigned ops)

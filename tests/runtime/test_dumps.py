@@ -120,8 +120,10 @@ def test_a_misshapen_scale_leaves_the_dump_to_the_next_error(standin):
     def program(machine):
         misshapen, bad = Gemm(machine), Gemm(machine)
         misshapen.w_scale = ones(machine, "fp32", (7,))
-        bad.x[0, 0] = NAN
+        bad()
         misshapen()
+        machine.synchronize()
+        bad.x[0, 0] = NAN
         bad()
 
     rules = GEMM_RULES.replace("weight_scale w_scale", "weight_scale w_scale of=w shape=row")
