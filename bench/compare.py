@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-from audit import METHODS, Module, dense_model, peak_mebibytes, seconds, write
+from audit import METHODS, Module, codes, dense_model, fp8_tensor, peak_mebibytes, seconds, write
 
 ROWS, ROUNDS = 4, 5
 E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6])
@@ -25,24 +25,62 @@ SITES = {
 }
 
 
+def fp8_channel(rows: int, columns: int) -> Module:
+    return fp8_tensor(rows, columns) | {"weight_scale": torch.rand(rows, 1) + 0.01}
+
+
+def int4(rows: int, columns: int) -> Module:
+    return {
+        "weight_packed": codes(rows, columns // 2, 0, 256).view(torch.int32),
+        "weight_scale": (torch.rand(rows, columns // 128) + 0.01).bfloat16(),
+        "weight_shape": torch.tensor([rows, columns]),
+    }
+
+
+def bf16(rows: int, columns: int) -> Module:
+    return {"weight": torch.rand(rows, columns, dtype=torch.bfloat16) - 0.5}
+
+
+def compressed(storage: str, **weights: object) -> dict[str, object]:
+    groups = {"group_0": {"targets": ["Linear"], "weights": weights}}
+    return {"quant_method": "compressed-tensors", "format": storage, "config_groups": groups}
+
+
+METHODS |= {
+    "FP8 per channel": (
+        fp8_channel,
+        compressed("float-quantized", type="float", num_bits=8, strategy="channel"),
+    ),
+    "INT4": (
+        int4,
+        compressed("pack-quantized", type="int", num_bits=4, strategy="group", group_size=128),
+    ),
+    "FP8 blocks, requantized": METHODS["FP8 blocks"],
+    "BF16": (bf16, {}),
+}
+
+
 def decoded(module: Module) -> torch.Tensor:
-    codes = module["weight"]
-    if codes.dtype == torch.uint8:
-        codes = E2M1[torch.stack([codes & 15, codes >> 4], 2).flatten(1).int()]
-    scale = module.get("weight_scale_inv", module.get("weight_scale"))
-    assert scale is not None
+    is_int4 = "weight_packed" in module
+    values = module["weight_packed"].view(torch.uint8) if is_int4 else module["weight"]
+    if values.dtype == torch.uint8:
+        nibbles = torch.stack([values & 15, values >> 4], 2).flatten(1)
+        values = nibbles - 8.0 if is_int4 else E2M1[nibbles.int()]
+    scale = module.get("weight_scale_inv", module.get("weight_scale", torch.tensor(1)))
     scale = torch.exp2(scale - 127.0) if scale.dtype == torch.uint8 else scale.float()
     scale = torch.atleast_2d(scale * module.get("weight_scale_2", 1))
-    blocks = codes.float().view(len(scale), -1, scale.shape[1], codes.shape[1] // scale.shape[1])
-    return blocks.mul_(scale[:, None, :, None]).view(codes.shape)
+    blocks = values.float().view(len(scale), -1, scale.shape[1], values.shape[1] // scale.shape[1])
+    return blocks.mul_(scale[:, None, :, None]).view(values.shape)
 
 
-def write_record(folder: Path, modules: dict[str, Module]) -> None:
+def write_record(folder: Path, modules: dict[str, Module], is_requantized: bool) -> None:
     record = folder / "quantsan-bench-1.record"
     record.mkdir(parents=True)
     lines: list[dict[str, object]] = [{"type": "start", "schema": 1, "pid": 1}]
     for number, (name, shards) in enumerate(SITES.items()):
         weights = [decoded(modules[f"model.layers.0.{shard}"]) for shard in shards]
+        if is_requantized:
+            weights = [w.div_(2).to(torch.float8_e4m3fn).float().mul_(2) for w in weights]
         x = torch.randn(ROWS, weights[0].shape[1]).bfloat16()
         sample = {"input": x, "output": torch.hstack([x.float() @ w.T for w in weights]).bfloat16()}
         for layer in range(len(modules) // sum(map(len, SITES.values()))):
@@ -62,7 +100,7 @@ def measure(quantsan: str, method: str, gigabytes: float) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         model, log = Path(scratch) / "model", Path(scratch) / "log"
         paths = write(model, method, modules)
-        write_record(log, modules)
+        write_record(log, modules, "requantized" in method)
         command: list[str | Path] = [quantsan, "compare", model, log]
         compare, cat = seconds([command, ["cat", *paths]], ROUNDS)
         size = sum(path.stat().st_size for path in paths) / 1e9

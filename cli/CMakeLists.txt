@@ -23,7 +23,8 @@ target_link_libraries(command_core PUBLIC "${QUANTSAN_PCRE2}")
 
 # These loops have to be vectorised to keep up with the page cache.
 set_source_files_properties(checkpoint/scan/statistics.c checkpoint/decode/band.c
-    checkpoint/decode/codes.c compare/products.c compare/samples.c PROPERTIES COMPILE_OPTIONS -O3)
+    checkpoint/decode/codes.c compare/dots.c compare/products.c compare/samples.c
+    compare/screen.c compare/fixed_point.c PROPERTIES COMPILE_OPTIONS -O3)
 
 # The page's style sheet, as the bytes of an array.
 file(READ render/page.css style HEX)

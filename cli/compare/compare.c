@@ -9,6 +9,7 @@
 #include "cli/compare/precision.h"
 #include "cli/compare/results.h"
 #include "cli/compare/review.h"
+#include "cli/compare/survey.h"
 
 /* Each thread holds up to about 100 MiB, and this many outrun any disk. */
 enum { MOST_THREADS = 8 };

@@ -4,6 +4,7 @@
 
 #include <math.h>
 
+#include "cli/compare/strangers.h"
 #include "cli/compare/suspects.h"
 
 /* Past this many fruitless searches in a site, its other experts get none. */
@@ -237,6 +238,19 @@ static struct qs_mismatch explain(struct diagnosis *diagnosis, const struct part
     return mismatch;
 }
 
+/* A sum over experts does not show where each one is, so a moved one cannot be followed. */
+static bool has_moved_experts(const struct diagnosis *diagnosis, const struct part *part)
+{
+    const struct qs_match *match = diagnosis->match;
+    int count =
+        qs_form_of(match->site)->function == QS_OF_MLP && match->is_moe ? part->segments.count : 0;
+    for (int i = 0; i < count && i < MOST_ROWS; i++)
+        if (qs_holds_another_expert(diagnosis->target, match,
+                                    diagnosis->whole.rows + part->segments.at[i]->row))
+            return true;
+    return false;
+}
+
 void qs_diagnose(struct qs_target *target, struct qs_match *match)
 {
     struct qs_recorded_rows rows = {0};
@@ -257,6 +271,9 @@ void qs_diagnose(struct qs_target *target, struct qs_match *match)
                 continue;
             struct part part = part_of(&diagnosis, i, is_taken);
             struct qs_mismatch mismatch = explain(&diagnosis, &part);
+            if (part.fails && mismatch.kind == QS_UNEXPLAINED && !match->gap &&
+                has_moved_experts(&diagnosis, &part))
+                match->gap = "its experts are out of order, as after load balancing";
             if (part.fails || mismatch.cause)
                 QS_APPEND(match->mismatches, mismatch);
             free(part.segments.at);

@@ -233,7 +233,8 @@ static struct qs_trial try_precision(const struct qs_match *match,
     return trial;
 }
 
-static void conclude(struct qs_target *target, struct qs_match *match, struct qs_prediction *whole)
+void qs_conclude_match(struct qs_target *target, struct qs_match *match,
+                       struct qs_prediction *whole)
 {
     find_sharding(target, match, whole);
     find_placement(target, match, whole);
@@ -249,7 +250,7 @@ static void conclude(struct qs_target *target, struct qs_match *match, struct qs
     }
 }
 
-static bool begin(struct qs_target *target, struct qs_match *match, struct qs_recorded_rows *rows)
+bool qs_begin_match(struct qs_target *target, struct qs_match *match, struct qs_recorded_rows *rows)
 {
     match->gap = qs_expert_of(target, 0)->problem;
     if (match->gap)
@@ -267,29 +268,6 @@ static bool begin(struct qs_target *target, struct qs_match *match, struct qs_re
     match->is_seen = qs_need(calloc(match->locals, sizeof *match->is_seen));
     take_sharding(target, match, *shardings.list.at);
     free(shardings.list.at);
+    bound_precision(target, match);
     return qs_load_rows(match, rows);
-}
-
-/* Sites are taken together, as far as the limit on memory allows. */
-void qs_survey(struct qs_target *target, struct qs_match **matches, size_t count)
-{
-    QS_AUTO struct qs_recorded_rows *rows = qs_need(calloc(count, sizeof *rows));
-    QS_AUTO struct qs_prediction *predictions = qs_need(calloc(count, sizeof *predictions));
-    for (size_t first = 0, end = 0; first < count; first = end) {
-        size_t begun = 0;
-        for (size_t values = 0; end < count && values < QS_MOST_ROW_VALUES / 2;
-             values += rows[end++].values)
-            if (begin(target, matches[end], &rows[end]))
-                predictions[begun++] =
-                    qs_prediction_for(matches[end], rows[end].list.at, rows[end].list.count);
-        qs_predict(target, predictions, begun);
-        struct qs_prediction *next = predictions;
-        for (size_t i = first; i < end; i++) {
-            if (qs_is_compared(matches[i])) {
-                conclude(target, matches[i], next);
-                qs_clear_prediction(next++);
-            }
-            qs_free_rows(&rows[i]);
-        }
-    }
 }

@@ -74,5 +74,11 @@ bool qs_load_rows(struct qs_match *match, struct qs_recorded_rows *rows);
 struct qs_prediction qs_prediction_for(const struct qs_match *match,
                                        const struct qs_recorded_row *rows, int count);
 
-/* Finds the shardings of sites that share a target, and fills in their trials. */
-void qs_survey(struct qs_target *target, struct qs_match **matches, size_t count);
+/* Takes the likeliest sharding, and reads the rows. Returns false if there is nothing to predict.
+ */
+bool qs_begin_match(struct qs_target *target, struct qs_match *match,
+                    struct qs_recorded_rows *rows);
+
+/* From a prediction under that sharding, finds the right one and fills in the trials. */
+void qs_conclude_match(struct qs_target *target, struct qs_match *match,
+                       struct qs_prediction *whole);

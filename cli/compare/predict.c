@@ -46,6 +46,25 @@ static bool adds_bias(const struct qs_prediction *prediction, const struct qs_sl
     return form->has_bias && (!slice->first_input || prediction->mistake.kind == QS_BIAS_REPEATED);
 }
 
+/* Machete takes its input sorted by the weight's group indices, where Marlin sorts it itself. */
+static void unsort_input(struct batch *batch, const struct qs_prediction *prediction,
+                         struct qs_product *product)
+{
+    size_t count = product->inputs;
+    if (!product->matrix->groups || !strstr(prediction->site->op, "machete") ||
+        count != product->matrix->columns)
+        return;
+    QS_AUTO int *columns = qs_columns_by_group(product->matrix);
+    float *input = allocated(batch, 2 * count, sizeof *input), *squares = input + count;
+    batch->is_unread |= !columns;
+    for (size_t i = 0; columns && i < count; i++) {
+        input[columns[i]] = product->input[i];
+        squares[columns[i]] = product->squares ? product->squares[i] : 0;
+    }
+    product->input = input;
+    product->squares = product->squares ? squares : NULL;
+}
+
 static struct qs_outputs_of add_product(struct batch *batch, struct qs_prediction *prediction,
                                         const struct qs_term *term, const struct qs_slice *slice,
                                         const float *input, const float *squares)
@@ -67,6 +86,7 @@ static struct qs_outputs_of add_product(struct batch *batch, struct qs_predictio
         .squares = squares};
     *(sharding->role == QS_HOLDS_KEYS ? &product.first_input : &product.first_output) +=
         term->local * sharding->head_rows;
+    unsort_input(batch, prediction, &product);
     struct qs_matrix copy = *product.matrix;
     if (qs_apply_mistake(&copy, &prediction->mistake, batch->target, term->expert,
                          slice->projection)) {

@@ -1,14 +1,15 @@
-/* The inner loops of the comparison. A band of rows is read at once, and decoded a few rows and a
- * chunk of columns at a time, so that the decoded values stay in L1. The energies are each band's
- * mean, which costs one multiplication for a weight however many vectors there are. */
+/* A band of rows is read at once, and multiplied a chunk of columns at a time, so that the vectors
+ * stay in L1. The energies are each band's mean, which costs one multiplication for a weight. */
 #include "cli/compare/products.h"
 
 #include <math.h>
 
+#include "cli/compare/dots.h"
+#include "cli/compare/fixed_point.h"
 #include "cli/util/terminal.h"
 #include "device/format/decode.h"
 
-enum { BAND = 32, ROWS = 4, CHUNK = 1024, LANES = 8 };
+enum { BAND = QS_BAND, CHUNK = QS_CHUNK, LANES = QS_LANES };
 
 /* The widest block that shares a scale in a 4-bit format. */
 enum { NEIGHBOURS = 128 };
@@ -17,23 +18,22 @@ enum { NEIGHBOURS = 128 };
 #define LEAST(a, b) ((a) < (b) ? (a) : (b))
 #define MOST(a, b) ((a) > (b) ? (a) : (b))
 
-typedef float lanes __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
-#define AT(pointer) (*(lanes *)(pointer))
-#define TOTAL(v) ((((v)[0] + (v)[4]) + ((v)[2] + (v)[6])) + (((v)[1] + (v)[5]) + ((v)[3] + (v)[7])))
-
 /* A product's state within one band. */
 struct active {
     const struct qs_product *product;
-    size_t first, end; /* its columns within the chunk */
+    const struct qs_fixed_input *fixed; /* or null */
+    size_t first, end;                  /* its columns within the chunk */
     float sums[BAND], energy, ceiling, peak;
 };
 
 struct work {
-    float values[ROWS][CHUNK], squares[CHUNK];
+    float values[3][CHUNK], squares[CHUNK];
     struct qs_band band;
+    struct qs_coded_row coded[BAND];
     size_t rows, chunk; /* of the band; the chunk's first column */
     struct active *active;
     size_t count;
+    struct qs_fixed_input **fixed; /* for each product of the matrix */
 };
 
 static uint64_t end_of_outputs(const struct qs_product *product)
@@ -50,53 +50,27 @@ static void extent_of(const struct qs_product *product, bool of_rows, uint64_t *
     *end = of_outputs ? end_of_outputs(product) : product->first_input + product->inputs;
 }
 
-/* `vectors` is a constant, so that the sums stay in registers. All have the same columns. */
-INLINE void add_dots(const struct work *work, struct active *active, int vectors, size_t row)
-{
-    lanes sums[2][ROWS] = {0};
-    const float *inputs[2];
-    size_t first = active->first, count = active->end - first, at = 0;
-    for (int v = 0; v < vectors; v++)
-        inputs[v] =
-            active[v].product->input + (work->chunk + first - active[v].product->first_input);
-    for (; at + LANES <= count; at += LANES) {
-        for (int r = 0; r < ROWS; r++) {
-            /* Without `volatile`, gcc loads it again for each vector, and loads are the limit. */
-            lanes weights = *(const volatile lanes *)&work->values[r][first + at];
-            for (int v = 0; v < vectors; v++)
-                sums[v][r] += weights * AT(inputs[v] + at);
-        }
-    }
-    for (int v = 0; v < vectors; v++)
-        for (int r = 0; r < ROWS; r++)
-            active[v].sums[row + r] += TOTAL(sums[v][r]);
-    for (; at < count; at++)
-        for (int v = 0; v < vectors; v++)
-            for (int r = 0; r < ROWS; r++)
-                active[v].sums[row + r] += work->values[r][first + at] * inputs[v][at];
-}
-
 INLINE void add_energies(const struct work *work, struct active *active, const float *peaks)
 {
     const float *squares =
         active->product->squares + (work->chunk + active->first - active->product->first_input);
-    lanes energy = {0}, ceiling = {0};
+    qs_lanes energy = {0}, ceiling = {0};
     size_t at = active->first;
     for (; at + LANES <= active->end; at += LANES, squares += LANES) {
-        energy += AT(squares) * AT(work->squares + at);
-        ceiling += AT(squares) * peaks[at / NEIGHBOURS];
+        energy += QS_AT(squares) * QS_AT(work->squares + at);
+        ceiling += QS_AT(squares) * peaks[at / NEIGHBOURS];
     }
     for (; at < active->end; at++, squares++) {
         active->energy += *squares * work->squares[at];
         active->ceiling += *squares * peaks[at / NEIGHBOURS];
     }
-    active->energy += TOTAL(energy);
-    active->ceiling += TOTAL(ceiling);
+    active->energy += QS_TOTAL(energy);
+    active->ceiling += QS_TOTAL(ceiling);
     /* A short accumulator loses a share of the partial sums, which may cancel later. */
-    lanes partial = {0};
+    qs_lanes partial = {0};
     for (size_t row = 0; row < BAND; row += LANES)
-        partial += AT(active->sums + row) * AT(active->sums + row);
-    active->peak = MOST(active->peak, TOTAL(partial));
+        partial += QS_AT(active->sums + row) * QS_AT(active->sums + row);
+    active->peak = MOST(active->peak, QS_TOTAL(partial));
 }
 
 /* Floats that are not negative sort as their bits do, and a maximum of integers is vectorised. */
@@ -110,40 +84,35 @@ INLINE float peak_of(const float *squares)
     return qs_float_of_bits((uint32_t)peak);
 }
 
-INLINE void multiply_rows(struct work *work, size_t first, size_t end)
+/* Multiplies the first product, and the next few if they have the same columns. Returns how many.
+ */
+INLINE int multiply_rows(struct work *work, struct active *active)
 {
-    struct active *past = work->active + work->count;
-    memset(work->squares, 0, sizeof work->squares);
-    for (size_t row = 0; row < work->rows; row += ROWS) {
-        for (size_t r = 0; r < ROWS; r++) {
-            if (row + r < work->rows)
-                qs_decode_row(&work->band, work->band.first + row + r, work->chunk + first,
-                              end - first, work->values[r] + first);
-            else
-                memset(work->values[r], 0, sizeof work->values[r]);
-        }
-        for (size_t at = first; at < end; at++) {
-            float sum = work->squares[at];
-            for (int r = 0; r < ROWS; r++)
-                sum += work->values[r][at] * work->values[r][at];
-            work->squares[at] = sum;
-        }
-        for (struct active *active = work->active; active < past; active++) {
-            if (active->first >= active->end)
-                continue;
-            if (active + 1 < past && active[1].first == active->first &&
-                active[1].end == active->end)
-                add_dots(work, active++, 2, row);
-            else
-                add_dots(work, active, 1, row);
-        }
+    size_t first = active->first, end = active->end;
+    struct qs_dots dots = {
+        &work->band, work->coded,
+        work->rows,  work->chunk + first,
+        end - first, .squares = active->product->squares ? work->squares + first : NULL};
+    int most = dots.squares ? QS_MOST_VECTORS : QS_MOST_PLAIN_VECTORS;
+    for (struct active *next = active;
+         next < work->active + work->count && dots.vectors < most &&
+         !next->product->squares == !dots.squares && next->first == first && next->end == end;
+         next++) {
+        dots.inputs[dots.vectors] =
+            next->product->input + (dots.first - next->product->first_input);
+        dots.sums[dots.vectors++] = next->sums;
     }
+    if (dots.squares)
+        memset(work->squares, 0, sizeof work->squares);
+    qs_add_dots(&dots);
+    if (!dots.squares)
+        return dots.vectors;
     float peaks[CHUNK / NEIGHBOURS];
     for (size_t i = 0; i < CHUNK / NEIGHBOURS; i++)
         peaks[i] = peak_of(work->squares + i * NEIGHBOURS);
-    for (struct active *active = work->active; active < past; active++)
-        if (active->first < active->end)
-            add_energies(work, active, peaks);
+    for (int i = 0; i < dots.vectors; i++)
+        add_energies(work, active + i, peaks);
+    return dots.vectors;
 }
 
 /* Sums over rows, for all the columns of the chunk, and then picks the outputs. */
@@ -158,7 +127,7 @@ INLINE void multiply_columns(struct work *work, const struct active *active)
     memset(energies, 0, sizeof work->values[2]);
     for (uint64_t row = top; row < bottom; row++) {
         float input = product->input[row - product->first_input];
-        float square = product->squares[row - product->first_input];
+        float square = product->squares ? product->squares[row - product->first_input] : 0;
         qs_decode_row(&work->band, row, work->chunk + first, count, values);
         for (size_t at = 0; at < count; at++) {
             sums[at] += input * values[at];
@@ -177,22 +146,25 @@ INLINE void multiply_columns(struct work *work, const struct active *active)
 
 INLINE void multiply_band(struct work *work)
 {
+    struct active *past = work->active + work->count;
+    for (struct active *active = work->active; active < past; active++)
+        if (active->fixed)
+            qs_multiply_fixed(active->fixed, work->coded, work->rows, active->sums);
     for (work->chunk = 0; work->chunk < work->band.matrix->columns; work->chunk += CHUNK) {
-        size_t first = CHUNK, end = 0;
-        for (struct active *active = work->active; active < work->active + work->count; active++) {
+        for (struct active *active = work->active; active < past; active++) {
             uint64_t from, to;
             extent_of(active->product, false, &from, &to);
             active->first = LEAST(MOST(from, work->chunk) - work->chunk, CHUNK);
-            active->end = LEAST(MOST(to, work->chunk) - work->chunk, CHUNK);
-            if (active->first >= active->end)
-                continue;
-            first = LEAST(first, active->first);
-            end = MOST(end, active->end);
-            if (active->product->is_transposed)
-                multiply_columns(work, active);
+            active->end = active->fixed ? 0 : LEAST(MOST(to, work->chunk) - work->chunk, CHUNK);
         }
-        if (first < end && !work->active->product->is_transposed)
-            multiply_rows(work, first - first % NEIGHBOURS, end);
+        for (struct active *active = work->active; active < past;) {
+            if (active->first >= active->end)
+                active++;
+            else if (active->product->is_transposed)
+                multiply_columns(work, active++);
+            else
+                active += multiply_rows(work, active);
+        }
     }
 }
 
@@ -223,12 +195,15 @@ static bool multiply_matrix(struct work *work, const struct qs_product *products
             uint64_t first, end;
             extent_of(product, true, &first, &end);
             if (first < top + BAND && end > top)
-                work->active[work->count++] = (struct active){.product = product};
+                work->active[work->count++] =
+                    (struct active){.product = product, .fixed = work->fixed[product - products]};
         }
         if (!work->count)
             continue;
         if (!qs_read_band(&work->band, matrix, top, work->rows))
             return false;
+        for (size_t row = 0; row < work->rows; row++)
+            work->coded[row] = qs_coded_row(&work->band, top + row);
         if (QS_HAS_WIDE())
             multiply_band_wide(work);
         else
@@ -249,19 +224,32 @@ static int by_matrix(const void *left, const void *right)
     return (a->first_input > b->first_input) - (a->first_input < b->first_input);
 }
 
+static struct qs_fixed_input *fixed_input_of(const struct qs_product *product)
+{
+    return product->squares || product->is_transposed
+               ? NULL
+               : qs_fix_input(product->matrix, product->first_input, product->inputs,
+                              product->input);
+}
+
 bool qs_multiply(struct qs_product *products, size_t count)
 {
     if (!count)
         return true;
     qsort(products, count, sizeof *products, by_matrix);
     QS_AUTO struct active *active = qs_need(calloc(count, sizeof *active));
-    _Alignas(64) struct work work = {.active = active};
+    QS_AUTO struct qs_fixed_input **fixed = qs_need(calloc(count, sizeof(struct qs_fixed_input *)));
+    _Alignas(64) struct work work = {.active = active, .fixed = fixed};
     bool was_read = true;
     for (size_t first = 0, end = 0; was_read && first < count; first = end) {
         while (end < count && products[end].matrix == products[first].matrix &&
                products[end].is_transposed == products[first].is_transposed)
             end++;
+        for (size_t i = first; i < end; i++)
+            fixed[i - first] = fixed_input_of(&products[i]);
         was_read = multiply_matrix(&work, products + first, end - first);
+        for (size_t i = first; i < end; i++)
+            free(fixed[i - first]);
     }
     qs_free_band(&work.band);
     return was_read;

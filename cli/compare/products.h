@@ -15,7 +15,7 @@ struct qs_product {
     bool is_transposed; /* the outputs are columns */
     uint64_t first_output, step, outputs, first_input, inputs;
     const float *input;
-    const float *squares;    /* of the input, with any variance that it has come with */
+    const float *squares;    /* of the input, with its variance; null leaves the energies 0 */
     struct qs_estimate *out; /* starts as zeros */
 };
 

@@ -37,6 +37,48 @@ def test_sizes_that_fill_no_vector(tmp_path, method):
     assert is_clean(model.compare())
 
 
+# Each changes the recorded outputs of one or two rows, by little more than the limit.
+ROW_FAULTS = {
+    "factor": lambda y, row: y[row].__imul__(1.015),
+    "tile": lambda y, row: y[row, 64:96].__imul__(1.05),
+    "swap": lambda y, row: y.__setitem__([row, row - 1], y[[row - 1, row]]),
+}
+
+
+@pytest.mark.parametrize("fault", ROW_FAULTS)
+@pytest.mark.parametrize("method", ["block", "nvfp4"])
+def test_a_fault_in_one_row_is_not_lost_among_the_others(tmp_path, method, fault):
+    model = Served(tmp_path, method)
+    weight, healthy = (model.add(name, (256, 512)) for name in (DOWN, UP))
+    x = model.normal(5, 512) * np.array([[1e-3], [1], [1], [1e3], [1]], F32)
+    for row in range(5):
+
+        def compute(real, row=row):
+            y = real @ weight.T
+            ROW_FAULTS[fault](y, row)
+            return y
+
+        model.samples.clear()
+        model.gemm(UP, healthy)
+        model.record(DOWN, compute, x)
+        only_error(model.compare())
+    model.samples.clear()
+    model.gemm(UP, healthy)
+    model.gemm(DOWN, weight, x)
+    assert is_clean(model.compare())
+
+
+def test_machete_takes_its_input_sorted_by_group(tmp_path):
+    model = Served(tmp_path, "int4")
+    weight = model.add(DOWN, (128, 512), lambda w: methods.int4(w, is_reordered=True))
+    in_order = weight[:, np.argsort(model.tensors[f"{DOWN}.weight_g_idx"], kind="stable")]
+    model.gemm(DOWN, weight, op="marlin_gemm", address=1)
+    model.gemm(DOWN, in_order, op="machete_mm", address=1)
+    assert is_clean(model.compare())
+    model.gemm(DOWN, in_order, op="marlin_gemm", address=1)
+    assert only_error(model.compare())["op"] == "marlin_gemm"
+
+
 @pytest.mark.parametrize("start", [{}, {"world_size": None}, {"rank": None, "world_size": None}])
 @pytest.mark.parametrize("ranks", [1, 2, 4])
 def test_tensor_parallel_ranks(tmp_path, ranks, start):

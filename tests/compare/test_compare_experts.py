@@ -40,7 +40,9 @@ def test_two_experts_with_swapped_scales_are_one_error(tmp_path, parallel):
             serve(model, halves, places, way, ways, rank=rank)
         outcome = model.compare()
         if is_faulty:
-            assert "expert 1's `down_proj`" in only_error(outcome)["text"] or parallel == "balanced"
+            assert (
+                "`down_proj` of expert 1" in only_error(outcome)["text"] or parallel == "balanced"
+            )
             assert "its scale fits that of expert" in only_error(outcome)["text"]
         else:
             assert is_clean(outcome)
@@ -53,7 +55,7 @@ def test_experts_that_moved_in_only_one_projection(tmp_path):
     model = Served(tmp_path)
     halves = model.add_experts(PARENT)
     serve(model, halves, [0, 1, 2, 3], down_places=[0, 2, 1, 3])
-    assert "expert 1's `down_proj` does not" in only_error(model.compare())["text"]
+    assert "`down_proj` of expert 1 in layer 1 does not" in only_error(model.compare())["text"]
     model.samples.clear()
     serve(model, halves, [0, 2, 1, 3])
     assert is_clean(model.compare())
@@ -87,7 +89,7 @@ def test_a_shared_expert_in_the_stack(tmp_path):
     halves[1][4][:] = 0
     model.samples.clear()
     serve(model, halves, range(5))
-    assert "shared expert's `up_proj` gives zeros" in only_error(model.compare())["text"]
+    assert "`up_proj` of the shared expert in layer 1 gives" in only_error(model.compare())["text"]
 
 
 def serve_fused(model, halves, activation, places=range(4), **options):
@@ -112,7 +114,7 @@ def clamped(gate, up):
 FUSED_FAULTS = {
     "clamp": "not clamped at the `swiglu_limit` of 10",
     "halves": "`gate_proj` and `up_proj` are swapped",
-    "factor": "expert 1 computes 1.5",
+    "factor": "expert 1 in layer 1 computes 1.5",
     "gate-for-up": "the scale of its `up_proj` fits that of `gate_proj`",
     "swap": "fits that of expert",
 }
@@ -146,6 +148,41 @@ def test_a_fused_moe_on_several_ranks(tmp_path, parallel):
         own = [[np.split(x, ways, i // 2)[way] for x in stack] for i, stack in enumerate(halves)]
         serve_fused(model, own, clamped, places, rank=rank)
     assert is_clean(model.compare())
+
+
+def test_a_fused_moe_whose_experts_moved_is_a_gap(tmp_path):
+    model = Served(tmp_path, swiglu_limit=10)
+    halves = model.add_experts(PARENT)
+    serve_fused(model, halves, clamped, [0, 2, 1, 3])
+    assert is_gap(model.compare(), "out of order")
+    model.samples.clear()
+    model.gemm("lm_head", model.add("lm_head", (128, HIDDEN)))
+    halves[2][1:3] = halves[2][2:0:-1]
+    serve_fused(model, halves, clamped)
+    only_error(model.compare())
+
+
+def test_two_faults_in_a_fused_moe_are_one_error(tmp_path):
+    model = Served(tmp_path, swiglu_limit=10)
+    halves = model.add_experts(PARENT)
+    halves[2][0] *= 3
+    halves[1][3] *= 0
+    serve_fused(model, halves, clamped)
+    only_error(model.compare())
+
+
+@pytest.mark.parametrize("method", ["nvfp4", "mxfp4"])
+def test_a_stack_that_is_packed_along_its_rows_is_a_gap(tmp_path, method):
+    model = Served(tmp_path, method)
+    for leaf, shape in ("gate_up_proj", (2 * WIDTH, HIDDEN)), ("down_proj", (HIDDEN, WIDTH)):
+        tensors, real = model.quantize(model.normal(*shape))
+        for part, x in tensors.items():
+            stack = np.stack([np.asarray(x).T] * 4).copy() if np.ndim(x) == 2 else x
+            model.tensors[f"{PARENT}.{leaf}" + (f"_{part}" if part != "weight" else "")] = (
+                np.asarray(stack)
+            )
+        model.grouped(PARENT, [real] * 4)
+    assert is_gap(model.compare(), "NOT COMPARED")
 
 
 def test_routing_weights_on_the_input(tmp_path):

@@ -2,13 +2,17 @@
 #include <math.h>
 
 #include "cli/checkpoint/decode/matrix.h"
+#include "cli/util/lists.h"
 #include "cli/util/terminal.h"
+
+/* A vector load may reach past the last value. */
+enum { SPARE_BYTES = 16 };
 
 static void *room(struct qs_band_buffer *buffer, size_t bytes)
 {
     if (bytes > buffer->bytes) {
         free(buffer->at);
-        *buffer = (struct qs_band_buffer){qs_need(malloc(bytes)), bytes};
+        *buffer = (struct qs_band_buffer){qs_need(malloc(bytes + SPARE_BYTES)), bytes};
     }
     return buffer->at;
 }
@@ -106,6 +110,21 @@ static bool read_groups(struct qs_band *band)
     return true;
 }
 
+static int by_group(const void *left, const void *right, void *groups)
+{
+    int a = *(const int *)left, b = *(const int *)right;
+    const int32_t *of = groups;
+    return of[a] == of[b] ? a - b : of[a] < of[b] ? -1 : 1;
+}
+
+int *qs_columns_by_group(const struct qs_matrix *matrix)
+{
+    QS_AUTO int32_t *groups = qs_need(calloc(matrix->columns, sizeof *groups));
+    return read_tensor(matrix->groups, 0, groups, matrix->columns * sizeof *groups)
+               ? qs_sorted_numbers(matrix->columns, by_group, groups)
+               : NULL;
+}
+
 bool qs_read_band(struct qs_band *band, const struct qs_matrix *matrix, uint64_t first_row,
                   size_t rows)
 {
@@ -135,20 +154,29 @@ static const float *row_in(const struct qs_band_buffer *buffer,
     return (const float *)buffer->at + offset * scales->columns;
 }
 
+struct qs_coded_row qs_coded_row(const struct qs_band *band, uint64_t row)
+{
+    const struct qs_matrix *matrix = band->matrix;
+    const struct qs_matrix_scales *grid = &matrix->scales;
+    const float *scales = grid->tensor ? row_in(&band->scales, grid, band->first, row) : NULL;
+    float factor =
+        matrix->global.tensor ? *row_in(&band->globals, &matrix->global, band->first, row) : 1;
+    return (struct qs_coded_row){(const uint8_t *)band->codes.at +
+                                     (row - band->first) * band->row_bytes,
+                                 {scales, grid->block_columns, factor},
+                                 !scales || !(band->has_groups || matrix->zero_points)};
+}
+
 void qs_decode_row(const struct qs_band *band, uint64_t row, size_t first_column, size_t columns,
                    float *values)
 {
     const struct qs_matrix *matrix = band->matrix;
     const struct qs_matrix_scales *grid = &matrix->scales;
-    const uint8_t *codes = (const uint8_t *)band->codes.at + (row - band->first) * band->row_bytes;
-    const float *scales = grid->tensor ? row_in(&band->scales, grid, band->first, row) : NULL;
-    float factor =
-        matrix->global.tensor ? *row_in(&band->globals, &matrix->global, band->first, row) : 1;
-    bool is_simple = !scales || !(band->has_groups || matrix->zero_points);
-    qs_decode_codes(matrix->code, codes,
-                    (struct qs_scaling){is_simple ? scales : NULL, grid->block_columns, factor},
-                    first_column, columns, values);
-    if (is_simple)
+    struct qs_coded_row coded = qs_coded_row(band, row);
+    const float *scales = coded.scaling.scales, factor = coded.scaling.factor;
+    coded.scaling.scales = coded.is_simple ? scales : NULL;
+    qs_decode_codes(matrix->code, coded.codes, coded.scaling, first_column, columns, values);
+    if (coded.is_simple)
         return;
     const float *points =
         matrix->zero_points ? row_in(&band->zero_points, grid, band->first, row) : NULL;

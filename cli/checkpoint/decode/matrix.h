@@ -36,7 +36,7 @@ struct qs_matrix {
     const struct qs_module *module;
     uint64_t index, count; /* in the module's stack; 0 of 1 if it has none */
     uint64_t rows, columns;
-    int code; /* as in codes.h */
+    int code; /* as in encodings.h */
     struct qs_matrix_scales scales, global;
     const struct qs_module_tensor *zero_points, *groups, *bias; /* each may be null */
 };
@@ -48,6 +48,10 @@ const char *qs_open_matrix(struct qs_matrix *matrix, const struct qs_module *mod
 /* Reads scales as factors that dequantize. A failure sets errno. */
 bool qs_read_scales(const struct qs_matrix_scales *scales, uint64_t first, size_t count,
                     float *values);
+
+/* The columns of a matrix with `groups`, sorted by those, for the caller to free. Null on failure.
+ */
+int *qs_columns_by_group(const struct qs_matrix *matrix);
 
 /* Consecutive rows in memory. It starts as zeros, and may be read into again and again. */
 struct qs_band {
@@ -66,4 +70,13 @@ bool qs_read_band(struct qs_band *band, const struct qs_matrix *matrix, uint64_t
                   size_t rows);
 void qs_decode_row(const struct qs_band *band, uint64_t row, size_t first_column, size_t columns,
                    float *values);
+
+/* A row as it is stored. Unless `is_simple`, it has zero points or group indices too. */
+struct qs_coded_row {
+    const uint8_t *codes;
+    struct qs_scaling scaling;
+    bool is_simple;
+};
+
+struct qs_coded_row qs_coded_row(const struct qs_band *band, uint64_t row);
 void qs_free_band(struct qs_band *band);

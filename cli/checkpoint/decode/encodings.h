@@ -1,0 +1,26 @@
+/* The ways in which a file encodes a number, and the instructions that decode them quickly. */
+#pragma once
+
+#include "cli/checkpoint/safetensors/safetensors.h"
+
+/* The values of enum qs_format, and after them the codes that only files hold. Packed integers
+ * have half their range added. */
+enum { QS_CODE_INT8 = QS_FORMAT_COUNT + 1, QS_CODE_PACKED_INT8, QS_CODE_PACKED_INT4 };
+
+static inline unsigned qs_code_bits(int code)
+{
+    if (code == QS_E2M1 || code == QS_INT4 || code == QS_CODE_PACKED_INT4)
+        return 4;
+    return code == QS_FP32 ? 32 : code == QS_FP16 || code == QS_BF16 ? 16 : 8;
+}
+
+#if defined(__x86_64__)
+#define QS_WIDE __attribute__((target("avx2,fma,f16c,bmi2")))
+/* Every processor that has these has F16C. */
+#define QS_HAS_WIDE()                                                                              \
+    (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&                            \
+     __builtin_cpu_supports("bmi2"))
+#else
+#define QS_WIDE
+#define QS_HAS_WIDE() false
+#endif
