@@ -10,6 +10,9 @@
 /* Factors whose logarithms are this close are the same. Rounding to 4 bits blurs them more. */
 #define SAME_FACTOR(mismatch) ((mismatch)->match->tolerance.precision == QS_TO_4_BITS ? 0.15 : 0.08)
 
+/* A relative error above this is one of outputs that should have been zero. */
+#define AGAINST_ZEROS 1e15
+
 struct faults {
     QS_LIST(const struct qs_mismatch *) all;
     int *roots;
@@ -157,25 +160,31 @@ static void join_the_rest(const struct faults *faults)
     }
 }
 
-static void put_subject(FILE *text, const struct qs_mismatch *mismatch)
+/* `layer` is negative to leave it out. */
+static void put_subject(FILE *text, const struct qs_mismatch *mismatch, long layer)
 {
-    long layer = qs_layer_number(mismatch->match->key);
-    if (layer >= 0)
-        fprintf(text, "layer %ld's ", layer);
-    if (mismatch->expert == mismatch->match->routed)
-        fputs("shared expert", text);
-    else if (mismatch->expert != QS_NONE)
-        fprintf(text, "expert %d", mismatch->expert);
+    if (mismatch->expert == QS_NONE) {
+        if (layer >= 0)
+            fprintf(text, "layer %ld's ", layer);
+        fprintf(text, "`%s`", mismatch->leaf ?: "experts");
+        return;
+    }
     if (mismatch->leaf)
-        fprintf(text, "%s`%s`", mismatch->expert == QS_NONE ? "" : "'s ", mismatch->leaf);
-    else if (mismatch->expert == QS_NONE)
-        fputs("`experts`", text);
+        fprintf(text, "`%s` of ", mismatch->leaf);
+    if (mismatch->expert == mismatch->match->routed)
+        fputs("the shared expert", text);
+    else
+        fprintf(text, "expert %d", mismatch->expert);
+    if (layer >= 0)
+        fprintf(text, " in layer %ld", layer);
 }
 
 static void put_symptom(FILE *text, const struct qs_mismatch *mismatch)
 {
     if (mismatch->kind == QS_ROWS_OF_ZEROS)
         fputs(" gives zeros where the checkpoint does not", text);
+    else if (mismatch->factor == 0 && mismatch->error > AGAINST_ZEROS)
+        fputs(" gives values where the checkpoint has zeros, or next to nothing", text);
     else if (mismatch->factor != 0)
         fprintf(text, " computes %.3g times what the checkpoint says", mismatch->factor);
     else
@@ -183,7 +192,7 @@ static void put_symptom(FILE *text, const struct qs_mismatch *mismatch)
     if (mismatch->end)
         fprintf(text, ", in outputs %" PRIu64 " to %" PRIu64, mismatch->first, mismatch->end - 1);
     fprintf(text, "%s%s.\n", mismatch->cause ? "; " : "", mismatch->cause ?: "");
-    if (mismatch->error > 0)
+    if (mismatch->error > 0 && mismatch->error <= AGAINST_ZEROS)
         fprintf(text, "Its relative error is %.3g, and the formats explain up to %.2g.\n",
                 mismatch->error, mismatch->explained);
 }
@@ -195,16 +204,16 @@ static void put_others(FILE *text, json_t *others)
     size_t count = 0;
     QS_FOR_MEMBERS (others, name, unused)
         if (count++ < MAX_NAMED)
-            fprintf(text, "%s%s", count > 1 ? "; " : "Also wrong: ", name);
+            fprintf(text, "%s%s", count > 1 ? ", " : "Also wrong in this layer: ", name);
     if (count > MAX_NAMED)
-        fprintf(text, "; and %zu more", count - MAX_NAMED);
+        fprintf(text, ", and %zu more", count - MAX_NAMED);
     fputs(count ? ".\n" : "", text);
 }
 
-static char *subject_of(const struct qs_mismatch *mismatch)
+static char *subject_of(const struct qs_mismatch *mismatch, long layer)
 {
     struct qs_string subject;
-    put_subject(qs_string_open(&subject), mismatch);
+    put_subject(qs_string_open(&subject), mismatch, layer);
     QS_AUTO char *text = qs_string_close(&subject);
     return qs_escaped(text);
 }
@@ -214,8 +223,9 @@ static json_t *line_of(const struct qs_mismatch *lead, json_t *others, bool is_n
     const struct qs_sampled_site *site = lead->match->site;
     struct qs_string string;
     FILE *text = qs_string_open(&string);
-    QS_AUTO char *subject = subject_of(lead);
-    fputs(subject, text);
+    QS_AUTO char *subject = subject_of(lead, QS_NONE);
+    QS_AUTO char *located = subject_of(lead, qs_layer_number(lead->match->key));
+    fputs(located, text);
     put_symptom(text, lead);
     json_object_del(others, subject);
     put_others(text, others);
@@ -262,7 +272,7 @@ static json_t *finding_of(const struct faults *faults, int root, bool defers)
                                 json_string(mismatch->match->site->layer));
             continue;
         }
-        QS_AUTO char *subject = subject_of(mismatch);
+        QS_AUTO char *subject = subject_of(mismatch, QS_NONE);
         json_object_set(others, subject, json_null());
         bool is_heads = qs_holds_heads(&mismatch->match->sharding),
              leads_heads = qs_holds_heads(&lead->match->sharding);

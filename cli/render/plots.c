@@ -12,6 +12,9 @@ enum { LEFT = 64, WIDTH = 920, TOP = 10, HEIGHT = 110, BELOW = 24, WIDEST_BAR = 
 #define LEAST_SHARE 1e-6
 #define LEAST_ERROR 1e-4
 
+/* An error above this power of ten is drawn to the top, so that it does not flatten the others. */
+#define MOST_ERROR_POWER 1
+
 struct bar {
     int place;
     double low, high;
@@ -188,6 +191,7 @@ void qs_draw_errors(FILE *stream, const struct qs_report *report)
     }
     if (!plot.bars.count)
         return;
+    plot.top = fmin(plot.top, MOST_ERROR_POWER);
     fputs(
         "<h2>Error against the checkpoint</h2>\n<p class=\"faint\">Point at a bar for the name and "
         "the number.<span class=\"key warning\"></span>the most that the formats explain"
