@@ -100,6 +100,7 @@ struct qs_sample_ring {
     uint64_t taken; /* by the reporter, which writes nothing else here */
     uint64_t written;
     uint32_t epoch;
+    uint32_t unarmed_position;    /* of the weight in front of the write that armed the run */
     uint32_t changes;             /* to `misses` */
     uint8_t misses[QS_MAX_SITES]; /* enum qs_miss, of each site's last turn */
 };

@@ -51,8 +51,11 @@ QS_INLINE void qs_follow_record_epoch(const struct qs_job *job, bool has_changed
     struct qs_recorder *recorder = job->header.recorder;
     struct qs_recorded_site *site = qs_recorded(job);
     job->header.memory->commands = qs_commands(job);
-    if (QS_SHARED(job->header.mailbox->arming) == QS_ARMED_BY_WRITE && qs_is_armed(job))
+    if (!QS_SHARED(recorder->was_armed_by_write) &&
+        QS_SHARED(job->header.mailbox->arming) == QS_ARMED_BY_WRITE && qs_is_armed(job)) {
+        QS_SHARED(job->header.ring->unarmed_position) = job->header.memory->batch.position;
         recorder->was_armed_by_write = true;
+    }
     if (has_changed && site->epoch == qs_record_epoch(job) &&
         (site->rows || !qs_site(job)->weight_is_volatile)) {
         qs_add(&recorder->updates, 1);

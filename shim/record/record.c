@@ -8,6 +8,7 @@
 #include "base/message.h"
 #include "base/runtime.h"
 #include "core/options.h"
+#include "core/sites/sites.h"
 #include "shim/mapped.h"
 #include "shim/per_process.h"
 #include "shim/record/files.h"
@@ -162,13 +163,39 @@ static enum qs_miss miss_of(const struct site *site)
     return sites[site->weight_site].weight_files ? QS_NOT_MISSED : QS_MISSED_STALE;
 }
 
-void qs_record_json(struct qs_line *line)
+/* The GEMM in front of the write that arms a run is recorded only on the next pass, and there may
+ * be none. Returns its site while no site of its weight has had a turn, or else QS_NO_SITE. */
+static uint32_t site_awaiting_pass(const struct source *source)
+{
+    uint32_t position = QS_SHARED(source->ring->unarmed_position), found = QS_NO_SITE;
+    for (uint32_t number = 1; position && number < QS_MAX_SITES; number++) {
+        if (qs_site_position(number) != position)
+            continue;
+        if (number < site_end && sites[number].source)
+            return QS_NO_SITE;
+        if (qs_site_op(number)->kind == QS_OP_GEMM)
+            found = number;
+    }
+    return found;
+}
+
+static void put_miss(struct qs_line *line, uint32_t site, enum qs_miss miss)
 {
     static const char *const reasons[QS_MISS_COUNT] = {
         NULL,
 #define QS_MISS(id, name) name,
 #include "device/protocol/misses.def"
     };
+    if (!miss || site == QS_NO_SITE)
+        return;
+    qs_put_json_open(line, NULL, '{');
+    qs_put_json_integer(line, "site", site);
+    qs_put_json_field(line, "reason", reasons[miss]);
+    qs_put_json_close(line, '}');
+}
+
+void qs_record_json(struct qs_line *line)
+{
     if (!qs_options.record)
         return;
     qs_put_json_open(line, "record", '{');
@@ -178,15 +205,10 @@ void qs_record_json(struct qs_line *line)
             qs_put_json_integer(line, NULL, number);
     qs_put_json_close(line, ']');
     qs_put_json_open(line, "missed", '[');
-    for (uint32_t number = 1; number < site_end; number++) {
-        enum qs_miss miss = miss_of(&sites[number]);
-        if (!miss)
-            continue;
-        qs_put_json_open(line, NULL, '{');
-        qs_put_json_integer(line, "site", number);
-        qs_put_json_field(line, "reason", reasons[miss]);
-        qs_put_json_close(line, '}');
-    }
+    for (const struct source *source = sources; source < sources + source_count; source++)
+        put_miss(line, site_awaiting_pass(source), QS_MISSED_UNARMED);
+    for (uint32_t number = 1; number < site_end; number++)
+        put_miss(line, number, miss_of(&sites[number]));
     qs_put_json_close(line, ']');
     qs_put_json_close(line, '}');
 }

@@ -106,6 +106,26 @@ def test_an_engine_gives_only_the_live_rows_of_real_requests(shim):
     assert list(missed(result).values()) == ["no-product"] * 2
 
 
+@pytest.mark.parametrize("passes", [1, 2])
+def test_the_gemm_in_front_of_the_arming_write_is_a_gap_until_a_second_pass(shim, passes):
+    def program(machine):
+        engine = Engine(machine, layers=1)
+        qkv, head = Marked(machine, ROWS), Marked(machine, ROWS)
+        engine.layers[0].gemm = qkv
+
+        def forward():
+            engine.forward()
+            head()
+
+        forward()
+        engine.replay = machine.capture(forward)
+        engine.step(2, passes)
+
+    result = shim.run(program, ENGINE_RULES + PLAIN_RULES, **RECORD)
+    assert len(record_of(result)) == passes
+    assert list(missed(result).values()) == ["unarmed"] * (passes == 1) + ["no-product"]
+
+
 def test_nothing_is_recorded_until_the_run_is_armed(shim):
     def program(machine):
         gemm = Marked(machine)

@@ -9,6 +9,7 @@ import torch
 
 from harness import BUILD, upstream
 from harness.outcomes import in_child, reported
+from harness.records import RECORD, joined, missed, record_of
 from harness.shim import of_type
 
 NAN = float("nan")
@@ -102,6 +103,22 @@ def test_a_square_weight_is_recomputed_only_in_the_form_that_takes_it_as_n_by_k(
     (check,) = (x for x in result.summary["checks"] if x["check"] == "gemm")
     assert ([f["kind"] for f in result.findings], check["planned"]) == (["gemm-error"], 1)
     assert result.checked == {"deep_gemm_dense.pybind": 2}
+
+
+def test_the_live_rows_of_each_function_are_recorded(torch_shim):
+    def program():
+        module = load(torch_shim.folder)
+        for rule in FUNCTIONS:
+            call(module, rule, None, K)
+
+    result = torch_shim.run(program, **RECORD)
+    dense, contiguous, masked = record_of(result).values()
+    assert (len(joined(dense, "output")), missed(result)) == (M, {})
+    for samples in contiguous, masked:
+        assert set(joined(samples, "experts").flat) == {0, 1}
+    for sample in *dense, *contiguous, *masked:
+        assert (sample.values == 1).all()
+        assert (sample["output"] == K).all()
 
 
 def test_the_real_modules_arguments_are_checked_before_it_fails_for_want_of_a_gpu(torch_shim):

@@ -3,11 +3,13 @@
 On the stand-in driver the kernel is compiled, but computes nothing.
 """
 
+import numpy as np
 import pytest
 
 from harness.engine import ENGINE_RULES, Engine
 from harness.graphs import in_turn, open_device, plant_in_each, plant_in_turn, squeezed
 from harness.products import recomputed
+from harness.records import RECORD, record_of
 from harness.shim import brief, problems
 from harness.upstream import versions
 
@@ -171,6 +173,28 @@ def test_rows_of_another_ranks_experts_are_no_error_in_an_engine(torch_shim, tmp
     expected = [("vllm_fused_moe", "error")] if is_local else []
     assert [(f["op"], f["severity"]) for f in result.findings] == expected
     assert result.summary["armed"] is True
+
+
+@pytest.mark.parametrize("kind", DEVICES)
+def test_each_recorded_row_is_the_product_with_its_expert(torch_shim, tmp_path, kind):
+    def program():
+        from harness.fused_moe import dequantized, projection
+
+        device = open_device(kind, tmp_path)
+        tensors, work, exact = projection(RELEASES[0], tmp_path, "block", device.put)
+        tensors["output"].copy_(exact)
+        work()
+        device.captured(work)()
+        return np.array(dequantized(tensors["weight"].cpu(), tensors["weight_scale"].cpu()))
+
+    result = torch_shim.run(program, **RECORD)
+    ((sample,),) = record_of(result).values()
+    experts = sample["experts"][:, 0]
+    expected = np.einsum("rk,rnk->rn", sample.values, result.value[experts])
+    assert set(experts) == set(range(len(result.value)))
+    assert np.linalg.norm(sample["output"].astype(float) - expected) < 0.02 * np.linalg.norm(
+        expected
+    )
 
 
 def test_int8_data_is_passed_over_and_bf16_is_read(torch_shim, tmp_path):
