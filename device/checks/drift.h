@@ -43,22 +43,49 @@ QS_INLINE bool qs_has_lasted(const struct qs_job *job, const struct qs_drift_fin
     return false;
 }
 
+/* Whether a step, which is 0 for none, came in the wait or at most `lead` steps before it. */
+QS_INLINE bool qs_came_with_change(const struct qs_job *job, uint32_t step, uint32_t lead)
+{
+    return step && (int32_t)(step + lead - qs_watch_of(job)->since_step) >= 0;
+}
+
+/* An expert's alpha holds the scale of the activations too, and moves when they are calibrated
+ * again. Unless the codes are E2M1, that tensor may just as well be the weight's own scale. */
+QS_INLINE bool qs_follows_calibration(const struct qs_job *job,
+                                      const struct qs_drift_finding *finding)
+{
+    const struct qs_watched_weight *weight = &job->header.watched.weights[finding->weight];
+    const struct qs_matrices *codes = qs_tensors_of(job, weight);
+    /* In a slight jump, the alphas are hard to tell from the other scales. */
+    uint32_t alphas = finding->drift == QS_PARTS_JUMPED ? weight->scales : finding->tensor;
+    enum qs_drift drift = qs_plain_drift(finding->drift);
+    return (drift == QS_JUMPED || drift == QS_SCALES_ALONE) && alphas && codes->stack > 1 &&
+           qs_scales_in_matrix(&codes[alphas]) == 1 &&
+           (codes->format == QS_E2M1 || !qs_is_beyond(finding->ratio, 16)) &&
+           qs_came_with_change(job, job->header.memory->recalibrated_step,
+                               QS_DRIFT_PATIENCE + QS_SETTLING_RUNS + QS_RUNS_PER_WATCH);
+}
+
 /* A barrier. Under static scales, codes rightly change alone. A slight change cannot show by itself
  * which kind a scale is, so it counts only if the same update moved another weight's scales. */
 QS_INLINE bool qs_is_fault(const struct qs_job *job, const struct qs_drift_finding *finding)
 {
-    uint32_t slot = QS_NO_SLOT, requantized = job->header.memory->requantized_step;
+    uint32_t slot = QS_NO_SLOT, blocks = QS_FEW_PEAKS;
     bool is_excused = false;
     if (qs_leads_block()) {
-        bool is_shared = requantized && (int32_t)(requantized + QS_RUNS_PER_WATCH -
-                                                  qs_watch_of(job)->since_step) >= 0;
-        is_excused = finding->drift >= (is_shared ? QS_HALF_UPDATED : QS_CODES_NUDGED);
+        bool is_shared =
+            qs_came_with_change(job, job->header.memory->requantized_step, QS_RUNS_PER_WATCH);
+        is_excused = finding->drift >=
+                         (is_shared || finding->is_large ? QS_HALF_UPDATED : QS_CODES_NUDGED) ||
+                     qs_follows_calibration(job, finding);
+        blocks = finding->is_large && !is_shared ? QS_MANY_PEAKS : QS_FEW_PEAKS;
         if (qs_plain_drift(finding->drift) == QS_CODES_ALONE)
             slot = job->header.watched.weights[finding->weight].scaled_slots[finding->tensor - 1];
     }
     slot = qs_from_leader(slot);
+    blocks = qs_from_leader(blocks);
     return !qs_any_in_block(is_excused) &&
-           (slot == QS_NO_SLOT || qs_has_dynamic_scale(&job->operands[slot].scaled));
+           (slot == QS_NO_SLOT || qs_has_dynamic_scale(&job->operands[slot].scaled, blocks));
 }
 
 /* Run by one whole block. Only the leader's `news` is set. */

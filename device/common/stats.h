@@ -62,11 +62,11 @@ QS_COLD void qs_measure_once(const struct qs_job *job, uint32_t index, struct qs
 enum { QS_KEY_MET = 1, QS_KEY_POSTED = 2, QS_KEY_OF_DYNAMIC = QS_KEY_POSTED };
 
 /* The last bits of a quotient differ between kernels, so they are left out. */
-QS_INLINE uint16_t qs_key_of_range(const struct qs_job *job, double least, double largest)
+QS_INLINE uint16_t qs_key_of_range(bool is_armed, double least, double largest)
 {
     uint64_t range = (uint64_t)(qs_bits_of_float((float)least) >> 10) << 32 |
                      qs_bits_of_float((float)largest) >> 10;
-    return (uint16_t)(qs_mix(qs_mix(range, 0), qs_is_armed(job)) << 2 | QS_KEY_MET);
+    return (uint16_t)(qs_mix(qs_mix(range, 0), is_armed) << 2 | QS_KEY_MET);
 }
 
 /* Each command has every scale measured again. */
@@ -90,7 +90,7 @@ QS_COLD bool qs_follow_scale(const struct qs_job *job, uint32_t number, struct q
     enum { MOST_MEASURES = 32 };
     const struct qs_measure_payload *range = QS_PAYLOAD(measure, record);
     uint16_t *last = qs_followed_key(job, number);
-    uint16_t key = qs_key_of_range(job, range->first, range->second) | QS_KEY_POSTED;
+    uint16_t key = qs_key_of_range(qs_is_armed(job), range->first, range->second) | QS_KEY_POSTED;
     if (*last == key || qs_site(job)->followed.measures == MOST_MEASURES)
         return true;
     if (!qs_post_measure(job, record))
@@ -105,8 +105,14 @@ QS_COLD bool qs_follow_scale(const struct qs_job *job, uint32_t number, struct q
 QS_COLD void qs_follow_input_scale(const struct qs_job *job, uint32_t number, struct qs_label label,
                                    bool is_static, double least, double largest)
 {
-    uint16_t *last = qs_followed_key(job, number), key = qs_key_of_range(job, least, largest);
-    if (!is_static && (*last & ~QS_KEY_POSTED) != key) {
+    struct qs_memory *memory = job->header.memory;
+    bool is_armed = qs_is_armed(job);
+    uint16_t *last = qs_followed_key(job, number), key = qs_key_of_range(is_armed, least, largest);
+    uint32_t before = *last & ~QS_KEY_POSTED;
+    if (is_static && before && before != key &&
+        before != qs_key_of_range(!is_armed, least, largest))
+        memory->recalibrated_step = (uint32_t)QS_SHARED(memory->counters[QS_STEPS]);
+    if (!is_static && before != key) {
         bool was_steady = !*last || (*last & QS_KEY_MET && *last & QS_KEY_POSTED);
         *last = was_steady && least == largest ? key : (uint16_t)QS_KEY_OF_DYNAMIC;
         return;

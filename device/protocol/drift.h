@@ -57,7 +57,8 @@ struct qs_part {
     uint16_t factors[QS_KEPT_FACTORS];
     uint16_t reported;                   /* a hash of the later state that was reported, or 0 */
     uint8_t exponents[QS_WEIGHT_SCALES]; /* of each scale's first sample */
-    bool was_empty;                      /* it has held only zeros, and has no scale */
+    bool was_empty : 1;                  /* it has held only zeros, and has no scale */
+    bool is_dummy : 1;                   /* its values are tiny and evenly spread */
 };
 
 struct qs_baseline {
@@ -73,8 +74,11 @@ enum qs_drift {
     QS_SCALES_ALONE,
     QS_CODES_ALONE,
     /* These are the same faults, but one part is too little evidence of them. */
+    QS_PARTS_JUMPED,
     QS_SCALES_SWAPPED,
+    QS_EXPONENTS_ALONE,
     QS_EXPERT_ALONE,
+    QS_DUMMY_SCALES_KEPT,
     QS_CODES_NUDGED,
     QS_SCALES_NUDGED,
     QS_HALF_UPDATED, /* no fault, but no baseline either while the other half may yet come */
@@ -89,6 +93,7 @@ struct qs_drift_finding {
     uint8_t drift;               /* enum qs_drift */
     uint8_t weight;
     uint8_t tensor; /* 0 for that weight's codes, or its scale's number plus one */
+    bool is_large;  /* under static scales, this update would leave many blocks short of the top */
 };
 
 /* For one site. */

@@ -135,8 +135,9 @@ struct qs_memory {
     /* A confirmed suspect whose op is blamed only once its next run has scanned its weights. */
     struct qs_record awaits_weights;
     uint32_t published;
-    uint32_t requantized_step; /* the last at which a weight's codes and scales moved together */
-    uint8_t default_outcome;   /* as in the mailbox */
+    uint32_t requantized_step;  /* the last at which a weight's codes and scales moved together */
+    uint32_t recalibrated_step; /* the last at which a static input scale was found changed */
+    uint8_t default_outcome;    /* as in the mailbox */
     bool padding_noted, unclassed_noted;
     bool has_garbage; /* padding or a warm-up has held a non-finite value */
     /* A suspect that exceeded the padding has proved harmless, so ops leave rows unwritten here.

@@ -8,22 +8,20 @@ from harness.control import command
 from harness.engine import ENGINE_RULES, Engine
 from harness.shim import of_type, problems
 from harness.tensors import FLOATS
-from harness.updates import RECIPES, RUNS, Layer, normal, rules, update_at_random
+from harness.updates import (
+    DENSE,
+    RECIPES,
+    RUNS,
+    STACK,
+    Layer,
+    drifts,
+    normal,
+    rules,
+    start,
+    update_at_random,
+)
 
-DENSE, STACK = (256, 256), (4, 128, 128)
 FINE = ("channel", "block", "mxfp8", "mxfp4", "nvfp4", "marlin")  # with many scales to a matrix
-
-
-def start(machine, name, *shapes, seed=0):
-    rng = np.random.default_rng(seed)
-    return rng, Layer(machine, name, *(normal(rng, shape) for shape in shapes)).run(3)
-
-
-def drifts(result):
-    """Every finding, grouped with another or not."""
-    findings = [x for x in of_type(result.log, "finding") if x["severity"] != "note"]
-    assert {(x["kind"], x["severity"]) for x in findings} <= {("weight-drift", "error")}
-    return [(x["site"], x["operand"], x["drift"], x.get("experts"), x["rows"]) for x in findings]
 
 
 def counts(result):

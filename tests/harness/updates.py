@@ -8,9 +8,11 @@ import numpy as np
 
 from harness.engine import call
 from harness.modules import load
+from harness.shim import of_type
 from harness.tensors import FLOATS, Scales, ones
 
 RUNS = 64  # within which a fault must be found
+DENSE, STACK = (256, 256), (4, 128, 128)
 E2M1 = ml_dtypes.float4_e2m1fn
 
 
@@ -198,6 +200,18 @@ class Layer:
             self.replays[function]()
         self.machine.synchronize()
         return self
+
+
+def start(machine, name, *shapes, seed=0):
+    rng = np.random.default_rng(seed)
+    return rng, Layer(machine, name, *(normal(rng, shape) for shape in shapes)).run(3)
+
+
+def drifts(result):
+    """Every finding, grouped with another or not."""
+    findings = [x for x in of_type(result.log, "finding") if x["severity"] != "note"]
+    assert {(x["kind"], x["severity"]) for x in findings} <= {("weight-drift", "error")}
+    return [(x["site"], x["operand"], x["drift"], x.get("experts"), x["rows"]) for x in findings]
 
 
 def update_at_random(layer, rng, times):

@@ -10,6 +10,9 @@
 #define QS_JUMP 1.4F
 #define QS_LOOSE_JUMP 2.25F
 
+/* No model's weights are this much smaller than those that a scale was made for. */
+#define QS_COLLAPSE 0x1p-8F
+
 /* Values that were decoded and are quantized again keep their codes until their scale has moved by
  * half a step of E4M3 or of INT4. An E4M3 scale moves by whole steps of its own. */
 #define QS_SCALE_MOVE 1.036F
@@ -23,6 +26,7 @@ struct qs_part_change {
     struct qs_drift_finding finding; /* of this part alone */
     uint8_t changed_scales;          /* a bit each */
     uint8_t flipped_parities;        /* if the codes were updated */
+    uint8_t large_flips;             /* likewise: codes that crossed zero and went far past it */
     uint8_t changed_factors, nudged_factors;
     bool changed_codes;
     bool is_half_updated; /* some of its tensors changed, and some did not */
@@ -94,6 +98,31 @@ QS_INLINE float qs_jump_limit(const struct qs_job *job, const struct qs_watched_
         return weight->scales ? QS_LOOSE_JUMP : QS_JUMP;
     bool is_narrow = qs_is_narrow_scale((enum qs_format)qs_tensors_of(job, weight)[1].format);
     return !is_narrow && (now->fractional || qs_is_paired(job, weight)) ? QS_JUMP : QS_LOOSE_JUMP;
+}
+
+/* Whether all of the weight's scales are seen, each with its own codes. */
+QS_INLINE bool qs_is_fully_decoded(const struct qs_job *job, const struct qs_watched_weight *weight)
+{
+    bool lacks_global = weight->scales == 1 && qs_tensors_of(job, weight)[1].format == QS_E4M3;
+    return !lacks_global && qs_is_paired(job, weight);
+}
+
+/* Whether a block's power of two cannot move and leave one of the sampled codes as it was. */
+QS_INLINE bool qs_exponents_move_codes(const struct qs_job *job,
+                                       const struct qs_watched_weight *weight,
+                                       const struct qs_part_sample *now)
+{
+    return weight->scales == 1 && !now->fractional && now->nonzero == UINT64_MAX &&
+           qs_tensors_of(job, weight)->format == QS_E4M3 && weight->scaled_slots[0] != QS_NO_SLOT &&
+           job->operands[weight->scaled_slots[0]].scaled.block_columns >= 128;
+}
+
+/* No model has such weights: FP8 codes that fill their range, under scales that have fallen to 1 or
+ * have been inverted. */
+QS_INLINE bool qs_is_enormous(const struct qs_part_sample *now)
+{
+    float magnitude = qs_lengthen(now->part.magnitude);
+    return now->is_unscaled ? magnitude > 8 : now->fractional && magnitude > 4096;
 }
 
 /* Of the scales that changed, the one that changed most, as a finding's `tensor`. */
@@ -182,10 +211,13 @@ QS_INLINE enum qs_drift qs_judge_replaced(const struct qs_job *job,
                                           struct qs_part_change *change)
 {
     struct qs_drift_finding *finding = &change->finding;
-    /* FP8 codes that fill their range, under scales that have fallen to 1. */
-    if (change->changed_scales && now->is_unscaled && finding->ratio > 16 &&
-        qs_lengthen(now->part.magnitude) > 8)
-        return QS_JUMPED;
+    /* Values that were cast to the codes' format, and not divided by the scales that stayed. */
+    if (weight->scales && !change->changed_scales && !now->is_unscaled &&
+        finding->ratio < QS_COLLAPSE)
+        return now->part.is_dummy ? QS_NO_DRIFT : QS_PARTS_JUMPED;
+    /* Real weights that decode to no more than the dummy ones did. */
+    bool is_still_tiny = !change->changed_scales && qs_kept_part(job, weight, number)->is_dummy &&
+                         !now->part.is_dummy && finding->ratio < QS_JUMP;
     enum qs_drift drift = QS_NO_DRIFT;
     QS_FOR_OPERANDS (i, ((1U << weight->scales) - 1) & ~change->changed_scales) {
         const struct qs_part *neighbour =
@@ -198,6 +230,8 @@ QS_INLINE enum qs_drift qs_judge_replaced(const struct qs_job *job,
         else if (now->fractional >> i & 1 &&
                  neighbour->scale_hashes[i] != now->part.scale_hashes[i])
             found = QS_EXPERT_ALONE;
+        else if (is_still_tiny)
+            found = QS_DUMMY_SCALES_KEPT;
         finding->tensor = found < drift ? (uint8_t)(i + 1) : finding->tensor;
         drift = found < drift ? found : drift;
     }
@@ -220,19 +254,33 @@ QS_INLINE enum qs_drift qs_judge_part(const struct qs_job *job,
     finding->tensor = has_codes ? qs_likeliest_scale(old, &now->part, change->changed_scales) : 0;
     if (!has_codes || !qs_has_magnitude(&now->part))
         return QS_ZEROED;
+    if (change->changed_scales && finding->ratio > 16 && qs_is_enormous(now))
+        return QS_JUMPED;
     if (4 * flips >= nonzero)
         return qs_judge_replaced(job, weight, number, now, change);
-    if (8 * flips + 16 > nonzero)
+    if (nonzero < 16)
         return QS_NO_DRIFT;
 
     change->flipped_parities = (uint8_t)qs_bits_set(old->parities ^ now->part.parities);
-    if (qs_is_beyond(finding->ratio, qs_jump_limit(job, weight, now))) {
-        if (change->changed_codes && !qs_is_beyond(finding->scale_ratio, QS_JUMP))
-            finding->tensor = 0;
-        return QS_JUMPED;
+    change->large_flips = (uint8_t)qs_bits_set64((old->signs ^ now->part.signs) & now->large);
+    /* With more flips, the old magnitude says little about the new one. */
+    if (8 * flips + 16 <= nonzero && qs_is_beyond(finding->ratio, QS_JUMP)) {
+        bool is_plain = qs_is_beyond(finding->ratio, qs_jump_limit(job, weight, now));
+        if (is_plain || (change->changed_codes && qs_is_fully_decoded(job, weight))) {
+            if (change->changed_codes && !qs_is_beyond(finding->scale_ratio, QS_JUMP))
+                finding->tensor = 0;
+            return is_plain ? QS_JUMPED : QS_PARTS_JUMPED;
+        }
     }
     if (!change->changed_codes && moved >= QS_FEWEST_MOVED_FACTORS)
         return QS_SCALES_ALONE;
+    if (!change->changed_codes && qs_is_beyond(finding->ratio, QS_BF16_STEP) &&
+        qs_exponents_move_codes(job, weight, now)) {
+        /* The factors that are kept may have missed the blocks that moved. */
+        if (!change->changed_factors)
+            finding->scale_ratio = finding->ratio > 1 ? 2.0F : 0.5F;
+        return QS_EXPONENTS_ALONE;
+    }
     if (!change->changed_codes && qs_is_beyond(finding->scale_ratio, QS_BF16_STEP) &&
         qs_has_others_scale(job, weight, number, &now->part, finding->tensor - 1U))
         return QS_SCALES_SWAPPED;

@@ -11,9 +11,18 @@ enum { QS_PART_SAMPLES = 64, QS_PARITY_SAMPLES = 32 };
 /* With QS_GOLDEN_FRACTION, its multiples spread evenly over a square. */
 #define QS_SILVER_FRACTION 0x6A09E667U
 
+/* Engines draw dummy weights evenly from within 0.001 of zero, so the largest is twice the mean.
+ * Among as many trained weights it is three times or more. */
+#define QS_LARGEST_DUMMY 1e-3F
+#define QS_EVEN_SPREAD 2.6F
+
+/* Half of the step below E4M3's largest value. */
+#define QS_LARGE_CODE 16.0F
+
 struct qs_part_sample {
     struct qs_part part;
     uint64_t nonzero; /* a bit per code, like `signs` */
+    uint64_t large;   /* likewise, for those over QS_LARGE_CODE */
     /* For each scale, how many of its samples differ from the one before. */
     uint8_t variety[QS_WEIGHT_SCALES];
     uint8_t fractional; /* a bit per scale that is not all powers of two */
@@ -79,7 +88,7 @@ QS_COLD void qs_sample_part(const struct qs_job *job, const struct qs_watched_we
     struct qs_part *part = &to->part;
     uint32_t matrix = number / weight->bands, band = UINT32_MAX / weight->bands;
     uint32_t top = number % weight->bands * band, hash = 0;
-    float sum = 0, before[QS_WEIGHT_SCALES] = {0};
+    float sum = 0, peak = 0, before[QS_WEIGHT_SCALES] = {0};
     memset(to, 0, sizeof *to);
     to->is_unscaled = true;
     QS_ROLLED
@@ -102,9 +111,12 @@ QS_COLD void qs_sample_part(const struct qs_job *job, const struct qs_watched_we
             factor *= qs_magnitude(before[j] = scale);
         }
         float value = qs_value_of_element((enum qs_format)codes->format, code);
-        sum += qs_magnitude(value) * factor;
+        float decoded = qs_magnitude(value) * factor;
+        sum += decoded;
+        peak = decoded > peak ? decoded : peak;
         to->is_unscaled &= factor == 1;
         to->nonzero |= (uint64_t)(value != 0) << i;
+        to->large |= (uint64_t)(qs_magnitude(value) > QS_LARGE_CODE) << i;
         part->signs |= (uint64_t)(value < 0) << i;
         hash = (uint32_t)qs_mix(hash, (uint64_t)code << 16 | i);
         if (i < QS_PARITY_SAMPLES)
@@ -114,6 +126,8 @@ QS_COLD void qs_sample_part(const struct qs_job *job, const struct qs_watched_we
     }
     to->is_invalid |= !qs_is_finite(sum);
     part->code_hash = (uint16_t)hash;
-    part->magnitude = to->is_invalid ? 0 : qs_shorten(sum / QS_PART_SAMPLES);
+    float mean = sum / QS_PART_SAMPLES;
+    part->magnitude = to->is_invalid ? 0 : qs_shorten(mean);
+    part->is_dummy = mean < QS_LARGEST_DUMMY && peak <= QS_EVEN_SPREAD * mean;
     part->was_empty = !to->nonzero && !weight->scales;
 }

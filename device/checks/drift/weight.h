@@ -10,19 +10,34 @@ enum { QS_FEWEST_EXPERTS_ALONE = 8 };
 /* In a weight with fewer, a small update may leave every amax as it was. */
 enum { QS_FEWEST_NUDGED_SCALES = 64 };
 
+/* Blocks whose largest code is looked up: where other evidence says that the scales are dynamic,
+ * and where there is no other. */
+enum { QS_FEW_PEAKS = 32, QS_MANY_PEAKS = 128 };
+
 /* A drift that takes several parts to show is reported as its plain kind. */
 QS_INLINE enum qs_drift qs_plain_drift(uint32_t drift)
 {
-    if (drift == QS_SCALES_SWAPPED || drift == QS_SCALES_NUDGED)
+    switch (drift) {
+    case QS_PARTS_JUMPED:
+        return QS_JUMPED;
+    case QS_SCALES_SWAPPED:
+    case QS_EXPONENTS_ALONE:
+    case QS_SCALES_NUDGED:
         return QS_SCALES_ALONE;
-    return drift == QS_EXPERT_ALONE || drift == QS_CODES_NUDGED ? QS_CODES_ALONE
-                                                                : (enum qs_drift)drift;
+    case QS_EXPERT_ALONE:
+    case QS_DUMMY_SCALES_KEPT:
+    case QS_CODES_NUDGED:
+        return QS_CODES_ALONE;
+    default:
+        return (enum qs_drift)drift;
+    }
 }
 
 /* What the parts add up to. The first are by enum qs_drift. */
 enum qs_drift_sum {
     QS_CHANGED_CODES = QS_NO_DRIFT,
     QS_FLIPPED_PARITIES,
+    QS_LARGE_FLIPS,
     QS_CHANGED_FACTORS,
     QS_NUDGED_FACTORS,
     QS_CHANGED_SCALE, /* plus the scale's number */
@@ -40,6 +55,7 @@ QS_INLINE void qs_add_change(struct qs_drift_sums *sums, uint32_t number,
     uint32_t drift = change->finding.drift;
     sums->of[QS_CHANGED_CODES] += change->changed_codes;
     sums->of[QS_FLIPPED_PARITIES] += change->flipped_parities;
+    sums->of[QS_LARGE_FLIPS] += change->large_flips;
     sums->of[QS_CHANGED_FACTORS] += change->changed_factors;
     sums->of[QS_NUDGED_FACTORS] += change->nudged_factors;
     QS_FOR_OPERANDS (i, change->changed_scales)
@@ -58,6 +74,16 @@ QS_INLINE bool qs_is_rewritten(const struct qs_drift_sums *sums, uint32_t parts)
     return 25 * sums->of[QS_FLIPPED_PARITIES] >= QS_PARITY_SAMPLES * parts;
 }
 
+/* A step that takes a code far across zero would take a block's peak off the top of the range, and
+ * does that some ten times as often. So of the blocks that are looked up, 20 would fall short. */
+QS_INLINE bool qs_is_large_update(const struct qs_matrices *codes, const struct qs_drift_sums *sums,
+                                  uint32_t parts)
+{
+    uint32_t flips = sums->of[QS_LARGE_FLIPS];
+    uint32_t blocks = qs_least(qs_scales_in_matrix(&codes[1]) * codes[1].stack, QS_MANY_PEAKS);
+    return codes->format == QS_E4M3 && flips >= 8 && flips * blocks >= 2 * QS_PART_SAMPLES * parts;
+}
+
 /* Whether the parts with this flaw are evidence enough, given what the others did. */
 QS_INLINE bool qs_is_evident(const struct qs_job *job, const struct qs_watched_weight *weight,
                              const struct qs_drift_sums *sums,
@@ -65,21 +91,31 @@ QS_INLINE bool qs_is_evident(const struct qs_job *job, const struct qs_watched_w
 {
     const struct qs_matrices *tensor = &qs_tensors_of(job, weight)[finding->tensor];
     uint32_t parts = qs_part_count(job, weight), scale = finding->tensor - 1U;
+    /* One large value may make up much of a part's magnitude. */
+    if (finding->drift == QS_PARTS_JUMPED && finding->count < qs_most(4, parts / 4))
+        return false;
     if (finding->tensor == 0)
         return true;
-    /* Another tensor of scales is no change to this one, as when a benchmark tries several. */
+    /* Another tensor of scales is no change to this one, as when a benchmark tries several, unless
+     * it came with an update of the codes. */
     const struct qs_baseline *baseline = &job->header.memory->drift[weight->baseline].baseline;
     if (baseline->addresses[scale] != (uint32_t)(uintptr_t)tensor->base)
-        return false;
+        return finding->drift == QS_JUMPED && qs_is_rewritten(sums, parts);
     bool kept_codes = !sums->of[QS_CHANGED_CODES], kept_scale = !sums->of[QS_CHANGED_SCALE + scale];
     bool has_many = qs_scales_in_matrix(tensor) * tensor->stack >= QS_FEWEST_NUDGED_SCALES;
     switch (finding->drift) {
     case QS_SCALES_ALONE:
         return kept_codes || qs_is_paired(job, weight);
     case QS_CODES_ALONE:
-        return kept_scale || qs_is_paired(job, weight);
+        /* In a large update under static scales, a few parts look like another model's. */
+        return kept_scale ? 4 * finding->count >= 3 * sums->of[QS_CHANGED_CODES]
+                          : qs_is_paired(job, weight);
     case QS_SCALES_SWAPPED:
         return kept_codes && finding->count >= 2U * weight->bands;
+    case QS_EXPONENTS_ALONE:
+        return kept_codes;
+    case QS_DUMMY_SCALES_KEPT:
+        return kept_scale && finding->count >= qs_most(2, parts - parts / 4);
     case QS_EXPERT_ALONE:
         return kept_scale && finding->count >= QS_FEWEST_EXPERTS_ALONE * (uint32_t)weight->bands;
     case QS_CODES_NUDGED:
@@ -134,6 +170,8 @@ QS_COLD void qs_compare_weight(const struct qs_job *job, const struct qs_watched
         finding->first = first;
         finding->last = sums.last[drift];
         finding->count = sums.of[drift];
+        finding->is_large = drift == QS_CODES_NUDGED &&
+                            qs_is_large_update(qs_tensors_of(job, weight), &sums, parts);
         if (finding->drift == drift && qs_is_evident(job, weight, &sums, finding))
             return;
     }
@@ -142,12 +180,12 @@ QS_COLD void qs_compare_weight(const struct qs_job *job, const struct qs_watched
 
 /* A barrier. Whether the codes under a scale peak at the top of their format, as they do when it
  * was worked out from them. Under a static scale, about half of the blocks fall short. */
-QS_COLD bool qs_has_dynamic_scale(const struct qs_scaled_tensor *scaled)
+QS_COLD bool qs_has_dynamic_scale(const struct qs_scaled_tensor *scaled, uint32_t blocks)
 {
-    enum { BLOCKS = 32, MOST_SHORT = 2, MOST_VALUES = 128 * 128 };
+    enum { MOST_SHORT = 2, MOST_VALUES = 128 * 128 };
     uint32_t across = qs_blocks_across(scaled), down = qs_blocks_down(scaled), short_blocks = 0;
     QS_ROLLED
-    for (uint32_t i = 0; i < BLOCKS; i++) {
+    for (uint32_t i = 0; i < blocks; i++) {
         uint32_t number = qs_fraction_of(i * QS_GOLDEN_FRACTION, qs_scale_count(scaled));
         uint32_t top = number / across % down * scaled->block_rows;
         uint32_t left = number % across * scaled->block_columns;
@@ -172,7 +210,7 @@ QS_COLD bool qs_has_dynamic_scale(const struct qs_scaled_tensor *scaled)
         short_blocks += peak && qs_float_of_bits(peak) * slack <
                                     qs_range_of((enum qs_format)scaled->data.format).largest;
     }
-    return !qs_any_in_block(short_blocks > MOST_SHORT);
+    return !qs_any_in_block(short_blocks > (blocks == QS_FEW_PEAKS ? MOST_SHORT : 0));
 }
 
 enum qs_renewal {
