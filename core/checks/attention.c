@@ -1,7 +1,6 @@
 /* Plans and words the recomputation of an attention op's outputs. */
 #include "device/checks/attention.h"
 
-#include "base/json.h"
 #include "core/log/wording.h"
 #include "core/plan/checks.h"
 #include "core/plan/heads.h"
@@ -142,11 +141,10 @@ void qs_attention_text(const struct qs_record *record, struct qs_line *line)
            "  The worst is off by %.3g of its size, beyond what rounding explains.\n"
            "  Next: try another back end at this head size and dtype, and see that the kernel was "
            "planned for these lengths.\n",
-           QS_PAYLOAD(attention, record)->worst);
+           QS_PAYLOAD(recomputed, record)->worst);
 }
 
 void qs_attention_json(const struct qs_record *record, struct qs_line *line)
 {
-    qs_put_difference_json(line, record);
-    qs_put_json_number(line, "error", QS_PAYLOAD(attention, record)->worst);
+    qs_put_recomputed_json(line, record);
 }

@@ -1,7 +1,6 @@
 /* Plans and words the recomputation of a dense or grouped GEMM's outputs. */
 #include "device/checks/gemm.h"
 
-#include "base/json.h"
 #include "core/log/wording.h"
 #include "core/plan/activations.h"
 #include "core/plan/checks.h"
@@ -76,19 +75,16 @@ enum qs_outcome qs_gemm_plan(const struct qs_call *call, struct qs_plan *plan)
 
 void qs_gemm_text(const struct qs_record *record, struct qs_line *line)
 {
-    const struct qs_gemm_payload *payload = QS_PAYLOAD(gemm, record);
     qs_put_difference(line, record,
                       "sampled outputs differ from an FP32 product of the same operands");
     qs_put(line,
            "  The worst is off by %.3g of its size, beyond what rounding explains.\n"
            "  Next: try another back end or tactic at this shape. If it comes and goes, "
            "suspect a race.\n",
-           payload->worst);
+           QS_PAYLOAD(recomputed, record)->worst);
 }
 
 void qs_gemm_json(const struct qs_record *record, struct qs_line *line)
 {
-    const struct qs_gemm_payload *payload = QS_PAYLOAD(gemm, record);
-    qs_put_difference_json(line, record);
-    qs_put_json_number(line, "error", payload->worst);
+    qs_put_recomputed_json(line, record);
 }

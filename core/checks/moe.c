@@ -1,7 +1,6 @@
 /* Plans and words the recomputation of a fused MoE's outputs. */
 #include "device/checks/moe.h"
 
-#include "base/json.h"
 #include "core/log/wording.h"
 #include "core/plan/checks.h"
 
@@ -36,11 +35,10 @@ void qs_moe_text(const struct qs_record *record, struct qs_line *line)
            "  The worst is off by %.3g of its size, beyond what quantized activations explain.\n"
            "  Next: try another back end or tactic at this shape. If every token is wrong, check "
            "that the\n  weights were laid out for this kernel.\n",
-           QS_PAYLOAD(moe, record)->worst);
+           QS_PAYLOAD(recomputed, record)->worst);
 }
 
 void qs_moe_json(const struct qs_record *record, struct qs_line *line)
 {
-    qs_put_difference_json(line, record);
-    qs_put_json_number(line, "error", QS_PAYLOAD(moe, record)->worst);
+    qs_put_recomputed_json(line, record);
 }

@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "core/call/call.h"
 #include "core/call/index.h"
+#include "device/common/wrong_samples.h"
 
 static const struct {
     const char *name, *phrase;
@@ -85,4 +86,10 @@ void qs_put_difference_json(struct qs_line *line, const struct qs_record *record
     qs_put_json_number(line, "expected", difference->expected);
     if (record->detail)
         qs_put_json_field(line, "fits", qs_layout_names[record->detail]);
+}
+
+void qs_put_recomputed_json(struct qs_line *line, const struct qs_record *record)
+{
+    qs_put_difference_json(line, record);
+    qs_put_json_number(line, "error", QS_PAYLOAD(recomputed, record)->worst);
 }

@@ -25,3 +25,4 @@ const char *qs_zone_phrase(const struct qs_element_location *element);
  * qs_scale_layout. `what` follows "3 of 128". */
 void qs_put_difference(struct qs_line *line, const struct qs_record *record, const char *what);
 void qs_put_difference_json(struct qs_line *line, const struct qs_record *record);
+void qs_put_recomputed_json(struct qs_line *line, const struct qs_record *record);

@@ -207,7 +207,8 @@ enum qs_outcome qs_plan_call(const struct qs_call *call, struct qs_plan *plan)
                                      .rows = call->traits.rows};
     struct qs_primary_operands primary = primary_operands_of(call);
     header->row_count = rows_of_call(call, &primary);
-    plan->operand_count = plan->operands_seen = plan->free_tallies = plan->unbudgeted = 0;
+    plan->operand_count = plan->operands_seen = 0;
+    plan->free_tallies = plan->unbudgeted = 0;
     plan->checks_in[QS_PRE_OP] = plan->checks_in[QS_POST_OP] = 0;
     plan->is_after_op = false;
     plan->asserts_from = 0;

@@ -3,20 +3,16 @@
 #pragma once
 
 #include "device/checks/attention/softmax.h"
-#include "device/common/record.h"
+#include "device/common/wrong_samples.h"
 
 #define QS_ATTENTION_ERROR 0.05F
 
-/* Of the samples that are wrong. */
 struct qs_attention_tally {
-    uint64_t count;
-    uint64_t worst; /* the bits of a float */
-    uint64_t first; /* the inverted index, above the bits of the float that was expected there */
+    struct qs_wrong_samples wrong;
 };
 
 struct qs_attention_payload {
-    struct qs_difference difference;
-    double worst;
+    struct qs_recomputed_payload recomputed;
 };
 
 /* How far a healthy kernel's weighted sum of `keys` values may be from ours, whose norm is `norm`.
@@ -118,9 +114,7 @@ QS_INLINE bool qs_recompute_attention(const struct qs_job *job, uint32_t index, 
     if (!is_wrong)
         return false;
     uint32_t place = (uint32_t)qs_first_output(&args->output, &sample) + first_try.column;
-    qs_add(&errors->count, 1);
-    qs_raise(&errors->first, (uint64_t)~place << 32 | qs_bits_of_float(first_try.expected));
-    qs_raise(&errors->worst, qs_bits_of_float(verdict.error));
+    qs_add_wrong_sample(&errors->wrong, qs_sample_key(place, first_try.expected), verdict.error);
     return true;
 }
 
@@ -143,25 +137,19 @@ QS_COLD bool qs_attention_run(const struct qs_job *job, uint32_t index, struct q
 QS_COLD bool qs_attention_report(const struct qs_job *job, uint32_t index,
                                  struct qs_attention_tally *errors)
 {
-    /* A warm-up's schedule need not fit its lengths. */
-    if (!errors->count || !qs_is_armed(job))
+    if (!qs_has_wrong_samples(job, &errors->wrong))
         return false;
 
     const struct qs_heads *output = &QS_ARGS(attention, job, index)->output;
-    uint32_t first = ~(uint32_t)(errors->first >> 32);
+    uint32_t first = qs_first_wrong_index(&errors->wrong);
     uint32_t head = first / output->width, column = first % output->width;
     struct qs_head_part found = qs_load_head_part(
         output, qs_head_of_token(output, head / output->heads, head % output->heads),
         column / QS_HEAD_PART * QS_HEAD_PART);
     struct qs_record record;
-    qs_begin_record(job, index, first, &record);
-    struct qs_attention_payload *payload = QS_PAYLOAD(attention, &record);
+    qs_begin_wrong_record(job, index, &errors->wrong, found.value[column % QS_HEAD_PART],
+                          QS_ATTENTION_SAMPLES, &record);
     record.check = QS_CHECK_ATTENTION;
     record.kind = QS_FOUND_ATTENTION_ERROR;
-    record.count = errors->count;
-    payload->difference.found = found.value[column % QS_HEAD_PART];
-    payload->difference.expected = qs_float_of_bits((uint32_t)errors->first);
-    payload->difference.among = QS_ATTENTION_SAMPLES;
-    payload->worst = qs_float_of_bits((uint32_t)errors->worst);
     return qs_publish(job, &record);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "device/common/activations.h"
+#include "device/common/wrong_samples.h"
 
 enum { QS_PRODUCT_SAMPLES = 128 };
 
@@ -20,16 +21,12 @@ struct qs_gemm_args {
     bool quantizes_input; /* the op has rounded each term's input to E4M3 */
 };
 
-/* Of the samples that are wrong. */
 struct qs_gemm_tally {
-    uint64_t count;
-    uint64_t worst; /* the bits of a float */
-    uint64_t first; /* the inverted index, above the bits of the float that was expected there */
+    struct qs_wrong_samples wrong;
 };
 
 struct qs_gemm_payload {
-    struct qs_difference difference;
-    double worst;
+    struct qs_recomputed_payload recomputed;
 };
 
 /* Where the search for a live row starts and how it steps, and the column. */
@@ -162,9 +159,7 @@ QS_INLINE bool qs_recompute_output(const struct qs_gemm_args *product,
         !(error > QS_GEMM_WARNING))
         return false;
     uint32_t place = row->output * activations->output_columns + column;
-    qs_add(&errors->count, 1);
-    qs_raise(&errors->first, (uint64_t)~place << 32 | qs_bits_of_float(expected));
-    qs_raise(&errors->worst, qs_bits_of_float(error));
+    qs_add_wrong_sample(&errors->wrong, qs_sample_key(place, expected), error);
     return true;
 }
 
@@ -192,24 +187,19 @@ QS_COLD bool qs_gemm_run(const struct qs_job *job, uint32_t index, struct qs_sha
 
 QS_COLD bool qs_gemm_report(const struct qs_job *job, uint32_t index, struct qs_gemm_tally *errors)
 {
-    /* An autotuner tries kernels that it then turns down. */
-    if (!errors->count || !qs_is_armed(job))
+    if (!qs_has_wrong_samples(job, &errors->wrong))
         return false;
 
     const struct qs_activations *activations = &QS_ARGS(gemm, job, index)->activations;
-    uint32_t first = ~(uint32_t)(errors->first >> 32);
+    uint32_t first = qs_first_wrong_index(&errors->wrong);
     uint32_t columns = activations->output_columns;
-    float worst = qs_float_of_bits((uint32_t)errors->worst);
+    float worst = qs_float_of_bits(errors->wrong.worst);
     struct qs_record record;
-    qs_begin_record(job, index, first, &record);
-    struct qs_gemm_payload *payload = QS_PAYLOAD(gemm, &record);
+    qs_begin_wrong_record(job, index, &errors->wrong,
+                          qs_output_at(activations, first / columns, first % columns),
+                          QS_PRODUCT_SAMPLES, &record);
     record.check = QS_CHECK_GEMM;
     record.kind = QS_FOUND_GEMM_ERROR;
     record.severity = worst > QS_GEMM_ERROR ? QS_ERROR : QS_WARNING;
-    record.count = errors->count;
-    payload->difference.found = qs_output_at(activations, first / columns, first % columns);
-    payload->difference.expected = qs_float_of_bits((uint32_t)errors->first);
-    payload->difference.among = QS_PRODUCT_SAMPLES;
-    payload->worst = worst;
     return qs_publish(job, &record);
 }

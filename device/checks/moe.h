@@ -15,9 +15,7 @@ enum {
 };
 
 struct qs_moe_tally {
-    uint64_t first; /* the inverted index of an output, above the bits of what was expected there */
-    uint32_t worst; /* the bits of a float */
-    uint32_t count; /* of wrong tokens */
+    struct qs_wrong_samples wrong;
 
     float outputs[QS_MLP_TILE], squares, variance;
     uint32_t unbounded; /* the bits of a float */
@@ -25,8 +23,7 @@ struct qs_moe_tally {
 };
 
 struct qs_moe_payload {
-    struct qs_difference difference;
-    double worst;
+    struct qs_recomputed_payload recomputed;
 };
 
 QS_INLINE uint32_t qs_moe_tiles(const struct qs_moe_args *moe, uint32_t experts)
@@ -135,7 +132,7 @@ QS_INLINE bool qs_judge_token(const struct qs_moe_args *moe, uint32_t token, uin
         squares += expected[at] * expected[at];
         if (distance >= furthest) {
             furthest = distance;
-            worst = (uint64_t)~place << 32 | qs_bits_of_float(expected[at]);
+            worst = qs_sample_key(place, expected[at]);
         }
     }
     if (!qs_is_finite(squares + spread.squares + spread.variance + spread.unbounded))
@@ -150,9 +147,7 @@ QS_INLINE bool qs_judge_token(const struct qs_moe_args *moe, uint32_t token, uin
     float size = qs_square_root(squares);
     if (!(excess > QS_GEMM_ERROR * size))
         return false;
-    qs_add(&errors->count, 1);
-    qs_raise(&errors->first, worst);
-    qs_raise(&errors->worst, qs_bits_of_float(size > 0 ? excess / size : 1));
+    qs_add_wrong_sample(&errors->wrong, worst, size > 0 ? excess / size : 1);
     return true;
 }
 
@@ -208,21 +203,16 @@ QS_COLD bool qs_moe_run(const struct qs_job *job, uint32_t index, struct qs_shar
 
 QS_COLD bool qs_moe_report(const struct qs_job *job, uint32_t index, struct qs_moe_tally *errors)
 {
-    /* An autotuner tries kernels that it then turns down. */
-    if (!errors->count || !qs_is_armed(job))
+    if (!qs_has_wrong_samples(job, &errors->wrong))
         return false;
 
     const struct qs_moe_args *moe = QS_ARGS(moe, job, index);
-    uint32_t first = ~(uint32_t)(errors->first >> 32);
+    uint32_t first = qs_first_wrong_index(&errors->wrong);
     struct qs_record record;
-    qs_begin_record(job, index, first, &record);
-    struct qs_moe_payload *payload = QS_PAYLOAD(moe, &record);
+    qs_begin_wrong_record(job, index, &errors->wrong,
+                          qs_float_at(moe->output, moe->output_format, first), qs_moe_tokens(moe),
+                          &record);
     record.check = QS_CHECK_MOE;
     record.kind = QS_FOUND_GEMM_ERROR;
-    record.count = errors->count;
-    payload->difference.found = qs_float_at(moe->output, moe->output_format, first);
-    payload->difference.expected = qs_float_of_bits((uint32_t)errors->first);
-    payload->difference.among = qs_moe_tokens(moe);
-    payload->worst = qs_float_of_bits(errors->worst);
     return qs_publish(job, &record);
 }
