@@ -29,6 +29,11 @@ TESTS = {
     "round_trip": "a_gemm_given_another_static_scale",
     "products": "samples_move",
     "dumps": "only_the_pages",
+    "drift": "experts_from_another_rank and False",
+    "record": "every_expert_that_gets_rows and 700",
+    "attention": "lengths_and_tables",
+    "experts": "ids_and_logits_of_any_value",
+    "grouped_products": "only_live_rows and listed",
 }
 
 
