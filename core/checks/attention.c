@@ -124,14 +124,8 @@ enum qs_outcome qs_attention_plan(const struct qs_call *call, struct qs_plan *pl
         !find_scales(call, &args))
         return QS_BAD_LAYOUT;
 
-    struct qs_operand subject;
-    qs_lower_label(output, &subject);
-    int slot = qs_plan_args(plan, &subject, &args, sizeof args, 0);
-    int number = qs_plan_check(plan, QS_CHECK_ATTENTION, slot, QS_POST_OP, QS_ATTENTION_SAMPLES);
-    if (number < 0)
-        return QS_OVER_LIMIT;
-    plan->unbudgeted |= 1U << number;
-    return QS_CHECKED;
+    return qs_plan_recomputation(plan, QS_CHECK_ATTENTION, output, &args, sizeof args, 0,
+                                 QS_ATTENTION_SAMPLES);
 }
 
 void qs_attention_text(const struct qs_record *record, struct qs_line *line)

@@ -62,15 +62,8 @@ enum qs_outcome qs_gemm_plan(const struct qs_call *call, struct qs_plan *plan)
                               args.sums_rows ? args.weight.block_rows : args.weight.block_columns);
     args.short_sums = from->promotes ? qs_least(block, TERMS_BETWEEN_PROMOTIONS) : block;
 
-    struct qs_operand output;
-    qs_lower_label(&call->operands[from->output], &output);
-    int slot = qs_plan_args(plan, &output, &args, sizeof args, 0);
-    int number = qs_plan_check(plan, QS_CHECK_GEMM, slot, QS_POST_OP, QS_PRODUCT_SAMPLES);
-    if (number < 0)
-        return QS_OVER_LIMIT;
-    /* A sample is a long chain of loads, however little it reads. */
-    plan->unbudgeted |= 1U << number;
-    return QS_CHECKED;
+    return qs_plan_recomputation(plan, QS_CHECK_GEMM, &call->operands[from->output], &args,
+                                 sizeof args, 0, QS_PRODUCT_SAMPLES);
 }
 
 void qs_gemm_text(const struct qs_record *record, struct qs_line *line)

@@ -15,15 +15,9 @@ enum qs_outcome qs_moe_plan(const struct qs_call *call, struct qs_plan *plan)
     const struct qs_moe_args *moe = &from->args;
     uint32_t parts = qs_least(qs_moe_tiles(moe, qs_most_local_experts(moe)), QS_MOE_MAX_PARTS);
 
-    struct qs_operand output;
-    qs_lower_label(&call->operands[from->output], &output);
-    int slot = qs_plan_args(plan, &output, moe, sizeof *moe, -QS_SPARE_SLOTS);
-    int number = qs_plan_check(plan, QS_CHECK_MOE, slot, QS_POST_OP,
-                               qs_moe_is_small(moe) ? qs_moe_tokens(moe) : parts);
-    if (number < 0)
-        return QS_OVER_LIMIT;
-    plan->unbudgeted |= 1U << number;
-    return QS_CHECKED;
+    return qs_plan_recomputation(plan, QS_CHECK_MOE, &call->operands[from->output], moe,
+                                 sizeof *moe, -QS_SPARE_SLOTS,
+                                 qs_moe_is_small(moe) ? qs_moe_tokens(moe) : parts);
 }
 
 void qs_moe_text(const struct qs_record *record, struct qs_line *line)

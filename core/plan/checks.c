@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "core/options.h"
+#include "core/plan/lower.h"
 
 enum { BEFORE_OP = 1, AFTER_OP = 2, BOTH = 3 };
 
@@ -51,6 +52,21 @@ int qs_plan_check(struct qs_plan *plan, enum qs_check check, int args, enum qs_p
     plan->blocks[number] = blocks;
     plan->checks_in[phase] |= (blocks != 0) << number;
     return number;
+}
+
+enum qs_outcome qs_plan_recomputation(struct qs_plan *plan, enum qs_check check,
+                                      const struct qs_call_operand *output, const void *args,
+                                      size_t size, int reserved, uint64_t blocks)
+{
+    struct qs_operand subject;
+    qs_lower_label(output, &subject);
+    int slot = qs_plan_args(plan, &subject, args, size, reserved);
+    int number = qs_plan_check(plan, check, slot, QS_POST_OP, blocks);
+    if (number < 0)
+        return QS_OVER_LIMIT;
+    /* A sample is a long chain of loads, however little it reads. */
+    plan->unbudgeted |= 1U << number;
+    return QS_CHECKED;
 }
 
 enum qs_outcome qs_graver_outcome(enum qs_outcome one, enum qs_outcome other)

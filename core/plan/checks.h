@@ -34,6 +34,11 @@ int qs_plan_args(struct qs_plan *plan, const struct qs_operand *subject, const v
 int qs_plan_check(struct qs_plan *plan, enum qs_check check, int args, enum qs_phase phase,
                   uint64_t blocks);
 
+/* Adds a check that recomputes samples of `output` after the op. The rest is as above. */
+enum qs_outcome qs_plan_recomputation(struct qs_plan *plan, enum qs_check check,
+                                      const struct qs_call_operand *output, const void *args,
+                                      size_t size, int reserved, uint64_t blocks);
+
 /* Of the outcomes for two parts of a call, the one that speaks for both. */
 enum qs_outcome qs_graver_outcome(enum qs_outcome one, enum qs_outcome other);
 
