@@ -10,6 +10,11 @@
 #include "base/json.h"
 #include "base/message.h"
 
+const char *const qs_file_dtypes[QS_FORMAT_COUNT] = {
+    [QS_E4M3] = "F8_E4M3", [QS_E5M2] = "F8_E5M2", [QS_E8M0] = "F8_E8M0",
+    [QS_FP16] = "F16",     [QS_BF16] = "BF16",    [QS_FP32] = "F32",
+    [QS_E2M1] = "U8",      [QS_INT4] = "U8",      [QS_I8] = "I8"};
+
 /* Room for every name in a dump to be escaped twice. Untouched pages cost nothing. */
 static char header[1 << 20];
 

@@ -4,6 +4,9 @@
 #include "base/line.h"
 #include "device/format/region.h"
 
+/* What safetensors calls an element of each format. */
+extern const char *const qs_file_dtypes[QS_FORMAT_COUNT];
+
 /* A tensor of a file, whose bytes are `parts` equal stretches of host memory. */
 struct qs_file_tensor {
     char key[160]; /* empty if there is no such tensor */

@@ -2,6 +2,8 @@
  */
 #include "cli/compare/sharding.h"
 
+#include "device/format/region.h"
+
 enum { MAX_WAYS = 64, MAX_PADDED_WAYS = 16, MAX_PADDING = 512, MAX_SHARDINGS = 1024 };
 
 /* Heads pad their vocabulary to a multiple of this, and gpt-oss splits at whole MXFP4 blocks. */
@@ -17,11 +19,6 @@ struct search {
     const struct qs_expert *expert;
     struct qs_shardings found;
 };
-
-static uint64_t divided_up(uint64_t size, uint64_t parts)
-{
-    return (size + parts - 1) / parts;
-}
 
 static bool is_padded_to(uint64_t size, uint64_t room)
 {
@@ -67,7 +64,7 @@ static void keep_placements(struct search *search, struct qs_sharding sharding)
         keep(search, sharding);
         return;
     }
-    int groups = (int)divided_up(routed, local);
+    int groups = (int)qs_divide_up(routed, local);
     if (routed % local && search->site->world_size >= 2 * sharding.ways)
         groups = (int)(search->site->world_size / sharding.ways);
     int own = rank_of(search) / sharding.ways % groups, spare = routed % groups;
@@ -208,8 +205,8 @@ static void split_expert(struct search *search, struct qs_sharding sharding)
     const struct qs_sample_form *form = search->form;
     int down = search->expert->count - 1;
     uint64_t size = search->expert->projections[down].inputs,
-             even = divided_up(size, sharding.ways);
-    uint64_t blocks = divided_up(even, MX_BLOCK) * MX_BLOCK;
+             even = qs_divide_up(size, sharding.ways);
+    uint64_t blocks = qs_divide_up(even, MX_BLOCK) * MX_BLOCK;
     uint64_t room = form->outputs / (form->function == QS_OF_LINEAR && down == 2 ? 2 : 1);
     uint64_t widths[] = {even, sharding.ways > 1 ? blocks : even, room, form->inputs};
     for (int i = 0; i < 4; i++) {

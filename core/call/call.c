@@ -53,6 +53,16 @@ void qs_view_make_dense(struct qs_view *view)
     }
 }
 
+bool qs_view_is_dense(const struct qs_view *view)
+{
+    struct qs_view dense = *view;
+    qs_view_make_dense(&dense);
+    for (int axis = 0; axis < view->rank; axis++)
+        if (view->shape[axis] > 1 && view->stride[axis] != dense.stride[axis])
+            return false;
+    return true;
+}
+
 void qs_swap_last_axes(struct qs_view *view)
 {
     int last = view->rank - 1;

@@ -160,6 +160,7 @@ struct qs_codes qs_codes_of(enum qs_format format);
 int64_t qs_values_per_element(const struct qs_view *view);
 int64_t qs_view_elements(const struct qs_view *view);
 void qs_view_make_dense(struct qs_view *view);
+bool qs_view_is_dense(const struct qs_view *view);
 void qs_swap_last_axes(struct qs_view *view);
 
 /* The bytes that a view with elements spans, padding included, relative to its `data`. */

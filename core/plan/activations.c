@@ -131,12 +131,7 @@ static bool lower_groups(const struct qs_multiplication *from, const struct qs_v
 /* The kernels index these as flat arrays. */
 static bool is_flat(const struct qs_view *view)
 {
-    struct qs_view dense = *view;
-    qs_view_make_dense(&dense);
-    for (int axis = 0; axis < view->rank; axis++)
-        if (view->shape[axis] != 1 && view->stride[axis] != dense.stride[axis])
-            return false;
-    return qs_is_present(view) && view->layout == QS_STRIDED &&
+    return qs_is_present(view) && qs_view_is_dense(view) && view->layout == QS_STRIDED &&
            (uintptr_t)view->data % qs_element_bytes(view->format) == 0;
 }
 

@@ -2,16 +2,6 @@
  * weight as the scale's data, and else by whole matrices. */
 #include "core/plan/repacked_weight.h"
 
-static bool is_row_major(const struct qs_view *view)
-{
-    struct qs_view dense = *view;
-    qs_view_make_dense(&dense);
-    for (int axis = 0; axis < view->rank; axis++)
-        if (view->shape[axis] > 1 && view->stride[axis] != dense.stride[axis])
-            return false;
-    return true;
-}
-
 /* Whether so many matrices follow one another with no gap, whatever the order within each. */
 static bool is_stack_of(const struct qs_view *view, int64_t matrices)
 {
@@ -44,7 +34,7 @@ bool qs_lower_repacked_weight(const struct qs_call_operand *weight,
     int64_t count = qs_view_elements(scales) / matrices, rows = 1, down = 1;
     int last = codes->rank - 1;
     if (scale->use.of && scales->rank == codes->rank && (last == 1 || last == 2) &&
-        is_row_major(codes) && is_row_major(scales) &&
+        qs_view_is_dense(codes) && qs_view_is_dense(scales) &&
         codes->shape[last - 1] % scales->shape[last - 1] == 0) {
         rows = codes->shape[last - 1];
         down = scales->shape[last - 1];

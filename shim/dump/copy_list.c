@@ -3,11 +3,6 @@
 
 #include "shim/dump/contents.h"
 
-static const char *const dtypes[QS_FORMAT_COUNT] = {
-    [QS_E4M3] = "F8_E4M3", [QS_E5M2] = "F8_E5M2", [QS_E8M0] = "F8_E8M0",
-    [QS_FP16] = "F16",     [QS_BF16] = "BF16",    [QS_FP32] = "F32",
-    [QS_E2M1] = "U8",      [QS_INT4] = "U8",      [QS_I8] = "I8"};
-
 /* The bytes that a copy may lose to matching its source's alignment. */
 enum { SLACK = 2 * QS_CHUNK_BYTES };
 
@@ -109,8 +104,9 @@ static struct qs_file_tensor *lay_out(struct qs_dump *dump, int index)
     struct qs_file_tensor *tensor = &dump->tensors[index];
     struct qs_extent extent = qs_window_extent(&operand->view, window);
     int64_t bytes = qs_element_bytes(operand->view.format);
-    *tensor = vector(dtypes[operand->view.format], bytes, (extent.end - extent.begin) / bytes,
-                     (const uint8_t *)operand->view.data + extent.begin);
+    *tensor =
+        vector(qs_file_dtypes[operand->view.format], bytes, (extent.end - extent.begin) / bytes,
+               (const uint8_t *)operand->view.data + extent.begin);
     if (is_dense(&operand->view, window)) {
         tensor->rank = operand->view.rank;
         memcpy(tensor->shape, window->shape, sizeof tensor->shape);

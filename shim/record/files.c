@@ -45,14 +45,6 @@ static bool make_folder(void)
     return S_ISDIR(status.st_mode);
 }
 
-static const char *dtype_of(enum qs_format format)
-{
-    static const char *const dtypes[QS_FORMAT_COUNT] = {
-        [QS_E4M3] = "F8_E4M3", [QS_E5M2] = "F8_E5M2", [QS_FP16] = "F16", [QS_BF16] = "BF16",
-        [QS_FP32] = "F32",     [QS_E2M1] = "U8",      [QS_I8] = "I8"};
-    return dtypes[format];
-}
-
 static void describe_part(const struct qs_sample *sample, int part, struct qs_file_tensor *to)
 {
     const struct qs_sample_shape *shape = &sample->shape;
@@ -64,8 +56,8 @@ static void describe_part(const struct qs_sample *sample, int part, struct qs_fi
         [QS_PART_ALPHA] = {"alpha", "F32", 32},
         [QS_PART_EXPERTS] = {"experts", "I32", 32},
         [QS_PART_ROUTING_WEIGHTS] = {"routing_weights", "F32", 32},
-        [QS_PART_INPUT] = {"input", dtype_of(shape->input_format), shape->input_bits},
-        [QS_PART_OUTPUT] = {"output", dtype_of(shape->output_format), shape->output_bits}};
+        [QS_PART_INPUT] = {"input", qs_file_dtypes[shape->input_format], shape->input_bits},
+        [QS_PART_OUTPUT] = {"output", qs_file_dtypes[shape->output_format], shape->output_bits}};
     int64_t bytes = (int64_t)qs_part_bytes(shape, part), element = (parts[part].bits + 7) / 8;
     *to = (struct qs_file_tensor){.dtype = parts[part].dtype,
                                   .element_bytes = element,

@@ -75,11 +75,8 @@ static bool find_operand(const struct qs_binding *binding, struct qs_reference r
 
 static bool bind_sinks(const struct qs_view *view, struct qs_attention *op)
 {
-    struct qs_view dense = *view;
-    qs_view_make_dense(&dense);
-    for (int axis = 0; axis < view->rank; axis++)
-        if (view->shape[axis] > 1 && view->stride[axis] != dense.stride[axis])
-            return false;
+    if (!qs_view_is_dense(view))
+        return false;
     op->sinks = view->data;
     op->sink_format = view->format;
     return qs_formats[view->format].bits >= 16 && qs_view_elements(view) == op->query.heads &&

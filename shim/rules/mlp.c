@@ -124,9 +124,7 @@ int64_t qs_dense_elements(const struct qs_value *value, const struct qs_call *ca
 {
     const struct qs_tensor *tensor = &value->tensor;
     if (value->type != QS_VALUE_TENSOR || !tensor->data || tensor->dtype == QS_NO_DTYPE ||
-        (uintptr_t)tensor->data % tensor->element_bytes ||
-        tensor->place != (call->on_gpu ? QS_ON_GPU : QS_ON_HOST) ||
-        (call->on_gpu && tensor->device != call->device))
+        (uintptr_t)tensor->data % tensor->element_bytes || !qs_is_with_operands(tensor, call))
         return 0;
     int64_t elements = 1;
     for (int axis = tensor->rank - 1; axis >= 0; axis--) {

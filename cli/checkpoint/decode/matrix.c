@@ -1,10 +1,7 @@
 /* Works out how a module's codes, scales and zero points line up. Only headers are read here. */
 #include "cli/checkpoint/decode/matrix.h"
 
-static uint64_t blocks_in(uint64_t size, uint64_t block)
-{
-    return (size + block - 1) / block;
-}
+#include "device/format/region.h"
 
 static int code_of(const struct qs_module *module, const struct qs_stored *weight)
 {
@@ -47,7 +44,7 @@ static bool place_scales(struct qs_matrix_scales *scales, const struct qs_matrix
     if (fit.granularity.kind == QS_PER_ROW)
         *outputs = 1;
     if (fit.granularity.kind == QS_PER_SHARD)
-        *outputs = blocks_in(*outputs, 2);
+        *outputs = qs_divide_up(*outputs, 2);
     if (fit.granularity.kind == QS_PER_BLOCK) {
         *outputs = fit.granularity.rows;
         *inputs = fit.granularity.columns;
@@ -55,8 +52,8 @@ static bool place_scales(struct qs_matrix_scales *scales, const struct qs_matrix
     *scales = (struct qs_matrix_scales){.tensor = tensor,
                                         .block_rows = block[0],
                                         .block_columns = block[1],
-                                        .rows = blocks_in(matrix->rows, block[0]),
-                                        .columns = blocks_in(matrix->columns, block[1])};
+                                        .rows = qs_divide_up(matrix->rows, block[0]),
+                                        .columns = qs_divide_up(matrix->columns, block[1])};
     if (fit.granularity.kind != QS_PER_TENSOR)
         scales->first = matrix->index * scales->rows * scales->columns;
     return scales->first + scales->rows * scales->columns <= tensor->stored->elements;
@@ -71,7 +68,7 @@ static bool zero_points_fit(const struct qs_matrix *matrix)
         return stored->elements == scales->tensor->stored->elements;
     return strcmp(stored->dtype, "I32") == 0 && matrix->count == 1 &&
            stored->elements ==
-               blocks_in(scales->rows, 32 / qs_code_bits(matrix->code)) * scales->columns;
+               qs_divide_up(scales->rows, 32 / qs_code_bits(matrix->code)) * scales->columns;
 }
 
 static const char *open_scales(struct qs_matrix *matrix)
