@@ -5,7 +5,7 @@
 
 #include "device/checks/drift/weight.h"
 
-/* In live runs. With the runs that a change takes to settle, a fault is found within 36. */
+/* In live runs. A change takes a few more to be seen and to settle. */
 enum { QS_DRIFT_PATIENCE = 32 };
 
 /* After so many changes, as in training, the baseline is too old to tell anything. */
