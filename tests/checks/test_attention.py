@@ -47,11 +47,6 @@ def wrong_ops(result):
     return [x["tactic"] for x in findings]
 
 
-def counts(result):
-    (found,) = [x for x in result.summary["checks"] if x["check"] == "attention"]
-    return found["planned"], found["skipped"]
-
-
 @pytest.mark.parametrize("is_faulty", [False, True])
 def test_each_misreading_is_found_at_once(shim, is_faulty):
     def program(machine):
@@ -62,7 +57,7 @@ def test_each_misreading_is_found_at_once(shim, is_faulty):
 
     result = shim.run(program, ATTENTION_RULES, **DEEP)
     assert [list(FAULTS)[x] for x in wrong_ops(result)] == list(FAULTS) * is_faulty
-    assert counts(result) == (len(FAULTS), 0)
+    assert result.planned_and_skipped("attention") == (len(FAULTS), 0)
 
 
 def test_a_wrong_last_head_of_ragged_keys_is_one_finding(shim):
@@ -226,7 +221,7 @@ def test_nothing_is_judged_at_full_unarmed_or_with_another_mask(
         attention()
 
     result = host.run(program, ATTENTION_RULES, **variables)
-    assert (result.findings, counted and counts(result)) == ([], counted)
+    assert (result.findings, counted and result.planned_and_skipped("attention")) == ([], counted)
 
 
 @pytest.mark.parametrize(("sglang", "wrong_row"), [(False, None), (True, None), (True, 1)])

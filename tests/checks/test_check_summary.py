@@ -9,7 +9,7 @@ from harness.tensors import ones
 
 
 def counts(result, name):
-    (found,) = [x for x in result.summary["checks"] if x["check"] == name]
+    found = result.check(name)
     return found["planned"], found["skipped"], found["completed"]
 
 

@@ -24,11 +24,6 @@ from harness.updates import (
 FINE = ("channel", "block", "mxfp8", "mxfp4", "nvfp4", "marlin")  # with many scales to a matrix
 
 
-def counts(result):
-    (found,) = [x for x in result.summary["checks"] if x["check"] == "drift"]
-    return found
-
-
 @pytest.mark.parametrize("name", RECIPES)
 def test_each_fault_is_one_error_in_its_operand_and_rows(shim, name):
     """Each is repaired, which is no second fault."""
@@ -147,7 +142,7 @@ def test_ordinary_changes_are_silent(shim, name):
 
     result = shim.run(program, rules(name))
     assert drifts(result) == []
-    assert counts(result)["completed"] > 20
+    assert result.check("drift")["completed"] > 20
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -160,7 +155,7 @@ def test_random_updates_of_heavy_tailed_weights_are_silent(host, name):
 
     result = host.run(program, rules(name))
     assert drifts(result) == []
-    assert counts(result)["completed"] > 10
+    assert result.check("drift")["completed"] > 10
 
 
 @pytest.mark.parametrize("name", ["channel", "block", "nvfp4", "marlin"])
@@ -412,8 +407,7 @@ def test_a_change_of_scales_alone_restarts_the_schedule_once(cuda, period, turns
                 layer.w.write()
             layer.run(1)
 
-    checks = cuda.run(program, rules("channel")).summary["checks"]
-    assert [x["completed"] for x in checks if x["check"] == "scales"] == [9 + turns]
+    assert cuda.run(program, rules("channel")).check("scales")["completed"] == 9 + turns
 
 
 def test_deepseek_v3s_experts_fit_and_calls_past_the_pools_end_count_as_skipped(host):
@@ -426,6 +420,6 @@ def test_deepseek_v3s_experts_fit_and_calls_past_the_pools_end_count_as_skipped(
                 layer.w.tensors[part] = tensors[part].view(lambda x, i=first: x[i : i + 256])
             layer()
 
-    found = counts(host.run(program, rules("tensor")))
+    found = host.run(program, rules("tensor")).check("drift")
     assert found["planned"] > 2 * 58 + 16
     assert found["skipped"] == 150 - found["planned"] > 0

@@ -15,11 +15,6 @@ BIAS = np.random.default_rng(1).normal(0, 0.3, 16).astype(np.float32)
 OAI = dict(alpha=1.702, beta=1.0, limit=1.5)
 
 
-def counts(result):
-    (found,) = [x for x in result.summary["checks"] if x["check"] == "moe"]
-    return found["planned"], found["skipped"]
-
-
 def errors(result):
     return [f for f in result.findings + result.alike if f["kind"] == "gemm-error"]
 
@@ -36,7 +31,7 @@ def judge(shim, calls, runs=1):
                 op()
 
     result = shim.run(program, **DEEP)
-    assert counts(result) == (runs * len(calls), 0)
+    assert result.planned_and_skipped("moe") == (runs * len(calls), 0)
     sites = sorted({line["site"] for line in of_type(result.log, "site")})
     blamed = [calls[sites.index(f["site"])] for f in errors(result)]
     assert sorted(map(str, blamed)) == sorted(str(call) for call in calls if call[1])
@@ -129,7 +124,7 @@ def test_outliers_and_static_scales_that_clip_or_flush_are_silent(host):
                     op()
 
     result = host.run(program, **DEEP)
-    assert (counts(result), errors(result)) == ((60, 0), [])
+    assert (result.planned_and_skipped("moe"), errors(result)) == ((60, 0), [])
 
 
 def test_a_large_row_whose_gate_only_rounding_opens_is_silent(host):
@@ -191,7 +186,7 @@ def test_ids_and_logits_of_any_value_are_survived(shim):
         Experts("deepseek").op(machine, routing_logits=logits)()
 
     result = shim.run(program, **DEEP)
-    assert (counts(result), result.findings) == ((2, 2), [])
+    assert (result.planned_and_skipped("moe"), result.findings) == ((2, 2), [])
 
 
 @pytest.mark.parametrize(("live", "is_error"), [(0, False), (2, False), (3, True)])
@@ -253,4 +248,4 @@ def test_the_modes_that_are_not_recomputed_count_as_skipped(host):
 
     result = host.run(program, **DEEP)
     assert result.reasons == {}
-    assert (counts(result), errors(result)) == ((0, len(NOT_RECOMPUTED)), [])
+    assert (result.planned_and_skipped("moe"), errors(result)) == ((0, len(NOT_RECOMPUTED)), [])

@@ -54,4 +54,4 @@ def test_an_update_is_silent_and_a_fault_after_it_is_found(torch_shim, level, fa
 
     result = torch_shim.run(program, QUANTSAN_LEVEL=level)
     assert [(x["role"], x.get("drift"), x.get("rows")) for x in problems(result)] == expected
-    assert [x["completed"] > 1 for x in result.summary["checks"] if x["check"] == "drift"] == [True]
+    assert result.check("drift")["completed"] > 1

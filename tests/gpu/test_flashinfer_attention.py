@@ -52,6 +52,5 @@ def decode_steps():
 @pytest.mark.parametrize("rules", [None, WRONG_WINDOW], ids=["built-in", "wrong window"])
 def test_decode_agrees_with_its_rule_and_with_no_other(torch_shim, rules):
     result = torch_shim.run(decode_steps, rules, QUANTSAN_LEVEL="deep", QUANTSAN_ARM="now")
-    (counts,) = [x for x in result.summary["checks"] if x["check"] == "attention"]
-    assert (counts["planned"], counts["skipped"]) == (1, 0)
+    assert result.planned_and_skipped("attention") == (1, 0)
     assert [x["kind"] for x in problems(result)] == ["attention-error"] * bool(rules)

@@ -6,7 +6,6 @@ import pytest
 
 from harness.decoder import needs_kernels
 from harness.graphs import captured, dequantized, digest, plant_in_each, squeezed
-from harness.products import recomputed
 from harness.shim import brief, problems
 
 pytestmark = [pytest.mark.gpu, needs_kernels]
@@ -214,7 +213,7 @@ def test_the_healthy_twins_are_checked_silent_and_unchanged(torch_shim, level):
     assert (twin.value, twin.found) == (unchecked.value, [])
     assert (twin.summary["checked"], twin.summary["unchecked"]) == (4 * len(CASES), 0)
     assert twin.summary["armed"] is True
-    assert level == "full" or recomputed(twin) == (2 * len(GEMMS), 0)
+    assert level == "full" or twin.planned_and_skipped("gemm") == (2 * len(GEMMS), 0)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -14,12 +14,6 @@ def filled(machine, dtype, values, pitch=None):
     return tensor
 
 
-def recomputed(result):
-    """How many calls were planned for recomputation, and how many were skipped."""
-    (counts,) = [x for x in result.summary["checks"] if x["check"] == "gemm"]
-    return counts["planned"], counts["skipped"]
-
-
 def rules(recipe, written="linear", read="linear"):
     """The quantizer writes its scales in one layout, and the GEMM reads the input's in another."""
     made = RECIPES[recipe]

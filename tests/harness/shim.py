@@ -89,6 +89,14 @@ class Result:
     def checked(self):
         return {op["op"]: op["checked"] for op in self.summary["ops"] if op["checked"]}
 
+    def check(self, name):
+        """The summary's counts for one check."""
+        (counts,) = [x for x in self.summary["checks"] if x["check"] == name]
+        return counts
+
+    def planned_and_skipped(self, name):
+        return self.check(name)["planned"], self.check(name)["skipped"]
+
     @property
     def gaps(self):
         return [(line["op"], line["reason"]) for line in of_type(self.log, "gap")]

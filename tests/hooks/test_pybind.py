@@ -100,7 +100,7 @@ def test_a_square_weight_is_recomputed_only_in_the_form_that_takes_it_as_n_by_k(
             gemm((a, torch.ones(M, 2)), (b.clone(), torch.ones(2, 2)), torch.empty(M, K).bfloat16())
 
     result = torch_shim.run(program, QUANTSAN_LEVEL="deep")
-    (check,) = (x for x in result.summary["checks"] if x["check"] == "gemm")
+    check = result.check("gemm")
     assert ([f["kind"] for f in result.findings], check["planned"]) == (["gemm-error"], 1)
     assert result.checked == {"deep_gemm_dense.pybind": 2}
 

@@ -161,8 +161,7 @@ def test_a_returned_product_is_recomputed(torch_shim, is_wrong):
 
     result = torch_shim.run(program, RULES, QUANTSAN_LEVEL="deep")
     assert {f["op"] for f in result.findings} == ({"aten_mm"} if is_wrong else set())
-    (gemm,) = [x for x in result.summary["checks"] if x["check"] == "gemm"]
-    assert (gemm["planned"], gemm["skipped"]) == (6, 0)
+    assert result.planned_and_skipped("gemm") == (6, 0)
 
 
 def test_the_gpus_overloads_have_the_names_that_the_rules_bind():

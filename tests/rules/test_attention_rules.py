@@ -395,5 +395,5 @@ def test_vllms_triton_attention_is_recomputed(torch_shim, tmp_path, kind):
         program, TRITON_CACHE_DIR=str(tmp_path / "cache"), QUANTSAN_LEVEL="deep"
     )
     found = [x["kind"] for x in problems(result) if x["op"] == "vllm_triton_attention"]
-    (counts,) = [x for x in result.summary["checks"] if x["check"] == "attention"]
+    counts = result.check("attention")
     assert (found, counts["planned"]) == (["attention-error"] * (kind == "standin"), 2)

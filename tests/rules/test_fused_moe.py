@@ -8,7 +8,6 @@ import pytest
 
 from harness.engine import ENGINE_RULES, Engine
 from harness.graphs import in_turn, open_device, plant_in_each, plant_in_turn, squeezed
-from harness.products import recomputed
 from harness.records import RECORD, record_of
 from harness.shim import brief, problems
 from harness.upstream import versions
@@ -330,4 +329,4 @@ def test_products_are_recomputed_with_their_routing_weights(torch_shim, tmp_path
     result = torch_shim.run(program, QUANTSAN_LEVEL="deep")
     faults = [("gemm-error", 3)] * result.value * (kind == "standin")
     assert [(f["kind"], f["run"]) for f in result.findings + result.alike] == faults
-    assert recomputed(result) == (2 * result.value, 0)
+    assert result.planned_and_skipped("gemm") == (2 * result.value, 0)
