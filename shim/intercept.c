@@ -145,12 +145,8 @@ static void after_op(struct qs_pending_call *pending, bool succeeded)
     errno = host_errno;
 }
 
-void qs_count_captured_op(void)
-{
-    thread.captured_ops++;
-}
-
-/* A captured call that is not checked, and whose rule says what it writes. */
+/* A captured call that is not checked, and whose hook can say what it writes. A call that it is
+ * nested in is then not told of, since two ops cannot share a node. */
 struct noted_call {
     struct qs_unchecked_writes writes;
     struct qs_op_start start;
@@ -208,7 +204,7 @@ static void check_and_forward(void *argument)
     bool is_noted = qs_writes_of_op && hook->describe_writes && begin_noted_call(hook, &noted);
     /* What any other call allocates counts for the one that it is nested in. */
     if (described == QS_CHECKED)
-        qs_count_captured_op();
+        thread.captured_ops++;
     else if (!is_noted)
         qs_writes_of_op = hook->outer_writes;
     errno = host_errno;

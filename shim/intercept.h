@@ -14,8 +14,8 @@ struct qs_hook {
     bool (*forward)(void *context);
     /* Optional: updates a described call with what is only known once the op has returned. */
     void (*describe_results)(void *context, struct qs_call *call);
-    /* Optional, for a function whose rule has a `writes` line, and called only during a capture.
-     * One binds the line and finds the stream, the other adds what the op has returned. False
+    /* Optional, for a function that is not checked, and called only during a capture. One finds
+     * what it writes and its stream, the other adds what the op has returned. False
      * leaves the writes unknown. */
     bool (*describe_writes)(void *context, struct qs_unchecked_writes *writes);
     bool (*describe_result_writes)(void *context, struct qs_unchecked_writes *writes);
@@ -34,10 +34,6 @@ void qs_intercept(struct qs_hook *hook);
 /* Ends the call as failed. A `forward` that can throw calls this from a cleanup handler. The
  * handler cannot be in qs_intercept, since only the torch hook has an unwinder to run one with. */
 void qs_intercept_unwind(struct qs_hook *hook);
-
-/* For a hook that tells a capture of an op by itself. A call that it is nested in is then not told
- * of, since two ops cannot share a node. */
-void qs_count_captured_op(void);
 
 /* Whether the thread's last call had a `prepares` rule, which covers the next launch. Asking clears
  * the answer. */

@@ -204,30 +204,29 @@ static enum qs_outcome describe(void *context, struct qs_call *call)
     return outcome;
 }
 
+static bool may_know_writes(const struct qs_kernel *kernel)
+{
+    return kernel->writes_form || kernel->inductor.writes;
+}
+
 static bool describe_writes(void *context, struct qs_unchecked_writes *writes)
 {
     const struct hooked_launch *hooked = context;
-    const struct qs_kernel_form *form = hooked->kernel->writes_form;
+    const struct qs_kernel *kernel = hooked->kernel;
+    const struct qs_kernel_form *form = kernel->writes_form;
     struct qs_launch_values values;
     writes->stream = qs_launch_stream(hooked->launch);
-    return form && read_values(form, hooked->launch, &values) == QS_CHECKED &&
-           qs_bind_writes_line(form->entry_point.rules[0], &values.arguments, writes);
+    if (form)
+        return read_values(form, hooked->launch, &values) == QS_CHECKED &&
+               qs_bind_writes_line(form->entry_point.rules[0], &values.arguments, writes);
+    return kernel->inductor.writes &&
+           qs_inductor_add_writes(&kernel->inductor, hooked->launch, writes->ranges);
 }
 
 static bool forward(void *context)
 {
     struct hooked_launch *hooked = context;
     hooked->result = hooked->launch->forward(hooked->launch);
-    return hooked->result == CUDA_SUCCESS;
-}
-
-static bool forward_noted(void *context)
-{
-    struct hooked_launch *hooked = context;
-    const struct qs_kernel *kernel = hooked->kernel;
-    if (!kernel || !kernel->inductor.writes ||
-        !qs_inductor_capture(&kernel->inductor, hooked->launch, forward, hooked))
-        forward(hooked);
     return hooked->result == CUDA_SUCCESS;
 }
 
@@ -247,12 +246,12 @@ static void identify_and_launch(void *context)
         errno = host_errno;
     }
     hooked->is_counted = kernel && kernel->op && (kernel->form || !qs_launch_is_prepared());
-    if (hooked->is_counted || (kernel && kernel->writes_form && qs_some_stream_captures()))
-        qs_intercept(&(struct qs_hook){hooked, describe, .forward = forward_noted,
+    if (hooked->is_counted || (kernel && may_know_writes(kernel) && qs_some_stream_captures()))
+        qs_intercept(&(struct qs_hook){hooked, describe, .forward = forward,
                                        .describe_writes = describe_writes,
                                        .allocates_nothing = true});
     else
-        forward_noted(hooked);
+        forward(hooked);
 }
 
 CUresult qs_launch(const struct qs_launch *launch)

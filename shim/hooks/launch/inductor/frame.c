@@ -3,7 +3,6 @@
 #include "shim/hooks/launch/inductor/frame.h"
 
 #include "shim/hooks/launch/triton/call.h"
-#include "shim/python/api.h"
 
 /* `launcher` is usually the second frame, after the static launcher's own method. */
 enum { DEEPEST_LAUNCHER = 2, FRAMES = DEEPEST_LAUNCHER + 3 };
@@ -22,11 +21,10 @@ static PyObject *serving_launcher(PyObject *const frames[FRAMES])
     return serves ? frames[at] : NULL;
 }
 
-bool qs_inductor_served_tensor(const char *name, struct qs_geometry *geometry,
-                               struct qs_tensor *found)
+PyObject *qs_inductor_served_arguments(void)
 {
     if (!qs_python_holds_gil() || py->PyErr_Occurred())
-        return false;
+        return NULL;
     PyObject *frames[FRAMES] = {py->PyEval_GetFrame()};
     py->Py_IncRef(frames[0]);
     for (int i = 1; i < FRAMES && frames[i - 1]; i++)
@@ -35,15 +33,21 @@ bool qs_inductor_served_tensor(const char *name, struct qs_geometry *geometry,
 
     PyObject *launcher = serving_launcher(frames);
     PyObject *locals = launcher ? py->PyObject_GetAttrString(launcher, "f_locals") : NULL;
-    PyObject *tensor = locals ? py->PyMapping_GetItemString(locals, name) : NULL;
+    py->PyErr_Clear();
+    for (int i = 0; i < FRAMES; i++)
+        py->Py_DecRef(frames[i]);
+    return locals;
+}
+
+bool qs_inductor_tensor(PyObject *arguments, const char *name, struct qs_geometry *geometry,
+                        struct qs_tensor *found)
+{
+    PyObject *tensor = py->PyMapping_GetItemString(arguments, name);
     struct qs_value value = {.type = QS_VALUE_NONE};
     if (tensor)
         qs_read_python_tensor(tensor, geometry, &value);
     py->PyErr_Clear();
     py->Py_DecRef(tensor);
-    py->Py_DecRef(locals);
-    for (int i = 0; i < FRAMES; i++)
-        py->Py_DecRef(frames[i]);
     *found = value.tensor;
     return value.type == QS_VALUE_TENSOR;
 }

@@ -118,9 +118,13 @@ static bool find_shape(const struct qs_inductor_form *form, const struct qs_laun
                        struct qs_geometry *shape)
 {
     const struct qs_inductor_quantizer *quantizer = &form->quantizer;
+    PyObject *arguments = qs_inductor_served_arguments();
+    if (!arguments)
+        return false;
     struct qs_tensor result;
-    if (!qs_inductor_served_tensor(form->result.name, shape, &result) ||
-        result.data != pointer_at(launch, quantizer->result) || !shape->rank)
+    bool is_found = qs_inductor_tensor(arguments, form->result.name, shape, &result);
+    qs_python.Py_DecRef(arguments);
+    if (!is_found || result.data != pointer_at(launch, quantizer->result) || !shape->rank)
         return false;
     int64_t values = 1;
     for (int axis = shape->rank - 1; axis >= 0; values *= shape->shape[axis--])
@@ -193,13 +197,13 @@ static bool check_quantizer(struct quantizer_launch *hooked)
 
 /* A kernel writes nothing outside the tensors that its launcher has for those parameters. */
 static bool find_writes(const struct qs_inductor_kernel *kernel, const struct qs_launch *launch,
-                        struct qs_ranges *writes)
+                        PyObject *arguments, struct qs_ranges *writes)
 {
     const struct qs_kernel_parameter *parameter = kernel->written;
     for (uint64_t left = kernel->writes; parameter && left; left &= left - 1) {
         struct qs_geometry geometry;
         struct qs_tensor tensor;
-        if (!qs_inductor_served_tensor((parameter++)->name, &geometry, &tensor) ||
+        if (!qs_inductor_tensor(arguments, (parameter++)->name, &geometry, &tensor) ||
             tensor.data != pointer_at(launch, __builtin_ctzll(left)))
             return false;
         tensor.place = QS_ON_GPU;
@@ -211,24 +215,14 @@ static bool find_writes(const struct qs_inductor_kernel *kernel, const struct qs
     return parameter;
 }
 
-bool qs_inductor_capture(const struct qs_inductor_kernel *kernel, const struct qs_launch *launch,
-                         bool (*forward)(void *context), void *context)
+bool qs_inductor_add_writes(const struct qs_inductor_kernel *kernel, const struct qs_launch *launch,
+                            struct qs_ranges *writes)
 {
-    if (!launch->parameters || !qs_some_stream_captures())
+    PyObject *arguments = launch->parameters ? qs_inductor_served_arguments() : NULL;
+    if (!arguments)
         return false;
-    CUstream stream = qs_launch_stream(launch);
-    struct qs_capture_state capture;
-    struct qs_captured_op op = {.scheduled.hides = qs_time_hidden_by(NULL, NULL)};
-    int host_errno = errno;
-    bool is_known = qs_query_capture(stream, &capture) && qs_note_op_start(&capture, &op.start) &&
-                    find_writes(kernel, launch, &op.scheduled.writes);
-    errno = host_errno;
-    if (is_known && forward(context)) {
-        host_errno = errno;
-        qs_count_captured_op();
-        qs_note_captured_op(stream, &op);
-        errno = host_errno;
-    }
+    bool is_known = find_writes(kernel, launch, arguments, writes);
+    qs_python.Py_DecRef(arguments);
     return is_known;
 }
 

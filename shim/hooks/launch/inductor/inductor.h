@@ -2,6 +2,7 @@
  * of those that only quantize. */
 #pragma once
 
+#include "core/schedule/ranges.h"
 #include "shim/hooks/launch/arguments.h"
 
 /* The masks have a bit for each parameter of the launch. A kernel may use only part of a buffer. */
@@ -19,10 +20,9 @@ bool qs_is_inductor_name(const char *name);
 struct qs_inductor_kernel qs_inductor_describe(const struct qs_image *image, const char *name,
                                                struct qs_kernel_parameters *parameters);
 
-/* For a launch that is not checked. If it is being captured and its writes are known, this calls
- * `forward`, tells the scheduler of them, and returns true. */
-bool qs_inductor_capture(const struct qs_inductor_kernel *kernel, const struct qs_launch *launch,
-                         bool (*forward)(void *context), void *context);
+/* Adds what the launch may write. False if that is not known. */
+bool qs_inductor_add_writes(const struct qs_inductor_kernel *kernel, const struct qs_launch *launch,
+                            struct qs_ranges *writes);
 
 /* For each launch of a kernel that writes FP8. If it is checked as a quantizer, this calls
  * `forward` and returns true. */
