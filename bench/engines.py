@@ -9,7 +9,10 @@ from typing import TextIO
 from safetensors import safe_open
 
 CONTEXT, STEPS = 256, 32
-PREFILL_PROMPTS, PREFILL_LENGTH = 8, 1024
+LONG_SEQUENCES, LONG_CONTEXT = 2, 16384
+# The prompts of one step, and the length of each. Engines replay a graph for each layer of a short
+# step.
+PREFILLS = {"prefill": (8, 1024), "short-prefill": (1, 48)}
 VOCABULARY = 1024
 OFFLINE = Path(__file__).resolve().parents[1] / "tests/engine/offline.toml"
 
@@ -27,10 +30,14 @@ def has_kv_scales(model: str) -> bool:
         return any(name.endswith("k_scale") for name in file.keys())  # noqa: SIM118
 
 
-def decode_prompts(count: int) -> list[list[int]]:
+def decode_prompts(request: str) -> list[list[int]]:
     """They repeat, so after the first round they are in the prefix cache."""
-    return [random.Random(i).choices(range(VOCABULARY), k=CONTEXT + 1) for i in range(count)]
+    count, context = (
+        (LONG_SEQUENCES, LONG_CONTEXT) if request == "long" else (int(request), CONTEXT)
+    )
+    return [random.Random(i).choices(range(VOCABULARY), k=context + 1) for i in range(count)]
 
 
-def prefill_prompts() -> list[list[int]]:
-    return [random.choices(range(VOCABULARY), k=PREFILL_LENGTH) for _ in range(PREFILL_PROMPTS)]
+def prefill_prompts(request: str) -> list[list[int]]:
+    count, length = PREFILLS[request]
+    return [random.choices(range(VOCABULARY), k=length) for _ in range(count)]

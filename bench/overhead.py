@@ -28,7 +28,7 @@ class Workload(NamedTuple):
     requests: list[str]
 
 
-SEQUENCES = ["1", "13", "32", "128", "prefill"]
+SEQUENCES = ["1", "13", "32", "128", "long", "short-prefill", "prefill"]
 WORKLOADS = {
     "reference": Workload(
         "workload.py",

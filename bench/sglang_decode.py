@@ -1,7 +1,7 @@
 """The SGLang engine's time per token.
 
-As a program it serves overhead.py: each line `SEQUENCES` is answered with a time in ms, and
-`prefill` with that of 8,192 tokens.
+As a program it serves overhead.py: each line `SEQUENCES` or `long` is answered with a time in ms,
+and a prefill with that of its one step.
 """
 
 import os
@@ -23,9 +23,9 @@ def seconds_for(engine: Any, prompts: list[list[int]], tokens: int) -> float:
 
 def milliseconds(engine: Any, request: str) -> float:
     """It gives no times of its own, so a short answer's time is taken from a long one's."""
-    if request == "prefill":
-        return seconds_for(engine, engines.prefill_prompts(), 1) * 1e3
-    prompts, steps = engines.decode_prompts(int(request)), 2 * engines.STEPS
+    if request in engines.PREFILLS:
+        return seconds_for(engine, engines.prefill_prompts(request), 1) * 1e3
+    prompts, steps = engines.decode_prompts(request), 2 * engines.STEPS
     short = seconds_for(engine, prompts, 4)
     return (seconds_for(engine, prompts, 4 + steps) - short) * 1e3 / steps
 

@@ -1,9 +1,10 @@
 """The vLLM engine's time per token.
 
-As a program it serves overhead.py: each line `SEQUENCES` is answered with a time in ms, `prefill`
-with that of one step of 8,192 tokens, and `capture` with that of capturing all graphs again.
+As a program it serves overhead.py: each line `SEQUENCES` or `long` is answered with a time in ms, a
+prefill with that of its one step, and `capture` with that of capturing all graphs again.
 """
 
+import math
 import os
 import statistics
 import sys
@@ -64,12 +65,12 @@ def serve(engine: Any, prompts: list[list[int]], tokens: int) -> list[Any]:
 def milliseconds(engine: Any, request: str) -> float:
     if request == "capture":
         return float(engine.collective_rpc("time_capture")[0])
-    if request == "prefill":
-        times = serve(engine, engines.prefill_prompts(), 1)
+    if request in engines.PREFILLS:
+        times = serve(engine, engines.prefill_prompts(request), 1)
         return (
             float(max(x.first_token_ts for x in times) - min(x.scheduled_ts for x in times)) * 1e3
         )
-    times = serve(engine, engines.decode_prompts(int(request)), engines.STEPS + 1)
+    times = serve(engine, engines.decode_prompts(request), engines.STEPS + 1)
     seconds = statistics.median(x.last_token_ts - x.first_token_ts for x in times)
     return float(seconds) * 1e3 / engines.STEPS
 
@@ -85,7 +86,7 @@ def main() -> None:
         kv_cache_dtype="fp8" if engines.has_kv_scales(model) else "auto",
         kv_cache_memory_bytes=5 << 29,
         gpu_memory_utilization=0.1,
-        max_num_batched_tokens=engines.PREFILL_PROMPTS * engines.PREFILL_LENGTH,
+        max_num_batched_tokens=math.prod(engines.PREFILLS["prefill"]),
         max_num_seqs=256,
         enforce_eager="QUANTSAN_BENCH_EAGER" in os.environ,
         disable_log_stats=False,

@@ -1,6 +1,6 @@
 """Checkpoints for the engines to serve. All but `trained` have random weights.
 
-python -m engine.checkpoints small|trained|llama-8b|qwen3-8b|qwen3-30b-a3b FOLDER
+python -m engine.checkpoints small|trained|llama-8b|qwen3-8b|qwen3-0.6b|qwen3-30b-a3b FOLDER
 """
 
 import json
@@ -49,12 +49,19 @@ LLAMA_8B = SMALL | {
     "num_key_value_heads": 8,
     "num_hidden_layers": 32,
     "vocab_size": 128256,
+    "max_position_embeddings": 32768,
 }
 QWEN3_8B = LLAMA_8B | {
     "intermediate_size": 12288,
     "head_dim": 128,
     "num_hidden_layers": 36,
     "vocab_size": 151936,
+}
+QWEN3_0_6B = QWEN3_8B | {
+    "hidden_size": 1024,
+    "intermediate_size": 3072,
+    "num_attention_heads": 16,
+    "num_hidden_layers": 28,
 }
 # It has a quarter of the layers, so that several engines fit on one GPU.
 QWEN3_30B_A3B = QWEN3_8B | {
@@ -248,10 +255,11 @@ def repeated(tensors, layers):
     }
 
 
-# For the benchmarks. Each takes about 9 GB.
+# For the benchmarks. Each takes up to 9 GB.
 LARGE_MODELS = {
     "llama-8b": (LlamaForCausalLM, LLAMA_8B, "channel", True),
     "qwen3-8b": (Qwen3ForCausalLM, QWEN3_8B, "block", True),
+    "qwen3-0.6b": (Qwen3ForCausalLM, QWEN3_0_6B, "block", True),
     "qwen3-30b-a3b": (Qwen3MoeForCausalLM, QWEN3_30B_A3B, "block", False),
 }
 
