@@ -138,6 +138,11 @@ QS_INLINE bool qs_finish_quickly(const struct qs_job *job, struct qs_ticket tick
         header->scratch->slack_inverted = header->scratch->bad_padding = 0;
         qs_add(&qs_site(job)->runs, 1);
     }
+    if (header->running_totals) {
+        qs_fence();
+        qs_empty_tallies(header->scratch, header->running_totals);
+        qs_fence();
+    }
     return true;
 }
 

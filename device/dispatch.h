@@ -58,6 +58,13 @@ QS_INLINE bool qs_run_check(const struct qs_job *job, uint32_t number, struct qs
     return qs_any_in_block(is_pending || is_due);
 }
 
+QS_INLINE void qs_empty_tallies(struct qs_scratch *scratch, uint32_t checks)
+{
+    QS_ROLLED
+    QS_FOR_OPERANDS (i, checks)
+        memset(&scratch->of[i], 0, sizeof scratch->of[i]);
+}
+
 /* Returns whether there is an error, and leaves the checks' tallies empty. */
 QS_INLINE bool qs_report_checks(const struct qs_job *job)
 {
@@ -69,11 +76,10 @@ QS_INLINE bool qs_report_checks(const struct qs_job *job)
         runs, QS_FOR_OPERANDS (i, scratch->pending) if (checks[i].check == QS_CHECK_##id)          \
                   is_error |= qs_##name##_report(job, checks[i].args, QS_TALLY(name, job, i));)
 #include "device/protocol/checks.def"
-    QS_FOR_OPERANDS (i, scratch->pending) {
-        memset(&scratch->of[i], 0, sizeof scratch->of[i]);
-        if (qs_is_armed(job))
-            qs_count_completed(job, (enum qs_check)checks[i].check);
-    }
+    qs_empty_tallies(scratch, (uint32_t)scratch->pending);
+    uint32_t completed = qs_is_armed(job) ? (uint32_t)scratch->pending : 0;
+    QS_FOR_OPERANDS (i, completed)
+        qs_count_completed(job, (enum qs_check)checks[i].check);
     scratch->pending = 0;
     scratch->met_odd_scale = false;
     return is_error;

@@ -7,7 +7,8 @@
 
 static uint64_t blocks_for(const struct qs_quantizer *quantizer)
 {
-    return quantizer->has_codes ? qs_divide_up(qs_piece_count(quantizer), QS_THREADS) : 0;
+    uint32_t in_block = QS_THREADS / qs_lanes_per_piece(quantizer);
+    return quantizer->has_codes ? qs_divide_up(qs_piece_count(quantizer), in_block) : 0;
 }
 
 enum qs_outcome qs_round_trip_plan(const struct qs_call *call, struct qs_plan *plan)

@@ -138,7 +138,9 @@ static void add_outputs(struct tasks *tasks, const struct qs_plan *plan)
         else
             add(tasks, QS_SCAN_WHOLE, i, operand->region.tiles);
     }
-    add_checks(tasks, plan, plan->checks_in[QS_POST_OP] & ~plan->unbudgeted);
+    uint32_t on_quantizers = plan->checks_in[QS_POST_OP] & ~plan->unbudgeted;
+    add_checks(tasks, plan, on_quantizers);
+    tasks->header->running_totals = header->is_deep ? (uint16_t)on_quantizers : 0;
 }
 
 static struct tasks begin_job(struct qs_plan *plan, bool opens, bool closes)
@@ -146,7 +148,7 @@ static struct tasks begin_job(struct qs_plan *plan, bool opens, bool closes)
     struct qs_job_header *header = &plan->job.header;
     header->opens = opens;
     header->closes = closes;
-    header->duties = 0;
+    header->duties = header->running_totals = 0;
     /* Otherwise a call is reported once, at its end, when it is known what became of a bad input.
      */
     header->reported_early = (header->traps || header->op_asserts) && !closes;

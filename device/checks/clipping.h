@@ -73,6 +73,13 @@ QS_INLINE void qs_measure_block(const struct qs_job *job, uint32_t index, struct
     }
 }
 
+QS_INLINE bool qs_is_over_limit(const struct qs_clipping_tally *range, enum qs_excess excess)
+{
+    uint64_t per_mille = excess == QS_CLIPPED ? QS_CLIPPED_PER_MILLE : QS_FLUSHED_PER_MILLE;
+    return 1000 * range->outside[excess] > per_mille * range->values;
+}
+
+/* The whole is within the limits if each thread's part is. */
 QS_COLD bool qs_clipping_run(const struct qs_job *job, uint32_t index, struct qs_share share,
                              struct qs_clipping_tally *range)
 {
@@ -95,7 +102,8 @@ QS_COLD bool qs_clipping_run(const struct qs_job *job, uint32_t index, struct qs
     for (int excess = 0; excess < QS_EXCESS_COUNT; excess++)
         qs_add_pair(&range->outside[excess], &range->first_inverted[excess], own.outside[excess],
                     own.first_inverted[excess]);
-    return true;
+    return qs_is_over_limit(&own, QS_CLIPPED) || qs_is_over_limit(&own, QS_FLUSHED) ||
+           (quantizer->is_static && qs_global_of(quantizer, 0) <= 0);
 }
 
 QS_INLINE void qs_post_range(const struct qs_job *job, uint32_t index,
@@ -126,11 +134,10 @@ QS_COLD bool qs_clipping_report(const struct qs_job *job, uint32_t index,
     uint64_t first_clipped = range->outside[QS_CLIPPED] ? ~range->first_inverted[QS_CLIPPED] : 0;
     uint32_t row = (uint32_t)(first_clipped / quantizer->columns);
     float scale = qs_global_of(quantizer, row);
-    uint64_t clipped = range->outside[QS_CLIPPED], flushed = range->outside[QS_FLUSHED];
     bool clips =
-        clipped >= QS_FEWEST_OUTSIDE && 1000 * clipped > QS_CLIPPED_PER_MILLE * range->values;
+        range->outside[QS_CLIPPED] >= QS_FEWEST_OUTSIDE && qs_is_over_limit(range, QS_CLIPPED);
     bool flushes =
-        flushed >= QS_FEWEST_OUTSIDE && 1000 * flushed > QS_FLUSHED_PER_MILLE * range->values;
+        range->outside[QS_FLUSHED] >= QS_FEWEST_OUTSIDE && qs_is_over_limit(range, QS_FLUSHED);
     bool is_invalid = quantizer->is_static && scale <= 0 && range->values;
     if (!qs_is_finite(scale) ||
         !(is_invalid || ((clips || flushes) && qs_is_certain(job, index))) || !qs_is_armed(job))

@@ -1,11 +1,11 @@
-/* A quantizer's result, decoded with its scales and held to its source. A thread takes a piece at a
- * time: a block, or a part of a long one. */
+/* A quantizer's result, decoded with its scales and held to its source. That goes piece by piece: a
+ * piece is a block, or a part of a long one. */
 #pragma once
 
 #include "device/checks/flooring.h"
 #include "device/common/layouts.h"
 
-enum { QS_LONGEST_PIECE = 128, QS_PIECES_TRIED = 64 };
+enum { QS_LONGEST_PIECE = 128, QS_VALUES_PER_LANE = 16, QS_PIECES_TRIED = 64 };
 
 /* In pieces. */
 struct qs_round_trip_tally {
@@ -27,10 +27,20 @@ QS_INLINE uint32_t qs_piece_count(const struct qs_quantizer *quantizer)
     return qs_block_count(quantizer) * qs_pieces_per_block(quantizer);
 }
 
-/* A block, and the columns of its row that the piece takes. */
+/* The threads that share a piece. */
+QS_INLINE uint32_t qs_lanes_per_piece(const struct qs_quantizer *quantizer)
+{
+    uint32_t lanes = 1;
+    while (lanes * QS_VALUES_PER_LANE < qs_least(quantizer->block, QS_LONGEST_PIECE))
+        lanes *= 2;
+    return lanes;
+}
+
+/* A block, and the columns of its row that this thread takes of the piece. */
 struct qs_piece {
     struct qs_block block;
     uint32_t begin, end;
+    uint32_t lanes;
 };
 
 QS_INLINE struct qs_piece qs_piece_numbered(const struct qs_job *job, uint32_t index,
@@ -38,10 +48,19 @@ QS_INLINE struct qs_piece qs_piece_numbered(const struct qs_job *job, uint32_t i
 {
     const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
     uint32_t each = qs_pieces_per_block(quantizer), skipped = number % each * QS_LONGEST_PIECE;
-    struct qs_piece piece = {qs_block_numbered(job, index, number / each), 0, 0};
+    struct qs_piece piece = {qs_block_numbered(job, index, number / each), 0, 0, 1};
     uint32_t left = piece.block.column * quantizer->block;
     piece.begin = left + qs_least(skipped, piece.block.values);
     piece.end = left + qs_least(skipped + QS_LONGEST_PIECE, piece.block.values);
+    return piece;
+}
+
+QS_INLINE struct qs_piece qs_lane_of_piece(struct qs_piece piece, uint32_t lane, uint32_t lanes)
+{
+    piece.lanes = lanes;
+    piece.begin = qs_least(piece.begin + lane * QS_VALUES_PER_LANE, piece.end);
+    if (lane + 1 < lanes)
+        piece.end = qs_least(piece.begin + QS_VALUES_PER_LANE, piece.end);
     return piece;
 }
 
@@ -57,8 +76,8 @@ QS_INLINE float qs_whole_scale(const struct qs_job *job, uint32_t index, uint32_
 
 enum { QS_PIECE_FITS = -1, QS_PIECE_IS_IDLE = -2 };
 
-/* The first column that does not come back, if `scale_code` is its block's scale. A piece is idle
- * if it cannot tell: it is not finite, or too small for any scale. */
+/* The thread's first column that does not come back, if `scale_code` is its block's scale. A piece
+ * is idle if it cannot tell: it is not finite, or too small for any scale. */
 QS_COLD int64_t qs_try_piece(const struct qs_job *job, uint32_t index, struct qs_piece piece,
                              uint32_t scale_code)
 {
@@ -69,8 +88,9 @@ QS_COLD int64_t qs_try_piece(const struct qs_job *job, uint32_t index, struct qs
                   *codes = qs_grid_row(result, piece.block);
     float global = qs_global_of(quantizer, piece.block.row);
     float scale = qs_whole_scale(job, index, piece.block.row, scale_code);
-    float amax =
-        qs_amax(source, values + (uint64_t)piece.begin * source->bits / 8, piece.end - piece.begin);
+    uint32_t largest = qs_amax_code(source, values + (uint64_t)piece.begin * source->bits / 8,
+                                    piece.end - piece.begin);
+    float amax = qs_decode((enum qs_format)source->format, qs_max_in_lanes(largest, piece.lanes));
     bool is_static = quantizer->is_static;
     /* A subnormal E4M3 scale may be far from the one that was wanted. */
     double least = is_static ? 0 : 16 * qs_format_limit(quantizer, global);
@@ -112,30 +132,38 @@ QS_INLINE bool qs_round_trip_precheck(const struct qs_job *job, uint32_t index,
     return true;
 }
 
-/* The share's items are groups of QS_THREADS pieces. */
+/* The share's items are groups of QS_THREADS lanes. */
 QS_COLD bool qs_round_trip_run(const struct qs_job *job, uint32_t index, struct qs_share share,
                                struct qs_round_trip_tally *errors)
 {
     const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
     struct qs_row_classifier classifier = qs_classifier_for(job, index);
+    uint32_t lanes = QS_LANES(qs_lanes_per_piece(quantizer)), in_group = QS_THREADS / lanes;
     uint64_t wrong = 0, tried = 0, first_inverted = 0;
     QS_FOR_THREADS (thread) {
         QS_ROLLED
-        QS_FOR_SHARE (i, share, thread, qs_piece_count(quantizer)) {
-            struct qs_piece piece = qs_piece_numbered(job, index, i);
-            if (qs_classify_index(job, &classifier, qs_block_index(quantizer, piece.block)) !=
-                QS_COUNTED)
+        for (uint32_t i = share.first * in_group + thread / lanes; i < qs_piece_count(quantizer);
+             i += share.step * in_group) {
+            struct qs_piece piece =
+                qs_lane_of_piece(qs_piece_numbered(job, index, i), thread % lanes, lanes);
+            /* Another stream may change the rows' classes, and the lanes must agree. */
+            if (qs_max_in_lanes(
+                    qs_classify_index(job, &classifier, qs_block_index(quantizer, piece.block)),
+                    lanes) != QS_COUNTED)
                 continue;
             int64_t column = qs_try_own_scale(job, index, piece);
+            bool is_wrong = qs_max_in_lanes(column >= 0, lanes);
+            if (thread % lanes)
+                continue;
             tried += column != QS_PIECE_IS_IDLE;
-            wrong += column >= 0;
-            if (column >= 0)
+            wrong += is_wrong;
+            if (is_wrong)
                 qs_keep_larger(&first_inverted, ~(uint64_t)i);
         }
     }
     qs_add_pair(&errors->count, &errors->first_inverted, wrong, first_inverted);
     qs_add_pair(&errors->among, &errors->unused, tried, 0);
-    return true;
+    return wrong != 0;
 }
 
 /* Whether the first wrong piece, and others from all over, come back in this layout. */

@@ -157,17 +157,20 @@ QS_INLINE double qs_global_factor(const struct qs_quantizer *quantizer, float gl
     return quantizer->global_form == QS_GLOBAL_DIVIDES ? 1.0 / global : global;
 }
 
-/* The largest magnitude, which is not finite if any value is not. Without their signs, codes sort
- * as their values do. */
-QS_COLD float qs_amax(const struct qs_grid *grid, const uint8_t *at, uint32_t values)
+/* The code of the largest magnitude, which is not finite if any value is not. Without their signs,
+ * codes sort as their values do. */
+QS_COLD uint32_t qs_amax_code(const struct qs_grid *grid, const uint8_t *at, uint32_t values)
 {
     uint32_t largest = 0;
     QS_ROLLED
-    for (uint32_t i = 0; i < values; i++, at += grid->bits / 8) {
-        uint32_t magnitude = qs_grid_code(grid, at) & grid->magnitudes;
-        largest = magnitude > largest ? magnitude : largest;
-    }
-    return qs_decode((enum qs_format)grid->format, largest);
+    for (uint32_t i = 0; i < values; i++, at += grid->bits / 8)
+        largest = qs_most(largest, qs_grid_code(grid, at) & grid->magnitudes);
+    return largest;
+}
+
+QS_INLINE float qs_amax(const struct qs_grid *grid, const uint8_t *at, uint32_t values)
+{
+    return qs_decode((enum qs_format)grid->format, qs_amax_code(grid, at, values));
 }
 
 /* A block whose largest value is above this has a scale that would have kept it. */

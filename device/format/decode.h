@@ -74,8 +74,12 @@ QS_INLINE float qs_decode(enum qs_format format, uint32_t code)
 {
     switch (format) {
     case QS_E4M3:
+#ifdef QS_CONVERTS_E4M3
+        return qs_convert_e4m3(code);
+#else
         return (code & 0x7F) == 0x7F ? qs_float_of_bits(QS_FLOAT_NAN)
                                      : qs_decode_fields(code, 4, 3);
+#endif
     case QS_E5M2:
         return qs_decode_fp16(code << 8);
     case QS_E8M0:

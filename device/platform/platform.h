@@ -14,7 +14,7 @@ struct qs_chunk {
 
 /* Each platform defines these macros. QS_SHARED is for memory that another block, another stream or
  * the reporter may have written. QS_IN_BLOCK declares a local variable that the block's threads
- * share.
+ * share. QS_LANES is how many threads share an item, where that many are wanted.
  *
  * QS_COPY_SHARED is for a struct that the reporter may be reading. The other copy is for a struct
  * whose first word is being polled, and is zero in the source. A GPU may store that zero. In C that

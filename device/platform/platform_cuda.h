@@ -7,6 +7,7 @@
 #define QS_UNROLL _Pragma("unroll")
 #define QS_ROLLED _Pragma("unroll 1")
 #define QS_FOR_THREADS(thread) for (uint32_t thread = threadIdx.x, once = 1; once; once = 0)
+#define QS_LANES(wanted) (wanted)
 #define QS_IN_BLOCK __shared__
 #define QS_SHARED(lvalue) (*(volatile __typeof__(lvalue) *)&(lvalue))
 #define QS_COPY_SHARED(to, from) (*(to) = *(from))
@@ -68,6 +69,13 @@ QS_INLINE bool qs_any_in_warp(bool value)
     return __any_sync(~0U, value);
 }
 
+/* Of `lanes` neighbouring threads, a power of two, which must all reach it. */
+QS_INLINE uint32_t qs_max_in_lanes(uint32_t value, uint32_t lanes)
+{
+    uint32_t mask = ~0U >> (32 - lanes) << (threadIdx.x % 32 & (0 - lanes));
+    return lanes > 1 ? __reduce_max_sync(mask, value) : value;
+}
+
 /* Leaves the warp's sum and maximum in the one thread for which it returns true. */
 QS_INLINE bool qs_reduce_warp(uint64_t *sum, uint64_t *maximum)
 {
@@ -98,6 +106,20 @@ QS_INLINE uint32_t qs_bits_set(uint32_t word)
 {
     return __popc(word);
 }
+
+#if __CUDA_ARCH__ >= 890
+#define QS_CONVERTS_E4M3
+/* Of the low byte. */
+QS_INLINE float qs_convert_e4m3(uint32_t code)
+{
+    float value;
+    asm("{ .reg .b32 pair; .reg .b16 low, high; cvt.rn.f16x2.e4m3x2 pair, %1;"
+        "mov.b32 {low, high}, pair; cvt.f32.f16 %0, low; }"
+        : "=f"(value)
+        : "h"((uint16_t)code));
+    return value;
+}
+#endif
 
 QS_INLINE uint32_t qs_add(uint32_t *counter, uint32_t amount)
 {

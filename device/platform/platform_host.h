@@ -10,6 +10,7 @@
 #define QS_UNROLL
 #define QS_ROLLED
 #define QS_FOR_THREADS(thread) for (uint32_t thread = 0; (thread) < QS_THREADS; (thread)++)
+#define QS_LANES(wanted) 1U
 #define QS_IN_BLOCK
 #define QS_SHARED(lvalue) (*(__typeof__(lvalue) _Atomic *)&(lvalue))
 #define QS_COPY_SHARED(to, from) qs_copy_shared(to, from, sizeof *(to))
@@ -30,6 +31,7 @@ QS_INLINE bool qs_any_in_block(bool value)
 #define qs_from_leader(value) (value)
 #define qs_max_in_block(value) (value)
 #define qs_sum_in_block(value) (value)
+#define qs_max_in_lanes(value, lanes) (value)
 #define qs_any_in_warp(value) (value)
 
 QS_INLINE bool qs_reduce_warp(const uint64_t *sum, const uint64_t *maximum)

@@ -84,6 +84,7 @@ struct qs_job_header {
     uint16_t checked_scales;   /* their scales */
     uint16_t every_run_scales; /* of those, flat FP32 ones that are looked at on every run */
     uint16_t exponents;        /* of those, the ones that must be powers of two */
+    uint16_t running_totals; /* checks that may add to their tallies, yet have nothing to report */
     uint8_t slots;      /* that are in use: either job of the call may have to report on them all */
     uint8_t duties;     /* enum qs_duty */
     bool opens, closes; /* it is the call's first job; its last */

@@ -67,6 +67,26 @@ def test_early_runs_are_measured_and_then_one_in_1024(shim):
     assert result.summary["repeats"] == len([1, 2, 4, 8, 16, 32, 64, 128]) + 2 - 1
 
 
+@pytest.mark.parametrize(("value", "count"), [(1e4, 7), (1e-9, 3201)], ids=["clipped", "flushed"])
+def test_at_deep_each_run_is_judged_by_its_own_values(shim, value, count):
+    """One value fewer is healthy. The faulty run is not a turn of the schedule."""
+
+    def program(machine):
+        static = Static(machine, (100, 64))
+        replay = machine.capture(static)
+        for run in range(1, 13):
+            x = np.ones(6400)
+            x[: count - (run < 12)] = value
+            static.x[...] = x.reshape(100, 64) if run % 2 == 0 else 1
+            static.codes[...] = static.x.values.astype(np.float32).clip(max=448)
+            replay()
+            machine.synchronize()
+
+    result = shim.run(program, STATIC_RULE, QUANTSAN_LEVEL="deep")
+    assert result.found == [("clipping", "input", count, [0, 0])]
+    assert (result.findings[0]["values"], result.findings[0]["run"]) == (6400, 12)
+
+
 @pytest.mark.parametrize(
     ("data", "expected"), [(1, [("scale-invalid", "input_scale", 1, [0])]), (0, [])]
 )

@@ -62,7 +62,7 @@ def test_outputs_that_were_never_written(shim, codes, scales):
 
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize("level", ["full", "deep"])
-def test_one_wrong_code_is_named_at_deep(host, recipe, level):
+def test_one_wrong_code_is_named_at_deep(shim, recipe, level):
     def program(machine):
         made = Quantized(machine, recipe, (9, 384))
         column = int(np.abs(made.values[5]).argmax())
@@ -73,11 +73,30 @@ def test_one_wrong_code_is_named_at_deep(host, recipe, level):
         made()
         return column, float(made.x.values[5, column]), -made.values[5, column]
 
-    result = host.run(program, rules(recipe), QUANTSAN_LEVEL=level)
+    result = shim.run(program, rules(recipe), QUANTSAN_LEVEL=level)
     column, *values = result.value
     assert result.found == [("quant-error", "input", 1, [5, column])] * (level == "deep")
     for error in result.findings:
         assert [error["expected"], error["found"]] == pytest.approx(values, rel=1e-4)
+
+
+def test_a_block_counts_once_wherever_it_is_wrong_and_healthy_runs_add_nothing(shim):
+    """On a GPU, eight threads share a block. The faulty run is not a turn of the schedule."""
+    wrong = [(1, 15), (2, 16), (3, 127), (4, 130), (4, 250), (6, 383)]
+
+    def program(machine):
+        made = Quantized(machine, "groups", (9, 384))
+        replay = machine.capture(made)
+        for _ in range(11):
+            replay()
+        machine.synchronize()
+        for row, column in wrong:
+            made.codes[row, column] = -448 if made.values[row, column] > 0 else 448
+        replay()
+
+    result = shim.run(program, rules("groups"), **DEEP)
+    assert result.found == [("quant-error", "input", 5, [1, 15])]
+    assert result.findings[0]["tried"] == 9 * 3
 
 
 def test_a_few_floored_blocks_stay_scale_floor(host):
