@@ -1,17 +1,20 @@
 /* Matches signatures, by name or by position, and evaluates conditions. */
 #include "shim/rules/binding.h"
 
+#include <ctype.h>
 #include <fnmatch.h>
 #include <stdio.h>
 #include <strings.h>
 
 #include "core/arming.h"
 #include "shim/python/engine.h"
+#include "shim/rules/parser.h"
 
 static int position_by_name(const struct qs_arguments *arguments, const char *name)
 {
+    int first = tolower(*name);
     for (int i = 0; i < arguments->count; i++)
-        if (strcasecmp(arguments->names[i], name) == 0)
+        if (tolower(*arguments->names[i]) == first && strcasecmp(arguments->names[i], name) == 0)
             return i;
     return QS_NO_ARGUMENT;
 }
@@ -94,11 +97,29 @@ double qs_binding_quantity(const struct qs_binding *binding, struct qs_quantity 
     return value.type == QS_VALUE_NUMBER ? value.number : -1;
 }
 
+/* A KV write asks some twenty times on every call, and fnmatch takes half a microsecond. Rules are
+ * never freed, so a pattern's address stands for it. */
 static bool fits_pattern(const struct qs_value *value, const char *pattern)
 {
+    static _Thread_local struct answer {
+        const char *pattern;
+        char text[22];
+        uint8_t size;
+        bool fits;
+    } answers[31];
+    const char *data = value->string.data;
+    size_t size = value->string.size;
+    struct answer *last = &answers[(uintptr_t)pattern % QS_LENGTH(answers)];
+    if (last->pattern == pattern && last->size == size && memcmp(last->text, data, size) == 0)
+        return last->fits;
     char text[QS_MAX_MODULE_NAME];
-    snprintf(text, sizeof text, "%.*s", (int)value->string.size, value->string.data);
-    return fnmatch(pattern, text, FNM_CASEFOLD) == 0;
+    snprintf(text, sizeof text, "%.*s", (int)size, data);
+    bool fits = fnmatch(pattern, text, FNM_CASEFOLD) == 0;
+    if (size <= sizeof last->text) {
+        *last = (struct answer){pattern, .size = (uint8_t)size, .fits = fits};
+        memcpy(last->text, data, size);
+    }
+    return fits;
 }
 
 static bool fits_number(double number, const struct qs_condition *condition)
