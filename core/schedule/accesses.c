@@ -4,19 +4,35 @@
 #include <stdatomic.h>
 
 _Thread_local struct qs_writes *qs_writes_of_op;
-static atomic_bool sees_allocations;
+static _Atomic uint64_t allocations;
+
+/* The block that this thread was given last, and its number among all the process's. */
+static _Thread_local struct {
+    const void *block;
+    int64_t bytes;
+    uint64_t number;
+} newest;
 
 void qs_note_allocation(const void *block, int64_t bytes)
 {
-    if (!sees_allocations)
-        sees_allocations = true;
+    newest.block = block;
+    newest.bytes = bytes;
+    newest.number = ++allocations;
     if (qs_writes_of_op)
         qs_ranges_add(&qs_writes_of_op->ranges, block, (struct qs_extent){0, bytes});
 }
 
 bool qs_sees_allocations(void)
 {
-    return sees_allocations;
+    return allocations != 0;
+}
+
+bool qs_add_newest_block(struct qs_ranges *ranges, const void *data)
+{
+    bool is_newest = data && data == newest.block && newest.number == allocations;
+    if (is_newest)
+        qs_ranges_add(ranges, data, (struct qs_extent){0, newest.bytes});
+    return is_newest;
 }
 
 static void add(struct qs_reads *reads, const void *data, struct qs_extent extent, int operand)

@@ -19,6 +19,10 @@ void qs_note_allocation(const void *block, int64_t bytes);
 /* If not, an op that may allocate may write anywhere. */
 bool qs_sees_allocations(void);
 
+/* False unless `data` is the block that the allocator has handed out last, and to this thread. No
+ * other tensor can then begin there and reach past it. */
+bool qs_add_newest_block(struct qs_ranges *ranges, const void *data);
+
 enum {
     QS_MAX_READS = 3 * QS_MAX_OPERANDS + 2 * QS_MAX_ROW_LISTS + QS_SIDE_COUNT * QS_FACTOR_TENSORS +
                    QS_MAX_QUANTIZATIONS

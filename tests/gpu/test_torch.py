@@ -107,6 +107,40 @@ def test_a_real_overflow_is_blamed_on_the_op(torch_shim):
     assert result.findings[0]["verdict"] == "created"
 
 
+@pytest.mark.parametrize("is_freed", [True, False])
+def test_an_output_is_scanned_before_a_cast_takes_its_block(torch_shim, is_freed):
+    replays = 50
+
+    def program():
+        import torch
+
+        x, w, x_scale, w_scale = operands("tensorwise").values()
+        source, same = torch.ones(len(x), len(w), device="cuda"), []
+
+        def work():
+            out = torch._scaled_mm(x, w.t(), x_scale, w_scale, out_dtype=torch.float16)
+            address = out.data_ptr()
+            if is_freed:
+                del out
+            same.append(source.bfloat16().data_ptr() == address)
+
+        work()
+        step = captured(work)
+        step()
+        x_scale.fill_(1000)
+        for _ in range(replays):
+            step()
+        torch.cuda.synchronize()
+        exact = (x.float() @ w.float().t() * 1000 * w_scale).half()
+        return same[-1], int(exact.isinf().sum())
+
+    result = torch_shim.run(program)
+    (error,) = result.findings
+    assert (error["kind"], error["verdict"], error["run"]) == ("inf", "created", 3)
+    assert result.value == (is_freed, pytest.approx(error["count"], rel=0.01))
+    assert result.summary["repeats"] == replays - 1
+
+
 def test_trap_mode_stops_pytorch_with_the_report_written(torch_shim):
     def program():
         tensors = operands("rowwise")

@@ -139,6 +139,43 @@ def test_a_single_kernel_needs_no_allocator(standin):
     assert list(map(kernel_waits, shapes)) == [False, True, True], shapes
 
 
+CAST = (
+    "_ZN2at6native29vectorized_elementwise_kernelILi4EZNS0_23float8_copy_kernel_cudaERNS_18"
+    "TensorIteratorBaseEEUlN3c108BFloat16EE_St5arrayIPcLm2EEEEviT0_T1_"
+)
+
+
+def test_an_aten_cast_into_a_new_block_needs_no_rule(standin):
+    """The stand-in copies from the first parameter to the second. The third is the output."""
+
+    def program(machine):
+        layer = Layer(machine)
+        layer.gemm()
+
+        def kernel_waits(name, output, *blocks):
+            kernel = Kernel(machine, name, [layer.z, layer.y, output], copies=64)
+
+            def work():
+                layer.gemm()
+                for block, size in blocks:
+                    allocated(block, size)
+                kernel()
+
+            return any(node.count("copy()") > 1 for node in machine.capture(work).shape())
+
+        x, y = layer.x, layer.y
+        new, other = (y.address, 64), (layer.z.address, 64)
+        return [
+            kernel_waits(CAST, y, new),
+            kernel_waits(CAST, x, (x.address, 64)),
+            kernel_waits(CAST, x, new),
+            kernel_waits(CAST, y, new, other),
+            kernel_waits(CAST.replace("float8_copy", "float8_trap"), y, new),
+        ]
+
+    assert standin.run(program, RULES).value == [False, True, True, True, True]
+
+
 def replay_with_fault(machine):
     allocated(1 << 20, 1)
     layer = Layer(machine)

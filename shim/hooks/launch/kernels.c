@@ -5,6 +5,7 @@
 
 #include "base/handle_map.h"
 #include "shim/exec/driver.h"
+#include "shim/hooks/launch/aten.h"
 #include "shim/rules/writes.h"
 
 static struct qs_handle_map kernels;
@@ -96,6 +97,7 @@ static void describe_unruled(CUfunction function, struct qs_kernel *kernel)
         if (kernel->why_unchecked == QS_NO_RULE && kernel->image &&
             qs_is_inductor_name(kernel->name))
             kernel->inductor = qs_inductor_describe(kernel->image, kernel->name, parameters);
+        kernel->is_aten_elementwise = qs_is_aten_elementwise(kernel->name);
         qs_find_pointer_places(parameters, kernel->inductor.reads & ~kernel->inductor.writes,
                                &kernel->pointers);
     }

@@ -9,7 +9,8 @@ struct qs_kernel {
     struct qs_op *op;                         /* null if they are not counted either */
     const struct qs_kernel_form *writes_form; /* of a rule with a `writes` line, or null */
     enum qs_outcome why_unchecked;
-    bool takes_fp8;         /* by its Triton signature, where its name does not say */
+    bool takes_fp8; /* by its Triton signature, where its name does not say */
+    bool is_aten_elementwise;
     _Atomic unsigned epoch; /* the count of unloads when the handle was last identified */
     bool is_function;       /* else a CUkernel */
     const struct qs_image *image;

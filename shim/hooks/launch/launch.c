@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "shim/exec/driver.h"
+#include "shim/hooks/launch/aten.h"
 #include "shim/hooks/launch/kernels.h"
 #include "shim/hooks/launch/triton/launcher.h"
 #include "shim/intercept.h"
@@ -206,7 +207,7 @@ static enum qs_outcome describe(void *context, struct qs_call *call)
 
 static bool may_know_writes(const struct qs_kernel *kernel)
 {
-    return kernel->writes_form || kernel->inductor.writes;
+    return kernel->writes_form || kernel->inductor.writes || kernel->is_aten_elementwise;
 }
 
 static bool describe_writes(void *context, struct qs_unchecked_writes *writes)
@@ -219,6 +220,8 @@ static bool describe_writes(void *context, struct qs_unchecked_writes *writes)
     if (form)
         return read_values(form, hooked->launch, &values) == QS_CHECKED &&
                qs_bind_writes_line(form->entry_point.rules[0], &values.arguments, writes);
+    if (kernel->is_aten_elementwise)
+        return qs_aten_add_writes(hooked->launch, writes->ranges);
     return kernel->inductor.writes &&
            qs_inductor_add_writes(&kernel->inductor, hooked->launch, writes->ranges);
 }
