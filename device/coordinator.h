@@ -69,7 +69,9 @@ QS_INLINE bool qs_open_slow_run(const struct qs_job *job)
     qs_advance_position(job, qs_take_snapshot(job));
 
     bool inputs_nonfinite = qs_nonfinite_operands(header->scratch, QS_COUNTED) & header->read;
-    if (!inputs_nonfinite)
+    if (header->scratch->repeats_consequence)
+        qs_repeat_consequence(job);
+    else if (!inputs_nonfinite)
         pass->last_clean = header->site;
     is_error |= header->reported_early &&
                 (inputs_nonfinite || pass->suspect.site || qs_kv_scales_are_new(job) ||
@@ -89,15 +91,51 @@ QS_INLINE void qs_follow_error(const struct qs_job *job, bool is_error)
 
 QS_INLINE void qs_follow_read_cache(const struct qs_job *job)
 {
-    qs_watch_stored_nan(job);
+    if (!qs_any_in_block(job->header.scratch->repeats_consequence))
+        qs_watch_stored_nan(job);
     if (qs_any_in_block(qs_kv_scales_are_new(job)))
         qs_find_kv_writer(job);
 }
 
-QS_COLD void qs_finish_slowly(const struct qs_job *job)
+/* By the leader, for a call that has taken no slow path. */
+QS_INLINE void qs_end_quick_run(const struct qs_job *job)
+{
+    struct qs_scratch *scratch = job->header.scratch;
+    scratch->slack_inverted = scratch->bad_padding = 0;
+    scratch->repeats_consequence = false;
+    qs_add(&qs_site(job)->runs, 1);
+    if (job->header.running_totals) {
+        qs_fence();
+        qs_empty_tallies(scratch, job->header.running_totals);
+        qs_fence();
+    }
+}
+
+/* By the leader, for a pre-op job under an origin. Returns false if it needs the slow path. */
+QS_INLINE bool qs_finish_consequence(const struct qs_job *job)
+{
+    qs_fence();
+    if (!job->header.scratch->repeats_consequence)
+        return false;
+    qs_origin_note_run(job);
+    qs_advance_position(job, qs_take_snapshot(job));
+    qs_repeat_consequence(job);
+    if (job->header.closes)
+        qs_end_quick_run(job);
+    return true;
+}
+
+enum qs_path { QS_QUICK_PATH, QS_SLOW_PATH, QS_SLOW_UNLESS_CONSEQUENCE };
+
+/* Only the leader's `path` is set. */
+QS_COLD void qs_finish_slowly(const struct qs_job *job, enum qs_path path)
 {
     const struct qs_job_header *header = &job->header;
+    if (qs_any_in_block(path == QS_SLOW_UNLESS_CONSEQUENCE && qs_finish_consequence(job)))
+        return;
     qs_lock(header->memory);
+    if (qs_leads_block() && header->scratch->repeats_consequence)
+        qs_drop_counts_of_activations(job);
     if (header->opens) {
         if (header->watches_cache && !qs_writes_cache(&header->rows))
             qs_follow_read_cache(job);
@@ -119,39 +157,36 @@ QS_COLD void qs_finish_slowly(const struct qs_job *job)
     qs_unlock(header->memory);
 }
 
-/* By the leader. Returns false if the job needs the slow path instead. */
-QS_INLINE bool qs_finish_quickly(const struct qs_job *job, struct qs_ticket ticket, bool has_news)
+/* By the leader. The job is finished only if that is the path that it returns. */
+QS_INLINE enum qs_path qs_try_quick_path(const struct qs_job *job, struct qs_ticket ticket,
+                                         bool has_news)
 {
     const struct qs_job_header *header = &job->header;
     /* These loads overlap the wait. */
     struct qs_snapshot before = qs_take_snapshot(job);
     has_news |= QS_SHARED(header->scratch->must_report);
     has_news |= qs_await_workers(ticket, header->blocks);
-    if (has_news || (header->opens && (before.origin || before.suspect || header->rejoined_count ||
-                                       qs_records_now(job))))
-        return false;
+    if (has_news ||
+        (header->opens && (before.suspect || header->rejoined_count || qs_records_now(job))))
+        return QS_SLOW_PATH;
+    if (header->opens && before.origin)
+        return QS_SLOW_UNLESS_CONSEQUENCE;
     if (header->opens) {
         header->pass->last_clean = header->site;
         qs_advance_position(job, before);
     }
-    if (header->closes) {
-        header->scratch->slack_inverted = header->scratch->bad_padding = 0;
-        qs_add(&qs_site(job)->runs, 1);
-    }
-    if (header->running_totals) {
-        qs_fence();
-        qs_empty_tallies(header->scratch, header->running_totals);
-        qs_fence();
-    }
-    return true;
+    if (header->closes)
+        qs_end_quick_run(job);
+    return QS_QUICK_PATH;
 }
 
-/* A barrier. Returns whether the job has taken the slow path. */
+/* A barrier. Returns whether the job has left the quick path. */
 QS_INLINE bool qs_finish_job(const struct qs_job *job, struct qs_ticket ticket, bool has_news)
 {
-    if (!qs_any_in_block(qs_leads_block() && !qs_finish_quickly(job, ticket, has_news)))
+    enum qs_path path = qs_leads_block() ? qs_try_quick_path(job, ticket, has_news) : QS_QUICK_PATH;
+    if (!qs_any_in_block(path != QS_QUICK_PATH))
         return false;
-    qs_finish_slowly(job);
+    qs_finish_slowly(job, path);
     return true;
 }
 

@@ -51,6 +51,7 @@ QS_COLD void qs_end_slow_run(const struct qs_job *job)
     if (job->header.scratch->was_due)
         qs_schedule_next_turn(job);
     job->header.scratch->was_due = job->header.scratch->misreads_scales = false;
+    job->header.scratch->repeats_consequence = false;
     qs_empty_tallies(job->header.scratch, job->header.running_totals);
     qs_add(&qs_site(job)->runs, 1);
 }

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "device/checks/non_finite/cause.h"
-#include "device/checks/non_finite/padding.h"
+#include "device/checks/non_finite/repeats.h"
 #include "device/checks/non_finite/weights.h"
 #include "device/dispatch.h"
 #include "device/turns.h"
@@ -52,7 +52,12 @@ QS_COLD void qs_follow_up(const struct qs_job *job, struct qs_ticket ticket, str
 {
     qs_await_turn(ticket);
     bool needs_slow_path = task.work != QS_SEARCH_SLACK;
-    if (task.work == QS_SEARCH_SLACK)
+    bool only_met_nan = (task.work == QS_SCAN_WHOLE || task.work == QS_SCAN_ENTRIES) &&
+                        !qs_any_in_block(task.work == QS_SCAN_WHOLE && reasons & ~QS_MET_ODD_SCALE);
+    if (only_met_nan &&
+        qs_any_in_block(qs_leads_block() && qs_repeats_consequence(job, task.operand)))
+        needs_slow_path = false;
+    else if (task.work == QS_SEARCH_SLACK)
         qs_search_slack_early(job, true);
     else if (task.work == QS_SCAN_ENTRIES)
         needs_slow_path = qs_any_in_block(qs_scan_entries(job, task.operand, share, true));
@@ -157,7 +162,7 @@ QS_INLINE bool qs_scan_operand(const struct qs_job *job, struct qs_ticket ticket
  * one would be spilled, and local memory is as cold as the rest: that costs microseconds. */
 QS_INLINE void qs_work(const struct qs_job_list *list, uint32_t block, bool plain)
 {
-    struct qs_ticket ticket = {list->progress, plain ? 0 : list->count - 1};
+    struct qs_ticket ticket = {list->progress, plain ? 0 : list->count - 1U};
     while (!plain && block < list->jobs[ticket.job].first_block)
         ticket.job--;
     block -= plain ? 1 : list->jobs[ticket.job].first_block;

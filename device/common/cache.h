@@ -3,6 +3,7 @@
 #pragma once
 
 #include "device/common/rows.h"
+#include "device/common/tally.h"
 
 QS_INLINE int64_t qs_slot_of_index(const struct qs_operand *operand, uint64_t index)
 {
@@ -59,12 +60,17 @@ QS_COLD void qs_tally_unit(const struct qs_job *job, uint32_t operand, int64_t s
     struct qs_unit unit = qs_find_unit(&job->operands[operand], slot, number);
     if (!qs_unit_has_nonfinite(cache, unit))
         return;
-    for (uint32_t i = 0; i < cache->unit_elements; i++) {
-        enum qs_class found = qs_classify(
-            &cache->codes, qs_load_code(&cache->codes, unit.at + i * cache->codes.bytes));
-        if (found != QS_FINITE)
-            qs_add_nonfinite(job->header.scratch, operand, row_class, found, 1, unit.index + i);
-    }
+    struct qs_tally tally = {{0, 0}, {0, 0}};
+    if (cache->unit_elements > 1)
+        qs_count_at_once(&cache->codes, qs_load_chunk(unit.at), unit.index, &tally);
+    else
+        qs_tally_locally(&tally, qs_classify(&cache->codes, qs_load_code(&cache->codes, unit.at)),
+                         1, unit.index);
+    QS_ROLLED
+    for (int found = QS_NAN; found <= QS_INF; found++)
+        if (tally.count[found])
+            qs_add_nonfinite(job->header.scratch, operand, row_class, (enum qs_class)found,
+                             tally.count[found], ~tally.first_inverted[found]);
     qs_fence();
 }
 

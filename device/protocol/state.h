@@ -34,6 +34,13 @@ struct qs_followed_scales {
     uint8_t measures;                  /* posted since that changed */
 };
 
+/* A site's last run that held NaN or infinity, if those were only an origin's in its input. */
+struct qs_last_consequence {
+    bool is_valid;
+    uint8_t counter;  /* enum qs_counter */
+    uint8_t commands; /* as of that run */
+};
+
 /* Runs are numbered from 1. A run that is only remembered has the low half of its number. */
 struct qs_site_memory {
     uint64_t runs;                      /* that have ended */
@@ -70,7 +77,8 @@ struct qs_site_memory {
     uint32_t origin_serial;     /* the origin under which the site last ran */
     uint32_t clean_under;    /* the key of an origin that has fired in front and not reached it */
     bool clean_under_spread; /* although it had spread */
-    uint32_t resets;         /* as in the mailbox, when `faults` was last used */
+    struct qs_last_consequence last_consequence;
+    uint32_t resets; /* as in the mailbox, when `faults` was last used */
     uint16_t runs_under_origin, fault_count;
     uint32_t faults[QS_SITE_FAULTS]; /* keys of what has been published */
     struct qs_parameter_blame blame;
@@ -185,6 +193,7 @@ struct qs_scratch {
     uint64_t pending;        /* a bit per planned check that has something to report */
     bool has_recorder;
     bool must_report; /* the pre-op job has taken the slow path */
+    bool repeats_consequence;
     bool reads_stored_nan, met_odd_scale, blames_parameter;
     bool weight_has_changed, has_drifted;
     bool misreads_scales;            /* the call has a `scale-shape` error */

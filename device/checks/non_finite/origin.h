@@ -73,6 +73,13 @@ QS_INLINE void qs_origin_note_clean_run(const struct qs_job *job)
         origin->site = QS_NO_SITE;
 }
 
+/* For a run that holds the origin's values. */
+QS_INLINE void qs_origin_note_bad_run(const struct qs_job *job)
+{
+    job->header.pass->origin.has_clean_op = false;
+    job->header.pass->origin.clean_writes = 0;
+}
+
 /* The site whose report explains non-finite activations in this job, or QS_NO_SITE. */
 QS_INLINE uint32_t qs_origin_covering(const struct qs_job *job)
 {

@@ -4,6 +4,7 @@
 
 #include "device/checks/non_finite/parameters.h"
 #include "device/checks/non_finite/pending.h"
+#include "device/checks/non_finite/repeats.h"
 
 /* The operands that have non-finite values in QS_COUNTED rows, by what they are to the op. */
 struct qs_bad_operands {
@@ -187,10 +188,10 @@ QS_COLD bool qs_report_counted(const struct qs_job *job)
         qs_adopt_origin(job);
     if (bad.inputs || bad.constants || reads_nan || qs_may_have_unseen_nan(job, is_live))
         bad.origin = qs_origin_covering(job);
-    if (bad.origin) {
-        pass->origin.has_clean_op = false;
-        pass->origin.clean_writes = 0;
-    }
+    if (bad.origin)
+        qs_origin_note_bad_run(job);
+    qs_note_consequence(job, bad.origin && bad.armed && !bad.constants && bad.inputs & header->read,
+                        is_live ? QS_FOLDED : QS_UNCLASSED_RUNS);
     bool gathers_nan = bad.inputs && !header->caches && header->writer;
     uint32_t stored_by = reads_nan || gathers_nan ? qs_stored_by(job, !bad.outputs) : QS_NO_SITE;
     if (!bad.origin && stored_by) {

@@ -1,0 +1,125 @@
+"""Behind a fault that lasts, ops stop counting its NaN. That must hide no other fault."""
+
+import pytest
+
+from harness.control import command
+from harness.engine import ENGINE_RULES, Engine
+from harness.shim import of_type, problems
+
+NAN, INF = float("nan"), float("inf")
+LIVE, STEPS = 2, 6
+
+
+def with_lasting_fault(machine):
+    """A scale in layer 0's GEMM makes NaN in row 1, which reaches every later op."""
+    engine = Engine(machine).start()
+    engine.step(LIVE, 2)
+    engine.layers[0].gemm.w_scale[0] = NAN
+    engine.layers[0].gemm.result[1] = NAN
+    for tensor in (engine.layers[0].key, engine.layers[0].q, engine.layers[0].routed):
+        tensor[1] = NAN
+    for layer in engine.layers[1:]:
+        layer.fill_rows(1, NAN)
+        layer.routed[2] = NAN
+    engine.step(LIVE, STEPS)
+    return engine
+
+
+def errors(result):
+    return [(f["site"], f["role"], f["verdict"], f["run"]) for f in problems(result)]
+
+
+ORIGIN = (2, "weight_scale", "arrived", 4)
+
+
+@pytest.mark.parametrize("level", ["fast", "full"])
+def test_every_step_counts_the_same_consequences(shim, level):
+    def consequences(steps):
+        result = shim.run(
+            lambda machine: with_lasting_fault(machine).step(LIVE, steps),
+            ENGINE_RULES,
+            QUANTSAN_LEVEL=level,
+        )
+        assert [error[:3] for error in errors(result)] == [ORIGIN[:3]]
+        return result.summary["consequences"]
+
+    # The quantizer, GEMM, KV write and attention of two layers, and the last two in layer 0.
+    assert consequences(70) - consequences(0) == 70 * (2 * 4 + 2)
+
+
+def test_nan_that_goes_round_every_kv_write_stays_one_fault(shim):
+    """As in the residual stream, where the cache's quantizer erases it."""
+
+    def program(machine):
+        engine = Engine(machine, layers=5).start()
+        engine.layers[0].q[1] = NAN
+        for layer in engine.layers[1:]:
+            layer.q[1] = layer.out[1] = NAN
+        engine.step(LIVE, 3 * STEPS)
+
+    (error,) = problems(shim.run(program, ENGINE_RULES))
+    assert (error["op"], error["run"]) == ("attend", 1)
+
+
+@pytest.mark.parametrize("padding", [1, NAN])
+def test_an_op_that_makes_nan_from_live_rows_that_are_clean_is_named_in_that_run(shim, padding):
+    def program(machine):
+        engine = with_lasting_fault(machine)
+        gemm = engine.layers[2].gemm
+        gemm.x[LIVE:] = engine.layers[1].key[LIVE:] = padding
+        engine.step(LIVE, STEPS)
+        gemm.x[1] = gemm.x_scale[1] = 1
+        engine.step(LIVE)
+
+    first, second = problems(shim.run(program, ENGINE_RULES))
+    assert (second["site"], second["verdict"]) == (8, "created")
+    assert (second["run"], second["count"]) == (first["run"] + 2 * STEPS, 8)
+
+
+def test_a_second_bad_weight_is_named_in_that_run(shim):
+    def program(machine):
+        engine = with_lasting_fault(machine)
+        engine.layers[2].gemm.w[3, 5] = NAN
+        engine.step(LIVE, STEPS)
+
+    first, second = problems(shim.run(program, ENGINE_RULES))
+    assert (second["site"], second["role"], second["first"]) == (8, "weight", [3, 5])
+    assert second["run"] == first["run"] + STEPS
+
+
+def test_a_fault_behind_a_repaired_one_is_named_in_that_run(shim):
+    def program(machine):
+        engine = with_lasting_fault(machine)
+        for layer in engine.layers[:2]:
+            layer.fill_rows(1, 1)
+            layer.routed[...] = layer.gemm.w_scale[...] = 1
+        engine.step(LIVE)
+
+    first, second = problems(shim.run(program, ENGINE_RULES))
+    assert (second["site"], second["first"], second["count"]) == (7, [1, 0], 32)
+    assert second["run"] == first["run"] + STEPS
+
+
+def lines_of_last_quantizer(result):
+    lines = [x for x in of_type(result.log, "consequence") if x["site"] == 7]
+    return [(x["kind"], x["count"]) for x in lines], lines[-1]["run"] - lines[0]["run"]
+
+
+def test_a_consequence_of_another_kind_is_logged_within_64_runs(shim):
+    def program(machine):
+        engine = with_lasting_fault(machine)
+        engine.layers[2].x[1, :3] = INF
+        engine.step(LIVE, 64)
+
+    lines, runs = lines_of_last_quantizer(shim.run(program, ENGINE_RULES))
+    assert lines == [("nan", 32), ("inf", 3)]
+    assert runs > STEPS, "the quantizer counted on every run"
+
+
+def test_after_a_reset_consequences_are_logged_again_at_once(shim):
+    def program(machine):
+        engine = with_lasting_fault(machine)
+        command(b"reset\n")
+        engine.step(LIVE)
+
+    assert lines_of_last_quantizer(shim.run(program, ENGINE_RULES)) == ([("nan", 32)] * 2, STEPS)
