@@ -233,7 +233,7 @@ QS_INLINE void qs_coordinate(const struct qs_job_list *list, bool plain)
         if (thread % THREADS_FOR_A_JOB == 0 && thread / THREADS_FOR_A_JOB < count)
             qs_prefetch_for_coordinator(qs_job_in(list, thread / THREADS_FOR_A_JOB, plain), plain);
     }
-    qs_wait_for_op(list->progress);
+    qs_follow_op(list, list->progress);
     bool was_slow = false;
     QS_ROLLED
     for (uint32_t number = 0; number < count; number++) {

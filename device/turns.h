@@ -20,6 +20,14 @@ struct qs_ticket {
     uint32_t job;
 };
 
+/* Every block does this before it reads what the op in front may write. */
+QS_INLINE void qs_follow_op(const struct qs_job_list *list, const void *needed)
+{
+    qs_wait_for_op(needed);
+    if (list->lets_next_start)
+        qs_let_next_start();
+}
+
 /* A barrier. */
 QS_INLINE void qs_await_turn(struct qs_ticket ticket)
 {

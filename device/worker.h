@@ -175,7 +175,7 @@ QS_INLINE void qs_work(const struct qs_job_list *list, uint32_t block, bool plai
         task = job->header.tasks[i];
     }
     struct qs_share share = {block - begin, 0, task.end - begin};
-    qs_wait_for_op(job->operands[task.operand].region.base);
+    qs_follow_op(list, job->operands[task.operand].region.base);
     uint32_t reasons = 0;
     if (task.work == QS_SCAN_WHOLE || task.work == QS_SCAN_WINDOW
             ? qs_scan_operand(job, ticket, plain, task, &share, &reasons)

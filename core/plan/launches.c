@@ -33,7 +33,7 @@ static const struct qs_job_list *deal(struct tasks *tasks, struct qs_plan *plan,
     tasks->header->blocks = end;
     tasks->header->slots = (uint8_t)plan->operand_count;
     plan->list = (struct qs_job_list){
-        &tasks->header->scratch->progress, 1, 1 + end, {{1, sizeof plan->list}}};
+        &tasks->header->scratch->progress, 1, false, 1 + end, {{1, sizeof plan->list}}};
     return &plan->list;
 }
 
@@ -193,7 +193,7 @@ uint32_t qs_list_bytes(const struct qs_job_list *list)
 {
     if (!list->count)
         return sizeof *list;
-    uint32_t last = list->count - 1;
+    uint32_t last = list->count - 1U;
     return list->jobs[last].offset + qs_job_bytes(qs_job_in(list, last, false)->header.slots);
 }
 

@@ -1,15 +1,17 @@
-/* A check takes about twice as long beside an op that saturates memory. */
+/* The times of ops and jobs. A check goes at about half its pace beside an op that saturates
+ * memory. */
 #include "core/schedule/costs.h"
 
 #define BYTES_PER_MICROSECOND 3e6F
-#define HIDDEN_BY_SHORT_OP 2.8F
-#define HIDDEN_BY_ATTENTION 7.0F
-#define HIDDEN_BY_SHORTEST_GEMM 4.0F
-#define MOST_HIDDEN 12.0F
+#define HIDDEN_BY_SHORT_OP 2.73F
+#define HIDDEN_BY_ATTENTION 10.0F
+#define HIDDEN_BY_SHORTEST_GEMM 3.35F
+#define PACE_BESIDE_GEMM 0.53F
+#define MOST_HIDDEN 8.2F
 
-#define COORDINATION 0.9F
-#define LABELLING 3.0F
-#define MISS_ON_WEIGHT 1.0F
+#define COORDINATION 1.45F
+#define LABELLING 2.8F
+#define MISS_ON_WEIGHT 0.47F
 
 float qs_time_hidden_by(const struct qs_call *call, const struct qs_plan *plan)
 {
@@ -20,7 +22,7 @@ float qs_time_hidden_by(const struct qs_call *call, const struct qs_plan *plan)
     float time = HIDDEN_BY_SHORTEST_GEMM;
     for (const struct qs_call_operand *x = call->operands; x < call->operands + call->count; x++)
         if (x->role == QS_WEIGHT && qs_is_present(&x->view))
-            time += (float)qs_view_extent(&x->view).end / BYTES_PER_MICROSECOND / 2;
+            time += (float)qs_view_extent(&x->view).end / BYTES_PER_MICROSECOND * PACE_BESIDE_GEMM;
     return time < MOST_HIDDEN ? time : MOST_HIDDEN;
 }
 

@@ -44,11 +44,15 @@ static int first_write(const struct qs_schedule *schedule, int from, const struc
 static void add_job(struct search *search, int op, bool opens)
 {
     const struct qs_checks_of_op *checks = search->schedule->ops[op]->checks;
-    struct job job = {op, opens, .start = opens ? op : op + 1};
+    const struct qs_plan *plan = &checks->plan;
+    /* Behind the op, its whole weight is read while the recomputation waits for its loads. */
+    bool waits = !opens || (plan->job.header.is_deep && plan->job.header.weights && plan->closes &&
+                            !plan->in_front);
+    struct job job = {op, opens, .start = op + waits};
     job.join = first_write(search->schedule, op + 1,
                            opens ? &checks->reads.pre_op : &checks->reads.post_op);
-    job.traffic = qs_time_to_read_activations(&checks->plan.job, opens);
-    if (opens ? checks->plan.in_front : job.traffic > QS_LONGEST_DEFERRED_SCAN)
+    job.traffic = qs_time_to_read_activations(&plan->job, opens);
+    if (opens ? plan->in_front : job.traffic > QS_LONGEST_DEFERRED_SCAN)
         job.join = job.start;
     search->jobs[search->count++] = job;
 }
@@ -58,7 +62,8 @@ static void list_jobs(struct search *search)
     const struct qs_schedule *schedule = search->schedule;
     for (int op = 0; op < schedule->op_count; op++) {
         const struct qs_checks_of_op *checks = schedule->ops[op]->checks;
-        search->times[op + 1] = search->times[op] + schedule->ops[op]->hides;
+        search->times[op + 1] =
+            search->times[op] + (schedule->may_fork ? schedule->ops[op]->hides : 0);
         if (checks)
             add_job(search, op, true);
         if (checks && checks->plan.closes)
@@ -98,7 +103,7 @@ static float cost_of_launch(const struct search *search, int first, int last, fl
     float start = search->times[jobs[last].start], cost = QS_FORK_AND_JOIN;
     if (first && jobs[first - 1].end > start)
         start = jobs[first - 1].end;
-    *end = start + QS_LAUNCH_LATENCY;
+    *end = start + QS_LAUNCH_LATENCY + (jobs[first].op != jobs[last].op ? QS_GENERAL_KERNEL : 0);
     for (const struct job *job = &jobs[first]; job <= &jobs[last]; job++) {
         float waited = (start - search->times[job->start]) / QS_L2_LIFETIME;
         cost += job->traffic * (waited < 1 ? waited : 1);
@@ -153,6 +158,21 @@ static void settle_launches(struct search *search)
     }
 }
 
+static bool guards_only_last_op(const struct search *search, int first, int end, int point)
+{
+    static const struct qs_ranges anything = {.is_all = true};
+    const struct qs_schedule *schedule = search->schedule;
+    const struct qs_ranges *writes =
+        point < schedule->op_count ? &schedule->ops[point]->writes : &anything;
+    for (const struct job *job = search->jobs + first; job < search->jobs + end; job++) {
+        const struct qs_job_reads *reads = &checks_of(search, job)->reads;
+        if (job->op != point - 1 && (qs_ranges_overlap(writes, &reads->pre_op) ||
+                                     qs_ranges_overlap(writes, &reads->post_op)))
+            return false;
+    }
+    return true;
+}
+
 /* Returns the job after the launch's last. */
 static int fill_launch(const struct search *search, int first, struct qs_scheduled_launch *launch)
 {
@@ -163,6 +183,12 @@ static int fill_launch(const struct search *search, int first, struct qs_schedul
     memset(launch, 0, sizeof *launch);
     launch->start = jobs[end - 1].start;
     launch->join = jobs[first].join;
+    if (!search->schedule->may_fork) {
+        int behind = jobs[end - 1].op + 1;
+        launch->start = launch->join = behind < launch->join ? behind : launch->join;
+    }
+    launch->guards_only_last_op =
+        launch->start == launch->join && guards_only_last_op(search, first, end, launch->join);
     /* Beside an op, a launch gets only the multiprocessors that the op leaves free. */
     uint32_t budget = search->schedule->full_grid / (launch->start < launch->join ? 2 : 1);
     for (int i = first; i < end; i++) {

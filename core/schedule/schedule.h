@@ -22,6 +22,9 @@ struct qs_scheduled_op {
  * behind point `join` waits for it. */
 struct qs_scheduled_launch {
     int start, join;
+    /* It is not forked, and the op behind it writes nothing that it reads but operands of the op in
+     * front. */
+    bool guards_only_last_op;
     struct qs_long_list argument;
 };
 
@@ -29,8 +32,9 @@ struct qs_schedule {
     struct qs_scheduled_op *const *ops;
     int op_count;
     uint32_t full_grid;
+    bool may_fork;
     /* Called for each launch, in order. Returns false to give up. */
-    bool (*add)(void *context, const struct qs_scheduled_launch *launch);
+    bool (*add)(void *context, struct qs_scheduled_launch *launch);
     void *context;
 };
 

@@ -170,6 +170,14 @@ QS_INLINE void qs_wait_for_op(const void *needed)
 #endif
 }
 
+/* Once all blocks have called it, a programmatic launch behind this one may start. */
+QS_INLINE void qs_let_next_start(void)
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 QS_INLINE void qs_fence(void)
 {
     /* All that a count of arrivals needs, and much cheaper than __threadfence. */

@@ -101,6 +101,10 @@ QS_INLINE void qs_wait_for_op(const void *needed)
     (void)needed;
 }
 
+QS_INLINE void qs_let_next_start(void)
+{
+}
+
 QS_INLINE void qs_fence(void)
 {
     __atomic_thread_fence(__ATOMIC_SEQ_CST);

@@ -7,7 +7,8 @@
 /* The jobs follow it in memory, each cut off after its last slot. */
 struct qs_job_list {
     struct qs_progress *progress;
-    uint32_t count;
+    uint16_t count;
+    bool lets_next_start; /* that kernel then waits for this one's end by itself */
     uint32_t blocks;
     struct {
         uint16_t first_block;

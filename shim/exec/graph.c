@@ -14,14 +14,15 @@
 #include "shim/exec/launch.h"
 #include "shim/exec/nodes.h"
 #include "shim/exec/probes.h"
+#include "shim/per_process.h"
 
 struct link {
     CUgraphNode last; /* the key by which it is found */
     struct qs_captured_op *op;
     /* The host's nodes that wait for the op, and for the node in front of it. */
     struct qs_nodes behind, behind_start;
-    uint64_t blocks;   /* of its last node */
-    struct link *next; /* in its chain */
+    struct qs_kernel_size size; /* of its last node */
+    struct link *next;          /* in its chain */
     bool has_previous;
     struct qs_context *context; /* of the chain's checks so far */
     CUgraphNode final_checks;   /* that are joined behind it, if it ends a chain */
@@ -32,6 +33,7 @@ struct editor {
     struct link *links;
     size_t count;
     void *by_last_node;
+    bool may_fork;
     CUgraphNode probe; /* the last weight probe, until a launch waits for it */
     /* The last launch that runs beside an op, and the scratch of its stream. */
     CUgraphNode forked;
@@ -42,6 +44,7 @@ struct editor {
     int length;
     CUgraphNode launched;
     int joined_at;
+    bool lets_next_start;
 };
 
 static int compare(const void *left, const void *right)
@@ -68,7 +71,7 @@ static bool add_link(struct editor *editor, struct qs_captured_op *op)
         link->context = op->context ? op->context : previous->context;
     }
     const struct qs_checks_of_op *checks = op->scheduled.checks;
-    link->blocks = qs_blocks_of(op->last);
+    link->size = qs_size_of(op->last);
     if (checks && checks->plan.in_front && !link->has_previous &&
         !qs_find_dependents(op->start.nodes[0], &link->behind_start))
         return false;
@@ -93,7 +96,7 @@ static void wait_for_point(const struct editor *editor, const struct qs_context 
 {
     if (launch->start) {
         const struct link *in_front = editor->chain[launch->start - 1];
-        if (launch->start == launch->join && context->kernels_wait && in_front->blocks)
+        if (launch->start == launch->join && context->kernels_wait && in_front->size.blocks)
             edges->data[edges->count] = early_edge_from(in_front);
         qs_wait_for(edges, in_front->last);
         return;
@@ -121,23 +124,35 @@ static bool continue_branch(struct editor *editor, const struct qs_job_list *lis
     return empty;
 }
 
-/* Otherwise it would start only in the last wave of the op beside it. An op with one wave would
- * wait for it instead. */
-static bool go_first_if_op_has_waves(CUgraphNode node, const struct link *beside,
-                                     const struct qs_context *context)
+/* Otherwise it would start only in the last wave of the op beside it, or once that op's loads have
+ * filled the memory's queues. But an op with one wave of large blocks would wait for it. */
+static bool go_first_if_it_pays(CUgraphNode node, const struct link *beside,
+                                const struct qs_context *context)
 {
-    enum { HIGH = -3 };
-    const struct qs_scheduled_op *op = &beside->op->scheduled;
+    enum { HIGH = -3, MOST_REGISTERS_OF_SMALL_BLOCK = 16 << 10 };
+    enum qs_op_kind kind = beside->op->scheduled.kind;
+    struct qs_kernel_size size = beside->size;
+    bool pays = size.blocks > context->multiprocessors ||
+                (size.registers && size.registers <= MOST_REGISTERS_OF_SMALL_BLOCK);
     CUkernelNodeAttrValue priority = {.priority = HIGH};
-    return (op->kind != QS_OP_GEMM && op->kind != QS_OP_MOE) ||
-           beside->blocks <= context->multiprocessors ||
+    return (kind != QS_OP_GEMM && kind != QS_OP_MOE) || !pays ||
            QS_MUST(cuGraphKernelNodeSetAttribute, node, CU_LAUNCH_ATTRIBUTE_PRIORITY, &priority);
 }
 
-static bool add_node(struct editor *editor, const struct qs_scheduled_launch *launch)
+/* A kernel that the host starts early waits by itself before it touches the operands of the op in
+ * front. It then waits for the checks of those too. */
+static bool next_may_start_early(const struct editor *editor, const struct qs_context *context,
+                                 const struct qs_scheduled_launch *launch)
+{
+    return launch->guards_only_last_op && launch->join && context->kernels_wait &&
+           qs_starts_early(&editor->chain[launch->join - 1]->behind);
+}
+
+static bool add_node(struct editor *editor, struct qs_scheduled_launch *launch)
 {
     const struct qs_context *context = editor->chain[editor->length - 1]->context;
-    const struct qs_job_list *list = &launch->argument.list;
+    struct qs_job_list *list = &launch->argument.list;
+    editor->lets_next_start = list->lets_next_start = next_may_start_early(editor, context, launch);
     bool is_forked = launch->start < launch->join;
     struct qs_edges edges = {0};
     wait_for_point(editor, context, launch, &edges);
@@ -153,7 +168,7 @@ static bool add_node(struct editor *editor, const struct qs_scheduled_launch *la
         return editor->launched;
     editor->forked = editor->launched;
     editor->forked_scratch = list->progress;
-    return go_first_if_op_has_waves(editor->launched, editor->chain[launch->start], context);
+    return go_first_if_it_pays(editor->launched, editor->chain[launch->start], context);
 }
 
 /* Makes the nodes behind its point wait for the last launch. */
@@ -162,15 +177,17 @@ static bool join(const struct editor *editor)
     const struct qs_nodes *waiting = editor->joined_at
                                          ? &editor->chain[editor->joined_at - 1]->behind
                                          : &editor->chain[0]->behind_start;
+    const CUgraphEdgeData early = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                                   .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
     for (size_t i = 0; editor->launched && i < waiting->count; i++)
         if (!QS_MUST(cuGraphAddDependencies_v2, editor->edit.graph, &editor->launched,
-                     &waiting->at[i], NULL, 1))
+                     &waiting->at[i], editor->lets_next_start ? &early : NULL, 1))
             return false;
     return true;
 }
 
 /* Of launches that are joined at one point, only the last needs the edge. */
-static bool add_launch(void *context, const struct qs_scheduled_launch *launch)
+static bool add_launch(void *context, struct qs_scheduled_launch *launch)
 {
     struct editor *editor = context;
     return (launch->join == editor->joined_at || join(editor)) && add_node(editor, launch);
@@ -187,8 +204,8 @@ static bool schedule_chain(struct editor *editor, struct link *first, struct qs_
     struct link *last = editor->chain[editor->length - 1];
     if (!last->context)
         return true;
-    struct qs_schedule schedule = {ops, editor->length, last->context->full_grid, add_launch,
-                                   editor};
+    struct qs_schedule schedule = {
+        ops, editor->length, last->context->full_grid, editor->may_fork, add_launch, editor};
     bool pushed = qs_context_enter(last->context->handle);
     bool is_done = qs_schedule_checks(&schedule) && join(editor);
     qs_context_leave(pushed);
@@ -220,12 +237,23 @@ static void keep_link(void *link)
     (void)link;
 }
 
+/* A fork takes 120 KiB of device memory in each graph, and an engine has thousands of one layer
+ * each. It captures its smallest batches last, and those steps wait for the host's launches anyway.
+ */
+static bool may_fork(size_t checked_calls)
+{
+    enum { FEWEST_CALLS_OF_LARGE_GRAPH = 16, MOST_SMALL_GRAPHS_THAT_FORK = 1024 };
+    static QS_PER_PROCESS _Atomic uint64_t small_graphs;
+    return checked_calls >= FEWEST_CALLS_OF_LARGE_GRAPH ||
+           (checked_calls && small_graphs++ < MOST_SMALL_GRAPHS_THAT_FORK);
+}
+
 void qs_add_checks_to_graph(CUgraph graph, struct qs_captured_op *ops)
 {
-    struct editor editor = {.edit.graph = graph};
-    size_t count = 0;
-    for (const struct qs_captured_op *op = ops; op; op = op->next)
-        count++;
+    size_t count = 0, checked_calls = 0;
+    for (const struct qs_captured_op *op = ops; op; op = op->next, count++)
+        checked_calls += op->scheduled.checks != NULL;
+    struct editor editor = {.edit.graph = graph, .may_fork = may_fork(checked_calls)};
     /* Half of a call's checks would leave its scratch to the next call, which would be blamed. */
     if (count && !edit(&editor, ops, count))
         qs_undo_edit(&editor.edit);

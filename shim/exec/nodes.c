@@ -14,14 +14,26 @@ bool qs_find_dependents(CUgraphNode node, struct qs_nodes *dependents)
                                      (CUgraphEdgeData *)(dependents->at + count), &count);
 }
 
-uint64_t qs_blocks_of(CUgraphNode node)
+bool qs_starts_early(const struct qs_nodes *dependents)
+{
+    return dependents->count == 1 && ((const CUgraphEdgeData *)(dependents->at + 1))->type ==
+                                         CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+}
+
+struct qs_kernel_size qs_size_of(CUgraphNode node)
 {
     CUgraphNodeType type;
     CUDA_KERNEL_NODE_PARAMS_v2 kernel;
     if (!QS_ASK(cuGraphNodeGetType, node, &type) || type != CU_GRAPH_NODE_TYPE_KERNEL ||
         !QS_ASK(cuGraphKernelNodeGetParams_v2, node, &kernel))
-        return 0;
-    return (uint64_t)kernel.gridDimX * kernel.gridDimY * kernel.gridDimZ;
+        return (struct qs_kernel_size){0};
+    int registers;
+    if (!kernel.func || qs_driver.cuFuncGetAttribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS,
+                                                     kernel.func) != CUDA_SUCCESS)
+        registers = 0;
+    return (struct qs_kernel_size){(uint64_t)kernel.gridDimX * kernel.gridDimY * kernel.gridDimZ,
+                                   registers * kernel.blockDimX * kernel.blockDimY *
+                                       kernel.blockDimZ};
 }
 
 void qs_wait_for(struct qs_edges *edges, CUgraphNode node)

@@ -11,8 +11,16 @@ struct qs_nodes {
 /* The caller frees `at`. */
 bool qs_find_dependents(CUgraphNode node, struct qs_nodes *dependents);
 
-/* The blocks of a kernel node, or 0 for any other. */
-uint64_t qs_blocks_of(CUgraphNode node);
+/* Whether there is one dependent, which may start before the node ends. */
+bool qs_starts_early(const struct qs_nodes *dependents);
+
+/* All zeros for any other node than a kernel's. */
+struct qs_kernel_size {
+    uint64_t blocks;
+    uint32_t registers; /* of one block, or 0 if the driver will not say */
+};
+
+struct qs_kernel_size qs_size_of(CUgraphNode node);
 
 /* What a new node waits for. */
 struct qs_edges {

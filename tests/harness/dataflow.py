@@ -6,18 +6,19 @@ A program is a list of steps. `Device` runs them, and `simulate` says in NumPy w
 import ctypes
 from collections import namedtuple
 from ctypes import byref, c_uint64, c_void_p
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from harness.allocator import allocated
-from harness.kernels import Kernel
+from harness.kernels import Config, Kernel
 from harness.modules import load
 from harness.tensors import DTYPES, Tensor, ones
 
 ROWS, ROW_BYTES = 4, 64
 BYTES = ROWS * ROW_BYTES  # of a buffer
 FINITE, NAN_BYTE = 0x38, 0xFF  # in BF16 and in E4M3
+SMALL_GRAPHS_THAT_FORK = 1024
 
 # A finding's tactic is the number of its step.
 RULES = """
@@ -75,13 +76,22 @@ COPY_PTX = b"""
 }
 """
 
+# For a programmatic launch, which lets the next start at once.
+EARLY_COPY_PTX = (
+    COPY_PTX.replace(b"7.0", b"7.8")
+    .replace(b"sm_70", b"sm_90")
+    .replace(b"ld.u8", b"griddepcontrol.launch_dependents; griddepcontrol.wait; ld.u8")
+)
+PROGRAMMATIC_SERIALIZATION = 6
+
 # Buffers are offsets into the memory. A step fills `workspace` and `temporary` with NaN, and copies
 # `x` to `out`, or fills that with `byte`. Then it copies the two bytes at `fault[0]` to `fault[1]`.
 # A KV write's `out` is the second page of its cache. A "wait" makes `stream` wait for the other.
+# An `early` step copies with kernels that may start before the one in front has ended.
 Step = namedtuple(
     "Step",
-    "kind x out number fault workspace temporary byte stream slots",
-    defaults=(None, None, 0, None, None, None, None, 0, 0),
+    "kind x out number fault workspace temporary byte stream slots early",
+    defaults=(None, None, 0, None, None, None, None, 0, 0, False),
 )
 
 
@@ -136,12 +146,17 @@ class Device:
         self.load(ROWS, ROWS)
         self.weights = ones(machine, "e4m3", (256, 32, 32))
         self.arguments = cache(self.make_arguments)
+        self.kernels = {(BYTES, False): self.make_kernel(BYTES, COPY_PTX)}
+        for size in (2, BYTES):
+            self.kernels[size, True] = self.make_kernel(size, EARLY_COPY_PTX)
+
+    def make_kernel(self, size, ptx):
+        machine, module, kernel = self.machine, c_void_p(), c_void_p()
         if hasattr(machine.driver, "standin_define_kernel"):
-            self.kernel = Kernel(machine, "shuffle", [None, None], BYTES).handle
-        else:
-            module, self.kernel = c_void_p(), c_void_p()
-            machine.call("cuModuleLoadData", byref(module), COPY_PTX)
-            machine.call("cuModuleGetFunction", byref(self.kernel), module, b"shuffle")
+            return Kernel(machine, "shuffle", [None, None], size).handle
+        machine.call("cuModuleLoadData", byref(module), ptx)
+        machine.call("cuModuleGetFunction", byref(kernel), module, b"shuffle")
+        return kernel
 
     def load(self, *live):
         """The number of live rows in each microbatch."""
@@ -171,16 +186,20 @@ class Device:
     def fill(self, to, byte, size):
         self.machine.enqueue_fill(self.memory.base + to, byte, size)
 
-    def launch(self, to, source, size):
+    def launch(self, to, source, size, early=False):
         addresses = [c_uint64(self.memory.base + offset) for offset in (source, to)]
         listed = (c_void_p * 2)(*map(ctypes.addressof, addresses))
-        grid, block, stream = (1, 1, 1), (size, 1, 1), self.machine.stream
-        self.machine.call("cuLaunchKernel", self.kernel, *grid, *block, 0, stream, listed, None)
+        attribute = (c_uint64 * 9)(PROGRAMMATIC_SERIALIZATION, 1)
+        dimensions = 1, 1, 1, size, 1, 1
+        config = Config(dimensions, 0, self.machine.stream, ctypes.addressof(attribute), early)
+        kernel = self.kernels[size, early]
+        self.machine.call("cuLaunchKernelEx", byref(config), kernel, listed, None)
 
     def body(self, step):
         if step.temporary is not None:
             allocated(self.memory.base + step.temporary, BYTES)
-        perform(step, self.launch if step.kind == "kernel" else self.copy, self.fill)
+        launch = partial(self.launch, early=step.early)
+        perform(step, launch if step.kind == "kernel" or step.early else self.copy, self.fill)
 
     def run(self, *steps):
         for step in steps:

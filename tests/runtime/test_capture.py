@@ -16,7 +16,7 @@ BAD_SCALE = ("scale-nan", "weight_scale", 1, [2])
 
 def graph_shape(machine):
     """A copy, the op (also a copy), and a copy."""
-    gemm = Gemm(machine)
+    gemm = Gemm(machine, weight_shape=(4096, 4096))
     return machine.capture(lambda: (gemm.kernel(), gemm(), gemm.kernel())).shape()
 
 

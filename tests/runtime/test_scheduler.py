@@ -5,7 +5,17 @@ from ctypes import byref, c_size_t, c_void_p
 
 import pytest
 
-from harness.dataflow import BYTES, ENGINE_RULES, FINITE, NAN_BYTE, ROW_BYTES, RULES, Device, Step
+from harness.dataflow import (
+    BYTES,
+    ENGINE_RULES,
+    FINITE,
+    NAN_BYTE,
+    ROW_BYTES,
+    RULES,
+    SMALL_GRAPHS_THAT_FORK,
+    Device,
+    Step,
+)
 from harness.kernels import PER_THREAD_STREAM, reach
 from harness.machine import GLOBAL, Graph
 from harness.modules import load
@@ -73,6 +83,58 @@ def test_a_bad_output_is_found_before_it_is_overwritten(cuda, writer):
 def test_nan_that_is_put_in_a_dead_buffer_is_not_the_last_users(cuda, writer, buffer):
     steps = [Step("gemm", X, OUT, 1), *writers(buffer, BAD)[writer], *bystanders(2)]
     cuda.run(replayed(steps), RULES).assert_silent(sum(x.kind == "gemm" for x in steps))
+
+
+def early_edges(machine, nodes):
+    """The number of programmatic edges that lead to these nodes."""
+    found = 0
+    for node in nodes:
+        sources, data, count = (c_void_p * 64)(), (ctypes.c_uint8 * 8 * 64)(), c_size_t(64)
+        machine.call("cuGraphNodeGetDependencies_v2", c_void_p(node), sources, data, byref(count))
+        found += sum(edge[2] for edge in data[: count.value])
+    return found
+
+
+@pytest.mark.parametrize("early", [True, False])
+def test_a_kernel_that_starts_early_still_does_and_overwrites_nothing_unscanned(cuda, early):
+    replays = 200
+    overwrite = Step("kernel", CLEAN, OUT, early=early)
+
+    def program(machine):
+        device, nodes = device_on(machine), set()
+
+        def work():
+            device.run(FAULTY._replace(early=True))
+            earlier = machine.captured_nodes()
+            device.run(overwrite)
+            nodes.update(machine.captured_nodes() - earlier)
+
+        graph = machine.capture(work)
+        for _ in range(replays):
+            graph()
+        return early_edges(machine, nodes)
+
+    result = cuda.run(program, RULES)
+    assert (result.found, result.summary["repeats"]) == ([CREATED], replays - 1)
+    assert result.value == 2 * early  # from the GEMM, and from its check
+
+
+@pytest.mark.parametrize(
+    ("earlier", "calls", "forks"), [(-1, 15, True), (0, 15, False), (0, 16, True)]
+)
+def test_after_many_small_graphs_only_large_ones_fork(cuda, earlier, calls, forks):
+    steps = [FAULTY, *bystanders(2, calls - 2), *writers(OUT, CLEAN)["output"]]
+
+    def program(machine):
+        device = device_on(machine)
+        for _ in range(SMALL_GRAPHS_THAT_FORK + earlier):
+            machine.capture(lambda: device.run(*bystanders(40, 1))).destroy()
+        replay, beside = device.capture(steps)
+        replay()
+        return any(beside)
+
+    result = cuda.run(program, RULES)
+    assert (result.value, result.found) == (forks, [CREATED])
 
 
 def test_no_scan_passes_a_library_call_until_the_allocator_has_been_seen(cuda):

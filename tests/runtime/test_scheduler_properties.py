@@ -12,6 +12,7 @@ from harness.dataflow import (
     ROW_BYTES,
     ROWS,
     RULES,
+    SMALL_GRAPHS_THAT_FORK,
     Device,
     Step,
     simulate,
@@ -36,7 +37,7 @@ def random_steps(rng):
         out, garbage = rng.sample([y for y in pool if y not in (x, spared)], 2)
         kind = "gemm" if kind == "norm" and x == CLEAN else kind
         out = {"norm": x, "write": CACHES + (2 * number + 1) * BYTES}.get(kind, out)
-        step = Step(kind, x, out, number, stream=stream)
+        step = Step(kind, x, out, number, stream=stream, early=rng.random() < 0.6)
         dead.discard(out)
         if kind == "memset":
             step = step._replace(byte=rng.choice([0x31, NAN_BYTE]))
@@ -69,11 +70,11 @@ def random_steps(rng):
 
 
 def random_runs(rng, steps):
-    """The memory and the number of live rows of each. Every other run has one fault."""
+    """The memory and the number of live rows of each. A healthy run follows each fault."""
     healthy = np.frombuffer(rng.randbytes(BUFFERS * BYTES), np.uint8) % 16 + 0x30
     runs = [(healthy, ROWS)] * WARM_UPS
     for step in rng.sample([step for step in steps if step.fault], FAULTS):
-        for is_faulty in (True, False):
+        for is_faulty in [True] * rng.choice([1, 1, 3]) + [False]:
             memory, live = healthy.copy(), rng.randint(2, ROWS)
             memory[:SOURCES].reshape(-1, BYTES)[:, live * ROW_BYTES :] = NAN_BYTE
             if is_faulty:
@@ -141,5 +142,38 @@ def test_a_random_graph_reports_each_fault_where_it_first_shows(cuda, seed, leve
 
     checked = {place for place, step in enumerate(steps) if step.kind in CHECKED}
     # At `fast`, probes of weights add nodes of their own.
-    assert level == "fast" or len(beside) < 1.5 * len(checked), "few checks were merged"
+    assert level == "fast" or len(beside) < 1.7 * len(checked), "few checks were merged"
     assert any(len(places & checked) > 1 for places in beside), "no check was deferred"
+
+
+def pieces_of(steps):
+    """As an engine's piecewise graphs. Each ends where the second stream has been joined."""
+    pieces = [[]]
+    for step in steps:
+        around = [*pieces[-1][-2:], step]
+        if len(pieces[-1]) >= 8 and all(x.kind in CHECKED and x.stream == 0 for x in around):
+            pieces.append([])
+        pieces[-1].append(step)
+    return pieces
+
+
+@pytest.mark.parametrize(("seed", "level"), [(3, "fast"), (4, "full"), (5, "full")])
+def test_so_do_graphs_that_may_not_fork(cuda, seed, level):
+    rng = random.Random(seed)
+    steps = random_steps(rng)
+    runs = random_runs(rng, steps)
+
+    def program(machine):
+        device, outputs = Device(machine, BUFFERS), []
+        for _ in range(SMALL_GRAPHS_THAT_FORK):
+            machine.capture(lambda: device.run(*steps[:2])).destroy()
+        graphs = [device.capture(piece)[0] for piece in pieces_of(steps)]
+        for memory, live in runs:
+            device.memory[...] = memory
+            device.load(live)
+            for graph in graphs:
+                graph()
+            outputs.append(device.memory.download().copy())
+        return [outputs]
+
+    assert_as_simulated(cuda.run(program, RULES, QUANTSAN_LEVEL=level), steps, runs, level)

@@ -200,9 +200,11 @@ CUresult cuGraphAddDependencies(CUgraph graph, const CUgraphNode *from, const CU
                                 const CUgraphEdgeData *edge_data, size_t count)
 {
     MAY_FAIL();
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         if (!standin_add_edge(to[i]->edges, &to[i]->edge_count, from[i]))
             return CUDA_ERROR_INVALID_VALUE;
+        to[i]->edge_data[to[i]->edge_count - 1] = edge_data ? edge_data[i] : (CUgraphEdgeData){0};
+    }
     return CUDA_SUCCESS;
 }
 
@@ -246,8 +248,10 @@ CUresult cuGraphNodeGetDependentNodes(CUgraphNode node, CUgraphNode *dependents,
     for (size_t n = 0; n < node->graph->node_count; n++) {
         CUgraphNode other = node->graph->nodes[n];
         for (size_t i = 0; i < other->edge_count; i++) {
-            if (other->edges[i] == node && dependents)
+            if (other->edges[i] == node && dependents) {
                 dependents[*count] = other;
+                edge_data[*count] = other->edge_data[i];
+            }
             *count += other->edges[i] == node;
         }
     }

@@ -64,6 +64,20 @@ static CUresult submit(CUstream stream, CUgraphNode node)
     return CUDA_SUCCESS;
 }
 
+/* The edge is only labelled. The kernel still runs behind the one in front, as if it began by
+ * waiting for that. */
+static void label_edge(const CUlaunchConfig *config)
+{
+    LOCKED();
+    CUstream stream = resolve(config->hStream);
+    CUgraphNode node = stream->graph ? stream->edges[0] : NULL;
+    if (node && node->edge_count == 1 && node->edges[0]->type == CU_GRAPH_NODE_TYPE_KERNEL &&
+        config->numAttrs &&
+        config->attrs->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+        node->edge_data[0] = (CUgraphEdgeData){.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                                               .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+}
+
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments,
                           void **extra)
 {
@@ -74,10 +88,13 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
     CUcontext wanted = resolve(config->hStream)->context;
     if (!current || (wanted && wanted != current))
         return CUDA_ERROR_INVALID_CONTEXT;
-    if (!function->argument_bytes)
-        return standin_launch_copy(function, config->hStream, arguments, extra);
-    return submit(config->hStream,
-                  standin_kernel_node(function, config->gridDimX, config->blockDimX, arguments[0]));
+    if (function->argument_bytes)
+        return submit(config->hStream, standin_kernel_node(function, config->gridDimX,
+                                                           config->blockDimX, arguments[0]));
+    CUresult result = standin_launch_copy(function, config->hStream, arguments, extra);
+    if (result == CUDA_SUCCESS && function->copied_bytes)
+        label_edge(config);
+    return result;
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)
