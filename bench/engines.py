@@ -25,9 +25,14 @@ def start() -> TextIO:
     return answers
 
 
-def has_kv_scales(model: str) -> bool:
+def has_tensor(model: str, ending: str) -> bool:
     with safe_open(Path(model, "model.safetensors"), "pt") as file:
-        return any(name.endswith("k_scale") for name in file.keys())  # noqa: SIM118
+        return any(name.endswith(ending) for name in file.keys())  # noqa: SIM118
+
+
+def graph_sizes(model: str) -> list[int] | None:
+    """None leaves them to the engine. DeepGEMM would take minutes to compile for them all."""
+    return [1, 16, 128] if has_tensor(model, "weight_scale_inv") else None
 
 
 def decode_prompts(request: str) -> list[list[int]]:

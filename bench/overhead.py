@@ -37,7 +37,7 @@ WORKLOADS = {
     ),
     # 13 and 100 rows are padded to 16 and 128, with NaN.
     "decoder": Workload("decode_step.py", "Decoder, live rows", ["13", "16", "100", "128"]),
-    "vllm": Workload("vllm_decode.py", "vLLM, sequences", [*SEQUENCES, "capture"]),
+    "vllm": Workload("vllm_decode.py", "vLLM, sequences", SEQUENCES),
     "sglang": Workload("sglang_decode.py", "SGLang, sequences", SEQUENCES),
 }
 USUAL_COLUMNS = ["again", "fast", "full"]
@@ -96,17 +96,14 @@ def all_columns(library: Path, other: Path | None, logs: Path) -> Columns:
     return columns
 
 
-def measure(workload: Workload, columns: Columns) -> None:
-    workers = [Worker(workload.program, variables) for variables in columns.values()]
+def measure(workload: Workload, columns: Columns, workers: list[Worker], rounds: int) -> None:
     print(f"\n| {workload.heading} | {' | '.join(columns)} |\n|---|" + "--:|" * len(columns))
     for _ in range(SETTLING_ROUNDS):
         warm_up(workers, workload.requests[0])
     for request in workload.requests:
-        unchecked, *others = step_times(workers, request, 1 if request == "capture" else ROUNDS)
+        unchecked, *others = step_times(workers, request, 1 if request == "capture" else rounds)
         ratios = " | ".join(f"{time / unchecked:.3f}" for time in others)
         print(f"| {request} | {unchecked:.3f} | {ratios} |", flush=True)
-    for worker in workers:
-        worker.process.communicate()
 
 
 def main() -> None:
@@ -120,7 +117,8 @@ def main() -> None:
         default=USUAL_COLUMNS,
         help="each is a process, and an engine's takes about 14 GB of GPU memory",
     )
-    parser.add_argument("--rows", nargs="+", help="the requests to time, in place of them all")
+    parser.add_argument("--rows", nargs="+", help="the requests to time, or `capture` in vLLM")
+    parser.add_argument("--rounds", type=int, default=ROUNDS, help="the turns of each column")
     parser.add_argument("--other", type=Path, help="another build's library, for the column other")
     parser.add_argument("--log", type=Path, help="keep the recording column's log and record here")
     args = parser.parse_args()
@@ -129,7 +127,11 @@ def main() -> None:
         logs = args.log or Path(temporary)
         known = all_columns(args.library, args.other, logs)
         columns: Columns = {"Unchecked, ms": {}} | {name: known[name] for name in args.columns}
-        measure(workload._replace(requests=args.rows or workload.requests), columns)
+        workload = workload._replace(requests=args.rows or workload.requests)
+        workers = [Worker(workload.program, variables) for variables in columns.values()]
+        measure(workload, columns, workers, args.rounds)
+        for worker in workers:
+            worker.process.communicate()
         if "recording" in columns:
             size = sum(path.stat().st_size for path in logs.rglob("*.safetensors"))
             print(f"\nThe record takes {size / 2**20:.1f} MiB.")

@@ -36,6 +36,7 @@ def main() -> None:
     os.environ |= {"SGLANG_JIT_DEEPGEMM_PRECOMPILE": "0", "FLASHINFER_USE_CUDA_NORM": "1"}
     import sglang
 
+    sizes = engines.graph_sizes(model)
     # The tokens size the cache. The fraction only keeps neighbours from making it refuse.
     engine = sglang.Engine(
         model_path=model,
@@ -43,8 +44,10 @@ def main() -> None:
         mem_fraction_static=0.95,
         max_running_requests=128,
         cuda_graph_max_bs_decode=128,
-        cuda_graph_max_bs_prefill=64,
+        cuda_graph_bs_decode=sizes,
+        cuda_graph_max_bs_prefill=16 if sizes else 64,
         skip_tokenizer_init=True,
+        sleep_on_idle=True,  # or it disturbs the engine that is being timed
     )
     for line in sys.stdin:
         print(milliseconds(engine, line.strip()), file=answers, flush=True)

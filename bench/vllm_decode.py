@@ -81,13 +81,15 @@ def main() -> None:
     os.environ["VLLM_DEEP_GEMM_WARMUP"] = "skip"
     from vllm import LLM
 
+    sizes = engines.graph_sizes(model)
     engine = LLM(
         model,
-        kv_cache_dtype="fp8" if engines.has_kv_scales(model) else "auto",
-        kv_cache_memory_bytes=5 << 29,
+        kv_cache_dtype="fp8" if engines.has_tensor(model, "k_scale") else "auto",
+        kv_cache_memory_bytes=11 << 28,
         gpu_memory_utilization=0.1,
         max_num_batched_tokens=math.prod(engines.PREFILLS["prefill"]),
         max_num_seqs=256,
+        compilation_config={"cudagraph_capture_sizes": sizes} if sizes else None,
         enforce_eager="QUANTSAN_BENCH_EAGER" in os.environ,
         disable_log_stats=False,
         worker_extension_cls="vllm_decode.Extension",

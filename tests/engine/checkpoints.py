@@ -259,7 +259,7 @@ def repeated(tensors, layers):
 LARGE_MODELS = {
     "llama-8b": (LlamaForCausalLM, LLAMA_8B, "channel", True),
     "qwen3-8b": (Qwen3ForCausalLM, QWEN3_8B, "block", True),
-    "qwen3-0.6b": (Qwen3ForCausalLM, QWEN3_0_6B, "block", True),
+    "qwen3-0.6b": (Qwen3ForCausalLM, QWEN3_0_6B, "channel", True),
     "qwen3-30b-a3b": (Qwen3MoeForCausalLM, QWEN3_30B_A3B, "block", False),
 }
 
