@@ -90,6 +90,20 @@ def test_a_line_applies_only_if_its_conditions_hold(host, condition):
     assert (result.summary["checked"], result.reasons) == (2, {})
 
 
+def test_a_pattern_is_held_to_each_calls_own_text(host):
+    """The last answer is remembered, but only for a short text."""
+    long = "x" * 40
+    texts = ["a_fp8", "a_fp8", "a_fp4", "A_FP8", "a_fp", "", "a_fp8", f"{long}fp8", f"{long}fp4"]
+
+    def program(machine):
+        module = load(machine)
+        for text in texts:
+            module.op(ones(machine, "e4m3", (4,)), text)
+
+    result = host.run(program, rule("args x v:str", 'skip if v!="*fp8"', "input x"))
+    result.assert_silent(checked=sum(text.lower().endswith("fp8") for text in texts))
+
+
 def test_a_size_query_is_neither_checked_nor_counted(host):
     def program(machine):
         module = load(machine)
