@@ -37,7 +37,7 @@ def random_steps(rng):
         out, garbage = rng.sample([y for y in pool if y not in (x, spared)], 2)
         kind = "gemm" if kind == "norm" and x == CLEAN else kind
         out = {"norm": x, "write": CACHES + (2 * number + 1) * BYTES}.get(kind, out)
-        step = Step(kind, x, out, number, stream=stream, early=rng.random() < 0.6)
+        step = Step(kind, x, out, number, stream=stream)
         dead.discard(out)
         if kind == "memset":
             step = step._replace(byte=rng.choice([0x31, NAN_BYTE]))
@@ -66,7 +66,7 @@ def random_steps(rng):
     steps += [Step("wait")] * stream
     stream = 0
     add("gemm", STEPS - 1)
-    return steps
+    return [step._replace(early=rng.random() < 0.6) for step in steps]
 
 
 def random_runs(rng, steps):
@@ -142,7 +142,7 @@ def test_a_random_graph_reports_each_fault_where_it_first_shows(cuda, seed, leve
 
     checked = {place for place, step in enumerate(steps) if step.kind in CHECKED}
     # At `fast`, probes of weights add nodes of their own.
-    assert level == "fast" or len(beside) < 1.7 * len(checked), "few checks were merged"
+    assert level == "fast" or len(beside) < 1.5 * len(checked), "few checks were merged"
     assert any(len(places & checked) > 1 for places in beside), "no check was deferred"
 
 
