@@ -24,11 +24,16 @@ struct qs_clipping_payload {
     double amax, limit, scale, among;
 };
 
+QS_INLINE bool qs_has_invalid_static_scale(const struct qs_quantizer *quantizer)
+{
+    return quantizer->is_static && qs_global_of(quantizer, 0) <= 0;
+}
+
 QS_INLINE bool qs_clipping_precheck(const struct qs_job *job, uint32_t index, struct qs_share share)
 {
     (void)share;
     const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
-    return job->header.is_deep || (quantizer->is_static && qs_global_of(quantizer, 0) <= 0);
+    return job->header.is_deep || qs_has_invalid_static_scale(quantizer);
 }
 
 /* 0 if the global scale is unusable. */
@@ -103,7 +108,7 @@ QS_COLD bool qs_clipping_run(const struct qs_job *job, uint32_t index, struct qs
         qs_add_pair(&range->outside[excess], &range->first_inverted[excess], own.outside[excess],
                     own.first_inverted[excess]);
     return qs_is_over_limit(&own, QS_CLIPPED) || qs_is_over_limit(&own, QS_FLUSHED) ||
-           (quantizer->is_static && qs_global_of(quantizer, 0) <= 0);
+           qs_has_invalid_static_scale(quantizer);
 }
 
 QS_INLINE void qs_post_range(const struct qs_job *job, uint32_t index,
