@@ -96,7 +96,8 @@ def all_columns(library: Path, other: Path | None, logs: Path) -> Columns:
     return columns
 
 
-def measure(workload: Workload, columns: Columns, workers: list[Worker], rounds: int) -> None:
+def measure(workload: Workload, columns: Columns, rounds: int) -> None:
+    workers = [Worker(workload.program, variables) for variables in columns.values()]
     print(f"\n| {workload.heading} | {' | '.join(columns)} |\n|---|" + "--:|" * len(columns))
     for _ in range(SETTLING_ROUNDS):
         warm_up(workers, workload.requests[0])
@@ -104,6 +105,8 @@ def measure(workload: Workload, columns: Columns, workers: list[Worker], rounds:
         unchecked, *others = step_times(workers, request, 1 if request == "capture" else rounds)
         ratios = " | ".join(f"{time / unchecked:.3f}" for time in others)
         print(f"| {request} | {unchecked:.3f} | {ratios} |", flush=True)
+    for worker in workers:
+        worker.process.communicate()
 
 
 def main() -> None:
@@ -127,11 +130,7 @@ def main() -> None:
         logs = args.log or Path(temporary)
         known = all_columns(args.library, args.other, logs)
         columns: Columns = {"Unchecked, ms": {}} | {name: known[name] for name in args.columns}
-        workload = workload._replace(requests=args.rows or workload.requests)
-        workers = [Worker(workload.program, variables) for variables in columns.values()]
-        measure(workload, columns, workers, args.rounds)
-        for worker in workers:
-            worker.process.communicate()
+        measure(workload._replace(requests=args.rows or workload.requests), columns, args.rounds)
         if "recording" in columns:
             size = sum(path.stat().st_size for path in logs.rglob("*.safetensors"))
             print(f"\nThe record takes {size / 2**20:.1f} MiB.")
