@@ -25,13 +25,6 @@ def with_lasting_fault(machine):
     return engine
 
 
-def errors(result):
-    return [(f["site"], f["role"], f["verdict"], f["run"]) for f in problems(result)]
-
-
-ORIGIN = (2, "weight_scale", "arrived", 4)
-
-
 @pytest.mark.parametrize("level", ["fast", "full"])
 def test_every_step_counts_the_same_consequences(shim, level):
     def consequences(steps):
@@ -40,7 +33,8 @@ def test_every_step_counts_the_same_consequences(shim, level):
             ENGINE_RULES,
             QUANTSAN_LEVEL=level,
         )
-        assert [error[:3] for error in errors(result)] == [ORIGIN[:3]]
+        errors = [(f["site"], f["role"], f["verdict"]) for f in problems(result)]
+        assert errors == [(2, "weight_scale", "arrived")]
         return result.summary["consequences"]
 
     # The quantizer, GEMM, KV write and attention of two layers, and the last two in layer 0.
