@@ -10,41 +10,10 @@
 #include "device/report.h"
 #include "device/turns.h"
 
-/* What the calls before this one have left. */
-struct qs_snapshot {
-    uint32_t origin, suspect, batch_position, position, last_clean;
-};
-
-QS_INLINE struct qs_snapshot qs_take_snapshot(const struct qs_job *job)
+QS_INLINE void qs_advance_slowly(const struct qs_job *job)
 {
-    struct qs_pass *pass = job->header.pass;
-    struct qs_snapshot before = {QS_SHARED(pass->origin.site), QS_SHARED(pass->suspect.site),
-                                 QS_SHARED(pass->batch.position), QS_SHARED(pass->position),
-                                 QS_SHARED(pass->last_clean)};
-    return before;
-}
-
-QS_INLINE void qs_advance_position(const struct qs_job *job, struct qs_snapshot before)
-{
-    const struct qs_job_header *header = &job->header;
-    bool begins_step =
-        header->position && (header->position <= before.position || !before.position);
-    if (begins_step)
-        qs_count(job, QS_STEPS);
-    if (header->in_graph &&
-        (begins_step || (!before.position && header->site <= before.last_clean)))
-        header->memory->commands = QS_SHARED(header->mailbox->commands);
-    if (header->position) {
-        header->pass->position = header->position;
-        header->pass->weight_site = header->site;
-        header->pass->weight_rows =
-            header->rows.source == QS_ROWS_OF_BATCH ? (uint32_t)header->row_count : 0;
-    }
-    if (header->position && header->position <= before.batch_position)
-        header->pass->batch.rows = 0;
-    if (header->position && header->position == before.batch_position &&
-        header->site != before.last_clean)
-        qs_expect_write(job);
+    struct qs_snapshot now = qs_take_snapshot(job);
+    qs_advance_position(job, &now);
 }
 
 /* Returns whether an error has been found early. */
@@ -66,7 +35,7 @@ QS_INLINE bool qs_open_slow_run(const struct qs_job *job)
     if (pass->origin.site)
         qs_origin_note_run(job);
     bool is_error = pass->suspect.site && qs_age_suspect(job);
-    qs_advance_position(job, qs_take_snapshot(job));
+    qs_advance_slowly(job);
 
     bool inputs_nonfinite = qs_nonfinite_operands(header->scratch, QS_COUNTED) & header->read;
     if (header->scratch->repeats_consequence)
@@ -97,18 +66,13 @@ QS_INLINE void qs_follow_read_cache(const struct qs_job *job)
         qs_find_kv_writer(job);
 }
 
-/* By the leader, for a call that has taken no slow path. */
-QS_INLINE void qs_end_quick_run(const struct qs_job *job)
+/* By the leader, at the end of every call. */
+QS_INLINE void qs_end_run(const struct qs_job *job)
 {
     struct qs_scratch *scratch = job->header.scratch;
     scratch->slack_inverted = scratch->bad_padding = 0;
     scratch->repeats_consequence = false;
     qs_add(&qs_site(job)->runs, 1);
-    if (job->header.running_totals) {
-        qs_fence();
-        qs_empty_tallies(scratch, job->header.running_totals);
-        qs_fence();
-    }
 }
 
 /* By the leader, for a pre-op job under an origin. Returns false if it needs the slow path. */
@@ -118,10 +82,10 @@ QS_INLINE bool qs_finish_consequence(const struct qs_job *job)
     if (!job->header.scratch->repeats_consequence)
         return false;
     qs_origin_note_run(job);
-    qs_advance_position(job, qs_take_snapshot(job));
+    qs_advance_slowly(job);
     qs_repeat_consequence(job);
     if (job->header.closes)
-        qs_end_quick_run(job);
+        qs_end_run(job);
     return true;
 }
 
@@ -131,6 +95,9 @@ enum qs_path { QS_QUICK_PATH, QS_SLOW_PATH, QS_SLOW_UNLESS_CONSEQUENCE };
 QS_COLD void qs_finish_slowly(const struct qs_job *job, enum qs_path path)
 {
     const struct qs_job_header *header = &job->header;
+    struct qs_snapshot now = qs_take_snapshot(job);
+    if (qs_leads_block() && qs_misses_write(job, &now))
+        qs_note_unwritten_read(job);
     if (qs_any_in_block(path == QS_SLOW_UNLESS_CONSEQUENCE && qs_finish_consequence(job)))
         return;
     qs_lock(header->memory);
@@ -149,68 +116,91 @@ QS_COLD void qs_finish_slowly(const struct qs_job *job, enum qs_path path)
     }
     if (header->recorder)
         qs_take_sample(job);
-    if (qs_leads_block()) {
+    if (qs_leads_block())
         header->scratch->must_report = !header->closes;
-        if (header->closes)
-            qs_end_slow_run(job);
+    if (qs_leads_block() && header->closes) {
+        qs_review_slow_run(job);
+        qs_end_run(job);
     }
     qs_unlock(header->memory);
 }
 
-/* By the leader. The job is finished only if that is the path that it returns. */
-QS_INLINE enum qs_path qs_try_quick_path(const struct qs_job *job, struct qs_ticket ticket,
-                                         bool has_news)
+/* By the leader, once the workers have arrived. The job is finished only if that is the path that
+ * it returns. */
+QS_INLINE enum qs_path qs_try_quick_path(const struct qs_job *job, bool has_news,
+                                         struct qs_snapshot *now)
 {
     const struct qs_job_header *header = &job->header;
-    /* These loads overlap the wait. */
-    struct qs_snapshot before = qs_take_snapshot(job);
-    has_news |= QS_SHARED(header->scratch->must_report);
-    has_news |= qs_await_workers(ticket, header->blocks);
-    if (has_news ||
-        (header->opens && (before.suspect || header->rejoined_count || qs_records_now(job))))
+    if (has_news || now->must_report ||
+        (header->opens && (now->suspect || header->rejoined_count || qs_records_now(job))))
         return QS_SLOW_PATH;
-    if (header->opens && before.origin)
+    if (header->opens && now->origin)
         return QS_SLOW_UNLESS_CONSEQUENCE;
     if (header->opens) {
-        header->pass->last_clean = header->site;
-        qs_advance_position(job, before);
+        qs_advance_position(job, now);
+        header->pass->last_clean = now->last_clean = header->site;
     }
     if (header->closes)
-        qs_end_quick_run(job);
+        qs_end_run(job);
     return QS_QUICK_PATH;
 }
 
-/* A barrier. Returns whether the job has left the quick path. */
-QS_INLINE bool qs_finish_job(const struct qs_job *job, struct qs_ticket ticket, bool has_news)
-{
-    enum qs_path path = qs_leads_block() ? qs_try_quick_path(job, ticket, has_news) : QS_QUICK_PATH;
-    if (!qs_any_in_block(path != QS_QUICK_PATH))
-        return false;
-    qs_finish_slowly(job, path);
-    return true;
-}
-
-QS_COLD void qs_follow_missing_write(const struct qs_job *job)
-{
-    qs_note_unwritten_read(job);
-}
-
-/* A barrier, which comes before the job's turn. Returns whether the job needs the slow path. */
-QS_INLINE bool qs_do_duties(const struct qs_job *job)
+/* A barrier, which comes before the job's turn. Returns, to the leader, whether the job needs the
+ * slow path. */
+QS_INLINE bool qs_do_duties(const struct qs_job *job, struct qs_snapshot *now, bool by_slots)
 {
     uint32_t duties = job->header.duties;
-    bool has_news = duties & QS_LABEL_BATCH && qs_label_batch(job);
+    bool has_news = duties & QS_LABEL_BATCH && qs_label_batch(job, now, by_slots);
     if (duties & QS_KEEP_QUERY_SCALE && qs_leads_block())
         qs_keep_query_scale(job);
-    if (duties & QS_EXPECT_WRITE && qs_leads_block() && qs_misses_write(job)) {
-        qs_follow_missing_write(job);
-        has_news = true;
+    if (duties & QS_EXPECT_WRITE && qs_leads_block())
+        qs_count_read(job, now);
+    return has_news || qs_misses_write(job, now);
+}
+
+/* A barrier. Returns whether the job has left the quick path. */
+QS_INLINE bool qs_finish_job(const struct qs_job *job, struct qs_ticket ticket, bool has_news,
+                             struct qs_snapshot *now)
+{
+    uint32_t arrivals = 0;
+    has_news |= qs_leads_block() && qs_await_workers(ticket, job->header.blocks, &arrivals);
+    enum qs_path path = qs_leads_block() ? qs_try_quick_path(job, has_news, now) : QS_QUICK_PATH;
+    bool is_slow = qs_any_in_block(path != QS_QUICK_PATH);
+    if (is_slow)
+        qs_finish_slowly(job, path);
+    if (qs_leads_block() && job->header.running_totals) {
+        qs_fence();
+        qs_empty_tallies(job->header.scratch, job->header.running_totals);
+        qs_fence();
     }
-    return duties && qs_any_in_block(has_news);
+    return is_slow;
+}
+
+/* The jobs from `number` on, of any kind and on any path. */
+QS_COLD void qs_coordinate_rest(const struct qs_job_list *list, uint32_t number, bool was_slow)
+{
+    QS_ROLLED
+    for (; number < list->count; number++) {
+        const struct qs_job *job = qs_job_in(list, number);
+        struct qs_ticket ticket = {list, number};
+        struct qs_snapshot now = qs_take_snapshot(job);
+        /* The worker that watches the cache may have looked before that slow path changed it. */
+        bool has_news = qs_do_duties(job, &now, false) ||
+                        (was_slow && job->header.opens && job->header.watches_cache);
+        was_slow |= qs_finish_job(job, ticket, has_news, &now);
+    }
+    if (qs_leads_block())
+        qs_end_turns(list->progress);
+}
+
+QS_COLD void qs_leave_quick_path(const struct qs_job_list *list, uint32_t number, enum qs_path path)
+{
+    qs_finish_slowly(qs_job_in(list, number), path);
+    qs_coordinate_rest(list, number + 1, true);
 }
 
 /* By one thread, while the workers scan. */
-QS_INLINE void qs_prefetch_for_coordinator(const struct qs_job *job, bool plain)
+QS_INLINE void qs_prefetch_for_coordinator(const struct qs_job *job)
 {
     const struct qs_job_header *header = &job->header;
     qs_prefetch(qs_site(job));
@@ -218,31 +208,78 @@ QS_INLINE void qs_prefetch_for_coordinator(const struct qs_job *job, bool plain)
     qs_prefetch(header->memory);
     qs_prefetch(&header->pass->origin);
     qs_prefetch(&header->pass->suspect);
-    if (plain || !(header->duties & QS_LABEL_BATCH))
+    if (!(header->duties & QS_LABEL_BATCH))
         return;
     qs_prefetch(&qs_site(job)->stored_slot);
     if (header->rows.lists[0].count)
         qs_prefetch(header->rows.lists[0].data);
 }
 
-QS_INLINE void qs_coordinate(const struct qs_job_list *list, bool plain)
+/* Whether only a worker can send a job on the slow path. */
+QS_INLINE bool qs_is_quiet(const struct qs_snapshot *now)
+{
+    return !(now->must_report | now->suspect | now->origin);
+}
+
+/* A barrier. Returns whether it has finished the jobs, with a thread for each. */
+QS_INLINE bool qs_finish_routine_launch(const struct qs_job_list *list, struct qs_snapshot *now)
 {
     enum { THREADS_FOR_A_JOB = QS_THREADS / QS_MAX_JOBS };
-    uint32_t count = plain ? 1 : list->count;
     QS_FOR_THREADS (thread) {
-        if (thread % THREADS_FOR_A_JOB == 0 && thread / THREADS_FOR_A_JOB < count)
-            qs_prefetch_for_coordinator(qs_job_in(list, thread / THREADS_FOR_A_JOB, plain), plain);
+        if (thread % THREADS_FOR_A_JOB == 0 && thread / THREADS_FOR_A_JOB < list->count)
+            qs_prefetch_for_coordinator(qs_job_in(list, thread / THREADS_FOR_A_JOB));
     }
-    qs_follow_op(list, list->progress);
-    bool was_slow = false;
+    qs_wait_for_op();
+    *now = qs_take_snapshot(qs_job_in(list, 0));
+    if (!list->is_routine || !qs_any_in_block(qs_leads_block() && qs_is_quiet(now) &&
+                                              qs_continues_pass(now, list->first_position)))
+        return false;
+    if (list->lets_next_start)
+        qs_let_next_start();
+    if (!qs_await_clean_launch(list))
+        return false;
+    QS_FOR_THREADS (thread) {
+        if (thread >= list->count)
+            continue;
+        const struct qs_job *job = qs_job_in(list, thread);
+        struct qs_ticket ticket = {list, thread};
+        qs_take_off_arrivals(ticket, job->header.blocks);
+        if (thread == list->last_with_weight)
+            qs_note_last_weight(job);
+        if (thread == list->last_to_open)
+            job->header.pass->last_clean = job->header.site;
+        if (job->header.closes)
+            qs_end_run(job);
+    }
+    return true;
+}
+
+/* One job after another, for as long as their quick paths are short enough for the kernel's body.
+ */
+QS_INLINE void qs_coordinate(const struct qs_job_list *list, struct qs_snapshot now)
+{
+    uint32_t arrivals = 0;
     QS_ROLLED
-    for (uint32_t number = 0; number < count; number++) {
-        const struct qs_job *job = qs_job_in(list, number, plain);
-        struct qs_ticket ticket = {list->progress, number};
-        /* The worker that watches the cache may have looked before that slow path changed it. */
-        bool may_have_news = was_slow && job->header.opens && job->header.watches_cache;
-        was_slow |= qs_finish_job(job, ticket, !plain && (qs_do_duties(job) || may_have_news));
+    for (uint32_t number = 0; number < list->count; number++) {
+        const struct qs_job *job = qs_job_in(list, number);
+        struct qs_ticket ticket = {list, number};
+        if (job->header.running_totals ||
+            (job->header.duties & QS_LABEL_BATCH && job->header.rows.source != QS_ROWS_SLOTS)) {
+            qs_coordinate_rest(list, number, false);
+            return;
+        }
+        bool has_news = qs_do_duties(job, &now, true);
+        if (list->lets_next_start && number == list->last_with_duties &&
+            qs_any_in_block(qs_leads_block() && !has_news && qs_is_quiet(&now)))
+            qs_let_next_start();
+        has_news |= qs_leads_block() && qs_await_workers(ticket, job->header.blocks, &arrivals);
+        enum qs_path path =
+            qs_leads_block() ? qs_try_quick_path(job, has_news, &now) : QS_QUICK_PATH;
+        if (qs_any_in_block(path != QS_QUICK_PATH)) {
+            qs_leave_quick_path(list, number, path);
+            return;
+        }
     }
     if (qs_leads_block())
-        QS_SHARED(list->progress->turn) = 0;
+        qs_end_turns(list->progress);
 }

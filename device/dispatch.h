@@ -58,10 +58,10 @@ QS_INLINE bool qs_run_check(const struct qs_job *job, uint32_t number, struct qs
     return qs_any_in_block(is_pending || is_due);
 }
 
-QS_INLINE void qs_empty_tallies(struct qs_scratch *scratch, uint32_t checks)
+QS_INLINE void qs_empty_tallies(struct qs_scratch *scratch, uint32_t slots)
 {
     QS_ROLLED
-    QS_FOR_OPERANDS (i, checks)
+    QS_FOR_OPERANDS (i, slots)
         memset(&scratch->of[i], 0, sizeof scratch->of[i]);
 }
 

@@ -28,8 +28,7 @@ QS_COLD bool qs_report_call(const struct qs_job *job)
     is_error |= scratch->pending && qs_report_checks(job);
     is_error |= scratch->has_drifted && qs_report_drift(job);
 
-    QS_FOR_OPERANDS (i, counted | padding | null_slot)
-        memset(scratch->of[i].tallies, 0, sizeof scratch->of[i].tallies);
+    qs_empty_tallies(scratch, counted | padding | null_slot);
     QS_FOR_OPERANDS (i, header->sampled)
         scratch->swept[i] = 0;
     scratch->nonfinite = scratch->slack_inverted = scratch->bad_padding = 0;
@@ -39,7 +38,7 @@ QS_COLD bool qs_report_call(const struct qs_job *job)
 }
 
 /* After the last report of a run that took the slow path. */
-QS_COLD void qs_end_slow_run(const struct qs_job *job)
+QS_COLD void qs_review_slow_run(const struct qs_job *job)
 {
     struct qs_pass *pass = job->header.pass;
     if (job->header.scratch->misreads_scales)
@@ -51,7 +50,4 @@ QS_COLD void qs_end_slow_run(const struct qs_job *job)
     if (job->header.scratch->was_due)
         qs_schedule_next_turn(job);
     job->header.scratch->was_due = job->header.scratch->misreads_scales = false;
-    job->header.scratch->repeats_consequence = false;
-    qs_empty_tallies(job->header.scratch, job->header.running_totals);
-    qs_add(&qs_site(job)->runs, 1);
 }

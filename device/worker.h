@@ -13,6 +13,33 @@
 #include "device/dispatch.h"
 #include "device/turns.h"
 
+struct qs_worker {
+    struct qs_ticket ticket;
+    const struct qs_job *job;
+    struct qs_task task;
+    struct qs_share share; /* with no end */
+};
+
+/* What is out of line works this out again, since arguments would take the scan's registers. */
+QS_INLINE struct qs_worker qs_worker_of(const struct qs_job_list *list, uint32_t block)
+{
+    struct qs_ticket ticket = {list, list->count - 1U};
+    QS_ROLLED
+    while (block < list->jobs[ticket.job].first_block)
+        ticket.job--;
+    block -= list->jobs[ticket.job].first_block;
+    const struct qs_job *job = qs_job_in(list, ticket.job);
+
+    uint32_t begin = 0;
+    struct qs_task task = job->header.tasks[0];
+    for (uint32_t i = 1; block >= task.end; i++) {
+        begin = task.end;
+        task = job->header.tasks[i];
+    }
+    struct qs_worker worker = {ticket, job, task, {block - begin, 0, task.end - begin}};
+    return worker;
+}
+
 /* Returns, to every thread, whether there is something to report. */
 QS_INLINE bool qs_count_and_sweep(const struct qs_job *job, struct qs_task task,
                                   struct qs_share share, bool reason)
@@ -47,20 +74,27 @@ QS_INLINE bool qs_follow_scan(const struct qs_job *job, struct qs_task task, str
 }
 
 /* For a block whose task has met something. */
-QS_COLD void qs_follow_up(const struct qs_job *job, struct qs_ticket ticket, struct qs_task task,
-                          struct qs_share share, uint32_t reasons)
+QS_COLD void qs_follow_up(const struct qs_job_list *list, uint32_t block, uint32_t first,
+                          uint32_t end, uint32_t reasons)
 {
+    struct qs_worker worker = qs_worker_of(list, block);
+    const struct qs_job *job = worker.job;
+    struct qs_ticket ticket = worker.ticket;
+    struct qs_task task = worker.task;
+    struct qs_share share = {first, end, worker.share.step};
     qs_await_turn(ticket);
-    bool needs_slow_path = task.work != QS_SEARCH_SLACK;
+    bool searches = task.work == QS_SEARCH_SLACK || task.work == QS_SEARCH_GAPS;
+    bool needs_slow_path = !searches;
     bool only_met_nan = (task.work == QS_SCAN_WHOLE || task.work == QS_SCAN_ENTRIES) &&
                         !qs_any_in_block(task.work == QS_SCAN_WHOLE && reasons & ~QS_MET_ODD_SCALE);
     if (only_met_nan &&
         qs_any_in_block(qs_leads_block() && qs_repeats_consequence(job, task.operand)))
         needs_slow_path = false;
-    else if (task.work == QS_SEARCH_SLACK)
+    else if (searches)
         qs_search_slack_early(job, true);
     else if (task.work == QS_SCAN_ENTRIES)
-        needs_slow_path = qs_any_in_block(qs_scan_entries(job, task.operand, share, true));
+        needs_slow_path =
+            qs_any_in_block(qs_scan_entries(job, task.operand, share, QS_LOOK_AND_COUNT));
     else if (task.work == QS_WATCH_WEIGHTS)
         qs_drift_run(job, reasons);
     else if (task.work == QS_RUN_CHECK)
@@ -69,7 +103,10 @@ QS_COLD void qs_follow_up(const struct qs_job *job, struct qs_ticket ticket, str
         needs_slow_path = qs_follow_scan(job, task, share, reasons);
     qs_fence();
     qs_wait_for_block();
-    qs_arrive(ticket, needs_slow_path);
+    if (needs_slow_path)
+        qs_arrive_for_slow_path(ticket);
+    else
+        qs_arrive(ticket);
 }
 
 /* Those of the `wanted` reasons for the slow path that this thread finds in the site's state. */
@@ -88,25 +125,6 @@ QS_INLINE bool qs_cache_has_news(const struct qs_job *job)
     return qs_kv_scales_are_new(job) || (!qs_writes_cache(&header->rows) && stored_by);
 }
 
-/* Returns, to every thread, whether the task has met something. */
-QS_INLINE bool qs_precheck(const struct qs_job *job, bool plain, struct qs_task task,
-                           struct qs_share share, uint32_t *news)
-{
-    if (task.work == QS_WATCH_SITE)
-        *news = qs_watch_site(job, task.operand);
-    else if (plain || task.work == QS_WATCH_WEIGHTS)
-        *news = qs_watch_weights(job);
-    else if (task.work == QS_RUN_CHECK)
-        return qs_check_wants_run(job, task.operand, share);
-    else if (task.work == QS_WATCH_CACHE)
-        *news = qs_cache_has_news(job);
-    else if (task.work == QS_SCAN_ENTRIES)
-        *news = qs_scan_entries(job, task.operand, share, false);
-    else
-        *news = qs_search_slack_early(job, false);
-    return qs_any_in_block(*news);
-}
-
 QS_INLINE void qs_note_bad_padding(const struct qs_job *job, uint32_t index)
 {
     job->header.pass->batch.padding_is_nonfinite = true;
@@ -122,7 +140,8 @@ QS_INLINE uint32_t qs_reasons_of_odd_scale(const struct qs_job *job)
            (tolerates ? qs_watch_site(job, QS_WANTS_SCALE_CHECK) : QS_WANTS_SCALE_CHECK);
 }
 
-QS_INLINE bool qs_scan_operand(const struct qs_job *job, struct qs_ticket ticket, bool plain,
+/* `is_even` is a constant, as in qs_share_has_nonfinite. */
+QS_INLINE bool qs_scan_operand(const struct qs_job *job, struct qs_ticket ticket, bool is_even,
                                struct qs_task task, struct qs_share *share, uint32_t *reasons)
 {
     const struct qs_job_header *header = &job->header;
@@ -132,7 +151,7 @@ QS_INLINE bool qs_scan_operand(const struct qs_job *job, struct qs_ticket ticket
         uint32_t runs = (uint32_t)QS_SHARED(qs_site(job)->runs);
         *reasons = qs_needs_whole_scan(job, runs) ? QS_RESCAN_WEIGHT : 0;
         *share = qs_window_share(*share, runs, header->runs_per_roll);
-    } else if (header->every_run_scales >> task.operand & 1) {
+    } else if (is_even && header->every_run_scales >> task.operand & 1) {
         uint32_t news = qs_look_at_scales(job, task.operand, *share);
         if (news & QS_ODD_SCALE)
             *reasons = qs_reasons_of_odd_scale(job);
@@ -144,8 +163,7 @@ QS_INLINE bool qs_scan_operand(const struct qs_job *job, struct qs_ticket ticket
     bool met, is_second_look = false;
     QS_ROLLED
     for (;; is_second_look = true) {
-        met =
-            qs_share_has_nonfinite(&operand->region, plain || operand->region.flat, reach, *share);
+        met = qs_share_has_nonfinite(&operand->region, is_even, reach, *share);
         met = qs_any_in_block(met || *reasons & ~QS_MET_ODD_SCALE);
         if (!met || is_second_look)
             break;
@@ -158,29 +176,81 @@ QS_INLINE bool qs_scan_operand(const struct qs_job *job, struct qs_ticket ticket
     return met;
 }
 
+QS_INLINE bool qs_scans_region(struct qs_task task)
+{
+    return task.work == QS_SCAN_WHOLE || task.work == QS_SCAN_WINDOW;
+}
+
+QS_INLINE void qs_end_task(const struct qs_worker *worker, uint32_t block, bool met,
+                           uint32_t reasons)
+{
+    if (met)
+        qs_follow_up(worker->ticket.list, block, worker->share.first, worker->share.end, reasons);
+    else
+        qs_arrive(worker->ticket);
+}
+
+/* The tasks whose clean paths are too long, or too rare, for the kernel's body. */
+QS_COLD void qs_do_unusual_task(const struct qs_job_list *list, uint32_t block)
+{
+    struct qs_worker own = qs_worker_of(list, block);
+    uint32_t reasons = 0;
+    bool met;
+    if (qs_scans_region(own.task))
+        met = qs_scan_operand(own.job, own.ticket, false, own.task, &own.share, &reasons);
+    else if (own.task.work == QS_SCAN_ENTRIES)
+        met = qs_any_in_block(qs_scan_entries(own.job, own.task.operand, own.share, QS_LOOK));
+    else
+        met = qs_any_in_block(qs_search_slack_early(own.job, false));
+    qs_end_task(&own, block, met, reasons);
+}
+
+/* The tasks of KV writes and attention, and the search of slack. */
+QS_INLINE void qs_do_rarer_task(const struct qs_worker *own, uint32_t block)
+{
+    const struct qs_job *job = own->job;
+    struct qs_task task = own->task;
+    bool met;
+    if (task.work == QS_WATCH_CACHE) {
+        met = qs_cache_has_news(job);
+    } else if (task.work == QS_SCAN_ENTRIES && job->header.rows.source != QS_ROWS_PAGES) {
+        met = qs_scan_entries(job, task.operand, own->share, QS_LOOK_BY_SLOTS);
+    } else if (task.work == QS_SEARCH_GAPS) {
+        met = qs_even_gaps_have_nonfinite(job);
+    } else {
+        qs_do_unusual_task(own->ticket.list, block);
+        return;
+    }
+    qs_end_task(own, block, qs_any_in_block(met), 0);
+}
+
 /* Every call out of line here is the last thing that the block does. A value that had to survive
  * one would be spilled, and local memory is as cold as the rest: that costs microseconds. */
-QS_INLINE void qs_work(const struct qs_job_list *list, uint32_t block, bool plain)
+QS_INLINE void qs_work(const struct qs_job_list *list, uint32_t block)
 {
-    struct qs_ticket ticket = {list->progress, plain ? 0 : list->count - 1U};
-    while (!plain && block < list->jobs[ticket.job].first_block)
-        ticket.job--;
-    block -= plain ? 1 : list->jobs[ticket.job].first_block;
-    const struct qs_job *job = qs_job_in(list, ticket.job, plain);
+    struct qs_worker own = qs_worker_of(list, block);
+    const struct qs_job *job = own.job;
+    struct qs_task task = own.task;
+    const struct qs_operand *operand = &job->operands[task.operand];
+    bool scans_even_rows = qs_scans_region(task) && operand->region.even_rows;
+    /* The scan of an activation finds its addresses first, and then waits by itself. */
+    if (task.work != QS_SCAN_WHOLE || !scans_even_rows || operand->gate ||
+        job->header.every_run_scales >> task.operand & 1)
+        qs_wait_for_op();
 
-    uint32_t begin = 0;
-    struct qs_task task = job->header.tasks[0];
-    for (uint32_t i = 1; block >= task.end; i++) {
-        begin = task.end;
-        task = job->header.tasks[i];
-    }
-    struct qs_share share = {block - begin, 0, task.end - begin};
-    qs_follow_op(list, job->operands[task.operand].region.base);
     uint32_t reasons = 0;
-    if (task.work == QS_SCAN_WHOLE || task.work == QS_SCAN_WINDOW
-            ? qs_scan_operand(job, ticket, plain, task, &share, &reasons)
-            : qs_precheck(job, plain, task, share, &reasons))
-        qs_follow_up(job, ticket, task, share, reasons);
-    else
-        qs_arrive(ticket, false);
+    if (qs_comes_first(task.work == QS_WATCH_SITE)) {
+        reasons = qs_watch_site(job, task.operand);
+        qs_end_task(&own, block, qs_any_in_block(reasons), reasons);
+    } else if (qs_comes_first(scans_even_rows)) {
+        bool met = qs_scan_operand(job, own.ticket, true, task, &own.share, &reasons);
+        qs_end_task(&own, block, met, reasons);
+    } else if (qs_comes_first(task.work == QS_WATCH_WEIGHTS)) {
+        reasons = qs_watch_weights(job);
+        qs_end_task(&own, block, qs_any_in_block(reasons), reasons);
+    } else if (qs_comes_first(task.work == QS_RUN_CHECK)) {
+        qs_end_task(&own, block, qs_check_wants_run(job, task.operand, own.share), 0);
+    } else {
+        qs_do_rarer_task(&own, block);
+    }
 }

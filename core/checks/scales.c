@@ -124,14 +124,11 @@ static const struct qs_call_operand *masked_result_of(const struct qs_call *call
     return NULL;
 }
 
-/* What is planned here is left out if it alone would cost the job its plain kernel. Returns whether
- * anything was planned. */
+/* What finds no room here is left out. Returns whether anything was planned. */
 static bool plan_in_spare_slots(const struct qs_call *call, struct qs_plan *plan, int reserved)
 {
     const struct qs_job_header *header = &plan->job.header;
-    int before = plan->operand_count, results = call->expects_results;
-    if (qs_options.level < QS_LEVEL_DEEP && before + results <= QS_PLAIN_JOB_SLOTS)
-        reserved = QS_MAX_OPERANDS - QS_PLAIN_JOB_SLOTS + results;
+    int before = plan->operand_count;
     uint32_t unchecked = ~header->checked_scales;
     QS_FOR_OPERANDS (i, (header->weights | header->written) & ~header->caches) {
         const struct qs_call_operand *scale = &call->operands[plan->sources[i]];

@@ -18,6 +18,37 @@ static void add(struct tasks *tasks, enum qs_work work, uint32_t operand, uint64
     tasks->total += items;
 }
 
+static struct qs_job_list empty_list(const struct qs_job_header *first)
+{
+    return (struct qs_job_list){&first->scratch->progress, .is_routine = true,
+                                .last_with_weight = QS_NO_JOB, .last_to_open = QS_NO_JOB,
+                                .blocks = 1};
+}
+
+static void enter_job(struct qs_job_list *list, const struct qs_job_header *header, uint32_t offset)
+{
+    uint8_t number = list->count++;
+    list->jobs[number].first_block = (uint16_t)list->blocks;
+    list->jobs[number].offset = (uint16_t)offset;
+    list->blocks += header->blocks;
+    if (header->recorder || header->rejoined_count)
+        list->last_with_duties = QS_NO_JOB;
+    else if (header->duties && list->last_with_duties != QS_NO_JOB)
+        list->last_with_duties = number;
+    list->is_routine &=
+        list->last_with_duties != QS_NO_JOB && !header->duties && !header->running_totals;
+    if (header->opens)
+        list->last_to_open = number;
+    if (!header->opens || !header->position)
+        return;
+    if (list->last_with_weight == QS_NO_JOB)
+        list->first_position = header->position;
+    else
+        list->is_routine &=
+            header->position > qs_job_in(list, list->last_with_weight)->header.position;
+    list->last_with_weight = number;
+}
+
 static const struct qs_job_list *deal(struct tasks *tasks, struct qs_plan *plan, uint32_t budget)
 {
     uint32_t end = 0;
@@ -32,8 +63,8 @@ static const struct qs_job_list *deal(struct tasks *tasks, struct qs_plan *plan,
     }
     tasks->header->blocks = end;
     tasks->header->slots = (uint8_t)plan->operand_count;
-    plan->list = (struct qs_job_list){
-        &tasks->header->scratch->progress, 1, false, 1 + end, {{1, sizeof plan->list}}};
+    plan->list = empty_list(tasks->header);
+    enter_job(&plan->list, tasks->header, sizeof plan->list);
     return &plan->list;
 }
 
@@ -91,17 +122,24 @@ static void add_entries(struct tasks *tasks, const struct qs_plan *plan, uint32_
 
 static uint8_t duties_of(const struct qs_job_header *header)
 {
-    bool attends = header->watches_cache && !qs_writes_cache(&header->rows);
-    return (header->labels_batch ? QS_LABEL_BATCH : 0) | (attends ? QS_EXPECT_WRITE : 0) |
+    uint8_t on_cache = header->watches_cache ? QS_EXPECT_WRITE : 0;
+    return (header->labels_batch ? QS_LABEL_BATCH : on_cache) |
            (qs_keeps_query_scale(header) ? QS_KEEP_QUERY_SCALE : 0);
 }
 
-static bool loses_slack(const struct qs_job *job)
+static void add_slack_search(struct tasks *tasks, const struct qs_job *job)
 {
-    QS_FOR_OPERANDS (i, qs_inputs_that_are_gone(&job->header))
-        if (qs_has_slack(&job->operands[i]))
-            return true;
-    return false;
+    bool has_slack = false, is_even = true;
+    QS_FOR_OPERANDS (i, qs_inputs_that_are_gone(&job->header)) {
+        const struct qs_region *region = &job->operands[i].region;
+        if (!qs_has_slack(&job->operands[i]))
+            continue;
+        has_slack = true;
+        is_even &= region->layout == QS_STRIDED && region->even_rows &&
+                   region->runs <= UINT32_MAX / QS_K_TILE_BYTES;
+    }
+    if (has_slack)
+        add(tasks, is_even ? QS_SEARCH_GAPS : QS_SEARCH_SLACK, 0, 1);
 }
 
 /* Blocks start in order. Those that wait longest for memory and read least go first. */
@@ -116,8 +154,7 @@ static void add_inputs(struct tasks *tasks, const struct qs_plan *plan, bool who
         add(tasks, QS_WATCH_CACHE, 0, 1);
     if (header->watched.watch)
         add(tasks, QS_WATCH_WEIGHTS, 0, 1);
-    if (loses_slack(&plan->job))
-        add(tasks, QS_SEARCH_SLACK, 0, 1);
+    add_slack_search(tasks, &plan->job);
     QS_FOR_OPERANDS (i, header->rows.is_sampled ? header->caches & ~header->written : 0)
         add_entries(tasks, plan, i);
     add_checks(tasks, plan, plan->checks_in[QS_PRE_OP]);
@@ -194,17 +231,16 @@ uint32_t qs_list_bytes(const struct qs_job_list *list)
     if (!list->count)
         return sizeof *list;
     uint32_t last = list->count - 1U;
-    return list->jobs[last].offset + qs_job_bytes(qs_job_in(list, last, false)->header.slots);
+    return list->jobs[last].offset + qs_job_bytes(qs_job_in(list, last)->header.slots);
 }
 
 void qs_list_append(struct qs_long_list *to, const struct qs_job_list *one)
 {
     struct qs_job_list *list = &to->list;
     uint32_t offset = qs_list_bytes(list);
+    const struct qs_job *job = qs_job_in(one, 0);
     if (!list->count)
-        *list = (struct qs_job_list){one->progress, .blocks = 1};
-    memcpy((char *)to + offset, qs_job_in(one, 0, false), qs_list_bytes(one) - sizeof *one);
-    list->jobs[list->count].first_block = (uint16_t)list->blocks;
-    list->jobs[list->count++].offset = (uint16_t)offset;
-    list->blocks += one->blocks - 1;
+        *list = empty_list(&job->header);
+    memcpy((char *)to + offset, job, qs_list_bytes(one) - sizeof *one);
+    enter_job(list, &job->header, offset);
 }

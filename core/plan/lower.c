@@ -61,6 +61,18 @@ static uint64_t chunks_per_run(const struct qs_region *region)
     return qs_divide_up(lead + region->run_bytes, QS_CHUNK_BYTES);
 }
 
+/* What follows a run's whole chunks is loaded in words, by one thread for each run of the tile. A
+ * run that is shorter than a chunk need not start on one. */
+static bool has_even_rows(const struct qs_region *region)
+{
+    uint64_t starts = (uintptr_t)region->base | region->outer_stride[0];
+    uint64_t runs = qs_least(region->runs, QS_TILE_CHUNKS >> region->tile_width_log2);
+    if (region->outer_rank > 1 || (starts | region->run_bytes) % sizeof(uint32_t))
+        return false;
+    return (starts % QS_CHUNK_BYTES == 0 || region->run_bytes < QS_CHUNK_BYTES) &&
+           (region->run_bytes % QS_CHUNK_BYTES == 0 || runs <= QS_THREADS);
+}
+
 static bool cut_into_tiles(struct qs_region *region)
 {
     uint64_t chunks = chunks_per_run(region);
@@ -77,8 +89,7 @@ static bool cut_into_tiles(struct qs_region *region)
     region->tiles_across = (uint32_t)across;
     region->tiles = (uint32_t)tiles;
     region->flat = region->outer_rank == 0 && (uintptr_t)region->base % QS_CHUNK_BYTES == 0;
-    uint64_t bounds = (uintptr_t)region->base | region->run_bytes | region->outer_stride[0];
-    region->even_rows = region->outer_rank == 1 && bounds % QS_CHUNK_BYTES == 0;
+    region->even_rows = has_even_rows(region);
     return across <= INT32_MAX && tiles <= INT32_MAX;
 }
 

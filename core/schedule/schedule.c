@@ -74,7 +74,7 @@ static void list_jobs(struct search *search)
 }
 
 /* Before its turn, a worker reads its site's state and the scale that the queries were given. So no
- * job in front of it in its launch may change those. */
+ * job in front of it in its launch may change those. The coordinator follows a single pass. */
 static bool may_share_launch(const struct search *search, int first, int last)
 {
     const struct job *jobs = search->jobs;
@@ -82,7 +82,8 @@ static bool may_share_launch(const struct search *search, int first, int last)
     for (int i = first + 1; i <= last; i++) {
         const struct qs_job_header *later = &checks_of(search, &jobs[i])->plan.job.header;
         if (jobs[i].op != jobs[first].op &&
-            (later->site == earlier->site ||
+            (later->site == earlier->site || later->pass != earlier->pass ||
+             later->scratch != earlier->scratch ||
              (jobs[first].opens && qs_keeps_query_scale(earlier) && later->kv.query.tensors[0])))
             return false;
     }
@@ -158,21 +159,6 @@ static void settle_launches(struct search *search)
     }
 }
 
-static bool guards_only_last_op(const struct search *search, int first, int end, int point)
-{
-    static const struct qs_ranges anything = {.is_all = true};
-    const struct qs_schedule *schedule = search->schedule;
-    const struct qs_ranges *writes =
-        point < schedule->op_count ? &schedule->ops[point]->writes : &anything;
-    for (const struct job *job = search->jobs + first; job < search->jobs + end; job++) {
-        const struct qs_job_reads *reads = &checks_of(search, job)->reads;
-        if (job->op != point - 1 && (qs_ranges_overlap(writes, &reads->pre_op) ||
-                                     qs_ranges_overlap(writes, &reads->post_op)))
-            return false;
-    }
-    return true;
-}
-
 /* Returns the job after the launch's last. */
 static int fill_launch(const struct search *search, int first, struct qs_scheduled_launch *launch)
 {
@@ -187,8 +173,6 @@ static int fill_launch(const struct search *search, int first, struct qs_schedul
         int behind = jobs[end - 1].op + 1;
         launch->start = launch->join = behind < launch->join ? behind : launch->join;
     }
-    launch->guards_only_last_op =
-        launch->start == launch->join && guards_only_last_op(search, first, end, launch->join);
     /* Beside an op, a launch gets only the multiprocessors that the op leaves free. */
     uint32_t budget = search->schedule->full_grid / (launch->start < launch->join ? 2 : 1);
     for (int i = first; i < end; i++) {

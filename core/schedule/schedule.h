@@ -22,9 +22,6 @@ struct qs_scheduled_op {
  * behind point `join` waits for it. */
 struct qs_scheduled_launch {
     int start, join;
-    /* It is not forked, and the op behind it writes nothing that it reads but operands of the op in
-     * front. */
-    bool guards_only_last_op;
     struct qs_long_list argument;
 };
 

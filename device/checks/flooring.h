@@ -47,23 +47,31 @@ QS_INLINE bool qs_decodes_to_zeros(const struct qs_job *job, uint32_t index, str
     const uint8_t *codes = qs_block_in(job, index, &quantizer->result, block);
     if (!codes)
         return false;
+    qs_prefetch(codes);
     float global = qs_global_of(quantizer, block.row);
     uint32_t scale = qs_block_scale_code(&quantizer->scales, block);
-    return qs_is_all_zeros(&quantizer->result, codes, block.values) ||
-           (quantizer->scales.magnitudes && !(scale & quantizer->scales.magnitudes)) ||
-           !qs_is_usable_global(global);
+    return (!qs_is_usable_global(global) |
+            (quantizer->scales.magnitudes && !(scale & quantizer->scales.magnitudes))) ||
+           qs_is_all_zeros(&quantizer->result, codes, block.values);
 }
 
-/* Whether this thread meets a block of zeros. The share's items are groups of QS_THREADS blocks. */
+/* Whether this thread meets a block of zeros. The share's items are groups of QS_THREADS blocks.
+ * The way through a page table is too long for the kernel's body, and is left to the run. */
 QS_INLINE bool qs_flooring_precheck(const struct qs_job *job, uint32_t index, struct qs_share share)
 {
     const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
     uint32_t total = qs_block_count(quantizer);
+    if (job->header.rows.source == QS_ROWS_PAGES)
+        return true;
     QS_FOR_THREADS (thread) {
         QS_ROLLED
-        QS_FOR_SHARE (i, share, thread, total)
-            if (qs_decodes_to_zeros(job, index, qs_block_numbered(job, index, i)))
+        QS_FOR_SHARE (i, share, thread, total) {
+            struct qs_block block = qs_block_of(quantizer, i);
+            if (quantizer->result.pages)
+                block.slot = qs_given_slot(job, block.row / quantizer->result.group_rows);
+            if (qs_decodes_to_zeros(job, index, block))
                 return true;
+        }
     }
     return false;
 }

@@ -164,6 +164,7 @@ QS_COLD bool qs_report_kv_scales(const struct qs_job *job)
 /* The quantizer's own tensor may be freed before attention runs, so its value is kept. */
 QS_INLINE void qs_keep_query_scale(const struct qs_job *job)
 {
+    QS_ROLLED
     for (int head = 0; head < QS_HEADS_COMPARED; head++)
         job->header.pass->query_scales[head] =
             qs_factor_value(&job->header.kv.sides[QS_Q_SIDE], head);

@@ -12,22 +12,30 @@ struct qs_block {
     int64_t slot; /* of its token, if the result is a cache */
 };
 
+/* With no slot. */
+QS_INLINE struct qs_block qs_block_of(const struct qs_quantizer *quantizer, uint32_t number)
+{
+    uint32_t row = number / quantizer->row_blocks, column = number - row * quantizer->row_blocks;
+    uint32_t left = quantizer->columns - column * quantizer->block;
+    struct qs_block block = {row, column, left < quantizer->block ? left : quantizer->block, -1};
+    return block;
+}
+
 QS_INLINE struct qs_block qs_block_numbered(const struct qs_job *job, uint32_t index,
                                             uint32_t number)
 {
     const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
-    const struct qs_grid *result = &qs_quantizer_at(job, index)->result;
-    uint32_t row = number / quantizer->row_blocks, column = number - row * quantizer->row_blocks;
-    uint32_t left = quantizer->columns - column * quantizer->block;
-    struct qs_block block = {row, column, left < quantizer->block ? left : quantizer->block,
-                             result->pages ? qs_slot_of_row(job, row / result->group_rows) : -1};
+    struct qs_block block = qs_block_of(quantizer, number);
+    if (quantizer->result.pages)
+        block.slot = qs_slot_of_row(job, block.row / quantizer->result.group_rows);
     return block;
 }
 
 /* Null if the row has no place in the cache. */
 QS_INLINE const uint8_t *qs_grid_row(const struct qs_grid *grid, struct qs_block block)
 {
-    uint32_t group = block.row / grid->group_rows, row = block.row - group * grid->group_rows;
+    uint32_t group = block.row < grid->group_rows ? 0 : block.row / grid->group_rows;
+    uint32_t row = block.row - group * grid->group_rows;
     const uint8_t *at = grid->base;
     if (grid->pages) {
         int64_t slot = block.slot;

@@ -90,17 +90,17 @@ enum { QS_RUNS_PER_CACHE_SAMPLE = 4, QS_CACHE_SAMPLE_UNITS = 16 * QS_THREADS };
 /* The tokens that are scanned: a KV write's rows, or the length of attention's stretch. */
 QS_INLINE uint32_t qs_entries_scanned(const struct qs_job *job, uint32_t index)
 {
-    return qs_writes_cache(&job->header.rows)
-               ? (uint32_t)job->header.row_count
-               : (uint32_t)qs_divide_up(QS_CACHE_SAMPLE_UNITS, job->operands[index].cache.units);
+    uint32_t units = job->operands[index].cache.units;
+    return qs_writes_cache(&job->header.rows) ? (uint32_t)job->header.row_count
+                                              : (QS_CACHE_SAMPLE_UNITS + units - 1) / units;
 }
 
 /* The slot of a token in this run's stretch, or -1. Block 0 stands in for pages that are gone. */
-QS_INLINE int64_t qs_sampled_slot(const struct qs_job *job, uint32_t number, uint32_t stretch)
+QS_INLINE int64_t qs_sampled_slot(const struct qs_job *job, uint32_t number, uint32_t stretch,
+                                  uint32_t run)
 {
-    uint32_t run = (uint32_t)QS_SHARED(qs_site(job)->runs);
     int64_t sequences = qs_sequence_count(&job->header.rows);
-    if (run % QS_RUNS_PER_CACHE_SAMPLE || sequences <= 0)
+    if (sequences <= 0)
         return -1;
     uint32_t turn = run / QS_RUNS_PER_CACHE_SAMPLE, sequence = turn % (uint32_t)sequences;
     int64_t length = qs_sequence_length(job, sequence);
@@ -112,33 +112,46 @@ QS_INLINE int64_t qs_sampled_slot(const struct qs_job *job, uint32_t number, uin
     return page > 0 ? page * size + token % size : -1;
 }
 
-/* Returns whether this thread met a non-finite value in those entries, and with
- * `tallies` counts it. The share's items are groups of QS_THREADS units. */
-QS_INLINE bool qs_scan_entries(const struct qs_job *job, uint32_t index, struct qs_share share,
-                               bool tallies)
+QS_INLINE bool qs_scan_unit(const struct qs_job *job, uint32_t index, int64_t slot, uint32_t number,
+                            bool tallies)
 {
     const struct qs_operand *operand = &job->operands[index];
-    uint32_t units = operand->cache.units, tokens = qs_entries_scanned(job, index);
-    bool writes = qs_writes_cache(&job->header.rows);
-    bool bad = false, is_first_cache = !(job->header.caches & ((1U << index) - 1));
+    enum qs_row_class row_class = qs_classify_slot(&job->header.rows, slot);
+    if (row_class == QS_PADDING)
+        return false;
+    struct qs_unit unit = qs_find_unit(operand, slot, number % operand->cache.units);
+    bool bad = qs_unit_has_nonfinite(&operand->cache, unit);
+    bool is_first = !number && !(job->header.caches & ((1U << index) - 1));
+    if (is_first && row_class == QS_COUNTED && qs_writes_cache(&job->header.rows)) {
+        qs_site(job)->last_entry = unit.at ? qs_unit_hash(&operand->cache, unit) : 0;
+        qs_fence();
+    }
+    if (bad && tallies)
+        qs_tally_unit(job, index, slot, number % operand->cache.units, row_class);
+    return bad;
+}
+
+/* A constant for qs_scan_entries. The first leaves out the KV writes that go through a page table.
+ */
+enum qs_entry_scan { QS_LOOK_BY_SLOTS, QS_LOOK, QS_LOOK_AND_COUNT };
+
+/* Returns whether this thread met a non-finite value in those entries. The share's items are groups
+ * of QS_THREADS units. */
+QS_INLINE bool qs_scan_entries(const struct qs_job *job, uint32_t index, struct qs_share share,
+                               enum qs_entry_scan scan)
+{
+    uint32_t units = job->operands[index].cache.units, tokens = qs_entries_scanned(job, index);
+    bool writes = qs_writes_cache(&job->header.rows), bad = false;
+    uint32_t run = writes ? 0 : (uint32_t)QS_SHARED(qs_site(job)->runs);
+    if (run % QS_RUNS_PER_CACHE_SAMPLE)
+        return false;
     QS_FOR_THREADS (thread) {
         QS_ROLLED
         QS_FOR_SHARE (i, share, thread, tokens * units) {
-            int64_t slot =
-                writes ? qs_slot_of_row(job, i / units) : qs_sampled_slot(job, i / units, tokens);
-            enum qs_row_class row_class = qs_classify_slot(&job->header.rows, slot);
-            if (row_class == QS_PADDING)
-                continue;
-            struct qs_unit unit = qs_find_unit(operand, slot, i % units);
-            if (writes && i == 0 && is_first_cache && row_class == QS_COUNTED) {
-                qs_site(job)->last_entry = unit.at ? qs_unit_hash(&operand->cache, unit) : 0;
-                qs_fence();
-            }
-            if (!qs_unit_has_nonfinite(&operand->cache, unit))
-                continue;
-            bad = true;
-            if (tallies)
-                qs_tally_unit(job, index, slot, i % units, row_class);
+            int64_t slot = !writes                    ? qs_sampled_slot(job, i / units, tokens, run)
+                           : scan == QS_LOOK_BY_SLOTS ? qs_given_slot(job, i / units)
+                                                      : qs_slot_of_row(job, i / units);
+            bad |= qs_scan_unit(job, index, slot, i, scan == QS_LOOK_AND_COUNT);
         }
     }
     return bad;

@@ -4,6 +4,12 @@
 
 #include "device/common/publish.h"
 
+/* For a KV write that is given each row's slot. */
+QS_INLINE int64_t qs_given_slot(const struct qs_job *job, int64_t row)
+{
+    return qs_index(&job->header.rows.lists[0], row);
+}
+
 QS_INLINE int64_t qs_slot_of_row(const struct qs_job *job, int64_t row)
 {
     const struct qs_indices *lists = job->header.rows.lists;

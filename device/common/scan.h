@@ -75,63 +75,83 @@ QS_INLINE struct qs_chunk qs_load_part(const uint8_t *begin, int bytes)
     return chunk;
 }
 
-QS_INLINE bool qs_chunks_have_nonfinite(const struct qs_codes *codes, const struct qs_chunk *chunks)
+QS_INLINE bool qs_chunks_have_nonfinite(const struct qs_codes *codes, const struct qs_chunk *chunks,
+                                        int count)
 {
     bool bad = false;
     QS_UNROLL
-    for (int i = 0; i < QS_LOADS_PER_THREAD; i++)
+    for (int i = 0; i < count; i++)
         bad |= qs_chunk_has_nonfinite(codes, chunks[i]);
     return bad;
 }
 
+/* A thread's part of a tile. The last chunk is what follows the whole chunks of one run. */
+enum { QS_CHUNKS_PER_THREAD = QS_LOADS_PER_THREAD + 1 };
 struct qs_tile {
-    struct qs_chunk chunks[QS_LOADS_PER_THREAD];
+    struct qs_chunk chunks[QS_CHUNKS_PER_THREAD];
 };
 
-/* A thread's part of a tile, with `filler` in each word past the last whole chunk of `bytes`. The
- * elements after that chunk are left to qs_tail_has_nonfinite. */
-QS_INLINE struct qs_tile qs_load_flat_tile(const struct qs_region *region, uint64_t bytes,
-                                           uint32_t tile, uint32_t thread, uint32_t filler)
+/* Where a thread's part of a tile is. A load that is out of reach has no bytes. */
+struct qs_tile_loads {
+    const uint8_t *at[QS_CHUNKS_PER_THREAD];
+    uint32_t bytes[QS_CHUNKS_PER_THREAD];
+};
+
+/* For a region with `even_rows`, which needs a tenth of the general case's instructions. */
+QS_INLINE struct qs_tile_loads qs_find_even_tile(const struct qs_region *region,
+                                                 struct qs_reach reach, uint32_t tile,
+                                                 uint32_t thread)
+{
+    struct qs_chunk_place first = qs_place_in_tile(region, tile, 0);
+    uint32_t width_log2 = region->tile_width_log2, width = QS_CHUNK_BYTES << width_log2;
+    int64_t stride = region->outer_stride[0], skipped = (int64_t)first.chunk * QS_CHUNK_BYTES;
+    const uint8_t *corner = region->base + first.run * stride + skipped;
+    int64_t left = (int64_t)reach.run_bytes - skipped;
+    uint32_t bytes = left < 0 ? 0 : left < width ? (uint32_t)left : width;
+    uint32_t runs =
+        first.run < reach.runs ? qs_least(reach.runs - first.run, QS_TILE_CHUNKS >> width_log2) : 0;
+    uint32_t rest = bytes % QS_CHUNK_BYTES;
+
+    struct qs_tile_loads loads;
+    QS_UNROLL
+    for (uint32_t i = 0; i < QS_LOADS_PER_THREAD; i++) {
+        uint32_t slot = i * QS_THREADS + thread;
+        uint32_t run = slot >> width_log2, offset = slot * QS_CHUNK_BYTES & (width - 1);
+        loads.at[i] = corner + run * stride + offset;
+        loads.bytes[i] = run < runs && offset < bytes - rest ? QS_CHUNK_BYTES : 0;
+    }
+    loads.at[QS_LOADS_PER_THREAD] = corner + thread * stride + (bytes - rest);
+    loads.bytes[QS_LOADS_PER_THREAD] = thread < runs ? rest : 0;
+    return loads;
+}
+
+/* With `filler` in each word that is not loaded. */
+QS_INLINE struct qs_tile qs_load_tile(struct qs_tile_loads loads, uint32_t filler)
 {
     struct qs_tile loaded;
     struct qs_chunk missing = {{filler, filler, filler, filler}};
-    uint64_t offset = (uint64_t)tile * QS_TILE_BYTES + thread * QS_CHUNK_BYTES;
-    int64_t left = (int64_t)(bytes - offset);
     QS_UNROLL
-    for (int i = 0; i < QS_LOADS_PER_THREAD; i++) {
-        int ahead = i * QS_THREADS * QS_CHUNK_BYTES;
+    for (uint32_t i = 0; i < QS_LOADS_PER_THREAD; i++) {
         loaded.chunks[i] = missing;
-        if (left >= ahead + QS_CHUNK_BYTES)
-            loaded.chunks[i] = qs_load_chunk(region->base + offset + ahead);
+        if (loads.bytes[i])
+            loaded.chunks[i] = qs_load_chunk(loads.at[i]);
     }
+    loaded.chunks[QS_LOADS_PER_THREAD] = missing;
+    QS_UNROLL
+    for (uint32_t i = 0; i < 3; i++)
+        if (i * sizeof filler < loads.bytes[QS_LOADS_PER_THREAD])
+            loaded.chunks[QS_LOADS_PER_THREAD].word[i] =
+                qs_load_word(loads.at[QS_LOADS_PER_THREAD] + i * sizeof filler);
     return loaded;
 }
 
-/* One element for each thread. This is all of a scalar. */
-QS_INLINE bool qs_tail_has_nonfinite(const struct qs_region *region, struct qs_reach reach,
-                                     uint32_t tile, uint32_t thread)
-{
-    uint64_t offset =
-        reach.run_bytes / QS_CHUNK_BYTES * QS_CHUNK_BYTES + thread * region->codes.bytes;
-    return offset < reach.run_bytes && offset / QS_TILE_BYTES == tile &&
-           qs_classify(&region->codes, qs_load_code(&region->codes, region->base + offset)) !=
-               QS_FINITE;
-}
-
-/* A slice of a wider matrix, as keys and values are. It needs a tenth of the general case's
- * instructions, each of which may have to come from memory. */
 QS_INLINE bool qs_even_tile_has_nonfinite(const struct qs_region *region, struct qs_reach reach,
                                           uint32_t tile, uint32_t thread)
 {
-    struct qs_chunk chunks[QS_LOADS_PER_THREAD] = {{{0}}};
-    QS_UNROLL
-    for (uint32_t i = 0; i < QS_LOADS_PER_THREAD; i++) {
-        struct qs_chunk_place place = qs_place_in_tile(region, tile, i * QS_THREADS + thread);
-        uint64_t offset = place.chunk * QS_CHUNK_BYTES;
-        if (place.run < reach.runs && offset < reach.run_bytes)
-            chunks[i] = qs_load_chunk(region->base + place.run * region->outer_stride[0] + offset);
-    }
-    return qs_chunks_have_nonfinite(&region->codes, chunks);
+    struct qs_tile_loads loads = qs_find_even_tile(region, reach, tile, thread);
+    qs_wait_for_op();
+    struct qs_tile loaded = qs_load_tile(loads, 0);
+    return qs_chunks_have_nonfinite(&region->codes, loaded.chunks, QS_CHUNKS_PER_THREAD);
 }
 
 QS_INLINE bool qs_strided_tile_has_nonfinite(const struct qs_region *region, struct qs_reach reach,
@@ -155,7 +175,7 @@ QS_INLINE bool qs_strided_tile_has_nonfinite(const struct qs_region *region, str
         bad |= qs_chunk_has_nonfinite(&region->codes,
                                       qs_load_part(span.begin, (int)(span.end - span.begin)));
     }
-    return bad || qs_chunks_have_nonfinite(&region->codes, chunks);
+    return bad || qs_chunks_have_nonfinite(&region->codes, chunks, QS_LOADS_PER_THREAD);
 }
 
 /* Shares count tiles from the tensor's end, which its producer wrote last and is the likeliest to
@@ -165,19 +185,12 @@ QS_INLINE uint32_t qs_tile_of(const struct qs_region *region, uint32_t item)
     return region->tiles - 1 - item;
 }
 
-QS_INLINE bool qs_flat_tile_has_nonfinite(const struct qs_region *region, struct qs_reach reach,
-                                          uint32_t tile, uint32_t thread)
-{
-    struct qs_tile loaded = qs_load_flat_tile(region, reach.run_bytes, tile, thread, 0);
-    bool bad = qs_tail_has_nonfinite(region, reach, tile, thread);
-    return qs_chunks_have_nonfinite(&region->codes, loaded.chunks) || bad;
-}
-
 /* The first tiles of a share, which must be whole, with all their loads in flight at once. */
 QS_INLINE bool qs_whole_tiles_have_nonfinite(const struct qs_region *region, struct qs_share share,
                                              uint32_t thread)
 {
     struct qs_chunk chunks[QS_TILES_IN_FLIGHT][QS_LOADS_PER_THREAD];
+    qs_wait_for_op();
     QS_UNROLL
     for (uint32_t i = 0; i < QS_TILES_IN_FLIGHT; i++) {
         uint64_t first =
@@ -190,40 +203,27 @@ QS_INLINE bool qs_whole_tiles_have_nonfinite(const struct qs_region *region, str
     bool bad = false;
     QS_UNROLL
     for (int i = 0; i < QS_TILES_IN_FLIGHT; i++)
-        bad |= qs_chunks_have_nonfinite(&region->codes, chunks[i]);
+        bad |= qs_chunks_have_nonfinite(&region->codes, chunks[i], QS_LOADS_PER_THREAD);
     return bad;
 }
 
-/* Whether this thread meets a non-finite value. It may load other elements than it would count. */
-QS_INLINE bool qs_share_has_nonfinite(const struct qs_region *region, bool flat,
+/* Whether this thread meets a non-finite value. It may load other elements than it would count, and
+ * the rest of a word that the reach ends in. `is_even` may be true if the region has `even_rows`,
+ * and a constant there leaves out the other case's code. */
+QS_INLINE bool qs_share_has_nonfinite(const struct qs_region *region, bool is_even,
                                       struct qs_reach reach, struct qs_share share)
 {
     bool bad = false;
-    if (!flat && region->even_rows) {
-        QS_ROLLED
-        for (uint32_t item = share.first; item < share.end; item += share.step) {
-            QS_FOR_THREADS (thread)
-                bad |= qs_even_tile_has_nonfinite(region, reach, qs_tile_of(region, item), thread);
-        }
-        return bad;
-    }
-    if (!flat) {
-        QS_ROLLED
-        for (uint32_t item = share.first; item < share.end; item += share.step) {
-            QS_FOR_THREADS (thread)
-                bad |=
-                    qs_strided_tile_has_nonfinite(region, reach, qs_tile_of(region, item), thread);
-        }
-        return bad;
-    }
     QS_ROLLED
     while (share.first < share.end) {
         uint32_t tile = qs_tile_of(region, share.first);
-        bool takes_several = share.first + (QS_TILES_IN_FLIGHT - 1) * share.step < share.end &&
+        bool takes_several = region->flat &&
+                             share.first + (QS_TILES_IN_FLIGHT - 1) * share.step < share.end &&
                              tile < reach.run_bytes / QS_TILE_BYTES;
         QS_FOR_THREADS (thread)
             bad |= takes_several ? qs_whole_tiles_have_nonfinite(region, share, thread)
-                                 : qs_flat_tile_has_nonfinite(region, reach, tile, thread);
+                   : is_even     ? qs_even_tile_has_nonfinite(region, reach, tile, thread)
+                                 : qs_strided_tile_has_nonfinite(region, reach, tile, thread);
         share.first += (takes_several ? QS_TILES_IN_FLIGHT : 1) * share.step;
     }
     return bad;

@@ -52,7 +52,7 @@ struct qs_region {
     uint8_t tile_width_log2;
     uint8_t layout;      /* enum qs_layout */
     bool flat;           /* one run, which starts on a chunk */
-    bool even_rows;      /* one axis of runs, which start and end on chunks */
+    bool even_rows;      /* at most one axis of runs, which start on chunks and end on words */
     uint8_t spare_bytes; /* that end each row of packed scales, and hold none */
     uint16_t row_bytes;  /* of such a row; else 0 */
     uint32_t tiles_across, runs;

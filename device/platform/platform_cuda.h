@@ -13,6 +13,15 @@
 #define QS_COPY_SHARED(to, from) (*(to) = *(from))
 #define QS_COPY_BUT_FIRST_WORD QS_COPY_SHARED
 
+/* Puts the code under a condition in front of the code for the other case. NVRTC ignores
+ * __builtin_expect there, and places the case in which two values are equal last. */
+QS_INLINE bool qs_comes_first(bool condition)
+{
+    uint32_t hidden;
+    asm("mov.u32 %0, %1;" : "=r"(hidden) : "r"((uint32_t)condition));
+    return hidden != 0;
+}
+
 QS_INLINE bool qs_leads_block(void)
 {
     return threadIdx.x == 0;
@@ -92,6 +101,11 @@ QS_INLINE struct qs_chunk qs_load_chunk(const uint8_t *aligned)
     return {{value.x, value.y, value.z, value.w}};
 }
 
+QS_INLINE uint32_t qs_load_word(const uint8_t *aligned)
+{
+    return __ldcg((const uint32_t *)aligned);
+}
+
 QS_INLINE void qs_store_chunk(uint8_t *aligned, struct qs_chunk chunk)
 {
     *(uint4 *)aligned = make_uint4(chunk.word[0], chunk.word[1], chunk.word[2], chunk.word[3]);
@@ -161,12 +175,11 @@ QS_INLINE bool qs_swap_if32(uint32_t *word, uint32_t expected, uint32_t value)
     return atomicCAS(word, expected, value) == expected;
 }
 
-/* Does nothing unless this is a programmatic launch, which may start before the op ends. What is
- * `needed` afterwards is loaded first. */
-QS_INLINE void qs_wait_for_op(const void *needed)
+/* Does nothing unless this is a programmatic launch, which may start before the op ends. */
+QS_INLINE void qs_wait_for_op(void)
 {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::"l"(needed) : "memory");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 

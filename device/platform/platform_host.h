@@ -17,6 +17,8 @@
 #define QS_COPY_BUT_FIRST_WORD(to, from)                                                           \
     memcpy((char *)(to) + 4, (const char *)(from) + 4, sizeof *(to)-4)
 
+#define qs_comes_first(condition) (condition)
+
 QS_INLINE bool qs_leads_block(void)
 {
     return true;
@@ -46,6 +48,13 @@ QS_INLINE struct qs_chunk qs_load_chunk(const uint8_t *aligned)
     struct qs_chunk chunk;
     memcpy(&chunk, aligned, sizeof chunk);
     return chunk;
+}
+
+QS_INLINE uint32_t qs_load_word(const uint8_t *aligned)
+{
+    uint32_t word;
+    memcpy(&word, aligned, sizeof word);
+    return word;
 }
 
 QS_INLINE void qs_store_chunk(uint8_t *aligned, struct qs_chunk chunk)
@@ -96,14 +105,14 @@ QS_INLINE void qs_copy_shared(void *to, const void *from, size_t size)
                          __ATOMIC_RELAXED);
 }
 
-QS_INLINE void qs_wait_for_op(const void *needed)
+QS_INLINE void qs_wait_for_op(void)
 {
-    (void)needed;
 }
 
-QS_INLINE void qs_let_next_start(void)
-{
-}
+/* A runner that lets other kernels start defines this. */
+#ifndef qs_let_next_start
+#define qs_let_next_start() ((void)0)
+#endif
 
 QS_INLINE void qs_fence(void)
 {

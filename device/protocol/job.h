@@ -42,6 +42,7 @@ enum qs_work {
     QS_WATCH_SITE,    /* for the reasons for the slow path that the task's `operand` holds */
     QS_WATCH_CACHE,   /* for new scales, and a NaN that is known to be stored */
     QS_SEARCH_SLACK,  /* beside inputs that will be gone when the outputs are scanned */
+    QS_SEARCH_GAPS,   /* the same, where all that slack lies between even rows */
 };
 
 /* What reads or writes the state of the pass on every run, and so is the coordinator's to do. */

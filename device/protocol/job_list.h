@@ -4,11 +4,23 @@
 
 #include "device/protocol/job.h"
 
-/* The jobs follow it in memory, each cut off after its last slot. */
+enum { QS_NO_JOB = QS_MAX_JOBS };
+
+/* The jobs follow it in memory, each cut off after its last slot. They have one pass and one
+ * scratch. */
 struct qs_job_list {
     struct qs_progress *progress;
-    uint16_t count;
-    bool lets_next_start; /* that kernel then waits for this one's end by itself */
+    uint8_t count;
+    /* The host's next kernel may start as soon as no block will read an operand again. */
+    bool lets_next_start;
+    /* Behind this job's duties, the coordinator reads operands only if the state of the pass or a
+     * worker gives it a reason. QS_NO_JOB if some job always may. */
+    uint8_t last_with_duties;
+    /* The jobs have nothing for the coordinator but to move the pass on, and their weights are in
+     * order. If they are clean, they can then all be finished at once. */
+    bool is_routine;
+    uint8_t last_with_weight, last_to_open; /* of the pre-op jobs, or QS_NO_JOB */
+    uint32_t first_position;                /* of their first weight, or 0 */
     uint32_t blocks;
     struct {
         uint16_t first_block;
@@ -16,15 +28,12 @@ struct qs_job_list {
     } jobs[QS_MAX_JOBS];
 };
 
-/* A launch pays for every byte of its kernel's argument, so there are kernels for three sizes. The
- * shortest is for one job with a few contiguous operands. Its clean path has no other code to jump
- * over: instructions miss the cache too. */
+/* A launch pays for every byte of its kernel's argument, so there are kernels for three sizes. */
 enum {
     QS_RECORDING_SLOTS = 2,
-    QS_PLAIN_JOB_SLOTS = 8 + QS_RECORDING_SLOTS,
-    QS_PLAIN_LIST_BYTES = sizeof(struct qs_job_list) + sizeof(struct qs_job_header) +
-                          QS_PLAIN_JOB_SLOTS * sizeof(struct qs_operand),
-    QS_SHORT_LIST_BYTES = sizeof(struct qs_job_list) + sizeof(struct qs_job),
+    QS_SHORT_LIST_BYTES = sizeof(struct qs_job_list) + sizeof(struct qs_job_header) +
+                          (8 + QS_RECORDING_SLOTS) * sizeof(struct qs_operand),
+    QS_MEDIUM_LIST_BYTES = sizeof(struct qs_job_list) + sizeof(struct qs_job),
     QS_LONG_LIST_BYTES = 14 << 10,
 };
 
@@ -33,8 +42,8 @@ enum {
         struct qs_job_list list;                                                                   \
         char jobs[(bytes) - sizeof(struct qs_job_list)];                                           \
     }
-struct qs_plain_list QS_JOB_LIST_OF(QS_PLAIN_LIST_BYTES);
 struct qs_short_list QS_JOB_LIST_OF(QS_SHORT_LIST_BYTES);
+struct qs_medium_list QS_JOB_LIST_OF(QS_MEDIUM_LIST_BYTES);
 struct qs_long_list QS_JOB_LIST_OF(QS_LONG_LIST_BYTES);
 
 QS_INLINE uint32_t qs_job_bytes(uint32_t slots)
@@ -42,25 +51,7 @@ QS_INLINE uint32_t qs_job_bytes(uint32_t slots)
     return (uint32_t)(sizeof(struct qs_job_header) + slots * sizeof(struct qs_operand));
 }
 
-/* `plain` is a constant, which may be true for a list of one job that qs_is_plain. */
-QS_INLINE const struct qs_job *qs_job_in(const struct qs_job_list *list, uint32_t number,
-                                         bool plain)
+QS_INLINE const struct qs_job *qs_job_in(const struct qs_job_list *list, uint32_t number)
 {
-    return (const struct qs_job *)((const char *)list +
-                                   (plain ? sizeof *list : list->jobs[number].offset));
-}
-
-QS_INLINE bool qs_is_plain(const struct qs_job *job)
-{
-    const struct qs_job_header *header = &job->header;
-    if (header->slots > QS_PLAIN_JOB_SLOTS || header->duties)
-        return false;
-    for (uint32_t i = 0, end = 0; end < header->blocks; end = header->tasks[i++].end) {
-        struct qs_task task = header->tasks[i];
-        bool scans = task.work == QS_SCAN_WHOLE || task.work == QS_SCAN_WINDOW;
-        if (scans ? !job->operands[task.operand].region.flat
-                  : task.work != QS_WATCH_WEIGHTS && task.work != QS_WATCH_SITE)
-            return false;
-    }
-    return true;
+    return (const struct qs_job *)((const char *)list + list->jobs[number].offset);
 }

@@ -43,6 +43,7 @@ struct qs_kv_factors {
 QS_INLINE float qs_factor_value(const struct qs_factor *factor, int head)
 {
     float value = factor->constant;
+    QS_ROLLED
     for (int i = 0; i < QS_FACTOR_TENSORS && factor->tensors[i]; i++) {
         float term = factor->tensors[i][head ? factor->last_head[i] : 0];
         value = factor->inverted >> i & 1 ? value / term : value * term;

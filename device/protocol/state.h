@@ -181,6 +181,8 @@ struct qs_tally {
 struct qs_progress {
     uint32_t arrivals[QS_MAX_JOBS]; /* of each job's workers */
     uint32_t turn;                  /* jobs with a lower number may take the slow path */
+    uint32_t is_awaited;            /* a worker waits for its turn */
+    uint32_t is_held;               /* a worker keeps the host's next kernel from starting */
 };
 
 /* Where the blocks of one call's checks meet. The coordinator leaves it zeroed, so calls that are

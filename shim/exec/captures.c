@@ -114,6 +114,15 @@ bool qs_note_op_start(const struct qs_capture_state *state, struct qs_op_start *
     return is_followed;
 }
 
+void qs_note_launch_in_capture(cuuint64_t capture)
+{
+    pthread_mutex_lock(&lock);
+    struct capture *followed = numbered(capture);
+    if (followed && followed->ops)
+        followed->ops->precedes_launch = true;
+    pthread_mutex_unlock(&lock);
+}
+
 static bool is_among(const struct qs_op_start *start, CUgraphNode node)
 {
     for (size_t i = 0; i < start->count; i++)

@@ -32,7 +32,8 @@ struct qs_captured_op {
     struct qs_scheduled_op scheduled;
     struct qs_context *context; /* null if it has no checks */
     struct qs_op_start start;
-    CUgraphNode last; /* all its other nodes are in front of this one */
+    CUgraphNode last;     /* all its other nodes are in front of this one */
+    bool precedes_launch; /* of checks that were not left to the scheduler */
     struct qs_captured_op *next;
 };
 
@@ -48,6 +49,9 @@ bool qs_some_stream_captures(void);
 /* Before the op. False if its stream is in no capture whose beginning was seen, or if the op waits
  * for too many nodes. */
 bool qs_note_op_start(const struct qs_capture_state *state, struct qs_op_start *start);
+
+/* For checks that are launched in a capturing stream. */
+void qs_note_launch_in_capture(cuuint64_t capture);
 
 /* After the op, which is copied. Its `last` is filled in, and the capture takes over its checks. */
 enum qs_outcome qs_note_captured_op(CUstream stream, const struct qs_captured_op *op);

@@ -60,7 +60,7 @@ static bool describe(struct qs_context *context)
                      QS_MUST(cuDeviceGetAttribute, &context->generation,
                              CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device) &&
                      QS_MUST(cuFuncGetAttribute, &compiled_for, CU_FUNC_ATTRIBUTE_PTX_VERSION,
-                             context->plain_kernel);
+                             context->short_kernel);
     context->multiprocessors = multiprocessors;
     context->full_grid = multiprocessors * BLOCKS_PER_MULTIPROCESSOR - 1;
     context->kernels_wait = compiled_for >= 90;
@@ -149,8 +149,8 @@ static bool set_up(struct qs_context *context)
         return false;
     bool pushed = qs_context_enter(context->handle);
     bool ready = !qs_process_stopped() &&
-                 load_kernel("quantsan_check_plain", &context->plain_kernel) &&
-                 load_kernel("quantsan_check", &context->short_kernel) &&
+                 load_kernel("quantsan_check_short", &context->short_kernel) &&
+                 load_kernel("quantsan_check_medium", &context->medium_kernel) &&
                  load_kernel("quantsan_check_long", &context->long_kernel) &&
                  load_kernel("quantsan_weight_probe", &context->probe_kernel) &&
                  describe(context) && allocate(context) && map_mailbox(context);

@@ -12,7 +12,7 @@ struct qs_context {
     uint32_t multiprocessors;
     uint32_t full_grid; /* how many workers fill the GPU, beside their coordinator */
     bool kernels_wait;  /* for a programmatic dependency: they were compiled for sm_90 or later */
-    CUfunction plain_kernel, short_kernel, long_kernel, probe_kernel;
+    CUfunction short_kernel, medium_kernel, long_kernel, probe_kernel;
     struct qs_memory *memory;                                 /* a device address */
     struct qs_mailbox *mailbox;                               /* as the device sees it */
     struct qs_dump_buffer *dump_buffer, *dump_buffer_on_host; /* null unless a dump is wanted */

@@ -14,7 +14,10 @@ static enum qs_placement place(const struct qs_plan *plan, const struct qs_captu
     if (!capture->graph)
         return plan->closes && !plan->first_run && !plan->in_front ? QS_BEHIND : QS_IN_FRONT;
     bool is_serial = plan->job.header.traps || (plan->in_front && capture->dependency_count != 1);
-    return !is_serial && qs_note_op_start(capture, start) ? QS_SCHEDULED : QS_IN_FRONT;
+    if (!is_serial && qs_note_op_start(capture, start))
+        return QS_SCHEDULED;
+    qs_note_launch_in_capture(capture->id);
+    return QS_IN_FRONT;
 }
 
 static enum qs_outcome launch(struct qs_pending_call *pending,

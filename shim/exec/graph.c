@@ -21,8 +21,7 @@ struct link {
     struct qs_captured_op *op;
     /* The host's nodes that wait for the op, and for the node in front of it. */
     struct qs_nodes behind, behind_start;
-    struct qs_kernel_size size; /* of its last node */
-    struct link *next;          /* in its chain */
+    struct link *next; /* in its chain */
     bool has_previous;
     struct qs_context *context; /* of the chain's checks so far */
     CUgraphNode final_checks;   /* that are joined behind it, if it ends a chain */
@@ -34,6 +33,9 @@ struct editor {
     size_t count;
     void *by_last_node;
     bool may_fork;
+    bool is_one_stream; /* and all of its checks are the scheduler's */
+    /* The last launch, if the host goes on before it has ended and no other waits for it yet. */
+    CUgraphNode passed;
     CUgraphNode probe; /* the last weight probe, until a launch waits for it */
     /* The last launch that runs beside an op, and the scratch of its stream. */
     CUgraphNode forked;
@@ -71,7 +73,6 @@ static bool add_link(struct editor *editor, struct qs_captured_op *op)
         link->context = op->context ? op->context : previous->context;
     }
     const struct qs_checks_of_op *checks = op->scheduled.checks;
-    link->size = qs_size_of(op->last);
     if (checks && checks->plan.in_front && !link->has_previous &&
         !qs_find_dependents(op->start.nodes[0], &link->behind_start))
         return false;
@@ -96,7 +97,7 @@ static void wait_for_point(const struct editor *editor, const struct qs_context 
 {
     if (launch->start) {
         const struct link *in_front = editor->chain[launch->start - 1];
-        if (launch->start == launch->join && context->kernels_wait && in_front->size.blocks)
+        if (launch->start == launch->join && context->kernels_wait && qs_is_kernel(in_front->last))
             edges->data[edges->count] = early_edge_from(in_front);
         qs_wait_for(edges, in_front->last);
         return;
@@ -131,34 +132,36 @@ static bool go_first_if_it_pays(CUgraphNode node, const struct link *beside,
 {
     enum { HIGH = -3, MOST_REGISTERS_OF_SMALL_BLOCK = 16 << 10 };
     enum qs_op_kind kind = beside->op->scheduled.kind;
-    struct qs_kernel_size size = beside->size;
+    if (kind != QS_OP_GEMM && kind != QS_OP_MOE)
+        return true;
+    struct qs_kernel_size size = qs_size_of(beside->last);
     bool pays = size.blocks > context->multiprocessors ||
                 (size.registers && size.registers <= MOST_REGISTERS_OF_SMALL_BLOCK);
     CUkernelNodeAttrValue priority = {.priority = HIGH};
-    return (kind != QS_OP_GEMM && kind != QS_OP_MOE) || !pays ||
+    return !pays ||
            QS_MUST(cuGraphKernelNodeSetAttribute, node, CU_LAUNCH_ATTRIBUTE_PRIORITY, &priority);
 }
 
-/* A kernel that the host starts early waits by itself before it touches the operands of the op in
- * front. It then waits for the checks of those too. */
-static bool next_may_start_early(const struct editor *editor, const struct qs_context *context,
-                                 const struct qs_scheduled_launch *launch)
+static const struct qs_nodes *nodes_behind(const struct editor *editor, int point)
 {
-    return launch->guards_only_last_op && launch->join && context->kernels_wait &&
-           qs_starts_early(&editor->chain[launch->join - 1]->behind);
+    return point ? &editor->chain[point - 1]->behind : &editor->chain[0]->behind_start;
 }
 
 static bool add_node(struct editor *editor, struct qs_scheduled_launch *launch)
 {
     const struct qs_context *context = editor->chain[editor->length - 1]->context;
     struct qs_job_list *list = &launch->argument.list;
-    editor->lets_next_start = list->lets_next_start = next_may_start_early(editor, context, launch);
+    /* The host's next kernel needs no result of ours. To pass the launch, it needs a branch. */
+    list->lets_next_start = editor->lets_next_start =
+        context->kernels_wait && editor->may_fork &&
+        qs_takes_early_edge(nodes_behind(editor, launch->join), context->handle);
     bool is_forked = launch->start < launch->join;
     struct qs_edges edges = {0};
     wait_for_point(editor, context, launch, &edges);
     qs_wait_for(&edges, editor->joined_at >= launch->start ? editor->launched : NULL);
     qs_wait_for(&edges, editor->probe);
-    editor->probe = NULL;
+    qs_wait_for(&edges, editor->passed);
+    editor->probe = editor->passed = NULL;
     if (is_forked && !continue_branch(editor, list, &edges))
         return false;
     editor->launched =
@@ -171,17 +174,19 @@ static bool add_node(struct editor *editor, struct qs_scheduled_launch *launch)
     return go_first_if_it_pays(editor->launched, editor->chain[launch->start], context);
 }
 
-/* Makes the nodes behind its point wait for the last launch. */
-static bool join(const struct editor *editor)
+/* Makes the nodes behind its point wait for the last launch. They may pass it only if all later
+ * checks will wait for it instead. */
+static bool join(struct editor *editor, bool ends_chain)
 {
-    const struct qs_nodes *waiting = editor->joined_at
-                                         ? &editor->chain[editor->joined_at - 1]->behind
-                                         : &editor->chain[0]->behind_start;
+    const struct qs_nodes *waiting = nodes_behind(editor, editor->joined_at);
+    bool is_passed = editor->lets_next_start && (editor->is_one_stream || !ends_chain);
+    if (editor->launched && is_passed)
+        editor->passed = editor->launched;
     const CUgraphEdgeData early = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                                    .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
     for (size_t i = 0; editor->launched && i < waiting->count; i++)
         if (!QS_MUST(cuGraphAddDependencies_v2, editor->edit.graph, &editor->launched,
-                     &waiting->at[i], editor->lets_next_start ? &early : NULL, 1))
+                     &waiting->at[i], is_passed ? &early : NULL, 1))
             return false;
     return true;
 }
@@ -190,7 +195,7 @@ static bool join(const struct editor *editor)
 static bool add_launch(void *context, struct qs_scheduled_launch *launch)
 {
     struct editor *editor = context;
-    return (launch->join == editor->joined_at || join(editor)) && add_node(editor, launch);
+    return (launch->join == editor->joined_at || join(editor, false)) && add_node(editor, launch);
 }
 
 static bool schedule_chain(struct editor *editor, struct link *first, struct qs_scheduled_op **ops)
@@ -207,7 +212,7 @@ static bool schedule_chain(struct editor *editor, struct link *first, struct qs_
     struct qs_schedule schedule = {
         ops, editor->length, last->context->full_grid, editor->may_fork, add_launch, editor};
     bool pushed = qs_context_enter(last->context->handle);
-    bool is_done = qs_schedule_checks(&schedule) && join(editor);
+    bool is_done = qs_schedule_checks(&schedule) && join(editor, true);
     qs_context_leave(pushed);
     last->final_checks = editor->joined_at == editor->length ? editor->launched : NULL;
     return is_done;
@@ -248,12 +253,28 @@ static bool may_fork(size_t checked_calls)
            (checked_calls && small_graphs++ < MOST_SMALL_GRAPHS_THAT_FORK);
 }
 
+/* Each stream of a capture has a scratch of its own. */
+static bool is_one_stream(const struct qs_captured_op *ops)
+{
+    const struct qs_scratch *scratch = NULL;
+    for (const struct qs_captured_op *op = ops; op; op = op->next) {
+        const struct qs_checks_of_op *checks = op->scheduled.checks;
+        if (op->precedes_launch ||
+            (checks && scratch && checks->plan.job.header.scratch != scratch))
+            return false;
+        scratch = checks ? checks->plan.job.header.scratch : scratch;
+    }
+    return true;
+}
+
 void qs_add_checks_to_graph(CUgraph graph, struct qs_captured_op *ops)
 {
     size_t count = 0, checked_calls = 0;
     for (const struct qs_captured_op *op = ops; op; op = op->next, count++)
         checked_calls += op->scheduled.checks != NULL;
-    struct editor editor = {.edit.graph = graph, .may_fork = may_fork(checked_calls)};
+    struct editor editor = {.edit.graph = graph,
+                            .may_fork = may_fork(checked_calls),
+                            .is_one_stream = is_one_stream(ops)};
     /* Half of a call's checks would leave its scratch to the next call, which would be blamed. */
     if (count && !edit(&editor, ops, count))
         qs_undo_edit(&editor.edit);

@@ -5,10 +5,10 @@
 
 CUfunction qs_kernel_for(const struct qs_context *context, const struct qs_job_list *list)
 {
-    if (qs_list_bytes(list) > QS_SHORT_LIST_BYTES)
-        return context->long_kernel;
-    return list->count == 1 && qs_is_plain(qs_job_in(list, 0, false)) ? context->plain_kernel
-                                                                      : context->short_kernel;
+    uint32_t bytes = qs_list_bytes(list);
+    if (bytes <= QS_SHORT_LIST_BYTES)
+        return context->short_kernel;
+    return bytes <= QS_MEDIUM_LIST_BYTES ? context->medium_kernel : context->long_kernel;
 }
 
 enum qs_outcome qs_launch_checks(const struct qs_context *context, CUstream stream,

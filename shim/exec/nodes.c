@@ -14,18 +14,29 @@ bool qs_find_dependents(CUgraphNode node, struct qs_nodes *dependents)
                                      (CUgraphEdgeData *)(dependents->at + count), &count);
 }
 
-bool qs_starts_early(const struct qs_nodes *dependents)
+bool qs_is_kernel(CUgraphNode node)
 {
-    return dependents->count == 1 && ((const CUgraphEdgeData *)(dependents->at + 1))->type ==
-                                         CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+    CUgraphNodeType type;
+    return QS_ASK(cuGraphNodeGetType, node, &type) && type == CU_GRAPH_NODE_TYPE_KERNEL;
+}
+
+/* A cooperative kernel must have the GPU to itself. */
+bool qs_takes_early_edge(const struct qs_nodes *dependents, CUcontext context)
+{
+    CUDA_KERNEL_NODE_PARAMS_v2 kernel;
+    CUkernelNodeAttrValue attribute;
+    return dependents->count == 1 && qs_is_kernel(dependents->at[0]) &&
+           QS_ASK(cuGraphKernelNodeGetParams_v2, dependents->at[0], &kernel) &&
+           (!kernel.ctx || kernel.ctx == context) &&
+           QS_ASK(cuGraphKernelNodeGetAttribute, dependents->at[0], CU_LAUNCH_ATTRIBUTE_COOPERATIVE,
+                  &attribute) &&
+           !attribute.cooperative;
 }
 
 struct qs_kernel_size qs_size_of(CUgraphNode node)
 {
-    CUgraphNodeType type;
     CUDA_KERNEL_NODE_PARAMS_v2 kernel;
-    if (!QS_ASK(cuGraphNodeGetType, node, &type) || type != CU_GRAPH_NODE_TYPE_KERNEL ||
-        !QS_ASK(cuGraphKernelNodeGetParams_v2, node, &kernel))
+    if (!qs_is_kernel(node) || !QS_ASK(cuGraphKernelNodeGetParams_v2, node, &kernel))
         return (struct qs_kernel_size){0};
     int registers;
     if (!kernel.func || qs_driver.cuFuncGetAttribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS,

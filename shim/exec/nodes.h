@@ -11,8 +11,10 @@ struct qs_nodes {
 /* The caller frees `at`. */
 bool qs_find_dependents(CUgraphNode node, struct qs_nodes *dependents);
 
-/* Whether there is one dependent, which may start before the node ends. */
-bool qs_starts_early(const struct qs_nodes *dependents);
+bool qs_is_kernel(CUgraphNode node);
+
+/* Whether there is one dependent, and a kernel in `context` may have a programmatic edge to it. */
+bool qs_takes_early_edge(const struct qs_nodes *dependents, CUcontext context);
 
 /* All zeros for any other node than a kernel's. */
 struct qs_kernel_size {
@@ -25,8 +27,8 @@ struct qs_kernel_size qs_size_of(CUgraphNode node);
 /* What a new node waits for. */
 struct qs_edges {
     size_t count;
-    CUgraphNode from[2 * QS_MAX_DEPENDENCIES + 2];
-    CUgraphEdgeData data[2 * QS_MAX_DEPENDENCIES + 2];
+    CUgraphNode from[2 * QS_MAX_DEPENDENCIES + 3];
+    CUgraphEdgeData data[2 * QS_MAX_DEPENDENCIES + 3];
 };
 
 /* A null node, or one that is there already, adds nothing. */

@@ -18,9 +18,10 @@ static uint64_t bytes_to_probe(const struct qs_captured_op *op)
     const struct qs_plan *plan = &op->scheduled.checks->plan;
     uint64_t bytes = 0;
     QS_FOR_OPERANDS (i, plan->first_run ? 0 : plan->job.header.sampled) {
-        if (!plan->job.operands[i].region.flat || plan->job.operands[i].gate)
+        const struct qs_region *region = &plan->job.operands[i].region;
+        if (!region->flat || !region->even_rows || plan->job.operands[i].gate)
             return 0;
-        bytes += plan->job.operands[i].region.run_bytes;
+        bytes += region->run_bytes;
     }
     return bytes;
 }

@@ -82,7 +82,7 @@ EARLY_COPY_PTX = (
     .replace(b"sm_70", b"sm_90")
     .replace(b"ld.u8", b"griddepcontrol.launch_dependents; griddepcontrol.wait; ld.u8")
 )
-PROGRAMMATIC_SERIALIZATION = 6
+COOPERATIVE, PROGRAMMATIC_SERIALIZATION = 2, 6
 
 # Buffers are offsets into the memory. A step fills `workspace` and `temporary` with NaN, and copies
 # `x` to `out`, or fills that with `byte`. Then it copies the two bytes at `fault[0]` to `fault[1]`.
@@ -146,15 +146,13 @@ class Device:
         self.load(ROWS, ROWS)
         self.weights = ones(machine, "e4m3", (256, 32, 32))
         self.arguments = cache(self.make_arguments)
-        self.kernels = {(BYTES, False): self.make_kernel(BYTES, COPY_PTX)}
-        for size in (2, BYTES):
-            self.kernels[size, True] = self.make_kernel(size, EARLY_COPY_PTX)
+        self.kernel = cache(self.make_kernel)
 
-    def make_kernel(self, size, ptx):
+    def make_kernel(self, size, early):
         machine, module, kernel = self.machine, c_void_p(), c_void_p()
         if hasattr(machine.driver, "standin_define_kernel"):
             return Kernel(machine, "shuffle", [None, None], size).handle
-        machine.call("cuModuleLoadData", byref(module), ptx)
+        machine.call("cuModuleLoadData", byref(module), EARLY_COPY_PTX if early else COPY_PTX)
         machine.call("cuModuleGetFunction", byref(kernel), module, b"shuffle")
         return kernel
 
@@ -186,19 +184,20 @@ class Device:
     def fill(self, to, byte, size):
         self.machine.enqueue_fill(self.memory.base + to, byte, size)
 
-    def launch(self, to, source, size, early=False):
+    def launch(self, to, source, size, attribute=0):
         addresses = [c_uint64(self.memory.base + offset) for offset in (source, to)]
         listed = (c_void_p * 2)(*map(ctypes.addressof, addresses))
-        attribute = (c_uint64 * 9)(PROGRAMMATIC_SERIALIZATION, 1)
+        attributes = (c_uint64 * 9)(attribute, 1)
         dimensions = 1, 1, 1, size, 1, 1
-        config = Config(dimensions, 0, self.machine.stream, ctypes.addressof(attribute), early)
-        kernel = self.kernels[size, early]
+        stream = self.machine.stream
+        config = Config(dimensions, 0, stream, ctypes.addressof(attributes), attribute != 0)
+        kernel = self.kernel(size, attribute == PROGRAMMATIC_SERIALIZATION)
         self.machine.call("cuLaunchKernelEx", byref(config), kernel, listed, None)
 
     def body(self, step):
         if step.temporary is not None:
             allocated(self.memory.base + step.temporary, BYTES)
-        launch = partial(self.launch, early=step.early)
+        launch = partial(self.launch, attribute=PROGRAMMATIC_SERIALIZATION * step.early)
         perform(step, launch if step.kind == "kernel" or step.early else self.copy, self.fill)
 
     def run(self, *steps):

@@ -49,12 +49,12 @@ class Graph:
         self.machine.call("cuGraphDestroy", self.handle)
 
     def edges(self):
-        """Each node, with those that it waits for."""
+        """Each node, with those that it waits for and whether that edge is programmatic."""
 
         def before(node):
-            nodes, data, count = (c_void_p * 64)(), (c_uint64 * 64)(), c_size_t(64)
+            nodes, data, count = (c_void_p * 64)(), (ctypes.c_uint8 * 8 * 64)(), c_size_t(64)
             self.machine.call("cuGraphNodeGetDependencies_v2", node, nodes, data, byref(count))
-            return nodes[: count.value]
+            return {nodes[i]: bool(data[i][2]) for i in range(count.value)}
 
         return {node: before(c_void_p(node)) for node in self.machine.nodes_of(self.handle)}
 

@@ -7,9 +7,11 @@ import pytest
 
 from harness.dataflow import (
     BYTES,
+    COOPERATIVE,
     ENGINE_RULES,
     FINITE,
     NAN_BYTE,
+    PROGRAMMATIC_SERIALIZATION,
     ROW_BYTES,
     RULES,
     SMALL_GRAPHS_THAT_FORK,
@@ -85,20 +87,16 @@ def test_nan_that_is_put_in_a_dead_buffer_is_not_the_last_users(cuda, writer, bu
     cuda.run(replayed(steps), RULES).assert_silent(sum(x.kind == "gemm" for x in steps))
 
 
-def early_edges(machine, nodes):
-    """The number of programmatic edges that lead to these nodes."""
-    found = 0
-    for node in nodes:
-        sources, data, count = (c_void_p * 64)(), (ctypes.c_uint8 * 8 * 64)(), c_size_t(64)
-        machine.call("cuGraphNodeGetDependencies_v2", c_void_p(node), sources, data, byref(count))
-        found += sum(edge[2] for edge in data[: count.value])
-    return found
-
-
-@pytest.mark.parametrize("early", [True, False])
-def test_a_kernel_that_starts_early_still_does_and_overwrites_nothing_unscanned(cuda, early):
+@pytest.mark.parametrize(
+    ("attribute", "early_edges"),
+    [(COOPERATIVE, 0), (0, 1), (PROGRAMMATIC_SERIALIZATION, 2)],
+    ids=["cooperative", "ordinary", "programmatic"],
+)
+def test_a_kernel_starts_as_early_as_it_may_and_overwrites_nothing_unscanned(
+    cuda, attribute, early_edges
+):
+    """One such edge is from the check, and the other is the host's own, from the GEMM."""
     replays = 200
-    overwrite = Step("kernel", CLEAN, OUT, early=early)
 
     def program(machine):
         device, nodes = device_on(machine), set()
@@ -106,17 +104,17 @@ def test_a_kernel_that_starts_early_still_does_and_overwrites_nothing_unscanned(
         def work():
             device.run(FAULTY._replace(early=True))
             earlier = machine.captured_nodes()
-            device.run(overwrite)
+            device.launch(OUT, CLEAN, BYTES, attribute)
             nodes.update(machine.captured_nodes() - earlier)
 
         graph = machine.capture(work)
         for _ in range(replays):
             graph()
-        return early_edges(machine, nodes)
+        return sum(graph.edges()[nodes.pop()].values())
 
     result = cuda.run(program, RULES)
     assert (result.found, result.summary["repeats"]) == ([CREATED], replays - 1)
-    assert result.value == 2 * early  # from the GEMM, and from its check
+    assert result.value == early_edges
 
 
 @pytest.mark.parametrize(
@@ -207,11 +205,12 @@ def test_a_bad_output_names_the_slack_that_the_op_read(cuda, suspect, was_there)
 
 
 @pytest.mark.parametrize("was_there", [True, False], ids=["before", "after"])
-def test_a_bad_output_names_the_padding_rows_that_the_op_read(cuda, was_there):
+@pytest.mark.parametrize("writer", ["workspace", "kernel"])
+def test_a_bad_output_names_the_padding_rows_that_the_op_read(cuda, writer, was_there):
     """Once padding has been noted, the scan passes over it and keeps no index."""
     faulty = FAULTY._replace(number=3)
-    steps = [Step("gemm", CLEAN, Y, 1), Step("write", Y, PAGE, 2), faulty]
-    steps += [*writers(X, BAD)["workspace"], *bystanders(4)]
+    steps = [Step("gemm", CLEAN, Y, 1), Step("write", Y, PAGE, 2), *writers(Z, CLEAN)["copy"]]
+    steps += [faulty, *writers(X, BAD)[writer], *bystanders(4)]
 
     def program(machine):
         device = Device(machine)

@@ -228,11 +228,11 @@ CUresult cuLibraryLoadData(CUlibrary *library, const void *code, CUjit_option *j
 CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name)
 {
     MAY_FAIL();
-    static struct CUfunc_st few = {.argument_bytes = sizeof(struct qs_plain_list)};
-    static struct CUfunc_st many = {.argument_bytes = sizeof(struct qs_short_list)};
+    static struct CUfunc_st few = {.argument_bytes = sizeof(struct qs_short_list)};
+    static struct CUfunc_st many = {.argument_bytes = sizeof(struct qs_medium_list)};
     static struct CUfunc_st most = {.argument_bytes = sizeof(struct qs_long_list)};
     static struct CUfunc_st probe = {.argument_bytes = sizeof(struct qs_weight_probe)};
-    *kernel = (CUkernel)(strstr(name, "plain")   ? &few
+    *kernel = (CUkernel)(strstr(name, "short")   ? &few
                          : strstr(name, "probe") ? &probe
                          : strstr(name, "long")  ? &most
                                                  : &many);

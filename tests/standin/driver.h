@@ -28,7 +28,8 @@ void standin_run_queues(void);
 uint32_t standin_pick(size_t count);
 
 struct qs_job_list;
-void standin_run_kernel(const struct qs_job_list *argument, bool plain);
+/* `let_next_start` is called once every block has said so or ended. */
+void standin_run_kernel(const struct qs_job_list *argument, void (*let_next_start)(void));
 
 struct CUfunc_st {
     size_t argument_bytes; /* of a check kernel; 0 for one of the host's */

@@ -7,7 +7,9 @@
 #include "driver.h"
 
 static void switch_block(void);
+static void trigger(void);
 #define qs_yield switch_block
+#define qs_let_next_start trigger
 #include "device/run.h"
 
 #ifdef __SANITIZE_THREAD__
@@ -27,13 +29,13 @@ struct runner {
     ucontext_t context;
     void *fiber;
     uint32_t block;
-    bool is_busy;
+    bool is_busy, has_triggered;
 };
 
 /* The driver's lock guards these. A runner takes one block after another, and is kept for ever. */
 static struct runner *runners[QS_MAX_BLOCKS + 1], *running, caller;
 static const struct qs_job_list *list;
-static bool is_plain;
+static uint32_t untriggered;
 
 static void switch_to(struct runner *from, struct runner *to)
 {
@@ -52,12 +54,19 @@ static void switch_block(void)
     switch_to(running, &caller);
 }
 
+static void trigger(void)
+{
+    untriggered -= !running->has_triggered;
+    running->has_triggered = true;
+    switch_block();
+}
+
 static void run_blocks(void)
 {
     for (;;) {
-        qs_run_block(list, running->block, is_plain);
+        qs_run_block(list, running->block);
         running->is_busy = false;
-        switch_block();
+        trigger();
     }
 }
 
@@ -86,14 +95,18 @@ static uint32_t resume(uint32_t number, uint32_t waiting)
     return waiting - 1;
 }
 
-void standin_run_kernel(const struct qs_job_list *argument, bool plain)
+void standin_run_kernel(const struct qs_job_list *argument, void (*let_next_start)(void))
 {
     list = argument;
-    is_plain = plain;
+    untriggered = list->blocks;
     caller.fiber = OWN_FIBER();
     uint32_t blocks = list->blocks, first = standin_pick(blocks), waiting = 0;
     bool backwards = standin_pick(2);
     for (uint32_t started = 0; started < blocks || waiting;) {
+        if (!untriggered) {
+            untriggered = UINT32_MAX;
+            let_next_start();
+        }
         if (waiting)
             waiting = resume(standin_pick(waiting), waiting);
         if (started == blocks)
@@ -102,6 +115,7 @@ void standin_run_kernel(const struct qs_job_list *argument, bool plain)
         runners[waiting] = runner;
         runner->block = (first + (backwards ? blocks - started : started)) % blocks;
         runner->is_busy = true;
+        runner->has_triggered = false;
         started++;
         waiting = resume(waiting, waiting + 1);
     }

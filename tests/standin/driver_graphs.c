@@ -20,14 +20,18 @@ uint32_t standin_pick(size_t count)
     return (seed >> 8) % count;
 }
 
+static CUgraphNode running;
+static void let_next_start(void);
+
 static void run_node(CUgraphNode node)
 {
     if (node->is_check && node->kernel.argument_bytes == sizeof(struct qs_weight_probe)) {
         for (uint32_t block = 0; block < node->kernel.blocks; block++)
             qs_weight_probe_block(&node->kernel.probe, block);
     } else if (node->is_check) {
-        standin_run_kernel(&node->kernel.argument.list,
-                           node->kernel.argument_bytes == sizeof(struct qs_plain_list));
+        running = node;
+        standin_run_kernel(&node->kernel.argument.list, let_next_start);
+        running = NULL;
     } else if (node->copy.from) {
         memcpy(node->copy.to, node->copy.from, node->copy.bytes);
     } else if (node->copy.bytes) {
@@ -39,16 +43,33 @@ static void run_node(CUgraphNode node)
 static bool is_ready(CUgraphNode node)
 {
     for (size_t i = 0; i < node->edge_count; i++)
-        if (!node->edges[i]->done)
+        if (!node->edges[i]->done && !(node->edges[i] == running && node->edge_data[i].type))
             return false;
-    return !node->done;
+    return !node->done && node != running;
+}
+
+/* The host's nodes go as far as they can while a check is still running. No check of the same
+ * stream may start. */
+static void let_next_start(void)
+{
+    CUgraph graph = running->graph;
+    const struct qs_job_list *list = &running->kernel.argument.list;
+    for (size_t i = 0; i < graph->node_count; i++) {
+        CUgraphNode node = graph->nodes[i];
+        if (!is_ready(node))
+            continue;
+        if (!node->is_check)
+            run_node(node);
+        else if (node->kernel.argument.list.progress == list->progress)
+            abort();
+    }
 }
 
 /* Any that is ready, but a check only if `prefers_checks` says so or nothing else is. */
 static CUgraphNode pick_node(CUgraph graph, bool prefers_checks)
 {
     CUgraphNode picked = NULL;
-    size_t first = standin_pick(graph->node_count);
+    size_t first = graph->node_count ? standin_pick(graph->node_count) : 0;
     for (size_t i = 0; i < graph->node_count; i++) {
         CUgraphNode node = graph->nodes[(first + i) % graph->node_count];
         if (is_ready(node) && (!picked || node->is_check == prefers_checks))
@@ -65,8 +86,9 @@ static void run_graph(CUgraph graph)
     int order = graph->launches++ % ORDERS;
     for (size_t i = 0; i < graph->node_count; i++)
         graph->nodes[i]->done = false;
-    for (size_t left = graph->node_count; left; left--)
-        run_node(pick_node(graph, order == RANDOM ? standin_pick(2) : order == EARLY));
+    CUgraphNode node;
+    while ((node = pick_node(graph, order == RANDOM ? standin_pick(2) : order == EARLY)))
+        run_node(node);
 }
 
 CUresult cuGraphDestroy(CUgraph graph)
@@ -133,7 +155,7 @@ CUgraphNode standin_add_node(CUgraph graph, CUgraphNode node, const CUgraphNode 
 
 static bool fits(const struct qs_job_list *list, CUfunction function, uint32_t blocks)
 {
-    const struct qs_job *last = qs_job_in(list, list->count - 1, false);
+    const struct qs_job *last = qs_job_in(list, list->count - 1);
     size_t bytes = list->jobs[list->count - 1].offset + qs_job_bytes(last->header.slots);
     return blocks == list->blocks && bytes <= function->argument_bytes;
 }
@@ -201,6 +223,8 @@ CUresult cuGraphAddDependencies(CUgraph graph, const CUgraphNode *from, const CU
 {
     MAY_FAIL();
     for (size_t i = 0; i < count; i++) {
+        if (edge_data && edge_data[i].type && to[i]->type != CU_GRAPH_NODE_TYPE_KERNEL)
+            return CUDA_ERROR_INVALID_VALUE;
         if (!standin_add_edge(to[i]->edges, &to[i]->edge_count, from[i]))
             return CUDA_ERROR_INVALID_VALUE;
         to[i]->edge_data[to[i]->edge_count - 1] = edge_data ? edge_data[i] : (CUgraphEdgeData){0};
@@ -213,6 +237,14 @@ CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS *k
     MAY_FAIL();
     *kernel =
         (CUDA_KERNEL_NODE_PARAMS){NULL, node->is_check ? node->kernel.blocks : 1, 1, .gridDimZ = 1};
+    return node->type == CU_GRAPH_NODE_TYPE_KERNEL ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGraphKernelNodeGetAttribute(CUgraphNode node, CUkernelNodeAttrID attribute,
+                                       CUkernelNodeAttrValue *value)
+{
+    MAY_FAIL();
+    value->cooperative = node->is_cooperative;
     return node->type == CU_GRAPH_NODE_TYPE_KERNEL ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 

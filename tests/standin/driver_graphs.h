@@ -10,7 +10,7 @@ enum { MAX_EDGES = 24, MAX_NODES = 1024 };
 struct CUgraphNode_st {
     CUgraph graph;
     CUgraphNodeType type;
-    bool is_check;
+    bool is_check, is_cooperative;
     union {
         struct {
             size_t argument_bytes;

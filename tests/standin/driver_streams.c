@@ -64,15 +64,17 @@ static CUresult submit(CUstream stream, CUgraphNode node)
     return CUDA_SUCCESS;
 }
 
-/* The edge is only labelled. The kernel still runs behind the one in front, as if it began by
+/* An edge is only labelled. The kernel still runs behind the one in front, as if it began by
  * waiting for that. */
-static void label_edge(const CUlaunchConfig *config)
+static void apply_attribute(const CUlaunchConfig *config)
 {
     LOCKED();
     CUstream stream = resolve(config->hStream);
     CUgraphNode node = stream->graph ? stream->edges[0] : NULL;
-    if (node && node->edge_count == 1 && node->edges[0]->type == CU_GRAPH_NODE_TYPE_KERNEL &&
-        config->numAttrs &&
+    if (!node || !config->numAttrs)
+        return;
+    node->is_cooperative = config->attrs->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+    if (node->edge_count == 1 && node->edges[0]->type == CU_GRAPH_NODE_TYPE_KERNEL &&
         config->attrs->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
         node->edge_data[0] = (CUgraphEdgeData){.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                                                .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
@@ -93,7 +95,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
                                                            config->blockDimX, arguments[0]));
     CUresult result = standin_launch_copy(function, config->hStream, arguments, extra);
     if (result == CUDA_SUCCESS && function->copied_bytes)
-        label_edge(config);
+        apply_attribute(config);
     return result;
 }
 

@@ -4,6 +4,26 @@
 
 #include "device/common/rows.h"
 
+/* What the calls before this one have left. The coordinator's leader keeps it up to date from job
+ * to job, so that it is loaded once for a launch. */
+struct qs_snapshot {
+    uint32_t origin, suspect, position, last_clean, batch_position, writes_due;
+    bool must_report;
+};
+
+QS_INLINE struct qs_snapshot qs_take_snapshot(const struct qs_job *job)
+{
+    struct qs_pass *pass = job->header.pass;
+    struct qs_snapshot now = {QS_SHARED(pass->origin.site),
+                              QS_SHARED(pass->suspect.site),
+                              QS_SHARED(pass->position),
+                              QS_SHARED(pass->last_clean),
+                              QS_SHARED(pass->batch.position),
+                              QS_SHARED(pass->batch.writes_due),
+                              QS_SHARED(job->header.scratch->must_report)};
+    return now;
+}
+
 QS_INLINE void qs_note_unclassed_pass(const struct qs_job *job, uint32_t site)
 {
     if (job->header.memory->unclassed_noted || !qs_is_armed(job))
@@ -14,24 +34,63 @@ QS_INLINE void qs_note_unclassed_pass(const struct qs_job *job, uint32_t site)
 
 /* For the weight that ran just before the last KV write. A write may come a few ops later in one
  * pass than in another, so only the second return without one shows that it is missing. */
-QS_INLINE void qs_expect_write(const struct qs_job *job)
+QS_INLINE void qs_expect_write(const struct qs_job *job, struct qs_snapshot *now)
 {
-    if (++job->header.pass->batch.writes_due > 1)
+    job->header.pass->batch.writes_due = ++now->writes_due;
+    if (now->writes_due > 1)
         qs_note_unclassed_pass(job, job->header.site);
 }
 
-/* For attention. A model with no checked weight is followed by its reads, of which a layer may make
- * several. Returns whether a write is missing. */
-QS_INLINE bool qs_misses_write(const struct qs_job *job)
+QS_INLINE void qs_note_last_weight(const struct qs_job *job)
+{
+    const struct qs_job_header *header = &job->header;
+    header->pass->position = header->position;
+    header->pass->weight_site = header->site;
+    header->pass->weight_rows =
+        header->rows.source == QS_ROWS_OF_BATCH ? (uint32_t)header->row_count : 0;
+}
+
+/* Whether ops whose first weight is at `position`, or that have none, are in the middle of a pass.
+ * Then qs_advance_position would only note their last weight. */
+QS_INLINE bool qs_continues_pass(const struct qs_snapshot *now, uint32_t position)
+{
+    return now->position && (!position || position > qs_most(now->position, now->batch_position));
+}
+
+QS_INLINE void qs_advance_position(const struct qs_job *job, struct qs_snapshot *now)
+{
+    const struct qs_job_header *header = &job->header;
+    bool begins_step = header->position && (header->position <= now->position || !now->position);
+    if (begins_step)
+        qs_count(job, QS_STEPS);
+    if (header->in_graph && (begins_step || (!now->position && header->site <= now->last_clean)))
+        header->memory->commands = QS_SHARED(header->mailbox->commands);
+    if (!header->position)
+        return;
+    now->position = header->position;
+    qs_note_last_weight(job);
+    if (header->position <= now->batch_position)
+        header->pass->batch.rows = 0;
+    if (header->position == now->batch_position && header->site != now->last_clean)
+        qs_expect_write(job, now);
+}
+
+/* For attention. A model with no checked weight is followed by its reads. */
+QS_INLINE void qs_count_read(const struct qs_job *job, struct qs_snapshot *now)
+{
+    struct qs_batch *batch = &job->header.pass->batch;
+    if (!now->batch_position && job->header.writer &&
+        job->header.writer == QS_SHARED(batch->writer))
+        batch->writes_due = ++now->writes_due;
+}
+
+/* A layer may make several reads. */
+QS_INLINE bool qs_misses_write(const struct qs_job *job, const struct qs_snapshot *now)
 {
     enum { MOST_READS_OF_A_WRITE = 3 };
-    struct qs_batch *batch = &job->header.pass->batch;
-    if (job->header.labels_batch)
-        return false;
-    uint32_t due = QS_SHARED(batch->writes_due), position = QS_SHARED(batch->position);
-    if (!position && job->header.writer && job->header.writer == QS_SHARED(batch->writer))
-        batch->writes_due = ++due;
-    return due > (position ? 0 : MOST_READS_OF_A_WRITE) && !QS_SHARED(batch->serves_unwritten);
+    return job->header.duties & QS_EXPECT_WRITE &&
+           now->writes_due > (now->batch_position ? 0 : MOST_READS_OF_A_WRITE) &&
+           !QS_SHARED(job->header.pass->batch.serves_unwritten);
 }
 
 /* For attention that misses a write. A dummy run has no sequence to serve. */
@@ -55,18 +114,21 @@ QS_INLINE void qs_note_first_request(const struct qs_job *job, uint32_t position
 }
 
 /* As qs_label_batch needs it: attention has no slots, but any live row of it serves a request. */
-QS_INLINE int64_t qs_slot_for_label(const struct qs_job *job, uint32_t row)
+QS_INLINE int64_t qs_slot_for_label(const struct qs_job *job, uint32_t row, bool by_slots)
 {
     if (row >= job->header.row_count)
         return -1;
+    if (by_slots)
+        return qs_given_slot(job, row);
     if (qs_writes_cache(&job->header.rows))
         return qs_slot_of_row(job, row);
     return qs_classify_row(job, row) == QS_COUNTED ? 1 : -1;
 }
 
 /* Copies the op's mask, which may be freed before the pass is over. Run by one whole block.
- * Returns, to the leader, whether this is the first request. */
-QS_INLINE bool qs_label_batch(const struct qs_job *job)
+ * Returns, to the leader, whether this is the first request. `by_slots` is a constant, which may be
+ * true if the op is given its slots. */
+QS_INLINE bool qs_label_batch(const struct qs_job *job, struct qs_snapshot *now, bool by_slots)
 {
     struct qs_memory *memory = job->header.memory;
     struct qs_pass *pass = job->header.pass;
@@ -75,14 +137,14 @@ QS_INLINE bool qs_label_batch(const struct qs_job *job)
     /* Between the pieces of a graph, an op is given the batch without the projections' padding. */
     if (!job->header.in_graph && QS_SHARED(pass->weight_rows) > rows)
         rows = QS_SHARED(pass->weight_rows);
-    uint32_t position = QS_SHARED(pass->position), live_rows = 0, live_count = 0;
+    uint32_t live_rows = 0, live_count = 0;
     uint32_t last_rows = QS_SHARED(pass->batch.rows), last_writer = QS_SHARED(pass->batch.writer);
     uint32_t stored_slot = QS_SHARED(site->stored_slot);
     bool had_served = QS_SHARED(memory->has_served), serves = false;
     QS_FOR_THREADS (thread) {
         QS_ROLLED
         for (uint32_t row = thread; row < rows && row < QS_MAX_BATCH_ROWS; row += QS_THREADS) {
-            int64_t slot = qs_slot_for_label(job, row);
+            int64_t slot = qs_slot_for_label(job, row, by_slots);
             bool live = qs_classify_slot(&job->header.rows, slot) == QS_COUNTED;
             pass->live[row] = live;
             live_rows = live && row >= live_rows ? row + 1 : live_rows;
@@ -102,16 +164,18 @@ QS_INLINE bool qs_label_batch(const struct qs_job *job)
         return false;
     site->earlier_writer = job->header.writer;
     /* A model with no checked weight has only its writes to count its steps by. */
-    if (!position && (!last_writer || job->header.site <= last_writer))
+    if (!now->position && (!last_writer || job->header.site <= last_writer))
         qs_count(job, QS_STEPS);
     bool begins_pass = last_rows && job->header.site <= last_writer;
     if (begins_pass)
-        pass->position = position = 0;
+        pass->position = now->position = 0;
+    now->batch_position = now->position;
+    now->writes_due = 0;
     struct qs_batch batch = {rows <= QS_MAX_BATCH_ROWS ? (uint32_t)rows : 0,
                              (uint32_t)job->header.row_count,
                              live_rows,
                              live_count,
-                             position,
+                             now->position,
                              job->header.site,
                              0,
                              false,
@@ -122,7 +186,7 @@ QS_INLINE bool qs_label_batch(const struct qs_job *job)
     if (serves)
         memory->has_served = true;
     if (serves && !had_served)
-        qs_note_first_request(job, position);
+        qs_note_first_request(job, now->position);
     if (rows > QS_MAX_BATCH_ROWS)
         qs_note_unclassed_pass(job, job->header.site);
     return serves && !had_served;

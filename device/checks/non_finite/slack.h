@@ -15,11 +15,16 @@ QS_INLINE int64_t qs_end_of_gap(const struct qs_region *region)
     return end < region->outer_stride[0] ? end : region->outer_stride[0];
 }
 
+QS_INLINE bool qs_has_gaps(const struct qs_region *region)
+{
+    return region->runs > 1 && (int64_t)region->run_bytes < qs_end_of_gap(region);
+}
+
 QS_INLINE bool qs_has_slack(const struct qs_operand *operand)
 {
     const struct qs_region *region = &operand->region;
     return region->layout == QS_STRIDED
-               ? region->runs > 1 && (int64_t)region->run_bytes < qs_end_of_gap(region)
+               ? qs_has_gaps(region)
                : region->run_bytes / region->codes.bytes != qs_elements_from(&operand->shape, 0);
 }
 
@@ -81,12 +86,10 @@ QS_INLINE bool qs_search_slack(const struct qs_job *job, uint32_t index, bool no
             qs_note_slack(job, index, at);
         if (notes && region->layout != QS_STRIDED)
             qs_search_swizzle_padding(job, index, thread);
-        QS_ROLLED
-        for (uint32_t tile = 0; !notes && region->layout != QS_STRIDED && tile < region->tiles;
-             tile++)
-            met |= qs_flat_tile_has_nonfinite(region, qs_whole(region), tile, thread);
     }
-    return met;
+    struct qs_share all = {0, region->tiles, 1};
+    return met || (!notes && region->layout != QS_STRIDED &&
+                   qs_share_has_nonfinite(region, region->even_rows, qs_whole(region), all));
 }
 
 /* In the pre-op job, for want of a chance to look once the output is known. */
@@ -96,5 +99,30 @@ QS_INLINE bool qs_search_slack_early(const struct qs_job *job, bool notes)
     QS_ROLLED
     QS_FOR_OPERANDS (i, qs_inputs_that_are_gone(&job->header))
         met |= !qs_is_gated_off(&job->operands[i]) && qs_search_slack(job, i, notes);
+    return met;
+}
+
+/* As qs_search_slack_early without notes, where each input that has slack is strided and has even
+ * rows. */
+QS_INLINE bool qs_even_gaps_have_nonfinite(const struct qs_job *job)
+{
+    bool met = false;
+    QS_ROLLED
+    QS_FOR_OPERANDS (i, qs_inputs_that_are_gone(&job->header)) {
+        const struct qs_region *region = &job->operands[i].region;
+        if (!qs_has_gaps(region) || qs_is_gated_off(&job->operands[i]))
+            continue;
+        uint32_t words = (uint32_t)(qs_end_of_gap(region) - region->run_bytes) / sizeof(uint32_t);
+        struct qs_share all = {0, 0, 1};
+        QS_FOR_THREADS (thread) {
+            QS_ROLLED
+            QS_FOR_SHARE (word, all, thread, (region->runs - 1) * words) {
+                const uint8_t *gap =
+                    region->base + word / words * region->outer_stride[0] + region->run_bytes;
+                struct qs_chunk loaded = {{qs_load_word(gap + word % words * sizeof(uint32_t))}};
+                met |= qs_chunk_has_nonfinite(&region->codes, loaded);
+            }
+        }
+    }
     return met;
 }

@@ -18,7 +18,7 @@ QS_INLINE uint16_t qs_runs_per_roll(uint64_t bytes, uint64_t limit)
 
 enum { QS_PROBED_WEIGHTS = 160 };
 
-/* A weight is flat. */
+/* A weight is flat, and ends on a word. */
 struct qs_probed_weight {
     const uint8_t *base;
     uint64_t bytes;
@@ -41,6 +41,10 @@ QS_INLINE void qs_weight_probe_block(const struct qs_weight_probe *probe, uint32
     region.codes = weight->codes;
     region.tiles = (uint32_t)qs_divide_up(weight->bytes, QS_TILE_BYTES);
     region.runs = 1;
+    region.outer_rank = 0;
+    region.outer_stride[0] = 0;
+    region.tile_width_log2 = (uint8_t)qs_bits_set(QS_TILE_CHUNKS - 1);
+    region.flat = true;
     struct qs_share share = {block / probe->count, region.tiles, probe->blocks_for_each};
     share = qs_window_share(share, (uint32_t)QS_SHARED(weight->site->runs), weight->runs_per_roll);
     if (qs_share_has_nonfinite(&region, true, qs_whole(&region), share))

@@ -70,7 +70,7 @@ QS_COLD void qs_sweep_weights(const struct qs_job *job)
                 break;
             struct qs_share share = {first, qs_least(first + QS_TILES_PER_CLAIM, region->tiles), 1};
             if (qs_any_in_block(
-                    qs_share_has_nonfinite(region, region->flat, qs_whole(region), share)))
+                    qs_share_has_nonfinite(region, region->even_rows, qs_whole(region), share)))
                 qs_count_share(job, i, share, QS_ALL_ROW_CLASSES);
         }
     }

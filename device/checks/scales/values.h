@@ -22,22 +22,17 @@ QS_INLINE uint32_t qs_look_at_scales(const struct qs_job *job, uint32_t index,
     const struct qs_region *region = &job->operands[index].region;
     uint32_t usual = qs_bits_of_float(1), odd = 0, largest = 0;
     QS_FOR_THREADS (thread) {
-        uint64_t tail = region->run_bytes / QS_CHUNK_BYTES * QS_CHUNK_BYTES + thread * sizeof usual;
-        uint32_t last = share.first == 0 && share.end && tail < region->run_bytes
-                            ? *(const uint32_t *)(region->base + tail)
-                            : usual;
         QS_ROLLED
         for (uint32_t item = share.first; item < share.end; item += share.step) {
-            struct qs_tile loaded = qs_load_flat_tile(region, region->run_bytes,
-                                                      qs_tile_of(region, item), thread, usual);
+            struct qs_tile loaded = qs_load_tile(
+                qs_find_even_tile(region, qs_whole(region), qs_tile_of(region, item), thread),
+                usual);
             QS_UNROLL
-            for (int i = 0; i < 4 * QS_LOADS_PER_THREAD; i++) {
+            for (int i = 0; i < 4 * QS_CHUNKS_PER_THREAD; i++) {
                 odd |= qs_oddness(loaded.chunks[i / 4].word[i % 4]);
                 largest = qs_most(largest, loaded.chunks[i / 4].word[i % 4] << 1);
             }
         }
-        odd |= qs_oddness(last);
-        largest = qs_most(largest, last << 1);
     }
     bool is_odd = odd >> 31 || (job->header.exponents >> index & 1 && odd & QS_FRACTION_BITS);
     return (is_odd ? QS_ODD_SCALE : 0) | (largest >> 1 >= QS_FLOAT_INF ? QS_NONFINITE_SCALE : 0);
