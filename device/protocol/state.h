@@ -16,6 +16,7 @@ enum {
     QS_SITE_FAULTS = 20,
     QS_FOLLOWED_SCALES = 4,
     QS_MAX_BATCH_ROWS = 1 << 18,
+    QS_BAD_WEIGHTS = 4093,
 };
 
 /* A site's searches of the parameters near it. */
@@ -146,6 +147,20 @@ struct qs_pass {
     bool live[QS_MAX_BATCH_ROWS];
 };
 
+/* Indexed by QS_NAN and QS_INF. All zeros is an empty tally. */
+struct qs_tally {
+    uint64_t count[2];
+    uint64_t first_inverted[2]; /* ~index, so that a maximum finds the lowest */
+};
+
+/* What the last sweep found in a sampled weight. An entry belongs to the first that takes it. */
+struct qs_bad_weight {
+    uint32_t owner; /* site * QS_MAX_OPERANDS + operand */
+    uint32_t tile;  /* where some claim begins that held a bad value */
+    uint32_t run, commands;
+    struct qs_tally tally;
+};
+
 struct qs_memory {
     struct qs_pass passes[QS_MAX_PASSES];
     uint32_t commands, restarts; /* their sum is the epoch of the schedule */
@@ -165,17 +180,12 @@ struct qs_memory {
     uint64_t counters[QS_COUNTER_COUNT];
     struct qs_site_memory sites[QS_MAX_SITES];
     struct qs_producer_samples producer_samples[QS_PRODUCER_SLOTS];
+    struct qs_bad_weight bad_weights[QS_BAD_WEIGHTS];
     union qs_drift_cell drift[QS_DRIFT_CELLS]; /* the first is not used */
 };
 
 /* What a row is to the op. In a cache that is read, the last two are page tails and block 0. */
 enum qs_row_class { QS_COUNTED, QS_PADDING, QS_NULL_SLOT, QS_ROW_CLASS_COUNT };
-
-/* Indexed by QS_NAN and QS_INF. All zeros is an empty tally. */
-struct qs_tally {
-    uint64_t count[2];
-    uint64_t first_inverted[2]; /* ~index, so that a maximum finds the lowest */
-};
 
 /* How far a launch has got. It is all zeros between launches. */
 struct qs_progress {

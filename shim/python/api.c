@@ -40,6 +40,13 @@ bool qs_python_holds_gil(void)
            qs_python.PyThreadState_GetDict();
 }
 
+PyObject *qs_python_attribute(PyObject *object, struct qs_python_name *name)
+{
+    if (object && !name->interned)
+        name->interned = qs_python.PyUnicode_InternFromString(name->text);
+    return object && name->interned ? qs_python.PyObject_GetAttr(object, name->interned) : NULL;
+}
+
 static int has_in_path(struct dl_phdr_info *library, size_t size, void *part)
 {
     (void)size;

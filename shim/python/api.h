@@ -32,5 +32,16 @@ bool qs_python_is_running(void);
 /* Whether this thread has the GIL. */
 bool qs_python_holds_gil(void);
 
+/* An attribute's name, which is interned on first use. Python finds such a name in its types'
+ * caches, and any other only by a search of the classes. */
+struct qs_python_name {
+    const char *text;
+    PyObject *interned;
+};
+
+/* With the GIL. Null, with or without an exception, if `object` is null or has no such attribute.
+ */
+PyObject *qs_python_attribute(PyObject *object, struct qs_python_name *name);
+
 /* Whether a loaded library has this in its path. */
 bool qs_has_library(const char *part);

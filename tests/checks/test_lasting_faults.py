@@ -4,6 +4,7 @@ import pytest
 
 from harness.control import command
 from harness.engine import ENGINE_RULES, Engine
+from harness.modules import GEMM_RULES, Gemm
 from harness.shim import of_type, problems
 
 NAN, INF = float("nan"), float("inf")
@@ -117,3 +118,51 @@ def test_after_a_reset_consequences_are_logged_again_at_once(shim):
         engine.step(LIVE)
 
     assert lines_of_last_quantizer(shim.run(program, ENGINE_RULES)) == ([("nan", 32)] * 2, STEPS)
+
+
+LARGE = (1024, 4096)  # a weight that is sampled
+RUNS_PER_RECOUNT = 64
+
+
+def with_bad_weight(machine):
+    gemm = Gemm(machine, LARGE)
+    gemm.w[[7, 900], [5, 6]] = NAN
+    for _ in range(3):
+        gemm()
+    return gemm
+
+
+def test_a_large_weight_that_stays_bad_repeats_one_finding_on_every_run(shim):
+    def program(machine):
+        gemm = with_bad_weight(machine)
+        for _ in range(RUNS_PER_RECOUNT + 3):
+            gemm()
+
+    result = shim.run(program, GEMM_RULES)
+    assert result.found == [("nan", "weight", 2, [7, 5])]
+    assert result.summary["repeats"] == RUNS_PER_RECOUNT + 5
+
+
+def test_more_damage_to_such_a_weight_is_found_when_it_is_next_counted(shim):
+    def program(machine):
+        gemm = with_bad_weight(machine)
+        gemm.w[500, 1] = NAN
+        for _ in range(RUNS_PER_RECOUNT):
+            gemm()
+
+    first, second = shim.run(program, GEMM_RULES).findings
+    assert (first["count"], second["count"]) == (2, 3)
+    assert second["run"] > 4, "the weight was swept on every run"
+
+
+@pytest.mark.parametrize("moves", [False, True])
+def test_the_repair_of_such_a_weight_is_seen_in_that_run(shim, moves):
+    def program(machine):
+        gemm = with_bad_weight(machine)
+        gemm.w[[7, 900], [5, 6]] = 1
+        gemm.w[500, 1] = NAN if moves else 1
+        gemm()
+
+    result = shim.run(program, GEMM_RULES)
+    assert result.found[1:] == [("nan", "weight", 1, [500, 1])] * moves
+    assert result.summary["repeats"] == 2

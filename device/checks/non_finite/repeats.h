@@ -5,9 +5,14 @@
 
 #include "device/checks/non_finite/origin.h"
 #include "device/checks/non_finite/padding.h"
+#include "device/checks/non_finite/weights.h"
 
-/* So often a run is counted all the same, which finds the NaN in another operand. */
-enum { QS_RUNS_PER_RECOUNT = 64 };
+QS_INLINE void qs_note_nonfinite_run(const struct qs_job *job)
+{
+    struct qs_site_memory *site = qs_site(job);
+    site->nonfinite_runs += !qs_is_this_run(job, site->last_nonfinite_run);
+    site->last_nonfinite_run = (uint32_t)qs_this_run(job);
+}
 
 /* From the report of a run that was counted. `counter` is the one that the run has added to. */
 QS_INLINE void qs_note_consequence(const struct qs_job *job, bool is_consequence,
@@ -26,10 +31,9 @@ QS_INLINE bool qs_may_repeat_consequence(const struct qs_job *job)
     uint32_t runs = (uint32_t)site->runs;
     return header->opens && !header->reported_early && !header->loading && !header->labels_batch &&
            site->last_consequence.is_valid && site->last_nonfinite_run == runs &&
-           site->last_consequence.commands == (uint8_t)qs_commands(job) &&
-           (runs + header->site) % QS_RUNS_PER_RECOUNT && qs_origin_is_upstream(job) &&
-           site->origin_serial != pass->origin.serial && qs_origin_covering(job) &&
-           !pass->suspect.site && !pass->awaits_weights.site;
+           site->last_consequence.commands == (uint8_t)qs_commands(job) && !qs_recounts(job) &&
+           qs_origin_is_upstream(job) && site->origin_serial != pass->origin.serial &&
+           qs_origin_covering(job) && !pass->suspect.site && !pass->awaits_weights.site;
 }
 
 /* Whether the NaN that the scan has met in an operand shows that the op's input is bad. */
@@ -63,8 +67,7 @@ QS_INLINE bool qs_repeats_consequence(const struct qs_job *job, uint32_t index)
 QS_INLINE void qs_repeat_consequence(const struct qs_job *job)
 {
     struct qs_site_memory *site = qs_site(job);
-    site->nonfinite_runs++;
-    site->last_nonfinite_run = (uint32_t)qs_this_run(job);
+    qs_note_nonfinite_run(job);
     qs_origin_note_bad_run(job);
     job->header.pass->origin.has_spread = true;
     qs_count(job, (enum qs_counter)site->last_consequence.counter);

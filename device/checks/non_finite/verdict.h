@@ -134,9 +134,9 @@ QS_INLINE struct qs_bad_operands qs_classify_nonfinite(const struct qs_job *job)
     if (bad.inputs & header->weights & ~bad.certain)
         bad.certain &= ~bad.outputs;
 
-    site->nonfinite_runs += !qs_is_this_run(job, site->last_nonfinite_run);
-    site->last_nonfinite_run = (uint32_t)qs_this_run(job);
+    qs_note_nonfinite_run(job);
     site->scan_whole = counted & header->sampled;
+    qs_note_bad_weights(job, bad.constants & header->sampled);
     return bad;
 }
 

@@ -1,10 +1,19 @@
 /* Sampled weights. A run scans a rolling share of each. If the share is bad or the weight has
- * changed, the same run scans all of it, and the blocks that have noticed share that work. */
+ * changed, the same run scans all of it, and the blocks that have noticed share that work. While
+ * it stays bad, most runs only confirm that, and repeat what was counted. */
 #pragma once
 
 #include "device/checks/non_finite/count.h"
 
 enum { QS_TILES_PER_CLAIM = 8 };
+
+/* While a fault lasts, so often a run is counted all the same, which finds NaN in other places. */
+enum { QS_RUNS_PER_RECOUNT = 64 };
+
+QS_INLINE bool qs_recounts(const struct qs_job *job)
+{
+    return (QS_SHARED(qs_site(job)->runs) + job->header.site) % QS_RUNS_PER_RECOUNT == 0;
+}
 
 QS_INLINE uint32_t qs_window_tiles(uint32_t tiles, uint32_t runs_per_roll)
 {
@@ -22,18 +31,24 @@ QS_INLINE struct qs_share qs_window_share(struct qs_share share, uint32_t runs,
     return share;
 }
 
-/* A weight that is new, held NaN, or is not what it was a run ago cannot be sampled: its address
- * may have been reused, or it may be an activation passed in the weight's place. Returns whether
- * this thread has seen that. */
-QS_INLINE bool qs_needs_whole_scan(const struct qs_job *job, uint32_t runs)
+/* Whether this thread sees that the weight is not what it was a run ago. */
+QS_INLINE bool qs_weight_has_changed(const struct qs_job *job)
 {
-    struct qs_site_memory *site = qs_site(job);
-    bool was_nonfinite = QS_SHARED(site->scan_whole), has_changed = false;
+    bool has_changed = false;
     QS_FOR_THREADS (thread) {
         if (thread < QS_WEIGHT_SAMPLES && job->header.samples[0])
-            has_changed |= *job->header.samples[thread] != QS_SHARED(site->samples[thread]);
+            has_changed |= *job->header.samples[thread] != QS_SHARED(qs_site(job)->samples[thread]);
     }
-    return (runs == 0) | was_nonfinite | has_changed;
+    return has_changed;
+}
+
+/* A weight that is new, held NaN or has changed cannot be sampled: its address may have been
+ * reused, or it may be an activation passed in the weight's place. Returns whether this thread has
+ * seen that. */
+QS_INLINE bool qs_needs_whole_scan(const struct qs_job *job, uint32_t runs)
+{
+    bool was_nonfinite = QS_SHARED(qs_site(job)->scan_whole);
+    return (runs == 0) | was_nonfinite | qs_weight_has_changed(job);
 }
 
 QS_INLINE void qs_remember_weight(const struct qs_job *job)
@@ -59,19 +74,90 @@ QS_INLINE void qs_remember_weight(const struct qs_job *job)
         qs_restart_schedules(job);
 }
 
+/* Null if another weight has the entry, or with `takes` unset if none has. */
+QS_INLINE struct qs_bad_weight *qs_bad_weight_of(const struct qs_job *job, uint32_t index,
+                                                 bool takes)
+{
+    uint32_t owner = job->header.site * QS_MAX_OPERANDS + index;
+    struct qs_bad_weight *entry = &job->header.memory->bad_weights[owner % QS_BAD_WEIGHTS];
+    if (takes)
+        qs_swap_if32(&entry->owner, 0, owner);
+    return QS_SHARED(entry->owner) == owner ? entry : NULL;
+}
+
+/* From the report, for sampled weights that it names. */
+QS_INLINE void qs_note_bad_weights(const struct qs_job *job, uint32_t operands)
+{
+    QS_FOR_OPERANDS (i, operands) {
+        struct qs_bad_weight *entry = qs_bad_weight_of(job, i, false);
+        if (!entry)
+            continue;
+        entry->run = (uint32_t)qs_this_run(job);
+        entry->commands = qs_commands(job);
+        entry->tally = job->header.scratch->of[i].tallies[QS_COUNTED];
+    }
+}
+
+QS_INLINE struct qs_share qs_claimed_tiles(const struct qs_region *region, uint32_t first)
+{
+    struct qs_share share = {first, qs_least(first + QS_TILES_PER_CLAIM, region->tiles), 1};
+    return share;
+}
+
+/* A barrier. */
+QS_COLD bool qs_claim_is_bad(const struct qs_region *region, uint32_t first)
+{
+    return qs_any_in_block(qs_share_has_nonfinite(region, region->even_rows, qs_whole(region),
+                                                  qs_claimed_tiles(region, first)));
+}
+
+/* A barrier. The sampled weights that were bad a run ago, or none unless they all still are. */
+QS_INLINE uint32_t qs_weights_still_bad(const struct qs_job *job)
+{
+    uint32_t operands = 0, runs = (uint32_t)QS_SHARED(qs_site(job)->runs);
+    if (qs_any_in_block(qs_weight_has_changed(job) || qs_recounts(job)))
+        return 0;
+    QS_FOR_OPERANDS (i, job->header.sampled) {
+        struct qs_bad_weight *entry = qs_bad_weight_of(job, i, false);
+        if (qs_any_in_block(!runs || !entry || entry->run != runs ||
+                            entry->commands != qs_commands(job)))
+            continue;
+        if (!qs_claim_is_bad(&job->operands[i].region, qs_from_leader(QS_SHARED(entry->tile))))
+            return 0;
+        operands |= 1U << i;
+    }
+    return operands;
+}
+
+/* By a leader. It claims the whole weight, so that only one block does this. */
+QS_INLINE void qs_repeat_tally(const struct qs_job *job, uint32_t index)
+{
+    const struct qs_tally *tally = &qs_bad_weight_of(job, index, false)->tally;
+    if (!qs_swap_if32(&job->header.scratch->swept[index], 0, job->operands[index].region.tiles))
+        return;
+    for (int found = QS_NAN; found <= QS_INF; found++)
+        if (tally->count[found])
+            qs_add_nonfinite(job->header.scratch, index, QS_COUNTED, (enum qs_class)found,
+                             tally->count[found], ~tally->first_inverted[found]);
+}
+
 /* Tiles are claimed, so each is counted once however many blocks join in, and none waits. */
 QS_COLD void qs_sweep_weights(const struct qs_job *job)
 {
-    QS_FOR_OPERANDS (i, job->header.sampled) {
+    uint32_t still_bad = qs_weights_still_bad(job);
+    QS_FOR_OPERANDS (i, qs_leads_block() ? still_bad : 0)
+        qs_repeat_tally(job, i);
+    QS_FOR_OPERANDS (i, still_bad ? 0 : job->header.sampled) {
         const struct qs_region *region = &job->operands[i].region;
-        for (;;) {
-            uint32_t first = qs_claim(&job->header.scratch->swept[i], QS_TILES_PER_CLAIM);
-            if (first >= region->tiles)
-                break;
-            struct qs_share share = {first, qs_least(first + QS_TILES_PER_CLAIM, region->tiles), 1};
-            if (qs_any_in_block(
-                    qs_share_has_nonfinite(region, region->even_rows, qs_whole(region), share)))
-                qs_count_share(job, i, share, QS_ALL_ROW_CLASSES);
+        uint32_t first;
+        while ((first = qs_claim(&job->header.scratch->swept[i], QS_TILES_PER_CLAIM)) <
+               region->tiles) {
+            if (!qs_claim_is_bad(region, first))
+                continue;
+            qs_count_share(job, i, qs_claimed_tiles(region, first), QS_ALL_ROW_CLASSES);
+            struct qs_bad_weight *entry = qs_leads_block() ? qs_bad_weight_of(job, i, true) : NULL;
+            if (entry)
+                QS_SHARED(entry->tile) = first;
         }
     }
     qs_fence();

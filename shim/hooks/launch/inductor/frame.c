@@ -23,16 +23,17 @@ static PyObject *serving_launcher(PyObject *const frames[FRAMES])
 
 PyObject *qs_inductor_served_arguments(void)
 {
+    static struct qs_python_name f_back = {.text = "f_back"}, f_locals = {.text = "f_locals"};
     if (!qs_python_holds_gil() || py->PyErr_Occurred())
         return NULL;
     PyObject *frames[FRAMES] = {py->PyEval_GetFrame()};
     py->Py_IncRef(frames[0]);
     for (int i = 1; i < FRAMES && frames[i - 1]; i++)
-        frames[i] = py->PyObject_GetAttrString(frames[i - 1], "f_back");
+        frames[i] = qs_python_attribute(frames[i - 1], &f_back);
     py->PyErr_Clear();
 
     PyObject *launcher = serving_launcher(frames);
-    PyObject *locals = launcher ? py->PyObject_GetAttrString(launcher, "f_locals") : NULL;
+    PyObject *locals = qs_python_attribute(launcher, &f_locals);
     py->PyErr_Clear();
     for (int i = 0; i < FRAMES; i++)
         py->Py_DecRef(frames[i]);

@@ -10,13 +10,27 @@ enum { MAX_FRAMES = 6 };
 
 static const struct qs_python *const py = &qs_python;
 
-/* The next four functions steal the reference to their object, and accept null for a failure. */
+static struct {
+    struct qs_python_name f_back, f_code, f_locals, co_name, function;
+    struct qs_python_name data, data_ptr, dtype, shape, stride;
+} names = {{.text = "f_back"},   {.text = "f_code"}, {.text = "f_locals"}, {.text = "co_name"},
+           {.text = "function"}, {.text = "data"},   {.text = "data_ptr"}, {.text = "dtype"},
+           {.text = "shape"},    {.text = "stride"}};
 
-static PyObject *attribute(PyObject *object, const char *name)
+/* The next five functions steal the reference to their object, and accept null for a failure. */
+
+static PyObject *attribute(PyObject *object, struct qs_python_name *name)
 {
-    PyObject *found = object ? py->PyObject_GetAttrString(object, name) : NULL;
+    PyObject *found = qs_python_attribute(object, name);
     py->Py_DecRef(object);
     return found;
+}
+
+static PyObject *result_of(PyObject *method)
+{
+    PyObject *result = method ? py->PyObject_CallObject(method, NULL) : NULL;
+    py->Py_DecRef(method);
+    return result;
 }
 
 static int index_of_text(PyObject *text, const char *const *choices, int count)
@@ -47,8 +61,8 @@ static int integers(PyObject *tuple, int64_t *items)
 
 bool qs_frame_is_named(PyObject *frame, const char *name)
 {
-    PyObject *code = frame ? py->PyObject_GetAttrString(frame, "f_code") : NULL;
-    bool is_named = index_of_text(attribute(code, "co_name"), &name, 1) == 0;
+    PyObject *code = qs_python_attribute(frame, &names.f_code);
+    bool is_named = index_of_text(attribute(code, &names.co_name), &name, 1) == 0;
     py->PyErr_Clear();
     return is_named;
 }
@@ -58,9 +72,9 @@ static PyObject *arguments_in(PyObject *frame, CUfunction *function)
 {
     if (!qs_frame_is_named(frame, "run"))
         return NULL;
-    PyObject *locals = py->PyObject_GetAttrString(frame, "f_locals");
+    PyObject *locals = qs_python_attribute(frame, &names.f_locals);
     PyObject *kernel = locals ? py->PyMapping_GetItemString(locals, "kernel") : NULL;
-    *function = address(attribute(kernel, "function"));
+    *function = address(attribute(kernel, &names.function));
     PyObject *arguments = *function ? py->PyMapping_GetItemString(locals, "bound_args") : NULL;
     py->Py_DecRef(locals);
     return arguments;
@@ -73,7 +87,7 @@ static PyObject *find_arguments(CUfunction *function)
     for (int left = MAX_FRAMES; left && !arguments && frame; left--) {
         arguments = arguments_in(frame, function);
         py->PyErr_Clear();
-        frame = attribute(frame, "f_back");
+        frame = attribute(frame, &names.f_back);
     }
     py->Py_DecRef(frame);
     py->PyErr_Clear();
@@ -82,7 +96,7 @@ static PyObject *find_arguments(CUfunction *function)
 
 static int dtype_of(PyObject *tensor)
 {
-    static const char *const names[] = {
+    static const char *const texts[] = {
 #define QS_TORCH_DTYPE(name, code, bytes, python_name, dtype) "torch." python_name,
 #include "shim/hooks/torch/dtypes.def"
 #undef QS_TORCH_DTYPE
@@ -91,20 +105,20 @@ static int dtype_of(PyObject *tensor)
 #define QS_TORCH_DTYPE(name, code, bytes, python_name, dtype) dtype,
 #include "shim/hooks/torch/dtypes.def"
     };
-    PyObject *dtype = py->PyObject_GetAttrString(tensor, "dtype");
-    int index = index_of_text(dtype ? py->PyObject_Str(dtype) : NULL, names, QS_LENGTH(names));
+    PyObject *dtype = qs_python_attribute(tensor, &names.dtype);
+    int index = index_of_text(dtype ? py->PyObject_Str(dtype) : NULL, texts, QS_LENGTH(texts));
     py->Py_DecRef(dtype);
     return index < 0 ? QS_NO_DTYPE : dtypes[index];
 }
 
 void qs_read_python_tensor(PyObject *object, struct qs_geometry *geometry, struct qs_value *value)
 {
-    void *data = address(py->PyObject_CallMethod(object, "data_ptr", NULL));
+    void *data = address(result_of(qs_python_attribute(object, &names.data_ptr)));
     if (py->PyErr_Occurred())
         return;
-    geometry->rank = integers(py->PyObject_GetAttrString(object, "shape"), geometry->shape);
+    geometry->rank = integers(qs_python_attribute(object, &names.shape), geometry->shape);
     if (geometry->rank < 0 || py->PyErr_Occurred() ||
-        integers(py->PyObject_CallMethod(object, "stride", NULL), geometry->stride) !=
+        integers(result_of(qs_python_attribute(object, &names.stride)), geometry->stride) !=
             geometry->rank ||
         py->PyErr_Occurred())
         return;
@@ -117,7 +131,7 @@ static void read_wrapped_tensor(PyObject *object, struct qs_geometry *geometry,
                                 struct qs_value *value)
 {
     py->PyErr_Clear();
-    PyObject *tensor = py->PyObject_GetAttrString(object, "data");
+    PyObject *tensor = qs_python_attribute(object, &names.data);
     if (tensor)
         qs_read_python_tensor(tensor, geometry, value);
     py->Py_DecRef(tensor);
