@@ -206,6 +206,11 @@ QS_INLINE bool qs_is_this_run(const struct qs_job *job, uint32_t run)
     return run == (uint32_t)qs_this_run(job);
 }
 
+QS_INLINE bool qs_rejoins(const struct qs_job_header *header, uint32_t site)
+{
+    return site - header->rejoined_site < header->rejoined_count;
+}
+
 QS_INLINE bool qs_opens_pass(const struct qs_job *job)
 {
     return job->header.opens_pass || (!job->header.position && QS_SHARED(qs_site(job)->opens_pass));

@@ -120,7 +120,7 @@ struct qs_batch {
 struct qs_suspect {
     uint32_t site; /* QS_NO_SITE when there is none */
     uint32_t place;
-    uint64_t row, rows; /* rows is 0 unless the next KV write can say whether `row` is live */
+    uint64_t row, rows; /* rows is 0 unless a KV write could say whether `row` is live */
     bool explained;     /* it may well have come from padding */
     bool opens_pass, armed;
     bool follows_write;   /* of its own pass */

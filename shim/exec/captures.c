@@ -151,10 +151,22 @@ static enum qs_outcome find_last_node(CUstream stream, struct qs_captured_op *op
                : QS_STOPPED;
 }
 
+/* A replay would run those ops before this one could tell the device that they open a pass. */
+static void mark_rejoined(struct qs_captured_op *ops, const struct qs_job_header *first_weight)
+{
+    for (struct qs_captured_op *op = ops; op && first_weight->rejoined_count; op = op->next) {
+        struct qs_checks_of_op *checks = op->scheduled.checks;
+        if (checks && qs_rejoins(first_weight, checks->plan.job.header.site))
+            checks->plan.job.header.opens_pass = true;
+    }
+}
+
 static bool append(struct qs_captured_op *op)
 {
     pthread_mutex_lock(&lock);
     struct capture *capture = numbered(op->start.capture);
+    if (capture && op->scheduled.checks)
+        mark_rejoined(capture->ops, &op->scheduled.checks->plan.job.header);
     if (capture) {
         *capture->end = op;
         capture->end = &op->next;

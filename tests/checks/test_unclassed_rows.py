@@ -3,7 +3,7 @@
 import pytest
 
 from harness.command import verdict
-from harness.engine import ENGINE_RULES, ROWS, Engine, call
+from harness.engine import ENGINE_RULES, HEAD_DIM, HEADS, ROWS, Engine, call, integers
 from harness.modules import Gemm
 from harness.shim import of_type, problems
 from harness.tensors import ones
@@ -157,3 +157,39 @@ def test_a_quantizer_between_two_moe_ops_is_not_classed_by_the_batch(shim):
         engine.step(3, times=2)
 
     assert errors(shim.run(program, ENGINE_RULES)) == []
+
+
+@pytest.mark.parametrize(("row", "errors"), [(ROWS - 1, []), (0, [("quantize", "erased")])])
+def test_a_captured_second_pass_does_not_open_with_the_rows_of_the_first(cuda, row, errors):
+    """Its first op follows the last weight, and looks new until the first weight comes again."""
+
+    def program(machine):
+        engine = Engine(machine)
+        engine.load(ROWS)
+        engine.forward()
+        engine.replay = machine.capture(engine.forward)
+        engine.layers[0].x[row] = float("nan")
+        engine.step(ROWS - 1)
+
+    found = problems(cuda.run(program, ENGINE_RULES))
+    assert [(f["op"], f["verdict"]) for f in found] == errors
+
+
+@pytest.mark.parametrize(("row", "errors"), [(ROWS - 1, []), (0, [("quantize", "erased")])])
+def test_nor_does_an_eager_one_whose_batch_is_smaller(shim, row, errors):
+    def program(machine):
+        engine = Engine(machine)
+        last, slots = engine.layers[-1], engine.slots
+        engine.load(ROWS)
+        engine.layers.pop()
+        engine.forward()
+        last.key = ones(machine, "bf16", (2 * ROWS, HEADS, HEAD_DIM))
+        engine.slots = integers(machine, range(ROWS, 3 * ROWS), "int64")
+        last(attends=True)
+        engine.slots = slots
+        engine.layers[0].x[row] = float("nan")
+        engine.load(ROWS - 1)
+        engine.forward()
+
+    found = problems(shim.run(program, ENGINE_RULES))
+    assert [(f["op"], f["verdict"]) for f in found] == errors

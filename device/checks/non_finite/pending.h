@@ -100,7 +100,11 @@ QS_COLD bool qs_age_suspect(const struct qs_job *job)
     struct qs_pass *pass = header->pass;
     struct qs_suspect *suspect = &pass->suspect;
     bool goes_back = header->position ? header->position <= pass->position : qs_opens_pass(job);
-    suspect->opens_pass |= suspect->site - header->rejoined_site < header->rejoined_count;
+    /* It was taken for an op of the pass before, and judged by that pass's rows. */
+    if (qs_rejoins(header, suspect->site) && !suspect->opens_pass) {
+        suspect->opens_pass = true;
+        suspect->follows_write = suspect->exceeds_padding = suspect->explained = false;
+    }
     bool is_over = suspect->site == header->site || (goes_back && !suspect->opens_pass);
     enum qs_suspect_outcome default_outcome = qs_default_outcome(job);
     /* Loops over experts or chunks go back too, so the error waits for the batch's end. */
@@ -157,8 +161,7 @@ QS_COLD void qs_hold_suspect(const struct qs_job *job, uint32_t index,
     uint64_t width = qs_row_width(&job->operands[index], header->row_count);
     bool follows_write = qs_batch_is_current(job);
     bool is_weight = header->weights >> index & 1;
-    bool awaits_labels = width && qs_keeps_batch_order(job) && !follows_write && !is_weight;
-    uint64_t rows = awaits_labels ? header->row_count : 0;
+    uint64_t rows = width && qs_keeps_batch_order(job) && !is_weight ? header->row_count : 0;
     uint64_t row = rows ? record->element.first / width % rows : 0;
     bool exceeds_padding = follows_write && qs_exceeds_padding(job, record);
     bool was_created = record->verdict == QS_CREATED && !header->quantizes;
@@ -169,8 +172,9 @@ QS_COLD void qs_hold_suspect(const struct qs_job *job, uint32_t index,
         return;
     if (suspect->site) {
         /* Padding comes last, so a lower row is likelier to be live. */
+        bool both_await_labels = rows && !follows_write && !suspect->follows_write;
         bool is_likelier =
-            is_weight || (rows && rows == suspect->rows && row < suspect->row) ||
+            is_weight || (both_await_labels && rows == suspect->rows && row < suspect->row) ||
             (exceeds_padding && !suspect->exceeds_padding && (suspect->explained || was_created));
         if (!is_likelier && exceeds_padding && !suspect->exceeds_padding) {
             suspect->exceeds_padding = true;
@@ -228,7 +232,7 @@ QS_COLD bool qs_resolve_suspect(const struct qs_job *job, bool live_input_is_bad
         is_error = header->labels_batch && pass->batch.live_rows && qs_is_armed(job) &&
                    (live_input_is_bad || !suspect->warms_up);
         suspect->record.element.zone = QS_IN_LIVE;
-    } else if (header->labels_batch && suspect->rows &&
+    } else if (header->labels_batch && suspect->rows && !suspect->follows_write &&
                (suspect->rows == header->row_count || suspect->rows == pass->batch.rows)) {
         is_error = qs_classify_row(job, (int64_t)suspect->row) == QS_COUNTED && qs_is_armed(job);
         if (!is_error && suspect->armed && !memory->padding_noted)
