@@ -32,12 +32,12 @@ QS_INLINE bool qs_site_is_due(const struct qs_job *job)
 QS_INLINE bool qs_check_wants_run(const struct qs_job *job, uint32_t number, struct qs_share share)
 {
     const struct qs_planned_check planned = job->header.checks[number];
-    bool wants = false;
+    bool wants = false, is_due = qs_site_is_due(job);
 #define QS_CHECK(id, name, level, when, runs)                                                      \
     QS_IF_TASK(runs, if (planned.check == QS_CHECK_##id) wants =                                   \
                          qs_##name##_precheck(job, planned.args, share);)
 #include "device/protocol/checks.def"
-    return qs_any_in_block(wants || qs_site_is_due(job));
+    return qs_any_in_block(wants || is_due);
 }
 
 /* A barrier. Returns whether there is something to report. */

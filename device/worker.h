@@ -140,30 +140,55 @@ QS_INLINE uint32_t qs_reasons_of_odd_scale(const struct qs_job *job)
            (tolerates ? qs_watch_site(job, QS_WANTS_SCALE_CHECK) : QS_WANTS_SCALE_CHECK);
 }
 
-/* `is_even` is a constant, as in qs_share_has_nonfinite. */
-QS_INLINE bool qs_scan_operand(const struct qs_job *job, struct qs_ticket ticket, bool is_even,
-                               struct qs_task task, struct qs_share *share, uint32_t *reasons)
+/* The first look at an operand that is flat and has even rows, as most are. It works out its
+ * addresses before it waits for the op. Returns whether this thread meets a non-finite value. */
+QS_INLINE bool qs_look_at_flat_operand(const struct qs_job *job, uint32_t index,
+                                       struct qs_share share, uint32_t *reasons)
 {
-    const struct qs_job_header *header = &job->header;
+    const struct qs_region *region = &job->operands[index].region;
+    bool holds_scales = job->header.every_run_scales >> index & 1, bad = false, is_odd = false;
+    QS_ROLLED
+    while (share.first < share.end) {
+        bool takes_several =
+            !holds_scales && qs_takes_whole_tiles(region, region->run_bytes, share);
+        QS_FOR_THREADS (thread) {
+            if (takes_several) {
+                bad |= qs_whole_tiles_have_nonfinite(region, share, thread);
+                continue;
+            }
+            struct qs_tile_loads loads =
+                qs_find_flat_tile(region, qs_tile_of(region, share.first), thread);
+            qs_wait_for_op();
+            struct qs_tile loaded = qs_load_tile(loads, holds_scales ? qs_bits_of_float(1) : 0);
+            bad |= qs_chunks_have_nonfinite(&region->codes, loaded.chunks, QS_CHUNKS_PER_THREAD);
+            is_odd |= holds_scales && qs_has_odd_scale(job, index, loaded);
+        }
+        share.first += (takes_several ? QS_TILES_IN_FLIGHT : 1) * share.step;
+    }
+    if (is_odd)
+        *reasons = qs_reasons_of_odd_scale(job);
+    return bad;
+}
+
+/* Returns, to every thread, whether the task has met something that is not padding. `is_even` is a
+ * constant, as in qs_share_has_nonfinite. `met` spares the first look. */
+QS_INLINE bool qs_scan_operand(const struct qs_job *job, struct qs_ticket ticket, bool is_even,
+                               struct qs_task task, struct qs_share *share, uint32_t *reasons,
+                               bool met)
+{
     const struct qs_operand *operand = &job->operands[task.operand];
-    share->end = qs_is_gated_off(operand) ? 0 : operand->region.tiles;
     if (task.work == QS_SCAN_WINDOW) {
         uint32_t runs = (uint32_t)QS_SHARED(qs_site(job)->runs);
         *reasons = qs_needs_whole_scan(job, runs) ? QS_RESCAN_WEIGHT : 0;
-        *share = qs_window_share(*share, runs, header->runs_per_roll);
-    } else if (is_even && header->every_run_scales >> task.operand & 1) {
-        uint32_t news = qs_look_at_scales(job, task.operand, *share);
-        if (news & QS_ODD_SCALE)
-            *reasons = qs_reasons_of_odd_scale(job);
-        if (!qs_any_in_block(news & QS_NONFINITE_SCALE || *reasons & QS_WANTS_SCALE_CHECK))
-            return false;
+        *share = qs_window_share(*share, runs, job->header.runs_per_roll);
     }
 
     struct qs_reach reach = qs_whole(&operand->region);
-    bool met, is_second_look = false;
+    bool is_second_look = false;
     QS_ROLLED
     for (;; is_second_look = true) {
-        met = qs_share_has_nonfinite(&operand->region, is_even, reach, *share);
+        if (is_second_look || !met)
+            met = qs_share_has_nonfinite(&operand->region, is_even, reach, *share);
         met = qs_any_in_block(met || *reasons & ~QS_MET_ODD_SCALE);
         if (!met || is_second_look)
             break;
@@ -174,6 +199,13 @@ QS_INLINE bool qs_scan_operand(const struct qs_job *job, struct qs_ticket ticket
     if (is_second_look && !met && qs_leads_block())
         qs_note_bad_padding(job, task.operand);
     return met;
+}
+
+QS_INLINE uint32_t qs_tiles_to_scan(const struct qs_operand *operand)
+{
+    if (operand->gate)
+        qs_wait_for_op();
+    return qs_is_gated_off(operand) ? 0 : operand->region.tiles;
 }
 
 QS_INLINE bool qs_scans_region(struct qs_task task)
@@ -196,12 +228,14 @@ QS_COLD void qs_do_unusual_task(const struct qs_job_list *list, uint32_t block)
     struct qs_worker own = qs_worker_of(list, block);
     uint32_t reasons = 0;
     bool met;
-    if (qs_scans_region(own.task))
-        met = qs_scan_operand(own.job, own.ticket, false, own.task, &own.share, &reasons);
-    else if (own.task.work == QS_SCAN_ENTRIES)
+    if (qs_scans_region(own.task)) {
+        own.share.end = qs_tiles_to_scan(&own.job->operands[own.task.operand]);
+        met = qs_scan_operand(own.job, own.ticket, false, own.task, &own.share, &reasons, false);
+    } else if (own.task.work == QS_SCAN_ENTRIES) {
         met = qs_any_in_block(qs_scan_entries(own.job, own.task.operand, own.share, QS_LOOK));
-    else
+    } else {
         met = qs_any_in_block(qs_search_slack_early(own.job, false));
+    }
     qs_end_task(&own, block, met, reasons);
 }
 
@@ -233,17 +267,24 @@ QS_INLINE void qs_work(const struct qs_job_list *list, uint32_t block)
     struct qs_task task = own.task;
     const struct qs_operand *operand = &job->operands[task.operand];
     bool scans_even_rows = qs_scans_region(task) && operand->region.even_rows;
-    /* The scan of an activation finds its addresses first, and then waits by itself. */
-    if (task.work != QS_SCAN_WHOLE || !scans_even_rows || operand->gate ||
-        job->header.every_run_scales >> task.operand & 1)
-        qs_wait_for_op();
-
+    bool is_flat = scans_even_rows && task.work == QS_SCAN_WHOLE && operand->region.flat;
     uint32_t reasons = 0;
+    if (qs_comes_first(is_flat)) {
+        own.share.end = qs_tiles_to_scan(operand);
+        bool met = qs_look_at_flat_operand(job, task.operand, own.share, &reasons);
+        if (qs_comes_first(!qs_any_in_block(met || reasons & QS_WANTS_SCALE_CHECK))) {
+            qs_arrive(own.ticket);
+            return;
+        }
+    }
+
+    qs_wait_for_op();
     if (qs_comes_first(task.work == QS_WATCH_SITE)) {
         reasons = qs_watch_site(job, task.operand);
         qs_end_task(&own, block, qs_any_in_block(reasons), reasons);
     } else if (qs_comes_first(scans_even_rows)) {
-        bool met = qs_scan_operand(job, own.ticket, true, task, &own.share, &reasons);
+        own.share.end = qs_tiles_to_scan(operand);
+        bool met = qs_scan_operand(job, own.ticket, true, task, &own.share, &reasons, is_flat);
         qs_end_task(&own, block, met, reasons);
     } else if (qs_comes_first(task.work == QS_WATCH_WEIGHTS)) {
         reasons = qs_watch_weights(job);

@@ -32,6 +32,16 @@ static bool lower_grids(const struct qs_call *call, const struct qs_quantization
            qs_lower_grid(scales, to->rows, to->row_blocks, header, &to->scales);
 }
 
+static bool is_one_matrix(const struct qs_quantizer *quantizer)
+{
+    const struct qs_grid *result = &quantizer->result, *scales = &quantizer->scales;
+    uint64_t bits = ((uintptr_t)result->base | result->row_stride) * 8 |
+                    (uint64_t)(quantizer->block | quantizer->columns) * result->bits;
+    return !result->pages && !quantizer->global_rows && result->group_rows >= quantizer->rows &&
+           scales->group_rows >= quantizer->rows && (scales->bits == 8 || scales->bits == 32) &&
+           bits % 32 == 0;
+}
+
 static enum qs_outcome lower(const struct qs_call *call, int number, struct qs_plan *plan)
 {
     const struct qs_quantization *from = &call->traits.quantizations[number];
@@ -81,6 +91,7 @@ static enum qs_outcome lower(const struct qs_call *call, int number, struct qs_p
         .has_codes = result == from->code_format && qs_formats[result].bits <= 8};
     if (!lower_grids(call, from, &plan->job.header, &quantizer))
         return QS_BAD_LAYOUT;
+    quantizer.is_one_matrix = is_one_matrix(&quantizer);
     int slot = qs_plan_args(plan, &subject, &quantizer, sizeof quantizer, 0);
     plan->quantizers[number].slot = (uint8_t)slot;
     return slot < 0 ? QS_OVER_LIMIT : QS_CHECKED;

@@ -41,39 +41,60 @@ QS_INLINE bool qs_is_all_zeros(const struct qs_grid *grid, const uint8_t *at, ui
     return !(seen & grid->magnitudes);
 }
 
+QS_INLINE bool qs_has_no_scale(const struct qs_quantizer *quantizer, float global, uint32_t scale)
+{
+    return !qs_is_usable_global(global) |
+           (quantizer->scales.magnitudes && !(scale & quantizer->scales.magnitudes));
+}
+
 QS_INLINE bool qs_decodes_to_zeros(const struct qs_job *job, uint32_t index, struct qs_block block)
 {
     const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
     const uint8_t *codes = qs_block_in(job, index, &quantizer->result, block);
-    if (!codes)
-        return false;
-    qs_prefetch(codes);
-    float global = qs_global_of(quantizer, block.row);
-    uint32_t scale = qs_block_scale_code(&quantizer->scales, block);
-    return (!qs_is_usable_global(global) |
-            (quantizer->scales.magnitudes && !(scale & quantizer->scales.magnitudes))) ||
-           qs_is_all_zeros(&quantizer->result, codes, block.values);
+    return codes && (qs_has_no_scale(quantizer, qs_global_of(quantizer, block.row),
+                                     qs_block_scale_code(&quantizer->scales, block)) ||
+                     qs_is_all_zeros(&quantizer->result, codes, block.values));
 }
 
-/* Whether this thread meets a block of zeros. The share's items are groups of QS_THREADS blocks.
- * The way through a page table is too long for the kernel's body, and is left to the run. */
+/* The same for a quantizer that `is_one_matrix`, with all its first loads in flight at once. */
+QS_INLINE bool qs_block_of_matrix_is_zeros(const struct qs_quantizer *quantizer, uint32_t number)
+{
+    const struct qs_grid *result = &quantizer->result, *scales = &quantizer->scales;
+    struct qs_block block = qs_block_of(quantizer, number);
+    const uint8_t *codes = result->base + (uint64_t)block.row * result->row_stride +
+                           block.column * (quantizer->block * result->bits / 8);
+    const uint8_t *at =
+        qs_scale_in_row(scales, qs_row_in_group(scales, scales->base, block.row), block.column);
+    uint32_t first = qs_load_word(codes), scale = scales->bits == 8 ? *at : qs_load_word(at);
+    return qs_has_no_scale(quantizer, qs_global_of(quantizer, 0), scale) ||
+           (!(first & result->magnitudes) && qs_is_all_zeros(result, codes, block.values));
+}
+
+QS_COLD bool qs_meets_block_of_zeros(const struct qs_job *job, uint32_t index,
+                                     struct qs_share share)
+{
+    QS_FOR_THREADS (thread) {
+        QS_ROLLED
+        QS_FOR_SHARE (i, share, thread, qs_block_count(qs_quantizer_at(job, index)))
+            if (qs_decodes_to_zeros(job, index, qs_block_numbered(job, index, i)))
+                return true;
+    }
+    return false;
+}
+
+/* Whether this thread meets a block of zeros. The share's items are groups of QS_THREADS blocks. */
 QS_INLINE bool qs_flooring_precheck(const struct qs_job *job, uint32_t index, struct qs_share share)
 {
     const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
-    uint32_t total = qs_block_count(quantizer);
-    if (job->header.rows.source == QS_ROWS_PAGES)
-        return true;
+    if (!qs_comes_first(quantizer->is_one_matrix))
+        return qs_meets_block_of_zeros(job, index, share);
+    bool met = false;
     QS_FOR_THREADS (thread) {
         QS_ROLLED
-        QS_FOR_SHARE (i, share, thread, total) {
-            struct qs_block block = qs_block_of(quantizer, i);
-            if (quantizer->result.pages)
-                block.slot = qs_given_slot(job, block.row / quantizer->result.group_rows);
-            if (qs_decodes_to_zeros(job, index, block))
-                return true;
-        }
+        QS_FOR_SHARE (i, share, thread, qs_block_count(quantizer))
+            met |= qs_block_of_matrix_is_zeros(quantizer, i);
     }
-    return false;
+    return met;
 }
 
 /* For a block that decodes to zeros. QS_LOSS_COUNT if it was zero, or is the NaN scan's to report.

@@ -31,11 +31,20 @@ QS_INLINE struct qs_block qs_block_numbered(const struct qs_job *job, uint32_t i
     return block;
 }
 
+QS_INLINE const uint8_t *qs_row_in_group(const struct qs_grid *grid, const uint8_t *group,
+                                         uint32_t row)
+{
+    if (grid->layout != QS_STRIDED) {
+        group += qs_line_of_row((enum qs_layout)grid->layout, row) * grid->bits / 2;
+        row = grid->layout == QS_SWIZZLED_128X4 ? row / 128 : row / 8;
+    }
+    return group + (uint64_t)row * grid->row_stride;
+}
+
 /* Null if the row has no place in the cache. */
 QS_INLINE const uint8_t *qs_grid_row(const struct qs_grid *grid, struct qs_block block)
 {
-    uint32_t group = block.row < grid->group_rows ? 0 : block.row / grid->group_rows;
-    uint32_t row = block.row - group * grid->group_rows;
+    uint32_t group = block.row / grid->group_rows, row = block.row - group * grid->group_rows;
     const uint8_t *at = grid->base;
     if (grid->pages) {
         int64_t slot = block.slot;
@@ -44,11 +53,7 @@ QS_INLINE const uint8_t *qs_grid_row(const struct qs_grid *grid, struct qs_block
             return NULL;
         at += (uint64_t)((uint32_t)slot - group * grid->page_size) * grid->token_stride;
     }
-    if (grid->layout != QS_STRIDED) {
-        at += qs_line_of_row((enum qs_layout)grid->layout, row) * grid->bits / 2;
-        row = grid->layout == QS_SWIZZLED_128X4 ? row / 128 : row / 8;
-    }
-    return at + group * grid->group_stride + (uint64_t)row * grid->row_stride;
+    return qs_row_in_group(grid, at + group * grid->group_stride, row);
 }
 
 /* The logical index of its first value in the source. */
@@ -71,13 +76,18 @@ QS_INLINE uint32_t qs_grid_code(const struct qs_grid *grid, const uint8_t *at)
     return qs_load_code(&codes, at);
 }
 
+QS_INLINE const uint8_t *qs_scale_in_row(const struct qs_grid *scales, const uint8_t *row,
+                                         uint32_t column)
+{
+    return row + (uint64_t)(column / 4) * scales->quad_stride +
+           (uint64_t)(column % 4) * scales->column_stride;
+}
+
 /* Null where there is none. */
 QS_INLINE const uint8_t *qs_scale_address(const struct qs_grid *scales, struct qs_block block)
 {
     const uint8_t *row = scales->base ? qs_grid_row(scales, block) : NULL;
-    return row ? row + (uint64_t)(block.column / 4) * scales->quad_stride +
-                     (uint64_t)(block.column % 4) * scales->column_stride
-               : NULL;
+    return row ? qs_scale_in_row(scales, row, block.column) : NULL;
 }
 
 /* 0 where there is none. */

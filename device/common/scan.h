@@ -125,6 +125,25 @@ QS_INLINE struct qs_tile_loads qs_find_even_tile(const struct qs_region *region,
     return loads;
 }
 
+/* The same with fewer instructions, for all of a region that is flat as well. */
+QS_INLINE struct qs_tile_loads qs_find_flat_tile(const struct qs_region *region, uint32_t tile,
+                                                 uint32_t thread)
+{
+    uint64_t skipped = (uint64_t)tile * QS_TILE_BYTES, left = region->run_bytes - skipped;
+    uint32_t bytes = left < QS_TILE_BYTES ? (uint32_t)left : (uint32_t)QS_TILE_BYTES;
+    uint32_t rest = bytes % QS_CHUNK_BYTES;
+    struct qs_tile_loads loads;
+    QS_UNROLL
+    for (uint32_t i = 0; i < QS_LOADS_PER_THREAD; i++) {
+        uint32_t offset = (i * QS_THREADS + thread) * QS_CHUNK_BYTES;
+        loads.at[i] = region->base + skipped + offset;
+        loads.bytes[i] = offset < bytes - rest ? QS_CHUNK_BYTES : 0;
+    }
+    loads.at[QS_LOADS_PER_THREAD] = region->base + skipped + (bytes - rest);
+    loads.bytes[QS_LOADS_PER_THREAD] = thread ? 0 : rest;
+    return loads;
+}
+
 /* With `filler` in each word that is not loaded. */
 QS_INLINE struct qs_tile qs_load_tile(struct qs_tile_loads loads, uint32_t filler)
 {
@@ -148,9 +167,7 @@ QS_INLINE struct qs_tile qs_load_tile(struct qs_tile_loads loads, uint32_t fille
 QS_INLINE bool qs_even_tile_has_nonfinite(const struct qs_region *region, struct qs_reach reach,
                                           uint32_t tile, uint32_t thread)
 {
-    struct qs_tile_loads loads = qs_find_even_tile(region, reach, tile, thread);
-    qs_wait_for_op();
-    struct qs_tile loaded = qs_load_tile(loads, 0);
+    struct qs_tile loaded = qs_load_tile(qs_find_even_tile(region, reach, tile, thread), 0);
     return qs_chunks_have_nonfinite(&region->codes, loaded.chunks, QS_CHUNKS_PER_THREAD);
 }
 
@@ -207,6 +224,13 @@ QS_INLINE bool qs_whole_tiles_have_nonfinite(const struct qs_region *region, str
     return bad;
 }
 
+QS_INLINE bool qs_takes_whole_tiles(const struct qs_region *region, uint64_t bytes,
+                                    struct qs_share share)
+{
+    return share.first + (QS_TILES_IN_FLIGHT - 1) * share.step < share.end &&
+           qs_tile_of(region, share.first) < bytes / QS_TILE_BYTES;
+}
+
 /* Whether this thread meets a non-finite value. It may load other elements than it would count, and
  * the rest of a word that the reach ends in. `is_even` may be true if the region has `even_rows`,
  * and a constant there leaves out the other case's code. */
@@ -217,9 +241,7 @@ QS_INLINE bool qs_share_has_nonfinite(const struct qs_region *region, bool is_ev
     QS_ROLLED
     while (share.first < share.end) {
         uint32_t tile = qs_tile_of(region, share.first);
-        bool takes_several = region->flat &&
-                             share.first + (QS_TILES_IN_FLIGHT - 1) * share.step < share.end &&
-                             tile < reach.run_bytes / QS_TILE_BYTES;
+        bool takes_several = region->flat && qs_takes_whole_tiles(region, reach.run_bytes, share);
         QS_FOR_THREADS (thread)
             bad |= takes_several ? qs_whole_tiles_have_nonfinite(region, share, thread)
                    : is_even     ? qs_even_tile_has_nonfinite(region, reach, tile, thread)

@@ -40,7 +40,10 @@ struct qs_quantizer {
     float epsilon;       /* the library's documented floor under a block's largest value */
     uint8_t global_form; /* enum qs_global_form */
     bool is_static;      /* its only scale is the global one */
-    bool has_codes;      /* false for a fake quantizer, whose result is dequantized */
+    /* The result and the scales are one group each and in no cache, there is one global scale,
+     * blocks begin with a whole word, and scales are bytes or words. */
+    bool is_one_matrix;
+    bool has_codes; /* false for a fake quantizer, whose result is dequantized */
 };
 
 /* The planner keeps this under 2^31. */

@@ -131,8 +131,7 @@ static bool go_first_if_it_pays(CUgraphNode node, const struct link *beside,
                                 const struct qs_context *context)
 {
     enum { HIGH = -3, MOST_REGISTERS_OF_SMALL_BLOCK = 16 << 10 };
-    enum qs_op_kind kind = beside->op->scheduled.kind;
-    if (kind != QS_OP_GEMM && kind != QS_OP_MOE)
+    if (beside->op->scheduled.kind != QS_OP_GEMM)
         return true;
     struct qs_kernel_size size = qs_size_of(beside->last);
     bool pays = size.blocks > context->multiprocessors ||

@@ -12,30 +12,15 @@ QS_INLINE uint32_t qs_oddness(uint32_t bits)
     return bits | (bits - (QS_FRACTION_BITS + 1));
 }
 
-enum qs_scale_news { QS_ODD_SCALE = 1, QS_NONFINITE_SCALE = 2 };
-
-/* The clean path, for flat FP32 scales. Returns what this thread meets, as enum qs_scale_news. An
- * odd scale is checked on this run. */
-QS_INLINE uint32_t qs_look_at_scales(const struct qs_job *job, uint32_t index,
-                                     struct qs_share share)
+/* The clean path, for FP32 scales that are padded with ones. An odd scale is checked on this run.
+ */
+QS_INLINE bool qs_has_odd_scale(const struct qs_job *job, uint32_t index, struct qs_tile scales)
 {
-    const struct qs_region *region = &job->operands[index].region;
-    uint32_t usual = qs_bits_of_float(1), odd = 0, largest = 0;
-    QS_FOR_THREADS (thread) {
-        QS_ROLLED
-        for (uint32_t item = share.first; item < share.end; item += share.step) {
-            struct qs_tile loaded = qs_load_tile(
-                qs_find_even_tile(region, qs_whole(region), qs_tile_of(region, item), thread),
-                usual);
-            QS_UNROLL
-            for (int i = 0; i < 4 * QS_CHUNKS_PER_THREAD; i++) {
-                odd |= qs_oddness(loaded.chunks[i / 4].word[i % 4]);
-                largest = qs_most(largest, loaded.chunks[i / 4].word[i % 4] << 1);
-            }
-        }
-    }
-    bool is_odd = odd >> 31 || (job->header.exponents >> index & 1 && odd & QS_FRACTION_BITS);
-    return (is_odd ? QS_ODD_SCALE : 0) | (largest >> 1 >= QS_FLOAT_INF ? QS_NONFINITE_SCALE : 0);
+    uint32_t odd = 0;
+    QS_UNROLL
+    for (int i = 0; i < 4 * QS_CHUNKS_PER_THREAD; i++)
+        odd |= qs_oddness(scales.chunks[i / 4].word[i % 4]);
+    return odd >> 31 || (job->header.exponents >> index & 1 && odd & QS_FRACTION_BITS);
 }
 
 /* The values that one scale covers. */
