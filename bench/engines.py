@@ -32,7 +32,7 @@ def has_tensor(model: str, ending: str) -> bool:
 
 def graph_sizes(model: str) -> list[int] | None:
     """None leaves them to the engine. DeepGEMM would take minutes to compile for them all."""
-    return [1, 16, 128] if has_tensor(model, "weight_scale_inv") else None
+    return [1, 16, 32, 128] if has_tensor(model, "weight_scale_inv") else None
 
 
 def decode_prompts(request: str) -> list[list[int]]:

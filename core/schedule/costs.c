@@ -3,15 +3,15 @@
 #include "core/schedule/costs.h"
 
 #define BYTES_PER_MICROSECOND 3e6F
-#define HIDDEN_BY_SHORT_OP 2.73F
-#define HIDDEN_BY_ATTENTION 10.0F
+#define HIDDEN_BY_SHORT_OP 2.23F
+#define HIDDEN_BY_ATTENTION 11.2F
 #define HIDDEN_BY_SHORTEST_GEMM 3.35F
 #define PACE_BESIDE_GEMM 0.53F
 #define MOST_HIDDEN 8.2F
 
-#define COORDINATION 1.45F
-#define LABELLING 2.8F
-#define MISS_ON_WEIGHT 0.47F
+#define COORDINATION 1.2F
+#define LABELLING 1.74F
+#define MISS_ON_WEIGHT 1.2F
 
 float qs_time_hidden_by(const struct qs_call *call, const struct qs_plan *plan)
 {

@@ -1,19 +1,19 @@
 /* What checks cost a graph, in microseconds on an H100. The figures here and in costs.c are fitted
- * together, to the replays of vLLM's and SGLang's per-channel, block-scaled and MoE models at 1 and
+ * together, to the replays of vLLM's and SGLang's per-channel, block-scaled and MoE models at 1 to
  * 128 rows. Only the choice among schedules rests on them: every schedule is safe. */
 #pragma once
 
 #include "core/plan/job_plan.h"
 
 /* What a launch costs even if it is hidden. */
-#define QS_FORK_AND_JOIN 0.27F
-#define QS_LAUNCH_LATENCY 2.76F
+#define QS_FORK_AND_JOIN 0.05F
+#define QS_LAUNCH_LATENCY 2.61F
 
-/* A launch for several calls needs a general kernel, whose code takes longer to fetch. */
-#define QS_GENERAL_KERNEL 1.13F
+/* The calls of a launch compete for the few multiprocessors that an op leaves free. */
+#define QS_SEVERAL_CALLS 1.0F
 
 /* A check that holds a multiprocessor as FlashAttention 3 starts makes it take a second wave. */
-#define QS_LATE_FOR_ATTENTION 4.5F
+#define QS_LATE_FOR_ATTENTION 4.55F
 
 /* How long it takes for an activation to leave L2. */
 #define QS_L2_LIFETIME 8.0F

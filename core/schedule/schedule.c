@@ -104,7 +104,7 @@ static float cost_of_launch(const struct search *search, int first, int last, fl
     float start = search->times[jobs[last].start], cost = QS_FORK_AND_JOIN;
     if (first && jobs[first - 1].end > start)
         start = jobs[first - 1].end;
-    *end = start + QS_LAUNCH_LATENCY + (jobs[first].op != jobs[last].op ? QS_GENERAL_KERNEL : 0);
+    *end = start + QS_LAUNCH_LATENCY + (jobs[first].op != jobs[last].op ? QS_SEVERAL_CALLS : 0);
     for (const struct job *job = &jobs[first]; job <= &jobs[last]; job++) {
         float waited = (start - search->times[job->start]) / QS_L2_LIFETIME;
         cost += job->traffic * (waited < 1 ? waited : 1);

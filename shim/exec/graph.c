@@ -81,13 +81,16 @@ static bool add_link(struct editor *editor, struct qs_captured_op *op)
 }
 
 /* A launch that the next op waits for is set up while the op in front still runs, and its kernel
- * waits for that op's end. Blocks that wait hold multiprocessors, which an op that communicates may
- * need for another kernel. A GEMM needs none once its own blocks have begun. */
+ * waits for that op's end. Blocks that wait hold multiprocessors. An op that may write anywhere may
+ * communicate, and need those for another kernel. Attention's own last kernel may be waiting too.
+ */
 static CUgraphEdgeData early_edge_from(const struct link *link)
 {
-    return (CUgraphEdgeData){.from_port = link->op->scheduled.kind == QS_OP_GEMM
-                                              ? CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER
-                                              : CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+    const struct qs_scheduled_op *op = &link->op->scheduled;
+    bool leaves_room =
+        op->kind == QS_OP_GEMM || (!op->writes.is_all && op->kind != QS_OP_ATTENTION);
+    return (CUgraphEdgeData){.from_port = leaves_room ? CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER
+                                                      : CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                              .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
 }
 
@@ -130,7 +133,7 @@ static bool continue_branch(struct editor *editor, const struct qs_job_list *lis
 static bool go_first_if_it_pays(CUgraphNode node, const struct link *beside,
                                 const struct qs_context *context)
 {
-    enum { HIGH = -3, MOST_REGISTERS_OF_SMALL_BLOCK = 16 << 10 };
+    enum { HIGH = -3, MOST_REGISTERS_OF_SMALL_BLOCK = 12 << 10 };
     if (beside->op->scheduled.kind != QS_OP_GEMM)
         return true;
     struct qs_kernel_size size = qs_size_of(beside->last);

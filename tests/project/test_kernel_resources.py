@@ -1,4 +1,4 @@
-"""Each kernel's stack and register spills, as cuobjdump reads them from the built machine code."""
+"""Each kernel's stack, size and register spills, as cuobjdump reads them from the built machine code."""
 
 import os
 import re
@@ -16,6 +16,8 @@ DEFAULT_STACK = 1024
 # Spill stores and loads in a kernel's own body, which a clean call runs. The functions that it
 # calls are the slow path, and may spill.
 MAX_SPILLS = 32
+# An H100 fetches so much of a kernel as it launches it.
+PREFETCHED_BYTES = 64 << 10
 
 
 def cuobjdump(*arguments, cwd=None):
@@ -46,15 +48,17 @@ def deep_stacks(cubin):
     return {k: x for k, x in stacks(cubin).items() if not x.isdigit() or int(x) >= DEFAULT_STACK}
 
 
-def heavy_spills(listing, kernels):
-    """`listing` is from `cuobjdump -elf`, which gives the offset of every spill instruction.
+def end_of_body(listing, kernel):
+    """The functions that a kernel calls follow its body, as symbols named $KERNEL$FUNCTION."""
+    callees = re.findall(rf"^ *0x\w+ +(0x\w+) .* \${kernel}\$", listing, re.M)
+    return min((int(x, 16) for x in callees), default=float("inf"))
 
-    The functions that a kernel calls follow its body, as symbols named $KERNEL$FUNCTION.
-    """
+
+def heavy_spills(listing, kernels):
+    """`listing` is from `cuobjdump -elf`, which gives the offset of every spill instruction."""
     counts = {}
     for kernel in kernels:
-        callees = re.findall(rf"^ *0x\w+ +(0x\w+) .* \${kernel}\$", listing, re.M)
-        end = min((int(x, 16) for x in callees), default=float("inf"))
+        end = end_of_body(listing, kernel)
         attributes = re.search(rf"^\.nv\.info\.{kernel}\n(.*?)^\.", listing, re.M | re.S)[1]
         spills = re.findall(r"SpillRefill\s*:\s*Offset\s*:\s*(0x\w+)", attributes)
         counts[kernel] = sum(int(x, 16) < end for x in spills)
@@ -69,6 +73,13 @@ def test_every_stack_is_under_the_drivers_default(cubins):
 def test_no_kernels_body_spills_much(cubins):
     for cubin in cubins:
         assert heavy_spills(cuobjdump("-elf", cubin), stacks(cubin)) == {}, cubin.name
+
+
+def test_an_h100_fetches_all_of_a_check_kernels_body_at_its_launch(cubins):
+    (cubin,) = (x for x in cubins if "sm_90" in x.name)
+    listing = cuobjdump("-elf", cubin)
+    ends = [end_of_body(listing, x) for x in stacks(cubin) if x.startswith("quantsan_check")]
+    assert 0 < max(ends) <= PREFETCHED_BYTES
 
 
 def test_a_stack_of_1_kib_is_caught(cubins, tmp_path):
