@@ -40,6 +40,29 @@ QS_INLINE struct qs_worker qs_worker_of(const struct qs_job_list *list, uint32_t
     return worker;
 }
 
+QS_INLINE uint32_t qs_tiles_to_scan(const struct qs_operand *operand)
+{
+    if (operand->gate)
+        qs_wait_for_op();
+    return qs_is_gated_off(operand) ? 0 : operand->region.tiles;
+}
+
+QS_INLINE struct qs_share qs_share_to_scan(const struct qs_worker *worker)
+{
+    const struct qs_job *job = worker->job;
+    struct qs_share share = worker->share;
+    share.end = qs_tiles_to_scan(&job->operands[worker->task.operand]);
+    if (worker->task.work != QS_SCAN_WINDOW)
+        return share;
+    return qs_window_share(share, (uint32_t)QS_SHARED(qs_site(job)->runs),
+                           job->header.runs_per_roll);
+}
+
+QS_INLINE bool qs_scans_region(struct qs_task task)
+{
+    return task.work == QS_SCAN_WHOLE || task.work == QS_SCAN_WINDOW;
+}
+
 /* Returns, to every thread, whether there is something to report. */
 QS_INLINE bool qs_count_and_sweep(const struct qs_job *job, struct qs_task task,
                                   struct qs_share share, bool reason)
@@ -74,14 +97,13 @@ QS_INLINE bool qs_follow_scan(const struct qs_job *job, struct qs_task task, str
 }
 
 /* For a block whose task has met something. */
-QS_COLD void qs_follow_up(const struct qs_job_list *list, uint32_t block, uint32_t first,
-                          uint32_t end, uint32_t reasons)
+QS_COLD void qs_follow_up(const struct qs_job_list *list, uint32_t block, uint32_t reasons)
 {
     struct qs_worker worker = qs_worker_of(list, block);
     const struct qs_job *job = worker.job;
     struct qs_ticket ticket = worker.ticket;
     struct qs_task task = worker.task;
-    struct qs_share share = {first, end, worker.share.step};
+    struct qs_share share = qs_scans_region(task) ? qs_share_to_scan(&worker) : worker.share;
     qs_await_turn(ticket);
     bool searches = task.work == QS_SEARCH_SLACK || task.work == QS_SEARCH_GAPS;
     bool needs_slow_path = !searches;
@@ -172,27 +194,27 @@ QS_INLINE bool qs_look_at_flat_operand(const struct qs_job *job, uint32_t index,
 
 /* Returns, to every thread, whether the task has met something that is not padding. `is_even` is a
  * constant, as in qs_share_has_nonfinite. `met` spares the first look. */
-QS_INLINE bool qs_scan_operand(const struct qs_job *job, struct qs_ticket ticket, bool is_even,
-                               struct qs_task task, struct qs_share *share, uint32_t *reasons,
-                               bool met)
+QS_INLINE bool qs_scan_operand(const struct qs_worker *worker, bool is_even, bool met,
+                               uint32_t *reasons)
 {
+    const struct qs_job *job = worker->job;
+    struct qs_task task = worker->task;
     const struct qs_operand *operand = &job->operands[task.operand];
-    if (task.work == QS_SCAN_WINDOW) {
-        uint32_t runs = (uint32_t)QS_SHARED(qs_site(job)->runs);
-        *reasons = qs_needs_whole_scan(job, runs) ? QS_RESCAN_WEIGHT : 0;
-        *share = qs_window_share(*share, runs, job->header.runs_per_roll);
-    }
-
+    if (task.work == QS_SCAN_WINDOW)
+        *reasons = qs_needs_whole_scan(job, (uint32_t)QS_SHARED(qs_site(job)->runs))
+                       ? QS_RESCAN_WEIGHT
+                       : 0;
+    struct qs_share share = qs_share_to_scan(worker);
     struct qs_reach reach = qs_whole(&operand->region);
     bool is_second_look = false;
     QS_ROLLED
     for (;; is_second_look = true) {
         if (is_second_look || !met)
-            met = qs_share_has_nonfinite(&operand->region, is_even, reach, *share);
+            met = qs_share_has_nonfinite(&operand->region, is_even, reach, share);
         met = qs_any_in_block(met || *reasons & ~QS_MET_ODD_SCALE);
         if (!met || is_second_look)
             break;
-        qs_await_turn(ticket);
+        qs_await_turn(worker->ticket);
         if (!qs_leave_out_padding(job, task.operand, &reach))
             break;
     }
@@ -201,23 +223,11 @@ QS_INLINE bool qs_scan_operand(const struct qs_job *job, struct qs_ticket ticket
     return met;
 }
 
-QS_INLINE uint32_t qs_tiles_to_scan(const struct qs_operand *operand)
-{
-    if (operand->gate)
-        qs_wait_for_op();
-    return qs_is_gated_off(operand) ? 0 : operand->region.tiles;
-}
-
-QS_INLINE bool qs_scans_region(struct qs_task task)
-{
-    return task.work == QS_SCAN_WHOLE || task.work == QS_SCAN_WINDOW;
-}
-
 QS_INLINE void qs_end_task(const struct qs_worker *worker, uint32_t block, bool met,
                            uint32_t reasons)
 {
     if (met)
-        qs_follow_up(worker->ticket.list, block, worker->share.first, worker->share.end, reasons);
+        qs_follow_up(worker->ticket.list, block, reasons);
     else
         qs_arrive(worker->ticket);
 }
@@ -228,14 +238,12 @@ QS_COLD void qs_do_unusual_task(const struct qs_job_list *list, uint32_t block)
     struct qs_worker own = qs_worker_of(list, block);
     uint32_t reasons = 0;
     bool met;
-    if (qs_scans_region(own.task)) {
-        own.share.end = qs_tiles_to_scan(&own.job->operands[own.task.operand]);
-        met = qs_scan_operand(own.job, own.ticket, false, own.task, &own.share, &reasons, false);
-    } else if (own.task.work == QS_SCAN_ENTRIES) {
+    if (qs_scans_region(own.task))
+        met = qs_scan_operand(&own, false, false, &reasons);
+    else if (own.task.work == QS_SCAN_ENTRIES)
         met = qs_any_in_block(qs_scan_entries(own.job, own.task.operand, own.share, QS_LOOK));
-    } else {
+    else
         met = qs_any_in_block(qs_search_slack_early(own.job, false));
-    }
     qs_end_task(&own, block, met, reasons);
 }
 
@@ -270,8 +278,8 @@ QS_INLINE void qs_work(const struct qs_job_list *list, uint32_t block)
     bool is_flat = scans_even_rows && task.work == QS_SCAN_WHOLE && operand->region.flat;
     uint32_t reasons = 0;
     if (qs_comes_first(is_flat)) {
-        own.share.end = qs_tiles_to_scan(operand);
-        bool met = qs_look_at_flat_operand(job, task.operand, own.share, &reasons);
+        struct qs_share share = {own.share.first, qs_tiles_to_scan(operand), own.share.step};
+        bool met = qs_look_at_flat_operand(job, task.operand, share, &reasons);
         if (qs_comes_first(!qs_any_in_block(met || reasons & QS_WANTS_SCALE_CHECK))) {
             qs_arrive(own.ticket);
             return;
@@ -283,8 +291,7 @@ QS_INLINE void qs_work(const struct qs_job_list *list, uint32_t block)
         reasons = qs_watch_site(job, task.operand);
         qs_end_task(&own, block, qs_any_in_block(reasons), reasons);
     } else if (qs_comes_first(scans_even_rows)) {
-        own.share.end = qs_tiles_to_scan(operand);
-        bool met = qs_scan_operand(job, own.ticket, true, task, &own.share, &reasons, is_flat);
+        bool met = qs_scan_operand(&own, true, is_flat, &reasons);
         qs_end_task(&own, block, met, reasons);
     } else if (qs_comes_first(task.work == QS_WATCH_WEIGHTS)) {
         reasons = qs_watch_weights(job);
