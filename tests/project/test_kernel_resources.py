@@ -1,4 +1,4 @@
-"""Each kernel's stack, size and register spills, as cuobjdump reads them from the built machine code."""
+"""Each kernel's stack, size and register spills, as cuobjdump reads them from its machine code."""
 
 import os
 import re
