@@ -102,7 +102,7 @@ def measure(workload: Workload, columns: Columns, rounds: int) -> None:
     for _ in range(SETTLING_ROUNDS):
         warm_up(workers, workload.requests[0])
     for request in workload.requests:
-        unchecked, *others = step_times(workers, request, 1 if request == "capture" else rounds)
+        unchecked, *others = step_times(workers, request, rounds)
         ratios = " | ".join(f"{time / unchecked:.3f}" for time in others)
         print(f"| {request} | {unchecked:.3f} | {ratios} |", flush=True)
     for worker in workers:

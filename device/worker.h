@@ -1,4 +1,4 @@
-/* One block's share of one task.
+/* The clean path of a worker: one block's share of one task.
  *
  * A check lasts as long as its chain of dependent loads, since the model's weights have evicted all
  * of its state from L2. Beside a GEMM, each load takes 2 to 4 us. So a clean task is one round of
@@ -7,129 +7,7 @@
  * or late. */
 #pragma once
 
-#include "device/checks/non_finite/cause.h"
-#include "device/checks/non_finite/repeats.h"
-#include "device/checks/non_finite/weights.h"
-#include "device/dispatch.h"
-#include "device/turns.h"
-
-struct qs_worker {
-    struct qs_ticket ticket;
-    const struct qs_job *job;
-    struct qs_task task;
-    struct qs_share share; /* with no end */
-};
-
-/* What is out of line works this out again, since arguments would take the scan's registers. */
-QS_INLINE struct qs_worker qs_worker_of(const struct qs_job_list *list, uint32_t block)
-{
-    struct qs_ticket ticket = {list, list->count - 1U};
-    QS_ROLLED
-    while (block < list->jobs[ticket.job].first_block)
-        ticket.job--;
-    block -= list->jobs[ticket.job].first_block;
-    const struct qs_job *job = qs_job_in(list, ticket.job);
-
-    uint32_t begin = 0;
-    struct qs_task task = job->header.tasks[0];
-    for (uint32_t i = 1; block >= task.end; i++) {
-        begin = task.end;
-        task = job->header.tasks[i];
-    }
-    struct qs_worker worker = {ticket, job, task, {block - begin, 0, task.end - begin}};
-    return worker;
-}
-
-QS_INLINE uint32_t qs_tiles_to_scan(const struct qs_operand *operand)
-{
-    if (operand->gate)
-        qs_wait_for_op();
-    return qs_is_gated_off(operand) ? 0 : operand->region.tiles;
-}
-
-QS_INLINE struct qs_share qs_share_to_scan(const struct qs_worker *worker)
-{
-    const struct qs_job *job = worker->job;
-    struct qs_share share = worker->share;
-    share.end = qs_tiles_to_scan(&job->operands[worker->task.operand]);
-    if (worker->task.work != QS_SCAN_WINDOW)
-        return share;
-    return qs_window_share(share, (uint32_t)QS_SHARED(qs_site(job)->runs),
-                           job->header.runs_per_roll);
-}
-
-QS_INLINE bool qs_scans_region(struct qs_task task)
-{
-    return task.work == QS_SCAN_WHOLE || task.work == QS_SCAN_WINDOW;
-}
-
-/* Returns, to every thread, whether there is something to report. */
-QS_INLINE bool qs_count_and_sweep(const struct qs_job *job, struct qs_task task,
-                                  struct qs_share share, bool reason)
-{
-    bool is_window = task.work == QS_SCAN_WINDOW;
-    bool bad = qs_any_in_block(
-        task.work != QS_WATCH_SITE &&
-        qs_count_share(job, task.operand, share, is_window ? 0 : QS_ALL_ROW_CLASSES));
-    reason |= bad && is_window;
-    /* Before an op is blamed for a bad output, the weights behind it are ruled out. */
-    if (bad && job->header.written >> task.operand & 1 && job->header.sampled)
-        reason = qs_any_in_block(qs_leads_block() && qs_output_is_unexplained(job));
-    if (reason)
-        qs_sweep_weights(job);
-    return bad || reason;
-}
-
-/* Returns, to every thread, whether there is something to report. */
-QS_INLINE bool qs_follow_scan(const struct qs_job *job, struct qs_task task, struct qs_share share,
-                              uint32_t reasons)
-{
-    bool weight_is_new = qs_any_in_block(reasons & QS_RESCAN_WEIGHT);
-    bool checks_scales = qs_any_in_block(reasons & QS_WANTS_SCALE_CHECK) ||
-                         (weight_is_new && job->header.scaled_tensors);
-    if (checks_scales && reasons & QS_MET_ODD_SCALE)
-        job->header.scratch->met_odd_scale = true;
-    if (checks_scales && qs_leads_block() && qs_site_is_due(job))
-        job->header.scratch->was_due = true;
-    if (checks_scales)
-        qs_scales_run(job, weight_is_new);
-    return qs_count_and_sweep(job, task, share, weight_is_new) || checks_scales;
-}
-
-/* For a block whose task has met something. */
-QS_COLD void qs_follow_up(const struct qs_job_list *list, uint32_t block, uint32_t reasons)
-{
-    struct qs_worker worker = qs_worker_of(list, block);
-    const struct qs_job *job = worker.job;
-    struct qs_ticket ticket = worker.ticket;
-    struct qs_task task = worker.task;
-    struct qs_share share = qs_scans_region(task) ? qs_share_to_scan(&worker) : worker.share;
-    qs_await_turn(ticket);
-    bool searches = task.work == QS_SEARCH_SLACK || task.work == QS_SEARCH_GAPS;
-    bool needs_slow_path = !searches;
-    bool only_met_nan = (task.work == QS_SCAN_WHOLE || task.work == QS_SCAN_ENTRIES) &&
-                        !qs_any_in_block(task.work == QS_SCAN_WHOLE && reasons & ~QS_MET_ODD_SCALE);
-    if (only_met_nan &&
-        qs_any_in_block(qs_leads_block() && qs_repeats_consequence(job, task.operand)))
-        needs_slow_path = false;
-    else if (searches)
-        qs_search_slack_early(job, true);
-    else if (task.work == QS_SCAN_ENTRIES)
-        needs_slow_path =
-            qs_any_in_block(qs_scan_entries(job, task.operand, share, QS_LOOK_AND_COUNT));
-    else if (task.work == QS_WATCH_WEIGHTS)
-        qs_drift_run(job, reasons);
-    else if (task.work == QS_RUN_CHECK)
-        needs_slow_path = qs_run_check(job, task.operand, share);
-    else if (task.work != QS_WATCH_CACHE)
-        needs_slow_path = qs_follow_scan(job, task, share, reasons);
-    qs_fence();
-    qs_wait_for_block();
-    if (needs_slow_path)
-        qs_arrive_for_slow_path(ticket);
-    else
-        qs_arrive(ticket);
-}
+#include "device/follow_up.h"
 
 /* Those of the `wanted` reasons for the slow path that this thread finds in the site's state. */
 QS_INLINE uint32_t qs_watch_site(const struct qs_job *job, uint32_t wanted)
@@ -266,8 +144,9 @@ QS_INLINE void qs_do_rarer_task(const struct qs_worker *own, uint32_t block)
     qs_end_task(own, block, qs_any_in_block(met), 0);
 }
 
-/* Every call out of line here is the last thing that the block does. A value that had to survive
- * one would be spilled, and local memory is as cold as the rest: that costs microseconds. */
+/* A call out of line here is the last thing that the block does, or nearly. A value that had to
+ * survive one would be spilled, and local memory is as cold as the rest. The commonest tasks come
+ * first in the code, which is the first to be fetched. */
 QS_INLINE void qs_work(const struct qs_job_list *list, uint32_t block)
 {
     struct qs_worker own = qs_worker_of(list, block);

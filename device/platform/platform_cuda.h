@@ -183,7 +183,7 @@ QS_INLINE void qs_wait_for_op(void)
 #endif
 }
 
-/* Once all blocks have called it, a programmatic launch behind this one may start. */
+/* Once all blocks have called it or ended, a programmatic launch behind this one may start. */
 QS_INLINE void qs_let_next_start(void)
 {
 #if __CUDA_ARCH__ >= 900

@@ -119,7 +119,7 @@ void qs_note_launch_in_capture(cuuint64_t capture)
     pthread_mutex_lock(&lock);
     struct capture *followed = numbered(capture);
     if (followed && followed->ops)
-        followed->ops->precedes_launch = true;
+        followed->ops->has_checks_in_stream = true;
     pthread_mutex_unlock(&lock);
 }
 

@@ -32,8 +32,9 @@ struct qs_captured_op {
     struct qs_scheduled_op scheduled;
     struct qs_context *context; /* null if it has no checks */
     struct qs_op_start start;
-    CUgraphNode last;     /* all its other nodes are in front of this one */
-    bool precedes_launch; /* of checks that were not left to the scheduler */
+    CUgraphNode last; /* all its other nodes are in front of this one */
+    /* Set in a capture's first op, if some later call's checks were not left to the scheduler. */
+    bool has_checks_in_stream;
     struct qs_captured_op *next;
 };
 

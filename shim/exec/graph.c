@@ -261,7 +261,7 @@ static bool is_one_stream(const struct qs_captured_op *ops)
     const struct qs_scratch *scratch = NULL;
     for (const struct qs_captured_op *op = ops; op; op = op->next) {
         const struct qs_checks_of_op *checks = op->scheduled.checks;
-        if (op->precedes_launch ||
+        if (op->has_checks_in_stream ||
             (checks && scratch && checks->plan.job.header.scratch != scratch))
             return false;
         scratch = checks ? checks->plan.job.header.scratch : scratch;

@@ -151,7 +151,8 @@ def test_a_stream_of_a_green_context(gpu, captured):
 
 def test_an_executable_graph_that_is_updated_checks_the_new_operands(gpu):
     def program(machine):
-        old, new = Gemm(machine), Gemm(machine, weight_shape=(4096, 1024))
+        # Two captures have the same checks' nodes only if their ops are alike in size.
+        old, new = (Gemm(machine, weight_shape=(4096, 1024)) for _ in range(2))
         graph = machine.capture(old)
         graph()
         update = machine.capture(new)
