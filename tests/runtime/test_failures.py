@@ -61,7 +61,7 @@ def test_every_driver_call(tmp_path, level, trap):
     rare = {"cuGraphAddEmptyNode", "cuStreamUpdateCaptureDependencies_v2", "cuGraphDestroyNode"}
     rare |= {"cuGraphNodeGetType", "cuGraphKernelNodeSetAttribute"}
     edits = {"cuGraphAddNode_v2", "cuGraphAddDependencies_v2", "cuGraphNodeGetDependentNodes_v2"}
-    edits |= {"cuGraphKernelNodeGetParams_v2"}
+    edits |= {"cuGraphKernelNodeGetParams_v2", "cuGraphKernelNodeGetAttribute"}
     assert {name for name, _ in failures} - rare == imports - rare - (
         edits if trap == "1" else set()
     )
