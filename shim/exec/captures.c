@@ -165,9 +165,9 @@ static bool append(struct qs_captured_op *op)
 {
     pthread_mutex_lock(&lock);
     struct capture *capture = numbered(op->start.capture);
-    if (capture && op->scheduled.checks)
-        mark_rejoined(capture->ops, &op->scheduled.checks->plan.job.header);
     if (capture) {
+        if (op->scheduled.checks)
+            mark_rejoined(capture->ops, &op->scheduled.checks->plan.job.header);
         *capture->end = op;
         capture->end = &op->next;
     }

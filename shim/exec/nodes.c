@@ -20,13 +20,17 @@ bool qs_is_kernel(CUgraphNode node)
     return QS_ASK(cuGraphNodeGetType, node, &type) && type == CU_GRAPH_NODE_TYPE_KERNEL;
 }
 
+static bool find_kernel(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS_v2 *kernel)
+{
+    return qs_is_kernel(node) && QS_ASK(cuGraphKernelNodeGetParams_v2, node, kernel);
+}
+
 /* A cooperative kernel must have the GPU to itself. */
 bool qs_takes_early_edge(const struct qs_nodes *dependents, CUcontext context)
 {
     CUDA_KERNEL_NODE_PARAMS_v2 kernel;
     CUkernelNodeAttrValue attribute;
-    return dependents->count == 1 && qs_is_kernel(dependents->at[0]) &&
-           QS_ASK(cuGraphKernelNodeGetParams_v2, dependents->at[0], &kernel) &&
+    return dependents->count == 1 && find_kernel(dependents->at[0], &kernel) &&
            (!kernel.ctx || kernel.ctx == context) &&
            QS_ASK(cuGraphKernelNodeGetAttribute, dependents->at[0], CU_LAUNCH_ATTRIBUTE_COOPERATIVE,
                   &attribute) &&
@@ -36,7 +40,7 @@ bool qs_takes_early_edge(const struct qs_nodes *dependents, CUcontext context)
 struct qs_kernel_size qs_size_of(CUgraphNode node)
 {
     CUDA_KERNEL_NODE_PARAMS_v2 kernel;
-    if (!qs_is_kernel(node) || !QS_ASK(cuGraphKernelNodeGetParams_v2, node, &kernel))
+    if (!find_kernel(node, &kernel))
         return (struct qs_kernel_size){0};
     int registers;
     if (!kernel.func || qs_driver.cuFuncGetAttribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS,

@@ -159,8 +159,13 @@ def test_a_quantizer_between_two_moe_ops_is_not_classed_by_the_batch(shim):
     assert errors(shim.run(program, ENGINE_RULES)) == []
 
 
-@pytest.mark.parametrize(("row", "errors"), [(ROWS - 1, []), (0, [("quantize", "erased")])])
-def test_a_captured_second_pass_does_not_open_with_the_rows_of_the_first(cuda, row, errors):
+in_padding_and_in_a_live_row = pytest.mark.parametrize(
+    ("row", "expected"), [(ROWS - 1, []), (0, [("quantize", "input", "erased")])]
+)
+
+
+@in_padding_and_in_a_live_row
+def test_a_captured_second_pass_does_not_open_with_the_rows_of_the_first(cuda, row, expected):
     """Its first op follows the last weight, and looks new until the first weight comes again."""
 
     def program(machine):
@@ -171,12 +176,11 @@ def test_a_captured_second_pass_does_not_open_with_the_rows_of_the_first(cuda, r
         engine.layers[0].x[row] = float("nan")
         engine.step(ROWS - 1)
 
-    found = problems(cuda.run(program, ENGINE_RULES))
-    assert [(f["op"], f["verdict"]) for f in found] == errors
+    assert errors(cuda.run(program, ENGINE_RULES)) == expected
 
 
-@pytest.mark.parametrize(("row", "errors"), [(ROWS - 1, []), (0, [("quantize", "erased")])])
-def test_nor_does_an_eager_one_whose_batch_is_smaller(shim, row, errors):
+@in_padding_and_in_a_live_row
+def test_nor_does_an_eager_one_whose_batch_is_smaller(shim, row, expected):
     def program(machine):
         engine = Engine(machine)
         last, slots = engine.layers[-1], engine.slots
@@ -191,5 +195,4 @@ def test_nor_does_an_eager_one_whose_batch_is_smaller(shim, row, errors):
         engine.load(ROWS - 1)
         engine.forward()
 
-    found = problems(shim.run(program, ENGINE_RULES))
-    assert [(f["op"], f["verdict"]) for f in found] == errors
+    assert errors(shim.run(program, ENGINE_RULES)) == expected

@@ -110,7 +110,8 @@ def test_a_kernel_starts_as_early_as_it_may_and_overwrites_nothing_unscanned(
         graph = machine.capture(work)
         for _ in range(replays):
             graph()
-        return sum(graph.edges()[nodes.pop()].values())
+        edges = graph.edges()
+        return sum(sum(edges[node].values()) for node in nodes)
 
     result = cuda.run(program, RULES)
     assert (result.found, result.summary["repeats"]) == ([CREATED], replays - 1)

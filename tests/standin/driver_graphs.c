@@ -89,6 +89,9 @@ static void run_graph(CUgraph graph)
     CUgraphNode node;
     while ((node = pick_node(graph, order == RANDOM ? standin_pick(2) : order == EARLY)))
         run_node(node);
+    for (size_t i = 0; i < graph->node_count; i++)
+        if (!graph->nodes[i]->done)
+            abort(); /* the edges form a cycle */
 }
 
 CUresult cuGraphDestroy(CUgraph graph)

@@ -18,12 +18,12 @@ static const struct qs_python *const py = &qs_python;
 
 /* These references are never given up. */
 static struct {
-    PyObject *tensor_type, *float_type, *none, *cdata;
+    PyObject *tensor_type, *float_type, *none;
 } known;
 
 static bool find_known_objects(void)
 {
-    if (known.cdata)
+    if (known.none)
         return true;
     PyObject *modules = py->PySys_GetObject("modules");
     PyObject *torch = modules ? py->PyDict_GetItemString(modules, "torch") : NULL;
@@ -32,17 +32,17 @@ static bool find_known_objects(void)
     if (zero) {
         known.float_type = py->PyObject_Type(zero);
         known.none = py->Py_BuildValue("");
-        known.cdata = py->PyUnicode_InternFromString("_cdata");
     }
     py->Py_DecRef(zero);
     py->PyErr_Clear();
-    return known.cdata != NULL;
+    return known.none != NULL;
 }
 
 /* A tensor's `_cdata` is its TensorImpl, so the slot that holds it is a handle. */
 static enum qs_outcome read_tensor(struct qs_torch_values *values, int index, PyObject *tensor)
 {
-    PyObject *number = py->PyObject_GetAttr(tensor, known.cdata);
+    static struct qs_python_name cdata = {.text = "_cdata"};
+    PyObject *number = qs_python_attribute(tensor, &cdata);
     uint64_t *word = &values->slots[index].word;
     *word = number ? (uintptr_t)py->PyLong_AsVoidPtr(number) : 0;
     py->Py_DecRef(number);
