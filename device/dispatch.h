@@ -53,7 +53,7 @@ QS_INLINE bool qs_run_check(const struct qs_job *job, uint32_t number, struct qs
     if (is_due)
         job->header.scratch->was_due = true;
     if (is_pending || is_due)
-        qs_or64(&job->header.scratch->pending, 1U << number);
+        qs_or32(&job->header.scratch->pending, 1U << number);
     qs_fence();
     return qs_any_in_block(is_pending || is_due);
 }
@@ -76,8 +76,8 @@ QS_INLINE bool qs_report_checks(const struct qs_job *job)
         runs, QS_FOR_OPERANDS (i, scratch->pending) if (checks[i].check == QS_CHECK_##id)          \
                   is_error |= qs_##name##_report(job, checks[i].args, QS_TALLY(name, job, i));)
 #include "device/protocol/checks.def"
-    qs_empty_tallies(scratch, (uint32_t)scratch->pending);
-    uint32_t completed = qs_is_armed(job) ? (uint32_t)scratch->pending : 0;
+    qs_empty_tallies(scratch, scratch->pending);
+    uint32_t completed = qs_is_armed(job) ? scratch->pending : 0;
     QS_FOR_OPERANDS (i, completed)
         qs_count_completed(job, (enum qs_check)checks[i].check);
     scratch->pending = 0;

@@ -26,6 +26,6 @@ QS_INLINE void qs_run_job(const struct qs_job_list *list)
     for (uint32_t block = 1; block < list->blocks; block++)
         qs_work(list, block);
     qs_finish_job(job, (struct qs_ticket){list, 0}, has_news, &now);
-    list->progress->turn = 0;
+    qs_end_turns(list->progress);
 }
 #endif

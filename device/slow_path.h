@@ -69,7 +69,7 @@ QS_INLINE void qs_follow_read_cache(const struct qs_job *job)
 QS_INLINE void qs_end_run(const struct qs_job *job)
 {
     struct qs_scratch *scratch = job->header.scratch;
-    scratch->slack_inverted = scratch->bad_padding = 0;
+    scratch->slack_inverted = qs_site(job)->bad_padding = 0;
     scratch->repeats_consequence = false;
     qs_add(&qs_site(job)->runs, 1);
 }
@@ -94,9 +94,11 @@ enum qs_path { QS_QUICK_PATH, QS_SLOW_PATH, QS_SLOW_UNLESS_CONSEQUENCE };
 QS_COLD void qs_finish_slowly(const struct qs_job *job, enum qs_path path)
 {
     const struct qs_job_header *header = &job->header;
-    struct qs_snapshot now = qs_take_snapshot(job);
-    if (qs_leads_block() && qs_misses_write(job, &now))
-        qs_note_unwritten_read(job);
+    if (qs_leads_block() && header->duties & QS_EXPECT_WRITE) {
+        struct qs_snapshot now = qs_take_snapshot(job);
+        if (qs_misses_write(job, &now))
+            qs_note_unwritten_read(job);
+    }
     if (qs_any_in_block(path == QS_SLOW_UNLESS_CONSEQUENCE && qs_finish_consequence(job)))
         return;
     qs_lock(header->memory);

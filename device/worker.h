@@ -3,10 +3,11 @@
  * A check lasts as long as its chain of dependent loads, since the model's weights have evicted all
  * of its state from L2. Beside a GEMM, each load takes 2 to 4 us. So a clean task is one round of
  * loads and one atomic, and what needs other loads is another task. Until its turn, a worker reads
- * only its own site's state and the schedule, which at worst makes a sampled check due a run early
- * or late. */
+ * only its own site's state, a batch that is settled, and the schedule, which at worst makes a
+ * sampled check due a run early or late. */
 #pragma once
 
+#include "device/checks/non_finite/column.h"
 #include "device/follow_up.h"
 
 /* Those of the `wanted` reasons for the slow path that this thread finds in the site's state. */
@@ -28,8 +29,18 @@ QS_INLINE bool qs_cache_has_news(const struct qs_job *job)
 QS_INLINE void qs_note_bad_padding(const struct qs_job *job, uint32_t index)
 {
     job->header.pass->batch.padding_is_nonfinite = true;
-    qs_or32(&job->header.scratch->bad_padding, 1U << index);
+    qs_or32(&qs_site(job)->bad_padding, 1U << index);
     qs_fence();
+}
+
+/* Whether the jobs in front leave the batch's rows as they are, and NaN in its padding is no news.
+ * A worker may then look past that padding without waiting for its turn. */
+QS_INLINE bool qs_batch_is_settled(const struct qs_job_list *list)
+{
+    struct qs_batch *batch = &qs_job_in(list, 0)->header.pass->batch;
+    uint32_t position = QS_SHARED(batch->position);
+    return QS_SHARED(batch->padding_is_nonfinite) && list->is_routine &&
+           (!list->first_position || list->first_position > position);
 }
 
 /* A site may have learnt that its odd scales are harmless, until its next turn. */
@@ -92,7 +103,8 @@ QS_INLINE bool qs_scan_operand(const struct qs_worker *worker, bool is_even, boo
         met = qs_any_in_block(met || *reasons & ~QS_MET_ODD_SCALE);
         if (!met || is_second_look)
             break;
-        qs_await_turn(worker->ticket);
+        if (!qs_any_in_block(qs_batch_is_settled(worker->ticket.list)))
+            qs_await_turn(worker->ticket);
         if (!qs_leave_out_padding(job, task.operand, &reach))
             break;
     }
@@ -110,6 +122,14 @@ QS_INLINE void qs_end_task(const struct qs_worker *worker, uint32_t block, bool 
         qs_arrive(worker->ticket);
 }
 
+/* A barrier. */
+QS_INLINE bool qs_needs_scan(const struct qs_worker *worker)
+{
+    uint32_t index = worker->task.operand;
+    return !(worker->job->header.column.inputs >> index & 1) ||
+           qs_any_in_block(qs_column_asks_for_scan(worker->job, index, qs_share_to_scan(worker)));
+}
+
 /* The tasks whose clean paths are too long, or too rare, for the kernel's body. */
 QS_COLD void qs_do_unusual_task(const struct qs_job_list *list, uint32_t block)
 {
@@ -117,7 +137,7 @@ QS_COLD void qs_do_unusual_task(const struct qs_job_list *list, uint32_t block)
     uint32_t reasons = 0;
     bool met;
     if (qs_scans_region(own.task))
-        met = qs_scan_operand(&own, false, false, &reasons);
+        met = qs_needs_scan(&own) && qs_scan_operand(&own, false, false, &reasons);
     else if (own.task.work == QS_SCAN_ENTRIES)
         met = qs_any_in_block(qs_scan_entries(own.job, own.task.operand, own.share, QS_LOOK));
     else

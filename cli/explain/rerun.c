@@ -97,7 +97,7 @@ static void restore(const struct qs_saved *saved, struct qs_job_header *header)
     header->pass = header->memory->passes;
     header->mailbox = qs_need(calloc(1, sizeof *header->mailbox));
     header->mailbox->arming = QS_ARMED;
-    header->opens_pass = false;
+    header->opens_pass = header->may_open_pass = false;
     header->loading = 0;
     header->generation = saved->generation;
     struct qs_batch *batch = &header->pass->batch;

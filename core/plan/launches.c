@@ -1,6 +1,7 @@
 /* Turns operands into tasks, and shares blocks among them by their size. */
 #include "core/plan/launches.h"
 
+#include "device/checks/non_finite/column.h"
 #include "device/checks/non_finite/slack.h"
 #include "device/checks/non_finite/weights.h"
 #include "device/common/cache.h"
@@ -58,6 +59,8 @@ static const struct qs_job_list *deal(struct tasks *tasks, struct qs_plan *plan,
         struct qs_task task = tasks->header->tasks[i];
         if (task.work == QS_RUN_CHECK && plan->unbudgeted >> task.operand & 1 && budget > 1)
             blocks = tasks->items[i];
+        if (task.work == QS_SCAN_WHOLE && tasks->header->column.inputs >> task.operand & 1)
+            blocks = tasks->items[i] < budget / 4 ? tasks->items[i] : budget / 4;
         end += blocks ? (uint32_t)blocks : 1;
         tasks->header->tasks[i].end = (uint16_t)end;
     }
@@ -105,6 +108,17 @@ static void add_whole(struct tasks *tasks, const struct qs_plan *plan, uint32_t 
 {
     QS_FOR_OPERANDS (i, operands)
         add(tasks, QS_SCAN_WHOLE, i, blocks_for(plan, i, plan->job.operands[i].region.tiles));
+}
+
+/* Enough blocks for a load to a thread, and for a scan at a fair pace when there is one. */
+static void add_column(struct tasks *tasks, const struct qs_plan *plan)
+{
+    enum { FEWEST_BLOCKS = 32 };
+    QS_FOR_OPERANDS (i, plan->job.header.column.inputs) {
+        const struct qs_operand *operand = &plan->job.operands[i];
+        uint64_t loads = (uint64_t)operand->region.tiles * qs_rows_in_tile(operand);
+        add(tasks, QS_SCAN_WHOLE, i, qs_most(qs_divide_up(loads, QS_THREADS), FEWEST_BLOCKS));
+    }
 }
 
 static void add_checks(struct tasks *tasks, const struct qs_plan *plan, uint32_t checks)
@@ -159,7 +173,8 @@ static void add_inputs(struct tasks *tasks, const struct qs_plan *plan, bool who
         add_entries(tasks, plan, i);
     add_checks(tasks, plan, plan->checks_in[QS_PRE_OP]);
     add_whole(tasks, plan, header->constants & ~header->sampled);
-    add_whole(tasks, plan, header->read & ~header->constants);
+    add_column(tasks, plan);
+    add_whole(tasks, plan, header->read & ~header->constants & ~header->column.inputs);
     QS_FOR_OPERANDS (i, header->is_probed ? 0 : header->sampled)
         add(tasks, QS_SCAN_WINDOW, i, window_blocks(plan, i, whole_weights));
 }

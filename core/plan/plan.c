@@ -18,14 +18,13 @@
 /* Up to these sizes a whole scan costs about as much as a sample. */
 enum { SMALL_WEIGHT_BYTES = 1 << 20, SMALL_WEIGHT_SCALE_BYTES = 4 << 20 };
 
+/* The weights that are sampled wherever they are large. */
 static bool may_sample(const struct qs_call_operand *operand)
 {
-    int64_t bytes = qs_view_elements(&operand->view) * qs_element_bytes(operand->view.format);
     if (qs_options.trap || qs_options.level == QS_LEVEL_DEEP)
         return false;
-    if (operand->role == QS_WEIGHT_SCALE)
-        return qs_options.level == QS_LEVEL_FAST && bytes > SMALL_WEIGHT_SCALE_BYTES;
-    return operand->role == QS_WEIGHT && bytes > SMALL_WEIGHT_BYTES;
+    return operand->role == QS_WEIGHT ||
+           (operand->role == QS_WEIGHT_SCALE && qs_options.level == QS_LEVEL_FAST);
 }
 
 static bool is_scanned(const struct qs_call *call, const struct qs_call_operand *operand,
@@ -43,9 +42,13 @@ static bool is_scanned(const struct qs_call *call, const struct qs_call_operand 
  * do. */
 enum { LARGEST_SHARE_BYTES = 1 << 20 };
 
-static void sample_operand(struct qs_plan *plan, int slot)
+void qs_plan_sample_if_large(struct qs_plan *plan, int slot)
 {
     struct qs_job_header *header = &plan->job.header;
+    const struct qs_operand *operand = &plan->job.operands[slot];
+    if (qs_elements_from(&operand->shape, 0) * operand->region.codes.bytes <=
+        (operand->label.role == QS_WEIGHT ? SMALL_WEIGHT_BYTES : SMALL_WEIGHT_SCALE_BYTES))
+        return;
     uint64_t bytes = (uint64_t)plan->job.operands[slot].region.tiles * QS_TILE_BYTES;
     header->sampled |= 1U << slot;
     header->runs_per_roll =
@@ -79,7 +82,7 @@ static enum qs_outcome add_operand(const struct qs_call *call,
     if (qs_is_overwritten(call, &operand->view))
         plan->in_front = true;
     else if (may_sample(operand))
-        sample_operand(plan, plan->operand_count - 1);
+        qs_plan_sample_if_large(plan, plan->operand_count - 1);
     return QS_CHECKED;
 }
 

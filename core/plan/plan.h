@@ -15,6 +15,9 @@ void qs_plan_attach_recorder(struct qs_plan *plan, struct qs_recorder *recorder,
 /* For the outputs that the op has returned. */
 enum qs_outcome qs_plan_new_operands(const struct qs_call *call, struct qs_plan *plan);
 
+/* Has a rolling share of the weight in that slot scanned, in place of all of it. */
+void qs_plan_sample_if_large(struct qs_plan *plan, int slot);
+
 /* The checks that need the op's results. Any outcome but QS_CHECKED leaves the scans as they are.
  */
 enum qs_outcome qs_plan_after_op(const struct qs_call *call, struct qs_plan *plan);

@@ -135,6 +135,8 @@ void qs_find_job_reads(const struct qs_call *call, const struct qs_plan *plan,
         qs_ranges_add(is_activation ? &reads->inputs : &reads->post_op, x->data, x->extent);
     }
     add_outputs(call, &reads->post_op);
+    if (header->column.inputs)
+        add_outputs(call, &reads->pre_op);
     /* Recomputations, and the record of a fused MoE, have arguments that are no operands. */
     if (header->is_deep || (plan->is_recorded && call->traits.moe.known) || header->dump_buffer) {
         qs_ranges_add_all(&reads->pre_op, arguments);

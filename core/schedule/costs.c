@@ -39,7 +39,7 @@ float qs_time_to_read_activations(const struct qs_job *job, bool opens)
     const struct qs_job_header *header = &job->header;
     uint64_t bytes = 0;
     QS_FOR_OPERANDS (i, (opens ? header->read & ~header->constants : header->written) &
-                            ~header->caches)
+                            ~header->caches & ~header->column.inputs)
         bytes += job->operands[i].region.run_bytes * job->operands[i].region.runs;
     return (float)bytes / BYTES_PER_MICROSECOND;
 }

@@ -45,9 +45,11 @@ static void add_job(struct search *search, int op, bool opens)
 {
     const struct qs_checks_of_op *checks = search->schedule->ops[op]->checks;
     const struct qs_plan *plan = &checks->plan;
+    const struct qs_job_header *header = &plan->job.header;
     /* Behind the op, its whole weight is read while the recomputation waits for its loads. */
-    bool waits = !opens || (plan->job.header.is_deep && plan->job.header.weights && plan->closes &&
-                            !plan->in_front);
+    bool reads_weight =
+        header->is_deep && header->weights && !header->sampled && plan->closes && !plan->in_front;
+    bool waits = !opens || header->column.inputs || reads_weight;
     struct job job = {op, opens, .start = op + waits};
     job.join = first_write(search->schedule, op + 1,
                            opens ? &checks->reads.pre_op : &checks->reads.post_op);

@@ -11,6 +11,7 @@
 #include "core/sites/experts.h"
 #include "core/sites/locations.h"
 #include "core/sites/passes.h"
+#include "core/sites/recent_writes.h"
 #include "core/sites/regions.h"
 #include "core/sites/weights.h"
 
@@ -79,6 +80,16 @@ static struct qs_known_site *add(const struct qs_call *call, const struct qs_sit
     return entry;
 }
 
+static void note_opening_site(struct qs_known_site *site, struct qs_job_header *header)
+{
+    /* Another thread may have taken numbers in between. */
+    if (!header->rejoined_count || site->id + 1 == header->rejoined_site) {
+        header->rejoined_site = site->id;
+        header->rejoined_count++;
+    }
+    site->opens_pass = true;
+}
+
 /* On a model's second pass, the ops in front of its first weight are counted from its last weight,
  * and look new. Reaching that first weight again shows which sites they were. */
 static void rejoin_first_pass(const struct qs_known_site *anchored, bool is_first_weight,
@@ -90,17 +101,26 @@ static void rejoin_first_pass(const struct qs_known_site *anchored, bool is_firs
         if (!(then->opens_pass || is_first_weight) || then->key.op != now->key.op ||
             then->key.shape[0] != now->key.shape[0])
             return;
-        /* Another thread may have taken numbers in between. */
-        if (!header->rejoined_count || now->id + 1 == header->rejoined_site) {
-            header->rejoined_site = now->id;
-            header->rejoined_count++;
-        }
+        note_opening_site(now, header);
         qs_location_copy(now->id, then->id);
         now->id = then->id;
-        now->opens_pass = then->opens_pass = true;
+        then->opens_pass = true;
         now = now->before;
         then = then->before;
     }
+}
+
+/* An engine picks its quantizers by the batch, so the first pass may have had another, or none. */
+static bool follows_its_new_quantizer(const struct qs_primary_operands *primary)
+{
+    const struct qs_op *op = place.new_in_a_row ? site_ops[place.last->id] : NULL;
+    return op && op->kind == QS_OP_QUANTIZE && primary->input &&
+           qs_writer_of(&primary->input->view) == op->name;
+}
+
+static bool follows_last_weight(void)
+{
+    return !qs_last_weight() || qs_may_end_pass(qs_last_weight());
 }
 
 static void move_on(const struct qs_call *call, struct qs_known_site *entry, bool is_new,
@@ -145,6 +165,8 @@ struct qs_visit qs_site_of(const struct qs_call *call, const struct qs_primary_o
                          : header->writer ? header->writer
                                           : entry->gathers_from;
         header->opens_pass = entry->opens_pass;
+        header->may_open_pass = !known && key.previous_site && !anchor && follows_last_weight() &&
+                                header->rows.source == QS_ROWS_OF_BATCH;
         if (entry->is_permuted && header->rows.source == QS_ROWS_OF_BATCH)
             header->rows.source = QS_ROWS_PERMUTED;
     }
@@ -161,6 +183,9 @@ struct qs_visit qs_site_of(const struct qs_call *call, const struct qs_primary_o
     }
     if (entry && known && anchor)
         rejoin_first_pass(entry, weight.is_first, header);
+    if (weight.is_first && !header->rejoined_count && follows_its_new_quantizer(primary) &&
+        !place.last->opens_pass)
+        note_opening_site(place.last, header);
     if (entry)
         qs_cache_note_writes(call, header->site);
     qs_follow_pass(key.device, &weight, header);

@@ -47,7 +47,7 @@ QS_COLD void qs_scales_run(const struct qs_job *job, bool weight_is_new)
         if (!header->follows_op && header->opens == qs_is_written_scale(job, scaled))
             continue;
         if (qs_leads_block())
-            qs_or64(&header->scratch->pending, 1U << i);
+            qs_or32(&header->scratch->pending, 1U << i);
         if (scaled->order == QS_BY_INDICES) {
             qs_check_indices(job, i);
             continue;

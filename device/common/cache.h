@@ -66,11 +66,7 @@ QS_COLD void qs_tally_unit(const struct qs_job *job, uint32_t operand, int64_t s
     else
         qs_tally_locally(&tally, qs_classify(&cache->codes, qs_load_code(&cache->codes, unit.at)),
                          1, unit.index);
-    QS_ROLLED
-    for (int found = QS_NAN; found <= QS_INF; found++)
-        if (tally.count[found])
-            qs_add_nonfinite(job->header.scratch, operand, row_class, (enum qs_class)found,
-                             tally.count[found], ~tally.first_inverted[found]);
+    qs_add_tally(job->header.scratch, operand, row_class, &tally);
     qs_fence();
 }
 

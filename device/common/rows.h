@@ -13,7 +13,7 @@ QS_INLINE int64_t qs_given_slot(const struct qs_job *job, int64_t row)
 QS_INLINE int64_t qs_slot_of_row(const struct qs_job *job, int64_t row)
 {
     const struct qs_indices *lists = job->header.rows.lists;
-    int64_t entry = qs_index(&lists[0], row);
+    int64_t entry = qs_given_slot(job, row);
     if (job->header.rows.source == QS_ROWS_SLOTS || entry < 0)
         return entry;
     int64_t position = qs_index(&lists[1], row), start = qs_index(&lists[3], entry);
@@ -158,22 +158,31 @@ QS_INLINE uint64_t qs_row_width(const struct qs_operand *operand, uint64_t rows)
     return 0;
 }
 
-/* False for the ops between the start of a pass and its first KV write. */
-QS_INLINE bool qs_batch_is_current(const struct qs_job *job)
-{
-    const struct qs_batch *batch = &job->header.pass->batch;
-    uint32_t position = job->header.position;
-    bool opens_pass = qs_opens_pass(job);
-    return batch->rows && !job->header.labels_batch && !opens_pass &&
-           !(position && position <= batch->position);
-}
-
 /* Ops between the pieces of a graph have the batch without the projections' padding. */
 QS_INLINE uint32_t qs_batch_rows(const struct qs_job *job)
 {
     const struct qs_batch *batch = &job->header.pass->batch;
     return batch->rows && job->header.row_count == batch->given_rows ? batch->given_rows
                                                                      : batch->rows;
+}
+
+/* Whether the last KV write would class the op's rows, though only the next weight will tell if the
+ * op is in that write's pass. */
+QS_INLINE bool qs_may_open_pass(const struct qs_job *job)
+{
+    const struct qs_batch *batch = &job->header.pass->batch;
+    return job->header.may_open_pass && !QS_SHARED(qs_site(job)->runs) && batch->rows &&
+           (!batch->live_rows || job->header.row_count == qs_batch_rows(job));
+}
+
+/* False for the ops between the start of a pass and its first KV write. */
+QS_INLINE bool qs_batch_is_current(const struct qs_job *job)
+{
+    const struct qs_batch *batch = &job->header.pass->batch;
+    uint32_t position = job->header.position;
+    bool opens_pass = qs_opens_pass(job) || qs_may_open_pass(job);
+    return batch->rows && !job->header.labels_batch && !opens_pass &&
+           !(position && position <= batch->position);
 }
 
 QS_INLINE bool qs_keeps_batch_order(const struct qs_job *job)

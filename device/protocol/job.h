@@ -65,6 +65,14 @@ struct qs_task {
 /* One for each operand, and those that have none of their own. */
 enum { QS_MAX_TASKS = QS_MAX_TALLIES + 4 };
 
+/* The first column of a product. NaN or infinity in a row of its input spoils that row of it. */
+struct qs_output_column {
+    const uint8_t *first;
+    int64_t stride; /* in bytes */
+    struct qs_codes codes;
+    uint16_t inputs; /* those that are scanned only where it is not finite */
+};
+
 /* The 16-bit masks hold one bit per operand. */
 struct qs_job_header {
     struct qs_scratch *scratch;
@@ -100,6 +108,7 @@ struct qs_job_header {
     bool op_asserts;     /* on this GPU, that its scales are powers of two. Never set in a graph */
     bool checks_every_scale; /* on this run, whether or not it is due */
     bool opens_pass;         /* it runs in front of the model's first weight */
+    bool may_open_pass;      /* its site is new, and follows what may be the model's last weight */
     uint8_t pass_number;
     bool joins_passes; /* its input may come from any pass, as a head takes all microbatches */
     /* Sites that have turned out to be in front of the first weight, which is this op's. */
@@ -133,6 +142,7 @@ struct qs_job_header {
     uint64_t row_count; /* of the op's first activation */
     struct qs_rows rows;
     struct qs_kv_factors kv;
+    struct qs_output_column column;
 };
 
 /* A fused MoE's operands and scales can fill a job, so its recomputation and recording may run on

@@ -16,7 +16,7 @@ enum {
     QS_SITE_FAULTS = 20,
     QS_FOLLOWED_SCALES = 4,
     QS_MAX_BATCH_ROWS = 1 << 18,
-    QS_BAD_WEIGHTS = 4093,
+    QS_BAD_WEIGHTS = 2039,
 };
 
 /* A site's searches of the parameters near it. */
@@ -54,9 +54,10 @@ struct qs_site_memory {
     bool weight_is_volatile;            /* its last change came within two runs of the one before */
     bool records_next;                  /* the recorder wants the next run, due or not */
     uint16_t measured;                  /* a bit per operand whose measure has been posted */
-    uint32_t shards_fingerprint;        /* of the scales that the weight was last held to */
-    uint32_t input_scale;               /* as a key, at the last scale check */
-    uint32_t kv_fingerprint;            /* of the KV scales that were last found harmless */
+    uint32_t bad_padding; /* a bit per operand whose padding this run's scan has passed over */
+    uint32_t shards_fingerprint; /* of the scales that the weight was last held to */
+    uint32_t input_scale;        /* as a key, at the last scale check */
+    uint32_t kv_fingerprint;     /* of the KV scales that were last found harmless */
     struct qs_followed_scales followed;
     uint16_t kv_folding; /* for attention: what K's scale is folded with, as a key */
 
@@ -124,6 +125,8 @@ struct qs_suspect {
     bool explained;     /* it may well have come from padding */
     bool opens_pass, armed;
     bool follows_write;   /* of its own pass */
+    bool may_open_pass;   /* as in qs_may_open_pass */
+    bool is_live_if_not;  /* the last KV write gave `row` a slot */
     bool is_gathered;     /* as in qs_rows_are_gathered */
     bool exceeds_padding; /* it has more bad values than the batch's padding could give it */
     bool was_created;     /* by an op that is no quantizer, from finite inputs */
@@ -199,10 +202,9 @@ struct qs_progress {
  * ordered among themselves can share one. */
 struct qs_scratch {
     struct qs_progress progress; /* of a launch whose first job is this call's */
-    uint32_t bad_padding;        /* a bit per operand whose padding the scan has passed over */
+    uint32_t pending;            /* a bit per planned check that has something to report */
     uint64_t nonfinite;      /* for each class of row, a bit per operand whose tally is not empty */
     uint64_t slack_inverted; /* ~(offset * QS_MAX_OPERANDS + operand) of a NaN beside an operand */
-    uint64_t pending;        /* a bit per planned check that has something to report */
     bool has_recorder;
     bool must_report; /* the pre-op job has taken the slow path */
     bool repeats_consequence;
@@ -234,6 +236,16 @@ QS_INLINE void qs_add_nonfinite(struct qs_scratch *scratch, uint32_t operand,
     qs_add(&tally->count[found], count);
     qs_raise(&tally->first_inverted[found], ~first);
     qs_or64(&scratch->nonfinite, (uint64_t)1 << (row_class * QS_MAX_OPERANDS + operand));
+}
+
+QS_INLINE void qs_add_tally(struct qs_scratch *scratch, uint32_t operand,
+                            enum qs_row_class row_class, const struct qs_tally *tally)
+{
+    QS_ROLLED
+    for (int found = QS_NAN; found <= QS_INF; found++)
+        if (tally->count[found])
+            qs_add_nonfinite(scratch, operand, row_class, (enum qs_class)found, tally->count[found],
+                             ~tally->first_inverted[found]);
 }
 
 /* The class of the tally's lowest index. */

@@ -8,7 +8,8 @@ struct capture {
     cuuint64_t id;
     CUstream origin;
     pthread_t thread; /* tells one thread's default stream from another's */
-    struct qs_captured_op *ops, **end;
+    struct qs_captured held;
+    struct qs_captured_op **end;
     struct capture *next;
 };
 
@@ -48,12 +49,13 @@ void qs_capture_began(CUstream stream)
     if (!qs_driver_load() || !qs_query_capture(stream, &state) || !state.graph)
         return;
     /* The stream may have the handle of one that was destroyed while it captured. */
-    qs_free_captured_ops(qs_capture_ended(stream));
+    qs_free_captured_ops(qs_capture_ended(stream).ops);
     struct capture *capture = malloc(sizeof *capture);
     if (!capture)
         return;
     pthread_mutex_lock(&lock);
-    *capture = (struct capture){state.id, stream, pthread_self(), NULL, &capture->ops, captures};
+    *capture =
+        (struct capture){state.id, stream, pthread_self(), {0}, &capture->held.ops, captures};
     captures = capture;
     capture_count++;
     pthread_mutex_unlock(&lock);
@@ -65,7 +67,7 @@ static bool began_on(const struct capture *capture, CUstream stream)
            (stream != CU_STREAM_PER_THREAD || pthread_equal(capture->thread, pthread_self()));
 }
 
-struct qs_captured_op *qs_capture_ended(CUstream stream)
+struct qs_captured qs_capture_ended(CUstream stream)
 {
     pthread_mutex_lock(&lock);
     struct capture **link = &captures;
@@ -77,9 +79,9 @@ struct qs_captured_op *qs_capture_ended(CUstream stream)
         capture_count--;
     }
     pthread_mutex_unlock(&lock);
-    struct qs_captured_op *ops = capture ? capture->ops : NULL;
+    struct qs_captured held = capture ? capture->held : (struct qs_captured){0};
     free(capture);
-    return ops;
+    return held;
 }
 
 void qs_free_captured_ops(struct qs_captured_op *ops)
@@ -118,8 +120,8 @@ void qs_note_launch_in_capture(cuuint64_t capture)
 {
     pthread_mutex_lock(&lock);
     struct capture *followed = numbered(capture);
-    if (followed && followed->ops)
-        followed->ops->has_checks_in_stream = true;
+    if (followed)
+        followed->held.has_checks_in_stream = true;
     pthread_mutex_unlock(&lock);
 }
 
@@ -151,23 +153,11 @@ static enum qs_outcome find_last_node(CUstream stream, struct qs_captured_op *op
                : QS_STOPPED;
 }
 
-/* A replay would run those ops before this one could tell the device that they open a pass. */
-static void mark_rejoined(struct qs_captured_op *ops, const struct qs_job_header *first_weight)
-{
-    for (struct qs_captured_op *op = ops; op && first_weight->rejoined_count; op = op->next) {
-        struct qs_checks_of_op *checks = op->scheduled.checks;
-        if (checks && qs_rejoins(first_weight, checks->plan.job.header.site))
-            checks->plan.job.header.opens_pass = true;
-    }
-}
-
 static bool append(struct qs_captured_op *op)
 {
     pthread_mutex_lock(&lock);
     struct capture *capture = numbered(op->start.capture);
     if (capture) {
-        if (op->scheduled.checks)
-            mark_rejoined(capture->ops, &op->scheduled.checks->plan.job.header);
         *capture->end = op;
         capture->end = &op->next;
     }

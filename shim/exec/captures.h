@@ -33,16 +33,19 @@ struct qs_captured_op {
     struct qs_context *context; /* null if it has no checks */
     struct qs_op_start start;
     CUgraphNode last; /* all its other nodes are in front of this one */
-    /* Set in a capture's first op, if some later call's checks were not left to the scheduler. */
-    bool has_checks_in_stream;
     struct qs_captured_op *next;
+};
+
+struct qs_captured {
+    struct qs_captured_op *ops; /* in their order */
+    bool has_checks_in_stream;  /* some call's were not left to the scheduler */
 };
 
 /* For a stream that has just begun to capture. */
 void qs_capture_began(CUstream stream);
 
-/* For a stream whose capture is over. The caller frees the ops, which are in their order. */
-struct qs_captured_op *qs_capture_ended(CUstream stream);
+/* For a stream whose capture is over. The caller frees the ops. */
+struct qs_captured qs_capture_ended(CUstream stream);
 void qs_free_captured_ops(struct qs_captured_op *ops);
 
 bool qs_some_stream_captures(void);

@@ -1,5 +1,6 @@
 /* Runs the checks on the GPU, in the caller's stream or in the graph that it is capturing. */
 #include "base/runtime.h"
+#include "core/plan/product.h"
 #include "shim/dump/dump.h"
 #include "shim/dump/saved_calls.h"
 #include "shim/exec/executor.h"
@@ -8,11 +9,13 @@
 /* An eager launch costs the host more than its checks cost the GPU, so one serves for both ends.
  * Not on a site's first run: an op may not survive a bad weight. The scheduler can put a job in
  * front of an op only if it can tell which nodes are the op's. */
-static enum qs_placement place(const struct qs_plan *plan, const struct qs_capture_state *capture,
-                               struct qs_op_start *start)
+static enum qs_placement place(const struct qs_call *call, const struct qs_plan *plan,
+                               const struct qs_capture_state *capture, struct qs_op_start *start)
 {
-    if (!capture->graph)
-        return plan->closes && !plan->first_run && !plan->in_front ? QS_BEHIND : QS_IN_FRONT;
+    if (!capture->graph) {
+        bool pays_to_wait = plan->closes || qs_has_large_input(call, plan);
+        return pays_to_wait && !plan->first_run && !plan->in_front ? QS_BEHIND : QS_IN_FRONT;
+    }
     bool is_serial = plan->job.header.traps || (plan->in_front && capture->dependency_count != 1);
     if (!is_serial && qs_note_op_start(capture, start))
         return QS_SCHEDULED;
@@ -54,7 +57,7 @@ static enum qs_outcome open_in_context(struct qs_pending_call *pending)
     header->in_graph = capture.graph != NULL;
     qs_plan_for_assertion(plan);
 
-    cuda->placement = place(plan, &capture, &cuda->start);
+    cuda->placement = place(pending->call, plan, &capture, &cuda->start);
     return cuda->placement == QS_IN_FRONT ? launch(pending, qs_launch_in_front) : QS_CHECKED;
 }
 
@@ -75,6 +78,8 @@ static enum qs_outcome leave_to_scheduler(struct qs_pending_call *pending)
 
 static enum qs_outcome follow_op(struct qs_pending_call *pending)
 {
+    if (pending->cuda.placement != QS_IN_FRONT)
+        qs_rely_on_product(pending->call, &pending->plan);
     if (pending->cuda.placement == QS_SCHEDULED)
         return leave_to_scheduler(pending);
     if (pending->cuda.placement == QS_BEHIND)

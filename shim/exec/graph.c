@@ -261,22 +261,22 @@ static bool is_one_stream(const struct qs_captured_op *ops)
     const struct qs_scratch *scratch = NULL;
     for (const struct qs_captured_op *op = ops; op; op = op->next) {
         const struct qs_checks_of_op *checks = op->scheduled.checks;
-        if (op->has_checks_in_stream ||
-            (checks && scratch && checks->plan.job.header.scratch != scratch))
+        if (checks && scratch && checks->plan.job.header.scratch != scratch)
             return false;
         scratch = checks ? checks->plan.job.header.scratch : scratch;
     }
     return true;
 }
 
-void qs_add_checks_to_graph(CUgraph graph, struct qs_captured_op *ops)
+void qs_add_checks_to_graph(CUgraph graph, struct qs_captured captured)
 {
+    struct qs_captured_op *ops = captured.ops;
     size_t count = 0, checked_calls = 0;
     for (const struct qs_captured_op *op = ops; op; op = op->next, count++)
         checked_calls += op->scheduled.checks != NULL;
     struct editor editor = {.edit.graph = graph,
                             .may_fork = may_fork(checked_calls),
-                            .is_one_stream = is_one_stream(ops)};
+                            .is_one_stream = !captured.has_checks_in_stream && is_one_stream(ops)};
     /* Half of a call's checks would leave its scratch to the next call, which would be blamed. */
     if (count && !edit(&editor, ops, count))
         qs_undo_edit(&editor.edit);

@@ -4,4 +4,4 @@
 #include "shim/exec/captures.h"
 
 /* If that fails, checking stops and the graph is left as it was. */
-void qs_add_checks_to_graph(CUgraph graph, struct qs_captured_op *ops);
+void qs_add_checks_to_graph(CUgraph graph, struct qs_captured captured);

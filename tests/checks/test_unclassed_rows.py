@@ -160,27 +160,53 @@ def test_a_quantizer_between_two_moe_ops_is_not_classed_by_the_batch(shim):
 
 
 in_padding_and_in_a_live_row = pytest.mark.parametrize(
-    ("row", "expected"), [(ROWS - 1, []), (0, [("quantize", "input", "erased")])]
+    ("row", "expected"), [(ROWS - 1, []), (ROWS - 2, [("quantize", "input", "erased")])]
 )
 
 
 @in_padding_and_in_a_live_row
-def test_a_captured_second_pass_does_not_open_with_the_rows_of_the_first(cuda, row, expected):
+@pytest.mark.parametrize("live_before", [0, 1, ROWS])
+@pytest.mark.parametrize("in_graph", [False, True])
+@pytest.mark.parametrize("had_quantizer", [True, False])
+def test_a_second_pass_does_not_open_with_the_rows_of_the_first(
+    shim, had_quantizer, in_graph, live_before, row, expected
+):
     """Its first op follows the last weight, and looks new until the first weight comes again."""
 
     def program(machine):
         engine = Engine(machine)
-        engine.load(ROWS)
-        engine.forward()
-        engine.replay = machine.capture(engine.forward)
-        engine.layers[0].x[row] = float("nan")
-        engine.step(ROWS - 1)
+        first = engine.layers[0]
+        first.codes = first.gemm.x
+        engine.load(live_before)
+        for layer in engine.layers:
+            layer(attends=True, quantizes=had_quantizer or layer is not first)
+        engine.replay = machine.capture(engine.forward) if in_graph else engine.forward
+        first.x[row] = NAN
+        engine.step(ROWS - 1, times=3)
 
-    assert errors(cuda.run(program, ENGINE_RULES)) == expected
+    result = shim.run(program, ENGINE_RULES)
+    assert errors(result) == expected
+    assert [f["run"] for f in problems(result)] == [1] * len(expected)
 
 
 @in_padding_and_in_a_live_row
-def test_nor_does_an_eager_one_whose_batch_is_smaller(shim, row, expected):
+@pytest.mark.parametrize("ends_there", [False, True])
+def test_an_op_in_the_middle_of_the_first_pass_keeps_that_pass_s_rows(
+    shim, ends_there, row, expected
+):
+    def program(machine):
+        engine = Engine(machine)
+        first, second, _ = engine.layers
+        engine.load(ROWS - 1)
+        second.x[row] = NAN
+        first(attends=True)
+        second.quantize() if ends_there else second(attends=True)
+
+    assert errors(shim.run(program, ENGINE_RULES)) == expected
+
+
+@in_padding_and_in_a_live_row
+def test_nor_does_a_second_pass_open_with_the_rows_of_a_larger_batch(shim, row, expected):
     def program(machine):
         engine = Engine(machine)
         last, slots = engine.layers[-1], engine.slots

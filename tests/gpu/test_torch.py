@@ -1,5 +1,7 @@
 """Real PyTorch on a real GPU: torch._scaled_mm, torch.compile and torchao."""
 
+from functools import partial
+
 import pytest
 
 from harness.graphs import captured, digest, plant_in_each
@@ -11,21 +13,21 @@ M, N, K = 32, 2048, 1024
 RECIPES = ["tensorwise", "rowwise", "1x128 by 128x128", "1x128 by 1x128"]
 
 
-def operands(recipe):
+def operands(recipe, tokens=M):
     """Scales are indexed [row, block of k] on both sides, as findings are."""
     import torch
 
     torch.manual_seed(0)
-    x, w = (torch.randn(rows, K, device="cuda").to(torch.float8_e4m3fn) for rows in (M, N))
+    x, w = (torch.randn(rows, K, device="cuda").to(torch.float8_e4m3fn) for rows in (tokens, N))
 
     def scale(*shape):
         return torch.rand(shape, device="cuda") + 0.5
 
     x_scale, w_scale = {
         "tensorwise": lambda: (scale(1, 1), scale(1, 1)),
-        "rowwise": lambda: (scale(M, 1), scale(N, 1)),
-        "1x128 by 128x128": lambda: (scale(K // 128, M).t(), scale(N // 128, K // 128)),
-        "1x128 by 1x128": lambda: (scale(K // 128, M).t(), scale(K // 128, N).t()),
+        "rowwise": lambda: (scale(tokens, 1), scale(N, 1)),
+        "1x128 by 128x128": lambda: (scale(K // 128, tokens).t(), scale(N // 128, K // 128)),
+        "1x128 by 1x128": lambda: (scale(K // 128, tokens).t(), scale(K // 128, N).t()),
     }[recipe]()
     return {"input": x, "weight": w, "input_scale": x_scale, "weight_scale": w_scale}
 
@@ -66,6 +68,33 @@ def test_healthy_twins_are_silent_and_bit_identical(torch_shim, level):
     result = torch_shim.run(program, QUANTSAN_LEVEL=level)
     result.assert_silent(checked=2 * len(RECIPES))
     assert result.value == torch_shim.run(program, preload=False).value
+
+
+@pytest.mark.parametrize(
+    ("level", "role"), [("fast", "input"), ("full", "input"), ("deep", "weight")]
+)
+@pytest.mark.parametrize("in_graph", [False, True])
+def test_real_products_show_one_nan_in_a_large_factor_at_once(torch_shim, in_graph, level, role):
+    places = [[0, 0], [N - 1, K - 1], [1027, 513], [5, K - 1]]
+
+    def program():
+        import torch
+
+        kept = [operands(recipe, tokens=8320) for recipe in RECIPES]
+        for tensors, place in zip(kept, places, strict=True):
+            step = partial(multiply, tensors)
+            step()
+            step = captured(step) if in_graph else step
+            step()
+            tensors[role].view(torch.uint8)[tuple(place)] = 0x7F
+            step()
+            tensors[role].view(torch.uint8)[tuple(place)] = 0
+            step()
+        torch.cuda.synchronize()
+
+    result = torch_shim.run(program, QUANTSAN_LEVEL=level)
+    assert result.found == [("nan", role, 1, place) for place in places]
+    assert [f["run"] for f in result.findings] == [3] * len(places)
 
 
 def compiled(recipe):

@@ -86,9 +86,13 @@ class Layer:
         self.routed, self.expert_out = (ones(machine, "bf16", (2 * ROWS, 32)) for _ in "xo")
         self.experts = ones(machine, "e4m3", (2, 32, 32))
 
-    def __call__(self, attends):
+    def quantize(self):
+        call(self.engine.module, "other_op", self.x, self.codes, self.scale)
+
+    def __call__(self, attends, quantizes=True):
         engine = self.engine
-        call(engine.module, "other_op", self.x, self.codes, self.scale)
+        if quantizes:
+            self.quantize()
         self.gemm()
         if attends:
             call(engine.module, "op", self.key, self.cache, engine.slots, engine.sglang)

@@ -35,6 +35,8 @@ QS_INLINE enum qs_suspect_outcome qs_default_outcome(const struct qs_job *job)
     const struct qs_batch *batch = &pass->batch;
     if (!suspect->site || !suspect->armed)
         return QS_WOULD_BE_NOTE;
+    if (suspect->may_open_pass)
+        return suspect->is_live_if_not ? QS_WOULD_BE_ERROR : QS_WOULD_BE_NOTE;
     if (suspect->follows_write)
         return suspect->exceeds_padding ? QS_WOULD_BE_ERROR : QS_WOULD_BE_NOTE;
     bool is_real_pass = batch->serves_unwritten ||
@@ -100,10 +102,11 @@ QS_COLD bool qs_age_suspect(const struct qs_job *job)
     struct qs_pass *pass = header->pass;
     struct qs_suspect *suspect = &pass->suspect;
     bool goes_back = header->position ? header->position <= pass->position : qs_opens_pass(job);
-    /* It was taken for an op of the pass before, and judged by that pass's rows. */
+    /* What the last pass's rows said of it does not hold. */
     if (qs_rejoins(header, suspect->site) && !suspect->opens_pass) {
         suspect->opens_pass = true;
-        suspect->follows_write = suspect->exceeds_padding = suspect->explained = false;
+        suspect->may_open_pass = suspect->follows_write = false;
+        suspect->exceeds_padding = suspect->explained = false;
     }
     bool is_over = suspect->site == header->site || (goes_back && !suspect->opens_pass);
     enum qs_suspect_outcome default_outcome = qs_default_outcome(job);
@@ -164,6 +167,8 @@ QS_COLD void qs_hold_suspect(const struct qs_job *job, uint32_t index,
     uint64_t rows = width && qs_keeps_batch_order(job) && !is_weight ? header->row_count : 0;
     uint64_t row = rows ? record->element.first / width % rows : 0;
     bool exceeds_padding = follows_write && qs_exceeds_padding(job, record);
+    bool may_open_pass = qs_may_open_pass(job);
+    bool is_live_if_not = may_open_pass && rows == qs_batch_rows(job) && header->pass->live[row];
     bool was_created = record->verdict == QS_CREATED && !header->quantizes;
     /* NaN that padding explains comes on most steps, and is not worth a search. */
     if (header->rows.source == QS_ROWS_LISTED && width && armed && !is_weight &&
@@ -174,7 +179,8 @@ QS_COLD void qs_hold_suspect(const struct qs_job *job, uint32_t index,
         /* Padding comes last, so a lower row is likelier to be live. */
         bool both_await_labels = rows && !follows_write && !suspect->follows_write;
         bool is_likelier =
-            is_weight || (both_await_labels && rows == suspect->rows && row < suspect->row) ||
+            is_weight || (is_live_if_not && !(suspect->may_open_pass && suspect->is_live_if_not)) ||
+            (both_await_labels && rows == suspect->rows && row < suspect->row) ||
             (exceeds_padding && !suspect->exceeds_padding && (suspect->explained || was_created));
         if (!is_likelier && exceeds_padding && !suspect->exceeds_padding) {
             suspect->exceeds_padding = true;
@@ -193,11 +199,15 @@ QS_COLD void qs_hold_suspect(const struct qs_job *job, uint32_t index,
     suspect->armed = armed;
     suspect->warms_up = header->warms_up;
     suspect->follows_write = follows_write;
+    suspect->may_open_pass = may_open_pass;
+    suspect->is_live_if_not = is_live_if_not;
     suspect->is_gathered = qs_rows_are_gathered(job);
     suspect->exceeds_padding = exceeds_padding;
     suspect->was_created = was_created;
     suspect->weights_unscanned = was_created && qs_weights_are_unscanned(job);
     suspect->record = *record;
+    if (is_live_if_not)
+        suspect->record.element.zone = QS_IN_LIVE;
     /* The reporter is shown the new record. */
     header->pass->default_outcome =
         header->pass->default_outcome ? UINT8_MAX : (uint8_t)QS_WOULD_BE_NOTE;
@@ -228,13 +238,17 @@ QS_COLD bool qs_resolve_suspect(const struct qs_job *job, bool live_input_is_bad
 
     bool is_weight = qs_is_weight((enum qs_role)suspect->record.element.label.role);
     bool is_error = live_input_is_bad && suspect->armed && !suspect->explained;
+    bool labels_its_rows =
+        header->labels_batch && suspect->rows && !suspect->follows_write &&
+        (suspect->rows == header->row_count || suspect->rows == pass->batch.rows);
     if (is_weight && !suspect->armed) {
         is_error = header->labels_batch && pass->batch.live_rows && qs_is_armed(job) &&
                    (live_input_is_bad || !suspect->warms_up);
         suspect->record.element.zone = QS_IN_LIVE;
-    } else if (header->labels_batch && suspect->rows && !suspect->follows_write &&
-               (suspect->rows == header->row_count || suspect->rows == pass->batch.rows)) {
-        is_error = qs_classify_row(job, (int64_t)suspect->row) == QS_COUNTED && qs_is_armed(job);
+    } else if (labels_its_rows || suspect->may_open_pass) {
+        is_error = qs_is_armed(job) &&
+                   (labels_its_rows ? qs_classify_row(job, (int64_t)suspect->row) == QS_COUNTED
+                                    : suspect->is_live_if_not);
         if (!is_error && suspect->armed && !memory->padding_noted)
             qs_note_padding(job, &suspect->record);
         suspect->armed = false;

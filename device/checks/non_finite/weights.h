@@ -3,6 +3,7 @@
  * it stays bad, most runs only confirm that, and repeat what was counted. */
 #pragma once
 
+#include "device/checks/non_finite/bad_weights.h"
 #include "device/checks/non_finite/count.h"
 
 enum { QS_TILES_PER_CLAIM = 8 };
@@ -74,30 +75,6 @@ QS_INLINE void qs_remember_weight(const struct qs_job *job)
         qs_restart_schedules(job);
 }
 
-/* Null if another weight has the entry, or with `takes` unset if none has. */
-QS_INLINE struct qs_bad_weight *qs_bad_weight_of(const struct qs_job *job, uint32_t index,
-                                                 bool takes)
-{
-    uint32_t owner = job->header.site * QS_MAX_OPERANDS + index;
-    struct qs_bad_weight *entry = &job->header.memory->bad_weights[owner % QS_BAD_WEIGHTS];
-    if (takes)
-        qs_swap_if32(&entry->owner, 0, owner);
-    return QS_SHARED(entry->owner) == owner ? entry : NULL;
-}
-
-/* From the report, for sampled weights that it names. */
-QS_INLINE void qs_note_bad_weights(const struct qs_job *job, uint32_t operands)
-{
-    QS_FOR_OPERANDS (i, operands) {
-        struct qs_bad_weight *entry = qs_bad_weight_of(job, i, false);
-        if (!entry)
-            continue;
-        entry->run = (uint32_t)qs_this_run(job);
-        entry->commands = qs_commands(job);
-        entry->tally = job->header.scratch->of[i].tallies[QS_COUNTED];
-    }
-}
-
 QS_INLINE struct qs_share qs_claimed_tiles(const struct qs_region *region, uint32_t first)
 {
     struct qs_share share = {first, qs_least(first + QS_TILES_PER_CLAIM, region->tiles), 1};
@@ -127,18 +104,6 @@ QS_INLINE uint32_t qs_weights_still_bad(const struct qs_job *job)
         operands |= 1U << i;
     }
     return operands;
-}
-
-/* By a leader. It claims the whole weight, so that only one block does this. */
-QS_INLINE void qs_repeat_tally(const struct qs_job *job, uint32_t index)
-{
-    const struct qs_tally *tally = &qs_bad_weight_of(job, index, false)->tally;
-    if (!qs_swap_if32(&job->header.scratch->swept[index], 0, job->operands[index].region.tiles))
-        return;
-    for (int found = QS_NAN; found <= QS_INF; found++)
-        if (tally->count[found])
-            qs_add_nonfinite(job->header.scratch, index, QS_COUNTED, (enum qs_class)found,
-                             tally->count[found], ~tally->first_inverted[found]);
 }
 
 /* Tiles are claimed, so each is counted once however many blocks join in, and none waits. */

@@ -20,15 +20,15 @@ CUresult qs_after_begin_capture(CUresult result, CUstream stream)
 
 struct ended {
     CUgraph graph; /* null if the capture failed */
-    struct qs_captured_op *ops;
+    struct qs_captured captured;
 };
 
 static void add_checks(void *context)
 {
     const struct ended *ended = context;
     if (ended->graph)
-        qs_add_checks_to_graph(ended->graph, ended->ops);
-    qs_free_captured_ops(ended->ops);
+        qs_add_checks_to_graph(ended->graph, ended->captured);
+    qs_free_captured_ops(ended->captured.ops);
 }
 
 CUresult qs_after_end_capture(CUresult result, CUstream stream, const CUgraph *graph)

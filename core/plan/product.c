@@ -1,0 +1,73 @@
+/* Finds out whether a call is a dense product, and which of its factors need not be read. */
+#include "core/plan/product.h"
+
+#include "core/plan/plan.h"
+
+/* A smaller input is scanned in about the time that the column's loads take. */
+enum { LARGE_INPUT_BYTES = 8 << 20 };
+
+/* The slot of an input whose rows follow one another, or -1. */
+static int large_input_of(const struct qs_call *call, const struct qs_plan *plan)
+{
+    const struct qs_job_header *header = &plan->job.header;
+    if (call->op->kind != QS_OP_GEMM || plan->in_front)
+        return -1;
+    QS_FOR_OPERANDS (i, header->read & ~header->constants) {
+        const struct qs_operand *operand = &plan->job.operands[i];
+        if (operand->label.role == QS_INPUT && operand->region.flat && operand->row_span &&
+            !operand->gate && operand->region.run_bytes > LARGE_INPUT_BYTES)
+            return (int)i;
+    }
+    return -1;
+}
+
+bool qs_has_large_input(const struct qs_call *call, const struct qs_plan *plan)
+{
+    return large_input_of(call, plan) >= 0;
+}
+
+/* Null unless each of its elements is a sum over a whole row of the input and of the weight. */
+static const struct qs_view *dense_output(const struct qs_call *call, const struct qs_plan *plan)
+{
+    const struct qs_multiplication *product = &call->traits.multiplication;
+    if (call->op->kind != QS_OP_GEMM || !qs_is_recomputable(product) || product->quantizes_input ||
+        product->splits || product->rows.source != QS_ROWS_OF_BATCH)
+        return NULL;
+    const struct qs_view *input = &call->operands[product->input].view;
+    const struct qs_view *weight = &call->operands[product->weight].view;
+    const struct qs_view *output = &call->operands[product->output].view;
+    int64_t rows = (int64_t)plan->job.header.row_count;
+    bool is_dense = qs_is_present(output) && qs_formats[output->format].bits >= 16 &&
+                    qs_formats[output->format].special && input->rank == 2 && weight->rank == 2 &&
+                    output->rank == 2 && input->shape[0] == rows && output->shape[0] == rows;
+    return is_dense ? output : NULL;
+}
+
+static void look_at_column(const struct qs_view *output, int input, struct qs_plan *plan)
+{
+    plan->job.header.column = (struct qs_output_column){
+        output->data, output->stride[0] * qs_element_bytes(output->format),
+        qs_codes_of(output->format), (uint16_t)(1U << input)};
+    /* The scan of even rows is in the kernel's body, which has no room for the column's code. */
+    plan->job.operands[input].region.even_rows = false;
+}
+
+/* A bad output has the weight scanned whole in the same run. */
+static void sample_weight(const struct qs_call *call, struct qs_plan *plan)
+{
+    const struct qs_job_header *header = &plan->job.header;
+    QS_FOR_OPERANDS (i, header->is_deep && header->written ? header->weights : 0)
+        if (plan->sources[i] == call->traits.multiplication.weight)
+            qs_plan_sample_if_large(plan, (int)i);
+}
+
+void qs_rely_on_product(const struct qs_call *call, struct qs_plan *plan)
+{
+    const struct qs_view *output = plan->in_front ? NULL : dense_output(call, plan);
+    if (!output)
+        return;
+    int input = large_input_of(call, plan);
+    if (input >= 0 && plan->sources[input] == call->traits.multiplication.input)
+        look_at_column(output, input, plan);
+    sample_weight(call, plan);
+}
