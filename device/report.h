@@ -31,7 +31,7 @@ QS_COLD bool qs_report_call(const struct qs_job *job)
     qs_empty_tallies(scratch, counted | padding | null_slot);
     QS_FOR_OPERANDS (i, header->sampled)
         scratch->swept[i] = 0;
-    scratch->nonfinite = scratch->slack_inverted = qs_site(job)->bad_padding = 0;
+    scratch->nonfinite = scratch->slack_inverted = scratch->bad_padding = 0;
     scratch->reads_stored_nan = scratch->cache_is_replaced = scratch->blames_parameter = false;
     scratch->kv_writer = QS_NO_SITE;
     return is_error;

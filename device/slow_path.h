@@ -69,7 +69,7 @@ QS_INLINE void qs_follow_read_cache(const struct qs_job *job)
 QS_INLINE void qs_end_run(const struct qs_job *job)
 {
     struct qs_scratch *scratch = job->header.scratch;
-    scratch->slack_inverted = qs_site(job)->bad_padding = 0;
+    scratch->slack_inverted = scratch->bad_padding = 0;
     scratch->repeats_consequence = false;
     qs_add(&qs_site(job)->runs, 1);
 }

@@ -3,8 +3,8 @@
  * A check lasts as long as its chain of dependent loads, since the model's weights have evicted all
  * of its state from L2. Beside a GEMM, each load takes 2 to 4 us. So a clean task is one round of
  * loads and one atomic, and what needs other loads is another task. Until its turn, a worker reads
- * only its own site's state, a batch that is settled, and the schedule, which at worst makes a
- * sampled check due a run early or late. */
+ * only its own site's state and the schedule, which at worst makes a sampled check due a run early
+ * or late. */
 #pragma once
 
 #include "device/checks/non_finite/column.h"
@@ -29,18 +29,8 @@ QS_INLINE bool qs_cache_has_news(const struct qs_job *job)
 QS_INLINE void qs_note_bad_padding(const struct qs_job *job, uint32_t index)
 {
     job->header.pass->batch.padding_is_nonfinite = true;
-    qs_or32(&qs_site(job)->bad_padding, 1U << index);
+    qs_or32(&job->header.scratch->bad_padding, 1U << index);
     qs_fence();
-}
-
-/* Whether the jobs in front leave the batch's rows as they are, and NaN in its padding is no news.
- * A worker may then look past that padding without waiting for its turn. */
-QS_INLINE bool qs_batch_is_settled(const struct qs_job_list *list)
-{
-    struct qs_batch *batch = &qs_job_in(list, 0)->header.pass->batch;
-    uint32_t position = QS_SHARED(batch->position);
-    return QS_SHARED(batch->padding_is_nonfinite) && list->is_routine &&
-           (!list->first_position || list->first_position > position);
 }
 
 /* A site may have learnt that its odd scales are harmless, until its next turn. */
@@ -103,8 +93,7 @@ QS_INLINE bool qs_scan_operand(const struct qs_worker *worker, bool is_even, boo
         met = qs_any_in_block(met || *reasons & ~QS_MET_ODD_SCALE);
         if (!met || is_second_look)
             break;
-        if (!qs_any_in_block(qs_batch_is_settled(worker->ticket.list)))
-            qs_await_turn(worker->ticket);
+        qs_await_turn(worker->ticket);
         if (!qs_leave_out_padding(job, task.operand, &reach))
             break;
     }

@@ -3,8 +3,9 @@
 
 #include "core/plan/plan.h"
 
-/* A smaller input is scanned in about the time that the column's loads take. */
-enum { LARGE_INPUT_BYTES = 8 << 20 };
+/* A smaller input is read in the time that a look at the column takes, unless the output's scan
+ * hides that. */
+enum { LARGE_INPUT_BYTES = 24 << 20, LARGE_BESIDE_OUTPUT_BYTES = 8 << 20 };
 
 /* The slot of an input whose rows follow one another, or -1. */
 static int large_input_of(const struct qs_call *call, const struct qs_plan *plan)
@@ -12,10 +13,11 @@ static int large_input_of(const struct qs_call *call, const struct qs_plan *plan
     const struct qs_job_header *header = &plan->job.header;
     if (call->op->kind != QS_OP_GEMM || plan->in_front)
         return -1;
+    uint64_t large = plan->scans_outputs ? LARGE_BESIDE_OUTPUT_BYTES : LARGE_INPUT_BYTES;
     QS_FOR_OPERANDS (i, header->read & ~header->constants) {
         const struct qs_operand *operand = &plan->job.operands[i];
         if (operand->label.role == QS_INPUT && operand->region.flat && operand->row_span &&
-            !operand->gate && operand->region.run_bytes > LARGE_INPUT_BYTES)
+            !operand->gate && operand->region.run_bytes > large)
             return (int)i;
     }
     return -1;

@@ -17,11 +17,13 @@ struct qs_site_key {
 struct qs_known_site {
     struct qs_site_key key;
     uint32_t id;
+    uint32_t model; /* counts the times that sites had been forgotten */
     bool opens_pass;
     bool is_permuted;                /* seen between two ops on the rows of experts */
     uint32_t earlier_writer;         /* for a KV write: the next in its buffer's list */
     uint32_t gathers_from;           /* the KV write whose entries are copied into the op's input */
     struct qs_known_site *before;    /* what ran just before its first run */
+    struct qs_known_site *after;     /* what ran just after its last run */
     struct qs_weight *weight_before; /* its first run */
     uint64_t calls;
 };

@@ -16,7 +16,7 @@
 #include "core/sites/weights.h"
 
 static void *tree;
-static uint32_t site_count;
+static uint32_t site_count, model;
 static atomic_bool exists[2]; /* indexed by `on_gpu` */
 static const struct qs_op *site_ops[QS_MAX_SITES];
 static uint32_t site_positions[QS_MAX_SITES];
@@ -68,6 +68,7 @@ static struct qs_known_site *add(const struct qs_call *call, const struct qs_sit
     if (!entry)
         return NULL;
     *entry = (struct qs_known_site){.key = *key,
+                                    .model = model,
                                     .opens_pass = !key->anchor && !key->previous_site,
                                     .before = place.last,
                                     .weight_before = qs_last_weight()};
@@ -78,6 +79,19 @@ static struct qs_known_site *add(const struct qs_call *call, const struct qs_sit
     entry->id = number_site(call->op);
     exists[call->on_gpu] = true;
     return entry;
+}
+
+/* A model's sites come in the same order on each pass, and a search misses the cache at each level.
+ */
+static struct qs_known_site *find(const struct qs_site_key *key)
+{
+    struct qs_known_site *expected = place.last ? place.last->after : NULL;
+    if (expected && expected->model == model && compare(key, expected) == 0)
+        return expected;
+    struct qs_known_site **known = tfind(key, &tree, compare);
+    if (known && place.last)
+        place.last->after = *known;
+    return known ? *known : NULL;
 }
 
 static void note_opening_site(struct qs_known_site *site, struct qs_job_header *header)
@@ -154,8 +168,7 @@ struct qs_visit qs_site_of(const struct qs_call *call, const struct qs_primary_o
         key.step = (uintptr_t)call->traits.kv.sides[QS_K_SIDE].tensors[0];
     else if (primary->cache)
         qs_cache_note_read(call, place.weight_site, &key, header);
-    struct qs_known_site **known = tfind(&key, &tree, compare);
-    struct qs_known_site *entry = known ? *known : add(call, &key);
+    struct qs_known_site *known = find(&key), *entry = known ? known : add(call, &key);
     if (entry) {
         if (writes && !known)
             entry->earlier_writer = qs_cache_newest_writer(call);
@@ -229,6 +242,7 @@ bool qs_sites_exist(bool on_gpu)
 static void forget_model(void)
 {
     tree = NULL;
+    model++;
     qs_locations_forget_neighbours();
     qs_weights_forget();
     qs_passes_forget();

@@ -70,37 +70,52 @@ QS_INLINE void qs_add_term(struct qs_sums *sums, float term)
 /* A scale that the kernel would cut to its exponent is the scale check's to report. NaN keeps the
  * output from being judged too. */
 QS_INLINE float qs_valid_scale(const struct qs_gemm_args *product,
-                               const struct qs_scaled_tensor *scaled, uint32_t row, uint32_t column)
+                               const struct qs_scaled_tensor *scaled, const uint8_t *scales,
+                               uint32_t column)
 {
-    float scale = qs_scale_at(scaled, row, column);
+    float scale = qs_scale_of_column(scaled, scales, column);
     bool is_cut =
         qs_cuts_scales(scaled, product->generation) && qs_bits_of_float(scale) & QS_FRACTION_BITS;
     return is_cut ? qs_float_of_bits(QS_FLOAT_NAN) : scale;
 }
 
-/* Up to a chunk's worth of terms from `term` on, which share their input scale. */
+/* A row of a factor. Finding it takes several divisions. */
+struct qs_factor_row {
+    const uint8_t *codes, *scales;
+};
+
+QS_INLINE struct qs_factor_row qs_factor_row_at(const struct qs_scaled_tensor *scaled, uint32_t row,
+                                                uint32_t row_of_scales)
+{
+    struct qs_factor_row found = {qs_row_at(&scaled->data, row),
+                                  qs_scales_of_row(scaled, row_of_scales)};
+    return found;
+}
+
+/* Up to a chunk's worth of terms from `term` on, which share their input scale. `w` is the weight's
+ * row, unless the sum runs down its rows. */
 QS_INLINE void qs_add_terms(const struct qs_gemm_args *product, const struct qs_product_row *row,
-                            uint32_t column, uint32_t term, struct qs_sums *sums)
+                            struct qs_factor_row x, struct qs_factor_row w, uint32_t column,
+                            uint32_t term, struct qs_sums *sums)
 {
     const struct qs_scaled_tensor *input = &product->activations.input, *weight = &product->weight;
-    const uint8_t *x = qs_row_at(&input->data, row->input);
     uint32_t count = qs_least(QS_CHUNK_BYTES, input->columns - term);
-    uint32_t first_row = row->matrix * weight->matrix_rows;
-    float scale =
-        row->routing * row->alpha * qs_valid_scale(product, input, row->input_scale, term);
+    float scale = row->routing * row->alpha * qs_valid_scale(product, input, x.scales, term);
     if (product->sums_rows) {
+        uint32_t first_row = row->matrix * weight->matrix_rows;
         QS_ROLLED
-        for (uint32_t i = term; i < term + count; i++)
-            qs_add_term(sums, qs_value_in_row(&input->data, x, i) *
-                                  qs_value_in_row(&weight->data,
-                                                  qs_row_at(&weight->data, first_row + i), column) *
-                                  scale * qs_valid_scale(product, weight, first_row + i, column));
+        for (uint32_t i = term; i < term + count; i++) {
+            w = qs_factor_row_at(weight, first_row + i, first_row + i);
+            qs_add_term(sums, qs_value_in_row(&input->data, x.codes, i) *
+                                  qs_value_in_row(&weight->data, w.codes, column) * scale *
+                                  qs_valid_scale(product, weight, w.scales, column));
+        }
         return;
     }
-    const uint8_t *w = qs_row_at(&weight->data, first_row + column);
-    scale *= qs_valid_scale(product, weight, first_row + column, term);
-    if (input->data.format == QS_E4M3 && weight->data.format == QS_E4M3) {
-        struct qs_chunk xs = qs_load_bytes(x + term, count), ws = qs_load_bytes(w + term, count);
+    scale *= qs_valid_scale(product, weight, w.scales, term);
+    if (qs_comes_first(input->data.format == QS_E4M3 && weight->data.format == QS_E4M3)) {
+        struct qs_chunk xs = qs_load_bytes(x.codes + term, count),
+                        ws = qs_load_bytes(w.codes + term, count);
         QS_UNROLL
         for (int i = 0; i < QS_CHUNK_BYTES; i++)
             qs_add_term(sums, qs_decode(QS_E4M3, qs_byte_of(xs, i)) *
@@ -109,8 +124,31 @@ QS_INLINE void qs_add_terms(const struct qs_gemm_args *product, const struct qs_
     }
     QS_ROLLED
     for (uint32_t i = term; i < term + count; i++)
-        qs_add_term(sums, qs_value_in_row(&input->data, x, i) *
-                              qs_value_in_row(&weight->data, w, i) * scale);
+        qs_add_term(sums, qs_value_in_row(&input->data, x.codes, i) *
+                              qs_value_in_row(&weight->data, w.codes, i) * scale);
+}
+
+/* This thread's part of one output. */
+QS_INLINE struct qs_sums qs_sum_terms(const struct qs_gemm_args *product,
+                                      const struct qs_product_row *row, uint32_t column)
+{
+    enum { STEP = QS_THREADS * QS_CHUNK_BYTES };
+    const struct qs_scaled_tensor *input = &product->activations.input, *weight = &product->weight;
+    uint32_t weight_row = row->matrix * weight->matrix_rows + (product->sums_rows ? 0 : column);
+    struct qs_factor_row w = qs_factor_row_at(weight, weight_row, weight_row);
+    QS_FOR_THREADS (thread) {
+        QS_ROLLED
+        for (uint32_t term = thread * QS_CHUNK_BYTES; term < weight->columns; term += STEP)
+            qs_prefetch(w.codes + (uint64_t)term * weight->data.bits / 8);
+    }
+    struct qs_factor_row x = qs_factor_row_at(input, row->input, row->input_scale);
+    struct qs_sums sums = {0, 0, 0};
+    QS_FOR_THREADS (thread) {
+        QS_ROLLED
+        for (uint32_t term = thread * QS_CHUNK_BYTES; term < input->columns; term += STEP)
+            qs_add_terms(product, row, x, w, column, term, &sums);
+    }
+    return sums;
 }
 
 /* A sum may cancel to nothing, so the error is held to the size that its terms would give it if
@@ -142,13 +180,7 @@ QS_INLINE bool qs_recompute_output(const struct qs_gemm_args *product,
     float bias = biases->base ? row->routing *
                                     qs_value_in_row(biases, qs_row_at(biases, row->matrix), column)
                               : 0;
-    struct qs_sums sums = {0, 0, 0};
-    QS_FOR_THREADS (thread) {
-        QS_ROLLED
-        for (uint32_t term = thread * QS_CHUNK_BYTES; term < activations->input.columns;
-             term += QS_THREADS * QS_CHUNK_BYTES)
-            qs_add_terms(product, row, column, term, &sums);
-    }
+    struct qs_sums sums = qs_sum_terms(product, row, column);
     sums.terms = qs_sum_in_block(sums.terms);
     sums.magnitudes = qs_sum_in_block(sums.magnitudes);
     sums.squares = qs_sum_in_block(sums.squares);

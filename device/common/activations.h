@@ -148,7 +148,7 @@ QS_INLINE bool qs_live_row_at(const struct qs_job *job, const struct qs_activati
 enum { QS_SCATTERING_STEP = INT32_MAX };
 
 /* A barrier. Gives every thread the first live row among the positions start, start + step, ...,
- * which wrap around, so -1 is the last. Returns false to every thread if there is none. */
+ * which wrap around. Both may be -1. Returns false to every thread if there is none. */
 QS_COLD bool qs_find_live_row(const struct qs_job *job, const struct qs_activations *gemm,
                               int64_t start, int32_t step, struct qs_product_row *row)
 {
@@ -158,8 +158,10 @@ QS_COLD bool qs_find_live_row(const struct qs_job *job, const struct qs_activati
                                                                : gemm->positions);
     if (!count)
         return false;
-    uint64_t origin = (start % count + count) % count;
-    uint64_t stride = ((int64_t)step % count + count) % count;
+    uint32_t origin = start < 0 ? count - 1 : (uint32_t)start % count;
+    if (!qs_any_in_block(!qs_live_row_at(job, gemm, origin, row)))
+        return true;
+    uint64_t stride = step < 0 ? count - 1 : (uint32_t)step % count;
     uint32_t found = 0; /* the inverted number of the try */
     QS_ROLLED
     for (uint32_t first = 0; first < count && !found; first += QS_THREADS) {

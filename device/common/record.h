@@ -109,7 +109,7 @@ QS_COLD void qs_mark_suspect(const struct qs_job *job, struct qs_element_locatio
         qs_mark_first(job, header->read, QS_PADDING, QS_IN_PADDING_ROW, element))
         return;
     /* The scan does not note where, and the input may have been overwritten since. */
-    uint32_t passed_over = qs_site(job)->bad_padding & qs_inputs_that_are_gone(header);
+    uint32_t passed_over = header->scratch->bad_padding & qs_inputs_that_are_gone(header);
     if (passed_over)
         qs_mark(element, &job->operands[qs_leading_operand(job, passed_over)], QS_NO_INDEX,
                 QS_IN_PADDING_ROW);

@@ -57,11 +57,26 @@ QS_INLINE uint32_t qs_scale_number(const struct qs_scaled_tensor *scaled, uint32
     return qs_scale_row(scaled, row) * qs_blocks_across(scaled) + column / scaled->block_columns;
 }
 
-/* The scale of a value, which is 1 if the tensor has none. */
+/* The scales of a row of data, or null if the tensor has none. */
+QS_INLINE const uint8_t *qs_scales_of_row(const struct qs_scaled_tensor *scaled, uint32_t row)
+{
+    return scaled->scales.base ? qs_row_at(&scaled->scales, qs_scale_row(scaled, row)) : NULL;
+}
+
+/* The scale of a value, which is 1 if `scales` is null. */
+QS_INLINE float qs_scale_of_column(const struct qs_scaled_tensor *scaled, const uint8_t *scales,
+                                   uint32_t column)
+{
+    const struct qs_grid *grid = &scaled->scales;
+    if (!scales)
+        return 1;
+    const uint8_t *at = qs_scale_in_row(grid, scales, column / scaled->block_columns);
+    return qs_decode((enum qs_format)grid->format, qs_grid_code(grid, at));
+}
+
 QS_INLINE float qs_scale_at(const struct qs_scaled_tensor *scaled, uint32_t row, uint32_t column)
 {
-    return scaled->scales.base ? qs_scale_numbered(scaled, qs_scale_number(scaled, row, column))
-                               : 1;
+    return qs_scale_of_column(scaled, qs_scales_of_row(scaled, row), column);
 }
 
 /* The logical index of a scale in its own operand. */

@@ -16,7 +16,7 @@ enum {
     QS_SITE_FAULTS = 20,
     QS_FOLLOWED_SCALES = 4,
     QS_MAX_BATCH_ROWS = 1 << 18,
-    QS_BAD_WEIGHTS = 2039,
+    QS_BAD_WEIGHTS = 4093,
 };
 
 /* A site's searches of the parameters near it. */
@@ -54,10 +54,9 @@ struct qs_site_memory {
     bool weight_is_volatile;            /* its last change came within two runs of the one before */
     bool records_next;                  /* the recorder wants the next run, due or not */
     uint16_t measured;                  /* a bit per operand whose measure has been posted */
-    uint32_t bad_padding; /* a bit per operand whose padding this run's scan has passed over */
-    uint32_t shards_fingerprint; /* of the scales that the weight was last held to */
-    uint32_t input_scale;        /* as a key, at the last scale check */
-    uint32_t kv_fingerprint;     /* of the KV scales that were last found harmless */
+    uint32_t shards_fingerprint;        /* of the scales that the weight was last held to */
+    uint32_t input_scale;               /* as a key, at the last scale check */
+    uint32_t kv_fingerprint;            /* of the KV scales that were last found harmless */
     struct qs_followed_scales followed;
     uint16_t kv_folding; /* for attention: what K's scale is folded with, as a key */
 
@@ -202,6 +201,7 @@ struct qs_progress {
  * ordered among themselves can share one. */
 struct qs_scratch {
     struct qs_progress progress; /* of a launch whose first job is this call's */
+    uint32_t bad_padding;        /* a bit per operand whose padding the scan has passed over */
     uint32_t pending;            /* a bit per planned check that has something to report */
     uint64_t nonfinite;      /* for each class of row, a bit per operand whose tally is not empty */
     uint64_t slack_inverted; /* ~(offset * QS_MAX_OPERANDS + operand) of a NaN beside an operand */

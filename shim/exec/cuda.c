@@ -7,13 +7,15 @@
 #include "shim/exec/launch.h"
 
 /* An eager launch costs the host more than its checks cost the GPU, so one serves for both ends.
- * Not on a site's first run: an op may not survive a bad weight. The scheduler can put a job in
- * front of an op only if it can tell which nodes are the op's. */
+ * Behind a GEMM, it may also be spared a large input. A site's first run is checked in front, since
+ * an op may not survive a bad weight. The scheduler can put a job in front of an op only if it can
+ * tell which nodes are the op's. */
 static enum qs_placement place(const struct qs_call *call, const struct qs_plan *plan,
                                const struct qs_capture_state *capture, struct qs_op_start *start)
 {
     if (!capture->graph) {
-        bool pays_to_wait = plan->closes || qs_has_large_input(call, plan);
+        bool pays_to_wait =
+            plan->closes || (qs_has_large_input(call, plan) && !plan->job.header.op_asserts);
         return pays_to_wait && !plan->first_run && !plan->in_front ? QS_BEHIND : QS_IN_FRONT;
     }
     bool is_serial = plan->job.header.traps || (plan->in_front && capture->dependency_count != 1);

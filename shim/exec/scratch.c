@@ -13,6 +13,8 @@ static int compare(const void *left, const void *right)
 
 static void shelve(struct qs_lease *lease)
 {
+    if (lease->pool->last_used == lease)
+        lease->pool->last_used = NULL;
     lease->next_returned = lease->pool->returned;
     lease->pool->returned = lease;
 }
@@ -60,8 +62,10 @@ struct qs_lease *qs_scratch_for(struct qs_scratch_pool *pool, CUstream stream, C
 {
     struct qs_holder holder = {pthread_self(), (uintptr_t)stream, graph ? capture_id + 1 : 0};
     pthread_mutex_lock(&qs_tables_lock);
-    struct qs_lease **held = tfind(&holder, &pool->leases, compare);
-    struct qs_lease *lease = held ? *held : begin_lease(pool, &holder);
+    struct qs_lease **held = pool->last_used && compare(&holder, pool->last_used) == 0
+                                 ? &pool->last_used
+                                 : tfind(&holder, &pool->leases, compare);
+    struct qs_lease *lease = pool->last_used = held ? *held : begin_lease(pool, &holder);
     pthread_mutex_unlock(&qs_tables_lock);
     if (!lease)
         return NULL;

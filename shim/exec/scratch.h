@@ -13,6 +13,7 @@ struct qs_scratch_pool {
     uint32_t slots_used;
     void *leases;
     struct qs_lease *returned;
+    struct qs_lease *last_used; /* spares most calls a search among thousands of graphs */
 };
 
 struct qs_holder {

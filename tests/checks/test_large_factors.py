@@ -3,13 +3,15 @@
 import numpy as np
 import pytest
 
+from harness.allocator import allocated
 from harness.modules import GEMM_RULES, Gemm
 from harness.tensors import ones
 
 NAN, INF = float("nan"), float("inf")
 PRODUCT = "  multiplies x w out input-scale=x_scale weight-scale=w_scale nk"
 RULES = GEMM_RULES.replace("  output out\n", f"  output out\n{PRODUCT}\n", 1)
-SHAPE = (2100, 4000)  # over 8 MiB, and rows straddle tiles
+SHAPE = (6400, 4000)  # over 24 MiB, and rows straddle tiles
+NO_PLAIN_PRODUCT = ("gated", "packed", "quantizes-input")
 
 eager_and_in_a_graph = pytest.mark.parametrize("in_graph", [False, True], ids=["eager", "graph"])
 
@@ -36,7 +38,7 @@ class Product(Gemm):
 
 @eager_and_in_a_graph
 @pytest.mark.parametrize("level", ["fast", "full"])
-@pytest.mark.parametrize("places", [[], [(0, 0)], [(2099, 3999)], [(4, 383), (4, 384), (1500, 7)]])
+@pytest.mark.parametrize("places", [[], [(0, 0)], [(6399, 3999)], [(4, 383), (4, 384), (1500, 7)]])
 def test_nan_in_a_large_input_is_counted_in_the_same_run(cuda, places, level, in_graph):
     def program(machine):
         gemm = Product(machine)
@@ -81,28 +83,28 @@ def test_a_bad_output_of_a_clean_large_input_is_the_op_s_own(cuda, in_graph):
 
 @eager_and_in_a_graph
 @pytest.mark.parametrize(
-    ("rules", "shape", "run"),
+    ("rules", "level", "rows", "run"),
     [
-        (RULES, SHAPE, 65),
-        (RULES, (2000, 4000), 3),
-        (GEMM_RULES, SHAPE, 3),
-        (RULES.replace(" nk", " nk gated"), SHAPE, 3),
-        (RULES.replace(" nk", " nk packed"), SHAPE, 3),
-        (RULES.replace(" nk", " nk quantizes-input"), SHAPE, 3),
+        (RULES, "full", 2100, 65),
+        (RULES, "full", 2000, 3),
+        (RULES, "fast", 6400, 65),
+        (RULES, "fast", 6200, 3),
+        (GEMM_RULES, "full", 2100, 3),
+        *[(RULES.replace(" nk", f" nk {word}"), "full", 2100, 3) for word in NO_PLAIN_PRODUCT],
     ],
-    ids=["product", "small", "no-product", "gated", "packed", "quantizes"],
+    ids=["full", "full-small", "fast", "fast-small", "no-product", *NO_PLAIN_PRODUCT],
 )
 def test_nan_that_a_kernel_erases_is_found_at_once_or_in_a_product_s_turn(
-    cuda, rules, shape, run, in_graph
+    cuda, rules, level, rows, run, in_graph
 ):
     def program(machine):
-        gemm = Product(machine, shape)
+        gemm = Product(machine, (rows, 4000))
         step = gemm.warmed_up(in_graph)
         gemm.x[77, 5] = NAN
         for _ in range(run - 2):
             step()
 
-    result = cuda.run(program, rules)
+    result = cuda.run(program, rules, QUANTSAN_LEVEL=level)
     assert (result.found, result.findings[0]["run"]) == ([("nan", "input", 1, [77, 5])], run)
 
 
@@ -112,11 +114,14 @@ def test_the_next_op_waits_before_it_overwrites_the_input_or_the_column(cuda, ov
     def program(machine):
         gemm, following = Product(machine), Product(machine, (4, 32))
         following.out = getattr(gemm, overwritten).view(lambda values: values[:4, :8])
-        following.result = ones(machine, "bf16", (1,))
         following.kernel = lambda: machine.enqueue_fill(following.out.address, 0x38, 64)
+        allocated(gemm.x.address, gemm.x.storage.nbytes)
         gemm()
+        following()
         step = machine.capture(lambda: (gemm(), following()))
-        step()
+        # The stand-in driver runs checks as late as it may on every third replay.
+        for _ in range(3):
+            step()
         machine.synchronize()
         gemm.spoil_input(0, 3)
         step()

@@ -205,6 +205,20 @@ def test_an_op_in_the_middle_of_the_first_pass_keeps_that_pass_s_rows(
     assert errors(shim.run(program, ENGINE_RULES)) == expected
 
 
+@pytest.mark.parametrize(("bad_rows", "is_error"), [(1, False), (2 * ROWS, True)])
+def test_its_padding_does_not_hide_a_fault_in_the_experts_behind_it(shim, bad_rows, is_error):
+    def program(machine):
+        engine = Engine(machine)
+        first, second, _ = engine.layers
+        engine.load(ROWS - 1)
+        second.x[-1] = second.routed[:bad_rows] = NAN
+        first(attends=True)
+        second.quantize()
+        call(engine.module, "other_op", second.routed, second.experts, second.expert_out, 0)
+
+    assert errors(shim.run(program, ENGINE_RULES)) == [("experts", "input", "arrived")] * is_error
+
+
 @in_padding_and_in_a_live_row
 def test_nor_does_a_second_pass_open_with_the_rows_of_a_larger_batch(shim, row, expected):
     def program(machine):

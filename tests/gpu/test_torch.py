@@ -80,7 +80,7 @@ def test_real_products_show_one_nan_in_a_large_factor_at_once(torch_shim, in_gra
     def program():
         import torch
 
-        kept = [operands(recipe, tokens=8320) for recipe in RECIPES]
+        kept = [operands(recipe, tokens=25600) for recipe in RECIPES]
         for tensors, place in zip(kept, places, strict=True):
             step = partial(multiply, tensors)
             step()

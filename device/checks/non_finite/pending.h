@@ -107,6 +107,7 @@ QS_COLD bool qs_age_suspect(const struct qs_job *job)
         suspect->opens_pass = true;
         suspect->may_open_pass = suspect->follows_write = false;
         suspect->exceeds_padding = suspect->explained = false;
+        suspect->record.element.zone = QS_IN_UNKNOWN_ROW;
     }
     bool is_over = suspect->site == header->site || (goes_back && !suspect->opens_pass);
     enum qs_suspect_outcome default_outcome = qs_default_outcome(job);
@@ -193,8 +194,9 @@ QS_COLD void qs_hold_suspect(const struct qs_job *job, uint32_t index,
     suspect->place = qs_place(job);
     suspect->row = row;
     suspect->rows = rows;
-    suspect->explained =
-        !was_created && !exceeds_padding && header->pass->batch.padding_is_nonfinite;
+    suspect->explained = may_open_pass ? !is_live_if_not
+                                       : !was_created && !exceeds_padding &&
+                                             header->pass->batch.padding_is_nonfinite;
     suspect->opens_pass = qs_opens_pass(job);
     suspect->armed = armed;
     suspect->warms_up = header->warms_up;

@@ -17,23 +17,22 @@ static PyObject *serving_launcher(PyObject *const frames[FRAMES])
     while (at <= DEEPEST_LAUNCHER && !qs_frame_is_named(frames[at], "launcher"))
         at++;
     bool serves = at <= DEEPEST_LAUNCHER && qs_frame_is_named(frames[at + 1], "run") &&
-                  frames[at + 2] && !qs_frame_is_named(frames[at + 2], "<module>");
+                  !qs_frame_is_named(frames[at + 2], "<module>");
     return serves ? frames[at] : NULL;
 }
 
 PyObject *qs_inductor_served_arguments(void)
 {
-    static struct qs_python_name f_back = {.text = "f_back"}, f_locals = {.text = "f_locals"};
     if (!qs_python_holds_gil() || py->PyErr_Occurred())
         return NULL;
     PyObject *frames[FRAMES] = {py->PyEval_GetFrame()};
     py->Py_IncRef(frames[0]);
     for (int i = 1; i < FRAMES && frames[i - 1]; i++)
-        frames[i] = qs_python_attribute(frames[i - 1], &f_back);
+        frames[i] = py->PyFrame_GetBack(frames[i - 1]);
     py->PyErr_Clear();
 
     PyObject *launcher = serving_launcher(frames);
-    PyObject *locals = qs_python_attribute(launcher, &f_locals);
+    PyObject *locals = qs_locals_of(launcher);
     py->PyErr_Clear();
     for (int i = 0; i < FRAMES; i++)
         py->Py_DecRef(frames[i]);

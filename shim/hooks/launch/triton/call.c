@@ -11,11 +11,10 @@ enum { MAX_FRAMES = 6 };
 static const struct qs_python *const py = &qs_python;
 
 static struct {
-    struct qs_python_name f_back, f_code, f_locals, co_name, function;
+    struct qs_python_name f_locals, co_name, function;
     struct qs_python_name data, data_ptr, dtype, shape, stride;
-} names = {{.text = "f_back"},   {.text = "f_code"}, {.text = "f_locals"}, {.text = "co_name"},
-           {.text = "function"}, {.text = "data"},   {.text = "data_ptr"}, {.text = "dtype"},
-           {.text = "shape"},    {.text = "stride"}};
+} names = {{.text = "f_locals"}, {.text = "co_name"}, {.text = "function"}, {.text = "data"},
+           {.text = "data_ptr"}, {.text = "dtype"},   {.text = "shape"},    {.text = "stride"}};
 
 /* The next five functions steal the reference to their object, and accept null for a failure. */
 
@@ -61,10 +60,15 @@ static int integers(PyObject *tuple, int64_t *items)
 
 bool qs_frame_is_named(PyObject *frame, const char *name)
 {
-    PyObject *code = qs_python_attribute(frame, &names.f_code);
+    PyObject *code = frame ? py->PyFrame_GetCode(frame) : NULL;
     bool is_named = index_of_text(attribute(code, &names.co_name), &name, 1) == 0;
     py->PyErr_Clear();
     return is_named;
+}
+
+PyObject *qs_locals_of(PyObject *frame)
+{
+    return qs_python_attribute(frame, &names.f_locals);
 }
 
 /* Asking a frame for its locals makes it keep a copy of them, so only one named `run` is asked. */
@@ -72,7 +76,7 @@ static PyObject *arguments_in(PyObject *frame, CUfunction *function)
 {
     if (!qs_frame_is_named(frame, "run"))
         return NULL;
-    PyObject *locals = qs_python_attribute(frame, &names.f_locals);
+    PyObject *locals = qs_locals_of(frame);
     PyObject *kernel = locals ? py->PyMapping_GetItemString(locals, "kernel") : NULL;
     *function = address(attribute(kernel, &names.function));
     PyObject *arguments = *function ? py->PyMapping_GetItemString(locals, "bound_args") : NULL;
@@ -87,7 +91,9 @@ static PyObject *find_arguments(CUfunction *function)
     for (int left = MAX_FRAMES; left && !arguments && frame; left--) {
         arguments = arguments_in(frame, function);
         py->PyErr_Clear();
-        frame = attribute(frame, &names.f_back);
+        PyObject *caller = py->PyFrame_GetBack(frame);
+        py->Py_DecRef(frame);
+        frame = caller;
     }
     py->Py_DecRef(frame);
     py->PyErr_Clear();
