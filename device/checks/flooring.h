@@ -141,7 +141,8 @@ QS_COLD bool qs_flooring_run(const struct qs_job *job, uint32_t index, struct qs
                 !qs_decodes_to_zeros(job, index, block))
                 continue;
             enum qs_loss loss = qs_loss_of(job, index, block);
-            if (loss == QS_LOSS_COUNT)
+            /* Among an MoE's rows, those of padding tokens may underflow on every step. */
+            if (loss == QS_LOSS_COUNT || (loss == QS_UNDERFLOWED && !qs_is_certain(job, index)))
                 continue;
             own.count[loss]++;
             if (~(uint64_t)i > own.first_inverted[loss])

@@ -327,6 +327,24 @@ def test_a_floor_in_rows_that_may_be_padding_is_a_note(shim):
     assert (note["kind"], note["severity"], note["zone"]) == ("scale-floor", "note", "unknown-row")
 
 
+@pytest.mark.parametrize(("rows", "is_live"), [(ROWS, True), (2 * ROWS, False)])
+def test_underflow_in_rows_that_may_be_padding_stays_off_the_slow_path(shim, rows, is_live):
+    """vLLM quantizes NaN in a padding token to -1e-10, of which its experts make 1e-20."""
+    steps = 40
+
+    def program(machine):
+        engine, module = Engine(machine, layers=1), load(machine)
+        x, codes = ones(machine, "bf16", (rows, 512)), ones(machine, "e4m3", (rows, 512))
+        scales = ones(machine, "fp32", (rows, 4))
+        x[-2:], codes[-2:], scales[-2:] = 1e-20, 0, 1e-10 / 448
+        engine.capture_with([lambda: call(module, "op", x, codes, scales, 128, 1e-10)])
+        engine.step(ROWS, times=steps)
+
+    result = shim.run(program, ENGINE_RULES + GROUP_RULE)
+    assert [f["kind"] for f in result.findings] == ["scale-underflow"] * is_live
+    assert (result.check("flooring")["completed"] > steps / 2) == is_live
+
+
 @pytest.mark.parametrize("layout", ["NHD", "HND"])
 @pytest.mark.parametrize("factor", [1, 2**16], ids=["healthy", "underflowing"])
 def test_an_nvfp4_append_is_compared_with_what_its_slots_hold(shim, layout, factor):
