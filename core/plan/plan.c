@@ -49,7 +49,7 @@ void qs_plan_sample_if_large(struct qs_plan *plan, int slot)
     if (qs_elements_from(&operand->shape, 0) * operand->region.codes.bytes <=
         (operand->label.role == QS_WEIGHT ? SMALL_WEIGHT_BYTES : SMALL_WEIGHT_SCALE_BYTES))
         return;
-    uint64_t bytes = (uint64_t)plan->job.operands[slot].region.tiles * QS_TILE_BYTES;
+    uint64_t bytes = (uint64_t)operand->region.tiles * QS_TILE_BYTES;
     header->sampled |= 1U << slot;
     header->runs_per_roll =
         qs_most(header->runs_per_roll, qs_runs_per_roll(bytes, LARGEST_SHARE_BYTES));

@@ -49,6 +49,15 @@ static struct qs_lease *begin_lease(struct qs_scratch_pool *pool, const struct q
     return NULL;
 }
 
+static struct qs_lease *find_lease(const struct qs_scratch_pool *pool,
+                                   const struct qs_holder *holder)
+{
+    if (pool->last_used && compare(holder, pool->last_used) == 0)
+        return pool->last_used;
+    struct qs_lease **found = tfind(holder, &pool->leases, compare);
+    return found ? *found : NULL;
+}
+
 /* If the graph will not hold the object, it is never released and the slot stays taken. */
 static void tie_to_graph(struct qs_lease *lease, CUgraph graph)
 {
@@ -62,10 +71,9 @@ struct qs_lease *qs_scratch_for(struct qs_scratch_pool *pool, CUstream stream, C
 {
     struct qs_holder holder = {pthread_self(), (uintptr_t)stream, graph ? capture_id + 1 : 0};
     pthread_mutex_lock(&qs_tables_lock);
-    struct qs_lease **held = pool->last_used && compare(&holder, pool->last_used) == 0
-                                 ? &pool->last_used
-                                 : tfind(&holder, &pool->leases, compare);
-    struct qs_lease *lease = pool->last_used = held ? *held : begin_lease(pool, &holder);
+    struct qs_lease *held = find_lease(pool, &holder);
+    struct qs_lease *lease = held ? held : begin_lease(pool, &holder);
+    pool->last_used = lease;
     pthread_mutex_unlock(&qs_tables_lock);
     if (!lease)
         return NULL;

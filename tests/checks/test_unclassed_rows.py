@@ -160,7 +160,8 @@ def test_a_quantizer_between_two_moe_ops_is_not_classed_by_the_batch(shim):
 
 
 in_padding_and_in_a_live_row = pytest.mark.parametrize(
-    ("row", "expected"), [(ROWS - 1, []), (ROWS - 2, [("quantize", "input", "erased")])]
+    ("row", "expected"),
+    [(ROWS - 1, []), *[(row, [("quantize", "input", "erased")]) for row in (0, ROWS - 2)]],
 )
 
 
@@ -176,7 +177,8 @@ def test_a_second_pass_does_not_open_with_the_rows_of_the_first(
     def program(machine):
         engine = Engine(machine)
         first = engine.layers[0]
-        first.codes = first.gemm.x
+        if not had_quantizer:
+            first.codes = first.gemm.x  # only that shows that the quantizer opens the pass
         engine.load(live_before)
         for layer in engine.layers:
             layer(attends=True, quantizes=had_quantizer or layer is not first)
