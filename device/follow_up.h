@@ -51,8 +51,9 @@ QS_COLD void qs_follow_up(const struct qs_job_list *list, uint32_t block, uint32
     qs_await_turn(ticket);
     bool searches = task.work == QS_SEARCH_SLACK || task.work == QS_SEARCH_GAPS;
     bool needs_slow_path = !searches;
-    bool only_met_nan = (task.work == QS_SCAN_WHOLE || task.work == QS_SCAN_ENTRIES) &&
-                        !qs_any_in_block(task.work == QS_SCAN_WHOLE && reasons & ~QS_MET_ODD_SCALE);
+    bool scans_whole = task.work == QS_SCAN_WHOLE || task.work == QS_SCAN_IF_SHOWN;
+    bool only_met_nan = (scans_whole || task.work == QS_SCAN_ENTRIES) &&
+                        !qs_any_in_block(scans_whole && reasons & ~QS_MET_ODD_SCALE);
     if (only_met_nan &&
         qs_any_in_block(qs_leads_block() && qs_repeats_consequence(job, task.operand)))
         needs_slow_path = false;

@@ -49,7 +49,12 @@ QS_INLINE struct qs_share qs_share_to_scan(const struct qs_worker *worker)
                            job->header.runs_per_roll);
 }
 
-QS_INLINE bool qs_scans_region(struct qs_task task)
+QS_INLINE bool qs_scans_on_every_run(struct qs_task task)
 {
     return task.work == QS_SCAN_WHOLE || task.work == QS_SCAN_WINDOW;
+}
+
+QS_INLINE bool qs_scans_region(struct qs_task task)
+{
+    return qs_scans_on_every_run(task) || task.work == QS_SCAN_IF_SHOWN;
 }

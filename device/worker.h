@@ -114,9 +114,9 @@ QS_INLINE void qs_end_task(const struct qs_worker *worker, uint32_t block, bool 
 /* A barrier. */
 QS_INLINE bool qs_needs_scan(const struct qs_worker *worker)
 {
-    uint32_t index = worker->task.operand;
-    return !(worker->job->header.column.inputs >> index & 1) ||
-           qs_any_in_block(qs_column_asks_for_scan(worker->job, index, qs_share_to_scan(worker)));
+    return qs_scans_on_every_run(worker->task) ||
+           qs_any_in_block(qs_column_asks_for_scan(worker->job, worker->task.operand,
+                                                   qs_share_to_scan(worker)));
 }
 
 /* The tasks whose clean paths are too long, or too rare, for the kernel's body. */
@@ -162,7 +162,7 @@ QS_INLINE void qs_work(const struct qs_job_list *list, uint32_t block)
     const struct qs_job *job = own.job;
     struct qs_task task = own.task;
     const struct qs_operand *operand = &job->operands[task.operand];
-    bool scans_even_rows = qs_scans_region(task) && operand->region.even_rows;
+    bool scans_even_rows = qs_scans_on_every_run(task) && operand->region.even_rows;
     bool is_flat = scans_even_rows && task.work == QS_SCAN_WHOLE && operand->region.flat;
     uint32_t reasons = 0;
     if (qs_comes_first(is_flat)) {

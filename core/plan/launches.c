@@ -59,7 +59,7 @@ static const struct qs_job_list *deal(struct tasks *tasks, struct qs_plan *plan,
         struct qs_task task = tasks->header->tasks[i];
         if (task.work == QS_RUN_CHECK && plan->unbudgeted >> task.operand & 1 && budget > 1)
             blocks = tasks->items[i];
-        if (task.work == QS_SCAN_WHOLE && tasks->header->column.inputs >> task.operand & 1)
+        if (task.work == QS_SCAN_IF_SHOWN)
             blocks = tasks->items[i] < budget / 4 ? tasks->items[i] : budget / 4;
         end += blocks ? (uint32_t)blocks : 1;
         tasks->header->tasks[i].end = (uint16_t)end;
@@ -117,7 +117,7 @@ static void add_column(struct tasks *tasks, const struct qs_plan *plan)
     QS_FOR_OPERANDS (i, plan->job.header.column.inputs) {
         const struct qs_operand *operand = &plan->job.operands[i];
         uint64_t loads = (uint64_t)operand->region.tiles * qs_rows_in_tile(operand);
-        add(tasks, QS_SCAN_WHOLE, i, qs_most(qs_divide_up(loads, QS_THREADS), FEWEST_BLOCKS));
+        add(tasks, QS_SCAN_IF_SHOWN, i, qs_most(qs_divide_up(loads, QS_THREADS), FEWEST_BLOCKS));
     }
 }
 

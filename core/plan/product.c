@@ -7,17 +7,24 @@
  * hides that. */
 enum { LARGE_INPUT_BYTES = 24 << 20, LARGE_BESIDE_OUTPUT_BYTES = 8 << 20 };
 
-/* The slot of an input whose rows follow one another, or -1. */
+/* Whether its rule makes each output a sum over a whole row of the input and of the weight. */
+static bool is_plain_product(const struct qs_call *call)
+{
+    const struct qs_multiplication *product = &call->traits.multiplication;
+    return call->op->kind == QS_OP_GEMM && qs_is_recomputable(product) &&
+           !product->quantizes_input && !product->splits &&
+           product->rows.source == QS_ROWS_OF_BATCH;
+}
+
+/* The slot of the product's input if its rows follow one another, or -1. */
 static int large_input_of(const struct qs_call *call, const struct qs_plan *plan)
 {
     const struct qs_job_header *header = &plan->job.header;
-    if (call->op->kind != QS_OP_GEMM || plan->in_front)
-        return -1;
     uint64_t large = plan->scans_outputs ? LARGE_BESIDE_OUTPUT_BYTES : LARGE_INPUT_BYTES;
     QS_FOR_OPERANDS (i, header->read & ~header->constants) {
         const struct qs_operand *operand = &plan->job.operands[i];
-        if (operand->label.role == QS_INPUT && operand->region.flat && operand->row_span &&
-            !operand->gate && operand->region.run_bytes > large)
+        if (plan->sources[i] == call->traits.multiplication.input && operand->region.flat &&
+            operand->row_span && !operand->gate && operand->region.run_bytes > large)
             return (int)i;
     }
     return -1;
@@ -25,16 +32,13 @@ static int large_input_of(const struct qs_call *call, const struct qs_plan *plan
 
 bool qs_has_large_input(const struct qs_call *call, const struct qs_plan *plan)
 {
-    return large_input_of(call, plan) >= 0;
+    return is_plain_product(call) && large_input_of(call, plan) >= 0;
 }
 
-/* Null unless each of its elements is a sum over a whole row of the input and of the weight. */
+/* Null unless it is a matrix that can show NaN, with a row for each of the input's. */
 static const struct qs_view *dense_output(const struct qs_call *call, const struct qs_plan *plan)
 {
     const struct qs_multiplication *product = &call->traits.multiplication;
-    if (call->op->kind != QS_OP_GEMM || !qs_is_recomputable(product) || product->quantizes_input ||
-        product->splits || product->rows.source != QS_ROWS_OF_BATCH)
-        return NULL;
     const struct qs_view *input = &call->operands[product->input].view;
     const struct qs_view *weight = &call->operands[product->weight].view;
     const struct qs_view *output = &call->operands[product->output].view;
@@ -50,8 +54,6 @@ static void look_at_column(const struct qs_view *output, int input, struct qs_pl
     plan->job.header.column = (struct qs_output_column){
         output->data, output->stride[0] * qs_element_bytes(output->format),
         qs_codes_of(output->format), (uint16_t)(1U << input)};
-    /* The scan of even rows is in the kernel's body, which has no room for the column's code. */
-    plan->job.operands[input].region.even_rows = false;
 }
 
 /* A bad output has the weight scanned whole in the same run. */
@@ -65,11 +67,12 @@ static void sample_weight(const struct qs_call *call, struct qs_plan *plan)
 
 void qs_rely_on_product(const struct qs_call *call, struct qs_plan *plan)
 {
-    const struct qs_view *output = plan->in_front ? NULL : dense_output(call, plan);
+    const struct qs_view *output =
+        is_plain_product(call) && !plan->in_front ? dense_output(call, plan) : NULL;
     if (!output)
         return;
     int input = large_input_of(call, plan);
-    if (input >= 0 && plan->sources[input] == call->traits.multiplication.input)
+    if (input >= 0)
         look_at_column(output, input, plan);
     sample_weight(call, plan);
 }

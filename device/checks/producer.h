@@ -80,7 +80,7 @@ QS_INLINE enum qs_agreement qs_compare_with_producer(const struct qs_scaled_tens
         sample.code !=
             qs_code_in_row(&scaled->data, qs_row_at(&scaled->data, sample.row), sample.column))
         return QS_OTHER_CODES;
-    *scale = qs_scale_numbered(scaled, qs_scale_number(scaled, sample.row, sample.column));
+    *scale = qs_scale_at(scaled, sample.row, sample.column);
     /* A scale that is not finite is the scan's to report. */
     return sample.scale == 0 || !qs_is_finite(*scale) || qs_is_same_scale(*scale, sample.scale)
                ? QS_AGREES

@@ -36,6 +36,7 @@ struct qs_planned_check {
 enum qs_work {
     QS_SCAN_WHOLE,
     QS_SCAN_WINDOW,   /* of a sampled weight */
+    QS_SCAN_IF_SHOWN, /* a product's input, where the output's column shows that it may be bad */
     QS_SCAN_ENTRIES,  /* that a KV write has written, or a sample of attention's */
     QS_RUN_CHECK,     /* the task's `operand` numbers a planned check */
     QS_WATCH_WEIGHTS, /* for a change */

@@ -124,8 +124,7 @@ struct qs_suspect {
     bool explained;     /* it may well have come from padding */
     bool opens_pass, armed;
     bool follows_write;   /* of its own pass */
-    bool may_open_pass;   /* as in qs_may_open_pass */
-    bool is_live_if_not;  /* the last KV write gave `row` a slot */
+    bool may_open_pass;   /* as in qs_may_open_pass; it is `explained` unless `row` had a slot */
     bool is_gathered;     /* as in qs_rows_are_gathered */
     bool exceeds_padding; /* it has more bad values than the batch's padding could give it */
     bool was_created;     /* by an op that is no quantizer, from finite inputs */

@@ -36,7 +36,7 @@ QS_INLINE enum qs_suspect_outcome qs_default_outcome(const struct qs_job *job)
     if (!suspect->site || !suspect->armed)
         return QS_WOULD_BE_NOTE;
     if (suspect->may_open_pass)
-        return suspect->is_live_if_not ? QS_WOULD_BE_ERROR : QS_WOULD_BE_NOTE;
+        return suspect->explained ? QS_WOULD_BE_NOTE : QS_WOULD_BE_ERROR;
     if (suspect->follows_write)
         return suspect->exceeds_padding ? QS_WOULD_BE_ERROR : QS_WOULD_BE_NOTE;
     bool is_real_pass = batch->serves_unwritten ||
@@ -169,7 +169,7 @@ QS_COLD void qs_hold_suspect(const struct qs_job *job, uint32_t index,
     uint64_t row = rows ? record->element.first / width % rows : 0;
     bool exceeds_padding = follows_write && qs_exceeds_padding(job, record);
     bool may_open_pass = qs_may_open_pass(job);
-    bool is_live_if_not = may_open_pass && rows == qs_batch_rows(job) && header->pass->live[row];
+    bool had_slot = may_open_pass && rows == qs_batch_rows(job) && header->pass->live[row];
     bool was_created = record->verdict == QS_CREATED && !header->quantizes;
     /* NaN that padding explains comes on most steps, and is not worth a search. */
     if (header->rows.source == QS_ROWS_LISTED && width && armed && !is_weight &&
@@ -180,7 +180,7 @@ QS_COLD void qs_hold_suspect(const struct qs_job *job, uint32_t index,
         /* Padding comes last, so a lower row is likelier to be live. */
         bool both_await_labels = rows && !follows_write && !suspect->follows_write;
         bool is_likelier =
-            is_weight || (is_live_if_not && !(suspect->may_open_pass && suspect->is_live_if_not)) ||
+            is_weight || (had_slot && !(suspect->may_open_pass && !suspect->explained)) ||
             (both_await_labels && rows == suspect->rows && row < suspect->row) ||
             (exceeds_padding && !suspect->exceeds_padding && (suspect->explained || was_created));
         if (!is_likelier && exceeds_padding && !suspect->exceeds_padding) {
@@ -194,7 +194,7 @@ QS_COLD void qs_hold_suspect(const struct qs_job *job, uint32_t index,
     suspect->place = qs_place(job);
     suspect->row = row;
     suspect->rows = rows;
-    suspect->explained = may_open_pass ? !is_live_if_not
+    suspect->explained = may_open_pass ? !had_slot
                                        : !was_created && !exceeds_padding &&
                                              header->pass->batch.padding_is_nonfinite;
     suspect->opens_pass = qs_opens_pass(job);
@@ -202,13 +202,12 @@ QS_COLD void qs_hold_suspect(const struct qs_job *job, uint32_t index,
     suspect->warms_up = header->warms_up;
     suspect->follows_write = follows_write;
     suspect->may_open_pass = may_open_pass;
-    suspect->is_live_if_not = is_live_if_not;
     suspect->is_gathered = qs_rows_are_gathered(job);
     suspect->exceeds_padding = exceeds_padding;
     suspect->was_created = was_created;
     suspect->weights_unscanned = was_created && qs_weights_are_unscanned(job);
     suspect->record = *record;
-    if (is_live_if_not)
+    if (had_slot)
         suspect->record.element.zone = QS_IN_LIVE;
     /* The reporter is shown the new record. */
     header->pass->default_outcome =
@@ -250,7 +249,7 @@ QS_COLD bool qs_resolve_suspect(const struct qs_job *job, bool live_input_is_bad
     } else if (labels_its_rows || suspect->may_open_pass) {
         is_error = qs_is_armed(job) &&
                    (labels_its_rows ? qs_classify_row(job, (int64_t)suspect->row) == QS_COUNTED
-                                    : suspect->is_live_if_not);
+                                    : !suspect->explained);
         if (!is_error && suspect->armed && !memory->padding_noted)
             qs_note_padding(job, &suspect->record);
         suspect->armed = false;
