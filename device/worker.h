@@ -89,7 +89,8 @@ QS_INLINE bool qs_scan_operand(const struct qs_worker *worker, bool is_even, boo
     QS_ROLLED
     for (;; is_second_look = true) {
         if (is_second_look || !met)
-            met = qs_share_has_nonfinite(&operand->region, is_even, reach, share);
+            met = is_even ? qs_share_has_nonfinite(&operand->region, true, reach, share)
+                          : qs_uneven_share_has_nonfinite(&operand->region, reach, share);
         met = qs_any_in_block(met || *reasons & ~QS_MET_ODD_SCALE);
         if (!met || is_second_look)
             break;

@@ -97,22 +97,25 @@ QS_INLINE bool qs_flooring_precheck(const struct qs_job *job, uint32_t index, st
     return met;
 }
 
-/* For a block that decodes to zeros. QS_LOSS_COUNT if it was zero, or is the NaN scan's to report.
- */
+/* For a block that decodes to zeros. QS_LOSS_COUNT if it was zero, is the NaN scan's to report, or
+ * has only underflowed in a row that may be padding. */
 QS_COLD enum qs_loss qs_loss_of(const struct qs_job *job, uint32_t index, struct qs_block block)
 {
     /* Kernels divide approximately, so a block just over the limit may round either way. */
     const double slack = 1 + 1.0 / 64;
     const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
     const uint8_t *source = qs_block_in(job, index, &quantizer->source, block);
-    if (qs_is_all_zeros(&quantizer->source, source, block.values))
-        return QS_LOSS_COUNT;
     float amax = qs_amax(&quantizer->source, source, block.values);
     float global = qs_global_of(quantizer, block.row);
-    if (!qs_is_finite(amax) || (quantizer->global && !qs_is_finite(global)))
+    if (amax == 0 || !qs_is_finite(amax) || (quantizer->global && !qs_is_finite(global)))
         return QS_LOSS_COUNT;
     if (!qs_is_usable_global(global))
         return QS_BAD_GLOBAL;
+    bool is_floored =
+        amax > qs_format_limit(quantizer, global) * slack && amax >= quantizer->epsilon;
+    /* Among an MoE's rows, those of padding tokens may underflow on every step. */
+    if (!is_floored && !qs_is_certain(job, index))
+        return QS_LOSS_COUNT;
 
     const uint8_t *codes = qs_block_in(job, index, &quantizer->result, block);
     uint32_t scale = qs_block_scale_code(&quantizer->scales, block);
@@ -120,8 +123,7 @@ QS_COLD enum qs_loss qs_loss_of(const struct qs_job *job, uint32_t index, struct
         (quantizer->result.bits > 4 &&
          !qs_is_finite(qs_amax(&quantizer->result, codes, block.values))))
         return QS_LOSS_COUNT;
-    bool had_scale = amax > qs_format_limit(quantizer, global) * slack;
-    return had_scale && amax >= quantizer->epsilon ? QS_FLOORED : QS_UNDERFLOWED;
+    return is_floored ? QS_FLOORED : QS_UNDERFLOWED;
 }
 
 QS_COLD bool qs_flooring_run(const struct qs_job *job, uint32_t index, struct qs_share share,
@@ -141,8 +143,7 @@ QS_COLD bool qs_flooring_run(const struct qs_job *job, uint32_t index, struct qs
                 !qs_decodes_to_zeros(job, index, block))
                 continue;
             enum qs_loss loss = qs_loss_of(job, index, block);
-            /* Among an MoE's rows, those of padding tokens may underflow on every step. */
-            if (loss == QS_LOSS_COUNT || (loss == QS_UNDERFLOWED && !qs_is_certain(job, index)))
+            if (loss == QS_LOSS_COUNT)
                 continue;
             own.count[loss]++;
             if (~(uint64_t)i > own.first_inverted[loss])

@@ -175,13 +175,40 @@ QS_INLINE double qs_global_factor(const struct qs_quantizer *quantizer, float gl
     return quantizer->global_form == QS_GLOBAL_DIVIDES ? 1.0 / global : global;
 }
 
-/* The code of the largest magnitude, which is not finite if any value is not. Without their signs,
- * codes sort as their values do. */
+/* Without their signs, codes sort as their values do. */
+QS_INLINE uint32_t qs_amax_of_chunks(const struct qs_grid *grid, const struct qs_chunk *chunks,
+                                     int count)
+{
+    uint32_t largest = 0, mask = grid->magnitudes & ~0U >> (32 - grid->bits);
+    QS_ROLLED
+    for (uint32_t shift = 0; shift < 32; shift += grid->bits) {
+        QS_UNROLL
+        for (int i = 0; i < 4 * count; i++)
+            largest = qs_most(largest, chunks[i / 4].word[i % 4] >> shift & mask);
+    }
+    return largest;
+}
+
+/* The code of the largest magnitude, which is not finite if any value is not. */
 QS_COLD uint32_t qs_amax_code(const struct qs_grid *grid, const uint8_t *at, uint32_t values)
 {
+    enum { IN_FLIGHT = 4 };
+    const uint8_t *end = at + (uint64_t)values * grid->bits / 8;
     uint32_t largest = 0;
     QS_ROLLED
-    for (uint32_t i = 0; i < values; i++, at += grid->bits / 8)
+    while ((uintptr_t)at % QS_CHUNK_BYTES == 0 && end - at >= QS_CHUNK_BYTES) {
+        struct qs_chunk chunks[IN_FLIGHT] = {{{0}}};
+        QS_UNROLL
+        for (int i = 0; i < IN_FLIGHT; i++) {
+            if (end - at < QS_CHUNK_BYTES)
+                continue;
+            chunks[i] = qs_load_chunk(at);
+            at += QS_CHUNK_BYTES;
+        }
+        largest = qs_most(largest, qs_amax_of_chunks(grid, chunks, IN_FLIGHT));
+    }
+    QS_ROLLED
+    for (; at < end; at += grid->bits / 8)
         largest = qs_most(largest, qs_grid_code(grid, at) & grid->magnitudes);
     return largest;
 }

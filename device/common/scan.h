@@ -22,16 +22,28 @@ struct qs_span {
     uint32_t run_number;
 };
 
-QS_INLINE const uint8_t *qs_run_address(const struct qs_region *region, uint32_t run)
+/* Sets `run` in some spans from their numbers. An axis is read and its divisor inverted once for
+ * them all. */
+QS_INLINE void qs_find_runs(const struct qs_region *region, struct qs_span *spans, int count)
 {
-    const uint8_t *address = region->base;
+    uint32_t left[QS_LOADS_PER_THREAD];
+    QS_UNROLL
+    for (int i = 0; i < count; i++) {
+        spans[i].run = region->base;
+        left[i] = spans[i].run_number;
+    }
     int axis = 0;
     QS_ROLLED
     for (; axis + 1 < region->outer_rank; axis++) {
-        address += run % region->outer_extent[axis] * region->outer_stride[axis];
-        run /= region->outer_extent[axis];
+        QS_UNROLL
+        for (int i = 0; i < count; i++) {
+            spans[i].run += left[i] % region->outer_extent[axis] * region->outer_stride[axis];
+            left[i] /= region->outer_extent[axis];
+        }
     }
-    return address + run * region->outer_stride[axis];
+    QS_UNROLL
+    for (int i = 0; i < count; i++)
+        spans[i].run += left[i] * region->outer_stride[axis];
 }
 
 struct qs_chunk_place {
@@ -50,18 +62,35 @@ QS_INLINE struct qs_chunk_place qs_place_in_tile(const struct qs_region *region,
     return place;
 }
 
+/* The spans of up to QS_LOADS_PER_THREAD of a thread's slots in a tile, from `slot` on. */
+QS_INLINE void qs_find_spans(const struct qs_region *region, struct qs_reach reach, uint32_t tile,
+                             uint32_t slot, struct qs_span *spans, int count)
+{
+    uint64_t chunks[QS_LOADS_PER_THREAD];
+    QS_UNROLL
+    for (int i = 0; i < count; i++) {
+        struct qs_chunk_place place = qs_place_in_tile(region, tile, slot + i * QS_THREADS);
+        spans[i].run_number = place.run;
+        chunks[i] = place.chunk;
+    }
+    qs_find_runs(region, spans, count);
+    QS_UNROLL
+    for (int i = 0; i < count; i++) {
+        struct qs_span *span = &spans[i];
+        int64_t begin =
+            (int64_t)(chunks[i] * QS_CHUNK_BYTES - (uintptr_t)span->run % QS_CHUNK_BYTES);
+        int64_t end = begin + QS_CHUNK_BYTES;
+        int64_t limit = span->run_number < reach.runs ? (int64_t)reach.run_bytes : 0;
+        span->begin = span->run + (begin < 0 ? 0 : begin);
+        span->end = span->run + (end > limit ? limit : end);
+    }
+}
+
 QS_INLINE struct qs_span qs_tile_span(const struct qs_region *region, struct qs_reach reach,
                                       uint32_t tile, uint32_t slot)
 {
-    struct qs_chunk_place place = qs_place_in_tile(region, tile, slot);
     struct qs_span span;
-    span.run_number = place.run;
-    span.run = qs_run_address(region, span.run_number);
-    int64_t begin = (int64_t)(place.chunk * QS_CHUNK_BYTES - (uintptr_t)span.run % QS_CHUNK_BYTES);
-    int64_t end = begin + QS_CHUNK_BYTES;
-    int64_t limit = span.run_number < reach.runs ? (int64_t)reach.run_bytes : 0;
-    span.begin = span.run + (begin < 0 ? 0 : begin);
-    span.end = span.run + (end > limit ? limit : end);
+    qs_find_spans(region, reach, tile, slot, &span, 1);
     return span;
 }
 
@@ -176,9 +205,11 @@ QS_INLINE bool qs_strided_tile_has_nonfinite(const struct qs_region *region, str
 {
     struct qs_chunk chunks[QS_LOADS_PER_THREAD] = {{{0}}};
     uint32_t partial = 0; /* a bit per load that is less than a chunk */
+    struct qs_span spans[QS_LOADS_PER_THREAD];
+    qs_find_spans(region, reach, tile, thread, spans, QS_LOADS_PER_THREAD);
     QS_UNROLL
     for (uint32_t i = 0; i < QS_LOADS_PER_THREAD; i++) {
-        struct qs_span span = qs_tile_span(region, reach, tile, i * QS_THREADS + thread);
+        struct qs_span span = spans[i];
         if (span.end - span.begin == QS_CHUNK_BYTES)
             chunks[i] = qs_load_chunk(span.begin);
         else if (span.begin < span.end)
@@ -249,4 +280,16 @@ QS_INLINE bool qs_share_has_nonfinite(const struct qs_region *region, bool is_ev
         share.first += (takes_several ? QS_TILES_IN_FLIGHT : 1) * share.step;
     }
     return bad;
+}
+
+/* Run by one whole block, behind a barrier. Out of line, a kernel's argument is read like global
+ * memory, which for each tile would take a quarter of the time. */
+QS_COLD bool qs_uneven_share_has_nonfinite(const struct qs_region *region, struct qs_reach reach,
+                                           struct qs_share share)
+{
+    QS_IN_BLOCK struct qs_region own;
+    if (qs_leads_block())
+        own = *region;
+    qs_wait_for_block();
+    return qs_share_has_nonfinite(&own, false, reach, share);
 }

@@ -88,14 +88,7 @@ QS_INLINE uint32_t qs_list_candidates(const struct qs_job *job, uint32_t last)
 QS_INLINE float qs_chunk_peak(const struct qs_grid *grid, const uint8_t *at, uint32_t bytes)
 {
     struct qs_chunk chunk = qs_load_bytes(at, bytes);
-    uint32_t largest = 0, mask = UINT32_MAX >> (32 - grid->bits);
-    QS_ROLLED
-    for (uint32_t shift = 0; shift < 32; shift += grid->bits) {
-        QS_UNROLL
-        for (int i = 0; i < 4; i++)
-            largest = qs_most(largest, (chunk.word[i] & grid->magnitudes) >> shift & mask);
-    }
-    return qs_decode((enum qs_format)grid->format, largest);
+    return qs_decode((enum qs_format)grid->format, qs_amax_of_chunks(grid, &chunk, 1));
 }
 
 /* Without their signs, floats sort as their bits do, and those that are not finite come last. */
