@@ -2,6 +2,8 @@
 #include "core/plan/quantizer.h"
 
 #include "core/plan/checks.h"
+#include "device/common/rows.h"
+#include "device/format/decode.h"
 
 enum { REMEMBERED = 4, CALLS_TO_LIVE = 8 };
 
@@ -40,6 +42,18 @@ static bool is_one_matrix(const struct qs_quantizer *quantizer)
     return !result->pages && !quantizer->global_rows && result->group_rows >= quantizer->rows &&
            scales->group_rows >= quantizer->rows && (scales->bits == 8 || scales->bits == 32) &&
            bits % 32 == 0;
+}
+
+static uint32_t ignored_codes(const struct qs_job *job, const struct qs_quantizer *quantizer)
+{
+    const struct qs_grid *source = &quantizer->source;
+    if (qs_keeps_batch_order(job) || job->header.labels_batch || quantizer->columns == 1)
+        return 0;
+    uint32_t code = 0;
+    for (uint32_t bit = 1U << (source->bits - 2); bit; bit /= 2)
+        if (qs_decode((enum qs_format)source->format, code | bit) < quantizer->epsilon)
+            code |= bit;
+    return code * (UINT32_MAX / (UINT32_MAX >> (32 - source->bits)));
 }
 
 static enum qs_outcome lower(const struct qs_call *call, int number, struct qs_plan *plan)
@@ -92,6 +106,7 @@ static enum qs_outcome lower(const struct qs_call *call, int number, struct qs_p
     if (!lower_grids(call, from, &plan->job.header, &quantizer))
         return QS_BAD_LAYOUT;
     quantizer.is_one_matrix = is_one_matrix(&quantizer);
+    quantizer.ignored = ignored_codes(&plan->job, &quantizer);
     int slot = qs_plan_args(plan, &subject, &quantizer, sizeof quantizer, 0);
     plan->quantizers[number].slot = (uint8_t)slot;
     return slot < 0 ? QS_OVER_LIMIT : QS_CHECKED;

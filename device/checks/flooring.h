@@ -1,6 +1,7 @@
 /* Blocks that a quantizer has turned into zeros. A thread takes a block at a time. The clean path
  * reads its scale and its codes up to the first that is not zero; the source is read only for a
- * block that came out as zeros. */
+ * block that came out as zeros. Padding rows often do on every step, so that is on the clean path
+ * too. */
 #pragma once
 
 #include "device/common/blocks.h"
@@ -20,25 +21,33 @@ struct qs_flooring_payload {
 };
 enum { QS_LOST_TO_EPSILON = 1, QS_LOST_WITH_ZERO_SCALE = 2, QS_LOST_UNDER_GLOBAL = 4 };
 
-QS_INLINE bool qs_is_all_zeros(const struct qs_grid *grid, const uint8_t *at, uint32_t values)
+/* True only if no magnitude's code is above `largest`, which is repeated to fill a word. The codes
+ * are merged by OR, so the answer is exact only for a `largest` of 0. */
+QS_INLINE bool qs_has_no_code_over(const struct qs_grid *grid, const uint8_t *at, uint32_t values,
+                                   uint32_t largest)
 {
+    enum { IN_FLIGHT = 4 };
     const uint8_t *end = at + (uint64_t)values * grid->bits / 8;
-    uint32_t seen = 0;
+    uint32_t seen = 0, over = 0;
     QS_ROLLED
-    while (at < end && !(seen & grid->magnitudes)) {
-        if ((uintptr_t)at % QS_CHUNK_BYTES == 0 && end - at >= QS_CHUNK_BYTES) {
-            struct qs_chunk chunk = qs_load_chunk(at);
-            seen = chunk.word[0] | chunk.word[1] | chunk.word[2] | chunk.word[3];
-            at += QS_CHUNK_BYTES;
+    while (at < end && !over) {
+        if ((uintptr_t)at % QS_CHUNK_BYTES == 0 && end - at >= IN_FLIGHT * QS_CHUNK_BYTES) {
+            QS_UNROLL
+            for (int i = 0; i < IN_FLIGHT; i++, at += QS_CHUNK_BYTES) {
+                struct qs_chunk chunk = qs_load_chunk(at);
+                seen |= chunk.word[0] | chunk.word[1] | chunk.word[2] | chunk.word[3];
+            }
         } else if ((uintptr_t)at % 4 == 0 && end - at >= 4) {
-            seen = *(const uint32_t *)at;
+            seen |= *(const uint32_t *)at;
             at += 4;
         } else {
-            seen = (uint32_t)*at << (uintptr_t)at % 4 * 8;
+            seen |= (uint32_t)*at << (uintptr_t)at % 4 * 8;
             at++;
         }
+        /* A larger code carries into its sign bit. */
+        over = ((seen & grid->magnitudes) + grid->magnitudes - largest) & ~grid->magnitudes;
     }
-    return !(seen & grid->magnitudes);
+    return !over;
 }
 
 QS_INLINE bool qs_has_no_scale(const struct qs_quantizer *quantizer, float global, uint32_t scale)
@@ -47,18 +56,37 @@ QS_INLINE bool qs_has_no_scale(const struct qs_quantizer *quantizer, float globa
            (quantizer->scales.magnitudes && !(scale & quantizer->scales.magnitudes));
 }
 
-QS_INLINE bool qs_decodes_to_zeros(const struct qs_job *job, uint32_t index, struct qs_block block)
+/* Whether a block decodes to zeros, and its source may have held what a finding is about. One loop
+ * takes the result and then the source, since the kernel's body has room for its code only once. */
+QS_INLINE bool qs_may_have_lost(const struct qs_job *job, uint32_t index, struct qs_block block,
+                                float global, uint32_t scale)
 {
     const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
-    const uint8_t *codes = qs_block_in(job, index, &quantizer->result, block);
-    return codes && (qs_has_no_scale(quantizer, qs_global_of(quantizer, block.row),
-                                     qs_block_scale_code(&quantizer->scales, block)) ||
-                     qs_is_all_zeros(&quantizer->result, codes, block.values));
+    uint32_t ignored =
+        job->header.memory->has_labels && qs_is_usable_global(global) ? quantizer->ignored : 0;
+    QS_ROLLED
+    for (int is_source = qs_has_no_scale(quantizer, global, scale); is_source < 2; is_source++) {
+        const struct qs_grid *grid = is_source ? &quantizer->source : &quantizer->result;
+        if (qs_has_no_code_over(grid, qs_block_in(job, index, grid, block), block.values,
+                                is_source ? ignored : 0) == is_source)
+            return false;
+    }
+    return true;
+}
+
+QS_INLINE bool qs_block_may_be_lost(const struct qs_job *job, uint32_t index, struct qs_block block)
+{
+    const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
+    return qs_grid_row(&quantizer->result, block) &&
+           qs_may_have_lost(job, index, block, qs_global_of(quantizer, block.row),
+                            qs_block_scale_code(&quantizer->scales, block));
 }
 
 /* The same for a quantizer that `is_one_matrix`, with all its first loads in flight at once. */
-QS_INLINE bool qs_block_of_matrix_is_zeros(const struct qs_quantizer *quantizer, uint32_t number)
+QS_INLINE bool qs_block_of_matrix_may_be_lost(const struct qs_job *job, uint32_t index,
+                                              uint32_t number)
 {
+    const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
     const struct qs_grid *result = &quantizer->result, *scales = &quantizer->scales;
     struct qs_block block = qs_block_of(quantizer, number);
     const uint8_t *codes = result->base + (uint64_t)block.row * result->row_stride +
@@ -66,33 +94,35 @@ QS_INLINE bool qs_block_of_matrix_is_zeros(const struct qs_quantizer *quantizer,
     const uint8_t *at =
         qs_scale_in_row(scales, qs_row_in_group(scales, scales->base, block.row), block.column);
     uint32_t first = qs_load_word(codes), scale = scales->bits == 8 ? *at : qs_load_word(at);
-    return qs_has_no_scale(quantizer, qs_global_of(quantizer, 0), scale) ||
-           (!(first & result->magnitudes) && qs_is_all_zeros(result, codes, block.values));
+    float global = qs_global_of(quantizer, 0);
+    return (qs_has_no_scale(quantizer, global, scale) || !(first & result->magnitudes)) &&
+           qs_may_have_lost(job, index, block, global, scale);
 }
 
-QS_COLD bool qs_meets_block_of_zeros(const struct qs_job *job, uint32_t index,
-                                     struct qs_share share)
+QS_COLD bool qs_any_block_may_be_lost(const struct qs_job *job, uint32_t index,
+                                      struct qs_share share)
 {
     QS_FOR_THREADS (thread) {
         QS_ROLLED
         QS_FOR_SHARE (i, share, thread, qs_block_count(qs_quantizer_at(job, index)))
-            if (qs_decodes_to_zeros(job, index, qs_block_numbered(job, index, i)))
+            if (qs_block_may_be_lost(job, index, qs_block_numbered(job, index, i)))
                 return true;
     }
     return false;
 }
 
-/* Whether this thread meets a block of zeros. The share's items are groups of QS_THREADS blocks. */
+/* Whether this thread meets a block that may be lost. The share's items are groups of QS_THREADS
+ * blocks. */
 QS_INLINE bool qs_flooring_precheck(const struct qs_job *job, uint32_t index, struct qs_share share)
 {
     const struct qs_quantizer *quantizer = qs_quantizer_at(job, index);
     if (!qs_comes_first(quantizer->is_one_matrix))
-        return qs_meets_block_of_zeros(job, index, share);
+        return qs_any_block_may_be_lost(job, index, share);
     bool met = false;
     QS_FOR_THREADS (thread) {
         QS_ROLLED
         QS_FOR_SHARE (i, share, thread, qs_block_count(quantizer))
-            met |= qs_block_of_matrix_is_zeros(quantizer, i);
+            met |= qs_block_of_matrix_may_be_lost(job, index, i);
     }
     return met;
 }
@@ -140,7 +170,7 @@ QS_COLD bool qs_flooring_run(const struct qs_job *job, uint32_t index, struct qs
             struct qs_block block = qs_block_numbered(job, index, i);
             if (qs_classify_index(job, &classifier, qs_block_index(quantizer, block)) !=
                     QS_COUNTED ||
-                !qs_decodes_to_zeros(job, index, block))
+                !qs_block_may_be_lost(job, index, block))
                 continue;
             enum qs_loss loss = qs_loss_of(job, index, block);
             if (loss == QS_LOSS_COUNT)

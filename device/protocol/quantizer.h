@@ -34,10 +34,13 @@ struct qs_quantizer {
     const float *global;  /* if null, it is `global_number` */
     uint32_t global_rows; /* that share each of several global scales, or 0 if there is one */
     float global_number;
-    float full_range;    /* the largest code times the largest block scale */
-    float scale_limit;   /* with a global factor of 1, no scale fits a block at or under this */
-    float result_limit;  /* the result's own format holds nothing under this */
-    float epsilon;       /* the library's documented floor under a block's largest value */
+    float full_range;   /* the largest code times the largest block scale */
+    float scale_limit;  /* with a global factor of 1, no scale fits a block at or under this */
+    float result_limit; /* the result's own format holds nothing under this */
+    float epsilon;      /* the library's documented floor under a block's largest value */
+    /* Where no KV write can class the rows, underflow is no finding. There, this is the source's
+     * largest code under the epsilon, repeated to fill a word. */
+    uint32_t ignored;
     uint8_t global_form; /* enum qs_global_form */
     bool is_static;      /* its only scale is the global one */
     /* The result and the scales are one group each and in no cache, there is one global scale,

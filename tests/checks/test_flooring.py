@@ -1,6 +1,7 @@
 """Blocks that a quantizer turns into zeros. The kernels are stand-ins, computed in NumPy."""
 
 import signal
+from functools import partial
 
 import numpy as np
 import pytest
@@ -343,6 +344,70 @@ def test_underflow_in_rows_that_may_be_padding_stays_off_the_slow_path(shim, row
     result = shim.run(program, ENGINE_RULES + GROUP_RULE)
     assert [f["kind"] for f in result.findings] == ["scale-underflow"] * is_live
     assert (result.check("flooring")["completed"] > steps / 2) == is_live
+
+
+BETWEEN_TURNS = 21  # a run on which no sampled check is due
+
+
+class Zeros:
+    """A group quantizer whose blocks all come out as zeros."""
+
+    def __init__(self, machine, dtype="bf16", gap=0):
+        self.module = load(machine)
+        self.x = ones(machine, dtype, (ROWS, 512), 512 + gap)
+        self.codes, self.scales = (
+            ones(machine, "e4m3", (ROWS, 512)),
+            ones(machine, "fp32", (ROWS, 4)),
+        )
+        self.x[...], self.codes[...], self.scales[...] = -0.0, 0, 1e-10 / 448
+
+    def __call__(self):
+        call(self.module, "op", self.x, self.codes, self.scales, 128, 1e-10)
+
+
+@pytest.mark.parametrize(("dtype", "gap"), [("bf16", 0), ("fp16", 1), ("fp32", 0), ("fp32", 1)])
+@pytest.mark.parametrize("column", [128, 191, 255])
+def test_one_lost_value_among_zeros_is_found_between_turns(shim, dtype, gap, column):
+    def program(machine):
+        zeros = Zeros(machine, dtype, gap)
+        for _ in range(BETWEEN_TURNS - 1):
+            zeros()
+        machine.synchronize()
+        zeros.x[1, column] = -(2.0**-24)
+        zeros()
+
+    result = shim.run(program, GROUP_RULE)
+    assert result.found == [("scale-floor", "input", 1, [1, 128])]
+    assert result.findings[0]["run"] == BETWEEN_TURNS
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "fp32"])
+@pytest.mark.parametrize(
+    ("rows", "in_engine", "value", "kinds"),
+    [
+        ("  rows permuted\n", True, 1.004e-10, ["scale-floor"]),
+        ("  rows permuted\n", True, 0.99e-10, []),
+        ("  rows permuted\n", False, 1e-20, ["scale-underflow"]),
+        ("", True, 1e-20, ["scale-underflow"]),
+    ],
+    ids=["over-epsilon", "under-epsilon", "no-engine", "in-order"],
+)
+def test_only_permuted_rows_in_an_engine_may_underflow(shim, dtype, rows, in_engine, value, kinds):
+    def program(machine):
+        zeros = Zeros(machine, dtype)
+        step = zeros
+        if in_engine:
+            engine = Engine(machine, layers=1)
+            engine.capture_with([zeros])
+            step = partial(engine.step, ROWS)
+        for _ in range(BETWEEN_TURNS - 1):
+            step()
+        machine.synchronize()
+        zeros.x[...] = value
+        step()
+
+    result = shim.run(program, ENGINE_RULES * in_engine + GROUP_RULE + rows)
+    assert [f["kind"] for f in result.findings] == kinds
 
 
 @pytest.mark.parametrize("layout", ["NHD", "HND"])
