@@ -49,10 +49,10 @@ static uint32_t ignored_codes(const struct qs_job *job, const struct qs_quantize
     const struct qs_grid *source = &quantizer->source;
     if (qs_keeps_batch_order(job) || job->header.labels_batch || quantizer->columns == 1)
         return 0;
-    uint32_t code = 0;
-    for (uint32_t bit = 1U << (source->bits - 2); bit; bit /= 2)
-        if (qs_decode((enum qs_format)source->format, code | bit) < quantizer->epsilon)
-            code |= bit;
+    uint32_t sign = 1U << (source->bits - 1), low_bytes = sign / 128 - 1, code = 0;
+    for (uint32_t bit = sign / 2; bit > low_bytes; bit /= 2)
+        if (qs_decode((enum qs_format)source->format, code | bit | low_bytes) < quantizer->epsilon)
+            code |= bit | low_bytes;
     return code * (UINT32_MAX / (UINT32_MAX >> (32 - source->bits)));
 }
 

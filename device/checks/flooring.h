@@ -21,33 +21,34 @@ struct qs_flooring_payload {
 };
 enum { QS_LOST_TO_EPSILON = 1, QS_LOST_WITH_ZERO_SCALE = 2, QS_LOST_UNDER_GLOBAL = 4 };
 
-/* True only if no magnitude's code is above `largest`, which is repeated to fill a word. The codes
- * are merged by OR, so the answer is exact only for a `largest` of 0. */
+/* Whether no magnitude has a code above `largest`, which is repeated to fill a word. A code may be
+ * read a byte at a time, so `largest` is 0 or has all ones below its top byte. */
 QS_INLINE bool qs_has_no_code_over(const struct qs_grid *grid, const uint8_t *at, uint32_t values,
                                    uint32_t largest)
 {
     enum { IN_FLIGHT = 4 };
     const uint8_t *end = at + (uint64_t)values * grid->bits / 8;
-    uint32_t seen = 0, over = 0;
+    /* Adding this to a larger code flips its sign. */
+    uint32_t margin = grid->magnitudes - largest, flipped = 0;
     QS_ROLLED
-    while (at < end && !over) {
-        if ((uintptr_t)at % QS_CHUNK_BYTES == 0 && end - at >= IN_FLIGHT * QS_CHUNK_BYTES) {
+    while (at < end && !(flipped & ~grid->magnitudes)) {
+        if ((uintptr_t)at % QS_CHUNK_BYTES == 0 &&
+            end - at >= (int64_t)IN_FLIGHT * QS_CHUNK_BYTES) {
             QS_UNROLL
             for (int i = 0; i < IN_FLIGHT; i++, at += QS_CHUNK_BYTES) {
                 struct qs_chunk chunk = qs_load_chunk(at);
-                seen |= chunk.word[0] | chunk.word[1] | chunk.word[2] | chunk.word[3];
+                QS_UNROLL
+                for (int j = 0; j < 4; j++)
+                    flipped |= (chunk.word[j] + margin) ^ chunk.word[j];
             }
-        } else if ((uintptr_t)at % 4 == 0 && end - at >= 4) {
-            seen |= *(const uint32_t *)at;
-            at += 4;
-        } else {
-            seen |= (uint32_t)*at << (uintptr_t)at % 4 * 8;
-            at++;
+            continue;
         }
-        /* A larger code carries into its sign bit. */
-        over = ((seen & grid->magnitudes) + grid->magnitudes - largest) & ~grid->magnitudes;
+        bool is_word = (uintptr_t)at % 4 == 0 && end - at >= 4;
+        uint32_t word = is_word ? *(const uint32_t *)at : (uint32_t)*at << (uintptr_t)at % 4 * 8;
+        flipped |= (word + margin) ^ word;
+        at += is_word ? 4 : 1;
     }
-    return !over;
+    return !(flipped & ~grid->magnitudes);
 }
 
 QS_INLINE bool qs_has_no_scale(const struct qs_quantizer *quantizer, float global, uint32_t scale)

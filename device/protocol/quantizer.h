@@ -38,8 +38,8 @@ struct qs_quantizer {
     float scale_limit;  /* with a global factor of 1, no scale fits a block at or under this */
     float result_limit; /* the result's own format holds nothing under this */
     float epsilon;      /* the library's documented floor under a block's largest value */
-    /* Where no KV write can class the rows, underflow is no finding. There, this is the source's
-     * largest code under the epsilon, repeated to fill a word. */
+    /* Where no KV write can class the rows, underflow is no finding. There, this is a code of the
+     * source's that is a little under the epsilon, for qs_has_no_code_over. */
     uint32_t ignored;
     uint8_t global_form; /* enum qs_global_form */
     bool is_static;      /* its only scale is the global one */

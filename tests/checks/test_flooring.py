@@ -410,6 +410,20 @@ def test_only_permuted_rows_in_an_engine_may_underflow(shim, dtype, rows, in_eng
     assert [f["kind"] for f in result.findings] == kinds
 
 
+@pytest.mark.parametrize("column", [0, 1, 127])
+def test_one_value_over_epsilon_is_found_in_a_permuted_row_that_is_not_aligned(shim, column):
+    def program(machine):
+        engine, zeros = Engine(machine, layers=1), Zeros(machine, gap=1)
+        zeros.x[...] = -1e-20
+        engine.capture_with([zeros])
+        engine.step(ROWS, times=BETWEEN_TURNS - 1)
+        zeros.x[1, column] = -1.004e-10
+        engine.step(ROWS)
+
+    (note,) = shim.run(program, ENGINE_RULES + GROUP_RULE + "  rows permuted\n").findings
+    assert (note["kind"], note["count"], note["first"]) == ("scale-floor", 1, [1, 0])
+
+
 @pytest.mark.parametrize("layout", ["NHD", "HND"])
 @pytest.mark.parametrize("factor", [1, 2**16], ids=["healthy", "underflowing"])
 def test_an_nvfp4_append_is_compared_with_what_its_slots_hold(shim, layout, factor):
