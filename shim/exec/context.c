@@ -20,7 +20,7 @@ struct device_block {
     struct qs_memory memory;
     struct qs_scratch scratch[QS_SCRATCH_SLOTS];
 };
-_Static_assert(sizeof(struct device_block) <= 62 << 20, "with the kernels, within 64 MiB");
+_Static_assert(sizeof(struct device_block) <= 62 << 20, "docs/performance.md gives this size");
 
 static QS_PER_PROCESS pthread_mutex_t set_up_lock = PTHREAD_MUTEX_INITIALIZER;
 static QS_PER_PROCESS CUlibrary library;
