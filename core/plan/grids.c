@@ -63,7 +63,7 @@ bool qs_lower_grid(const struct qs_call_operand *operand, int64_t rows, int64_t 
 {
     bool is_scale = qs_is_scale(operand->role);
     struct qs_view view = operand->view;
-    uint32_t bits = qs_formats[view.format].bits, lowest = UINT32_MAX / (UINT32_MAX >> (32 - bits));
+    uint32_t bits = qs_formats[view.format].bits, lowest = qs_codes_of(view.format).lowest;
     int64_t bytes = qs_element_bytes(view.format);
     *grid = (struct qs_grid){.base = view.data,
                              .magnitudes = view.format == QS_E8M0 ? 0 : ~(lowest << (bits - 1)),

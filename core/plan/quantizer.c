@@ -53,7 +53,7 @@ static uint32_t ignored_codes(const struct qs_job *job, const struct qs_quantize
     for (uint32_t bit = sign / 2; bit > low_bytes; bit /= 2)
         if (qs_decode((enum qs_format)source->format, code | bit | low_bytes) < quantizer->epsilon)
             code |= bit | low_bytes;
-    return code * (UINT32_MAX / (UINT32_MAX >> (32 - source->bits)));
+    return code * qs_codes_of((enum qs_format)source->format).lowest;
 }
 
 static enum qs_outcome lower(const struct qs_call *call, int number, struct qs_plan *plan)

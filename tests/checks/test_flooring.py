@@ -328,17 +328,30 @@ def test_a_floor_in_rows_that_may_be_padding_is_a_note(shim):
     assert (note["kind"], note["severity"], note["zone"]) == ("scale-floor", "note", "unknown-row")
 
 
+class Zeros:
+    """A group quantizer whose blocks all come out as zeros."""
+
+    def __init__(self, machine, dtype="bf16", gap=0, rows=ROWS):
+        self.module = load(machine)
+        self.x = ones(machine, dtype, (rows, 512), 512 + gap)
+        self.codes = ones(machine, "e4m3", (rows, 512))
+        self.scales = ones(machine, "fp32", (rows, 4))
+        self.x[...], self.codes[...], self.scales[...] = -0.0, 0, 1e-10 / 448
+
+    def __call__(self):
+        call(self.module, "op", self.x, self.codes, self.scales, 128, 1e-10)
+
+
 @pytest.mark.parametrize(("rows", "is_live"), [(ROWS, True), (2 * ROWS, False)])
 def test_underflow_in_rows_that_may_be_padding_stays_off_the_slow_path(shim, rows, is_live):
     """vLLM quantizes NaN in a padding token to -1e-10, of which its experts make 1e-20."""
     steps = 40
 
     def program(machine):
-        engine, module = Engine(machine, layers=1), load(machine)
-        x, codes = ones(machine, "bf16", (rows, 512)), ones(machine, "e4m3", (rows, 512))
-        scales = ones(machine, "fp32", (rows, 4))
-        x[-2:], codes[-2:], scales[-2:] = 1e-20, 0, 1e-10 / 448
-        engine.capture_with([lambda: call(module, "op", x, codes, scales, 128, 1e-10)])
+        engine, zeros = Engine(machine, layers=1), Zeros(machine, rows=rows)
+        zeros.x[:-2] = zeros.codes[:-2] = zeros.scales[:-2] = 1
+        zeros.x[-2:] = 1e-20
+        engine.capture_with([zeros])
         engine.step(ROWS, times=steps)
 
     result = shim.run(program, ENGINE_RULES + GROUP_RULE)
@@ -347,22 +360,6 @@ def test_underflow_in_rows_that_may_be_padding_stays_off_the_slow_path(shim, row
 
 
 BETWEEN_TURNS = 21  # a run on which no sampled check is due
-
-
-class Zeros:
-    """A group quantizer whose blocks all come out as zeros."""
-
-    def __init__(self, machine, dtype="bf16", gap=0):
-        self.module = load(machine)
-        self.x = ones(machine, dtype, (ROWS, 512), 512 + gap)
-        self.codes, self.scales = (
-            ones(machine, "e4m3", (ROWS, 512)),
-            ones(machine, "fp32", (ROWS, 4)),
-        )
-        self.x[...], self.codes[...], self.scales[...] = -0.0, 0, 1e-10 / 448
-
-    def __call__(self):
-        call(self.module, "op", self.x, self.codes, self.scales, 128, 1e-10)
 
 
 @pytest.mark.parametrize(("dtype", "gap"), [("bf16", 0), ("fp16", 1), ("fp32", 0), ("fp32", 1)])
