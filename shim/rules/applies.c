@@ -101,12 +101,14 @@ static struct qs_factor factor_of(const struct qs_binding *binding, const struct
 void qs_bind_applies(const struct qs_binding *binding, struct qs_call *call)
 {
     struct qs_kv_factors *kv = &call->traits.kv;
-    for (int i = binding->rule->clause_count - 1; i >= 0 && call->count; i--) {
-        const struct qs_clause *clause = &binding->rule->clauses[i];
-        if (clause->action != QS_APPLY_SCALE)
-            continue;
+    if (!call->count)
+        return;
+    bool is_bound[QS_SIDE_COUNT] = {false};
+    QS_FOR_CLAUSES (x, binding->rule, QS_APPLY_SCALE) {
         kv->checked = true;
-        if (qs_binding_holds(binding, clause))
-            kv->sides[clause->applies.side] = factor_of(binding, clause, call);
+        if (!is_bound[x->applies.side] && qs_binding_holds(binding, x)) {
+            is_bound[x->applies.side] = true;
+            kv->sides[x->applies.side] = factor_of(binding, x, call);
+        }
     }
 }

@@ -13,30 +13,24 @@ static bool is_written(const struct qs_clause *clause)
     return clause->role == QS_OUTPUT || clause->role == QS_OUTPUT_SCALE;
 }
 
-static bool names_operand(const struct qs_clause *clause, struct qs_reference target)
-{
-    return (clause->action == QS_SCAN || clause->action == QS_IGNORE) &&
-           qs_is_same_reference(clause->target, target);
-}
-
 /* An argument that is updated in place has one clause for what is read and one for what is
  * written. */
-static bool are_alternatives(const struct qs_clause *clause, const struct qs_clause *other)
+static const struct qs_clause *choose_alternative(const struct qs_binding *binding,
+                                                  const struct qs_clause *clause)
 {
-    if (clause->action != QS_SCAN)
-        return other->action == clause->action;
-    return names_operand(other, clause->target) &&
-           (other->action == QS_IGNORE || is_written(other) == is_written(clause));
+    QS_FOR_CLAUSES_ON (x, binding->rule, clause->target)
+        if ((x->action == QS_IGNORE || is_written(x) == is_written(clause)) &&
+            qs_binding_holds(binding, x))
+            return x;
+    return NULL;
 }
 
 static const struct qs_clause *first_that_holds(const struct qs_binding *binding,
-                                                const struct qs_clause *like)
+                                                enum qs_action action)
 {
-    for (int i = 0; i < binding->rule->clause_count; i++) {
-        const struct qs_clause *clause = &binding->rule->clauses[i];
-        if (are_alternatives(like, clause) && qs_binding_holds(binding, clause))
-            return clause;
-    }
+    QS_FOR_CLAUSES (x, binding->rule, action)
+        if (qs_binding_holds(binding, x))
+            return x;
     return NULL;
 }
 
@@ -45,12 +39,10 @@ static enum qs_outcome data_view(const struct qs_binding *binding, struct qs_ref
                                  struct qs_view *view)
 {
     struct qs_value value = qs_binding_value(binding, of);
-    for (int i = 0; value.type == QS_VALUE_TENSOR && i < binding->rule->clause_count; i++) {
-        const struct qs_clause *clause = &binding->rule->clauses[i];
-        if (names_operand(clause, of) && clause->of.name == QS_NO_ARGUMENT &&
-            qs_binding_holds(binding, clause))
-            return qs_view_as_passed(&value.tensor, clause, NULL, view);
-    }
+    QS_FOR_CLAUSES_ON (x, binding->rule, of)
+        if (value.type == QS_VALUE_TENSOR && x->of.name == QS_NO_ARGUMENT &&
+            qs_binding_holds(binding, x))
+            return qs_view_as_passed(&value.tensor, x, NULL, view);
     return QS_BAD_SIGNATURE;
 }
 
@@ -133,7 +125,7 @@ static enum qs_outcome apply(const struct qs_binding *binding, const struct qs_c
     struct qs_value value = qs_binding_value(binding, clause->target);
     if (value.type == QS_VALUE_NONE)
         return QS_CHECKED;
-    const struct qs_clause *chosen = first_that_holds(binding, clause);
+    const struct qs_clause *chosen = choose_alternative(binding, clause);
     /* An argument that the rule scans in other modes must not pass silently in this one. */
     if (!chosen)
         return QS_BAD_MODE;
@@ -148,7 +140,7 @@ static enum qs_outcome apply(const struct qs_binding *binding, const struct qs_c
 
 static void find_data_of_scales(const struct qs_rule *rule, struct qs_call *call)
 {
-    for (const struct qs_clause *x = rule->clauses; x < rule->clauses + rule->clause_count; x++)
+    QS_FOR_CLAUSES (x, rule, QS_SCAN)
         for (int i = 0; x->of.name != QS_NO_ARGUMENT && i < call->count; i++) {
             if (call->operands[i].name != x->label)
                 continue;
@@ -161,28 +153,25 @@ static void find_data_of_scales(const struct qs_rule *rule, struct qs_call *call
 
 static void add_multiplication(const struct qs_binding *binding, struct qs_call *call)
 {
-    const struct qs_clause *product =
-        first_that_holds(binding, &(struct qs_clause){.action = QS_MULTIPLY});
+    const struct qs_clause *product = first_that_holds(binding, QS_MULTIPLY);
     if (!product)
         return;
-    const struct qs_clause *rows =
-        first_that_holds(binding, &(struct qs_clause){.action = QS_GROUP_ROWS});
+    const struct qs_clause *rows = first_that_holds(binding, QS_GROUP_ROWS);
     if (!rows)
-        rows = first_that_holds(binding, &(struct qs_clause){.action = QS_CLASSIFY_ROWS});
+        rows = first_that_holds(binding, QS_CLASSIFY_ROWS);
     qs_bind_multiplies(binding, product, rows, call);
 }
 
 static enum qs_outcome add_operands(const struct qs_binding *binding, struct qs_call *call)
 {
     enum qs_outcome outcome = QS_CHECKED;
-    for (int i = 0; i < binding->rule->clause_count && outcome == QS_CHECKED; i++) {
-        const struct qs_clause *clause = &binding->rule->clauses[i];
-        if (clause->action != QS_SCAN)
-            continue;
+    QS_FOR_CLAUSES (clause, binding->rule, QS_SCAN) {
         bool is_result = clause->target.name == QS_RESULTS;
         call->expects_results |= is_result;
         if (is_result == (binding->results != NULL))
             outcome = apply(binding, clause, call);
+        if (outcome != QS_CHECKED)
+            break;
     }
     if (qs_options.level >= QS_LEVEL_DEEP || qs_options.record)
         qs_bind_mlp(binding, call);
@@ -228,16 +217,14 @@ enum qs_outcome qs_bind_rows(const struct qs_binding *binding, const struct qs_c
 
 static enum qs_outcome add_rows(const struct qs_binding *binding, struct qs_call *call)
 {
-    const struct qs_clause *clause =
-        first_that_holds(binding, &(struct qs_clause){.action = QS_CLASSIFY_ROWS});
+    const struct qs_clause *clause = first_that_holds(binding, QS_CLASSIFY_ROWS);
     return clause && call->count ? qs_bind_rows(binding, clause, call, &call->traits.rows)
                                  : QS_CHECKED;
 }
 
 static void add_tactic(const struct qs_binding *binding, struct qs_call_traits *traits)
 {
-    const struct qs_clause *clause =
-        first_that_holds(binding, &(struct qs_clause){.action = QS_NAME_TACTIC});
+    const struct qs_clause *clause = first_that_holds(binding, QS_NAME_TACTIC);
     if (!clause)
         return;
     struct qs_value value = qs_binding_value(binding, clause->target);
@@ -248,10 +235,8 @@ static void add_tactic(const struct qs_binding *binding, struct qs_call_traits *
 
 static void add_attention(const struct qs_binding *binding, struct qs_call *call)
 {
-    for (int i = 0; i < binding->rule->clause_count; i++)
-        call->traits.attention.has_lines |= binding->rule->clauses[i].action == QS_ATTEND;
-    const struct qs_clause *clause =
-        first_that_holds(binding, &(struct qs_clause){.action = QS_ATTEND});
+    call->traits.attention.has_lines = binding->rule->first_with_action[QS_ATTEND] != NULL;
+    const struct qs_clause *clause = first_that_holds(binding, QS_ATTEND);
     if (clause && call->count)
         qs_bind_attends(binding, clause, call);
 }
@@ -325,7 +310,7 @@ static enum qs_outcome bind_to_rule(const struct qs_entry_point *entry_point,
     enum qs_outcome outcome = qs_binding_match(entry_point, &binding);
     if (outcome != QS_CHECKED)
         return outcome;
-    if (first_that_holds(&binding, &(struct qs_clause){.action = QS_SKIP_CALL})) {
+    if (first_that_holds(&binding, QS_SKIP_CALL)) {
         call->op = NULL;
         call->is_skipped_warm_up = binding.rule->warms_up;
         return QS_NOTHING_TO_SCAN;

@@ -1,7 +1,6 @@
 /* Matches signatures, by name or by position, and evaluates conditions. */
 #include "shim/rules/binding.h"
 
-#include <ctype.h>
 #include <fnmatch.h>
 #include <stdio.h>
 #include <strings.h>
@@ -10,12 +9,15 @@
 #include "shim/python/engine.h"
 #include "shim/rules/parser.h"
 
+/* Most names differ in their first two letters. `name` is not empty. */
 static int position_by_name(const struct qs_arguments *arguments, const char *name)
 {
-    int first = tolower(*name);
-    for (int i = 0; i < arguments->count; i++)
-        if (tolower(*arguments->names[i]) == first && strcasecmp(arguments->names[i], name) == 0)
+    for (int i = 0; i < arguments->count; i++) {
+        const char *given = arguments->names[i];
+        if (qs_may_be_same_letter(given[0], name[0]) && given[0] &&
+            qs_may_be_same_letter(given[1], name[1]) && strcasecmp(given, name) == 0)
             return i;
+    }
     return QS_NO_ARGUMENT;
 }
 
@@ -215,20 +217,13 @@ bool qs_is_with_operands(const struct qs_tensor *tensor, const struct qs_call *c
            (!call->on_gpu || tensor->device == call->device);
 }
 
-bool qs_is_same_reference(struct qs_reference one, struct qs_reference other)
-{
-    return one.name == other.name && one.item == other.item;
-}
-
 /* Labels are compared as pointers: an operand's name is the label of the clause that made it. */
 int qs_operand_of(const struct qs_rule *rule, const struct qs_call *call,
                   struct qs_reference target, bool written)
 {
-    for (int c = 0; c < rule->clause_count; c++)
-        for (int i = 0; qs_is_same_reference(rule->clauses[c].target, target) && i < call->count;
-             i++)
-            if (call->operands[i].name == rule->clauses[c].label &&
-                call->operands[i].written == written)
+    QS_FOR_CLAUSES_ON (x, rule, target)
+        for (int i = 0; i < call->count; i++)
+            if (call->operands[i].name == x->label && call->operands[i].written == written)
                 return i;
     return QS_NO_OPERAND;
 }

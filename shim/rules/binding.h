@@ -29,8 +29,6 @@ bool qs_is_with_operands(const struct qs_tensor *tensor, const struct qs_call *c
 
 bool qs_binding_holds(const struct qs_binding *binding, const struct qs_clause *clause);
 
-bool qs_is_same_reference(struct qs_reference one, struct qs_reference other);
-
 /* The index of the operand that an argument became, or QS_NO_OPERAND. */
 int qs_operand_of(const struct qs_rule *rule, const struct qs_call *call,
                   struct qs_reference target, bool written);

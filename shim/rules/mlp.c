@@ -85,10 +85,7 @@ bool qs_parse_mlp(const struct qs_parser *parser, struct qs_clause *clause)
 bool qs_gather_mlp_settings(const struct qs_binding *binding, struct qs_mlp_settings *settings)
 {
     bool has_line = false, is_set[QS_MLP_SETTING_COUNT] = {false};
-    const struct qs_clause *clauses = binding->rule->clauses;
-    for (const struct qs_clause *x = clauses; x < clauses + binding->rule->clause_count; x++) {
-        if (x->action != QS_DESCRIBE_MLP)
-            continue;
+    QS_FOR_CLAUSES (x, binding->rule, QS_DESCRIBE_MLP) {
         for (int key = 0; !has_line && key < QS_MLP_SETTING_COUNT; key++) {
             settings->values[key] = (struct qs_value){.type = QS_VALUE_NONE};
             settings->references[key] = QS_NO_REFERENCE;

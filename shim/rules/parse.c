@@ -253,6 +253,20 @@ static const char *problem_of(const struct qs_rule *rule)
     return NULL;
 }
 
+static void link_clauses(struct qs_rule *rule)
+{
+    for (int i = rule->clause_count - 1; i >= 0; i--) {
+        struct qs_clause *clause = &rule->clauses[i];
+        clause->next_with_action = rule->first_with_action[clause->action];
+        rule->first_with_action[clause->action] = clause;
+        if (clause->action != QS_SCAN && clause->action != QS_IGNORE)
+            continue;
+        const struct qs_clause **first = &rule->first_on_name[clause->target.name - QS_RESULTS];
+        clause->next_on_name = *first;
+        *first = clause;
+    }
+}
+
 static struct qs_rule **end_rule(struct qs_parser *parser, struct qs_rule **end)
 {
     struct qs_rule *rule = parser->rule;
@@ -267,6 +281,7 @@ static struct qs_rule **end_rule(struct qs_parser *parser, struct qs_rule **end)
         discard_rule(parser);
         return end;
     }
+    link_clauses(rule);
     rule->op = rule->has_writes_line ? NULL : qs_op_named(rule->name, rule->kind);
     parser->rule = NULL;
     *end = rule;

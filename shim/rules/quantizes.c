@@ -89,8 +89,8 @@ bool qs_parse_quantizes(const struct qs_parser *parser, struct qs_clause *clause
 
 static enum qs_role role_of_global(const struct qs_rule *rule, struct qs_reference global)
 {
-    for (const struct qs_clause *x = rule->clauses; x < rule->clauses + rule->clause_count; x++)
-        if (x->action == QS_SCAN && qs_is_same_reference(x->target, global))
+    QS_FOR_CLAUSES_ON (x, rule, global)
+        if (x->action == QS_SCAN)
             return x->role;
     return QS_INPUT_SCALE;
 }
@@ -188,12 +188,10 @@ void qs_bind_quantizes(const struct qs_binding *binding, struct qs_call *call)
 {
     enum qs_outcome outcome = QS_CHECKED;
     call->traits.quantization_count = 0;
-    for (int i = 0; i < binding->rule->clause_count && outcome == QS_CHECKED; i++) {
-        const struct qs_clause *clause = &binding->rule->clauses[i];
-        if (clause->action == QS_COMPARE &&
-            (!clause->quantizes.only_deep || qs_options.level >= QS_LEVEL_DEEP) &&
-            qs_binding_holds(binding, clause))
-            outcome = add_quantization(binding, clause, call);
-    }
+    QS_FOR_CLAUSES (x, binding->rule, QS_COMPARE)
+        if (outcome == QS_CHECKED &&
+            (!x->quantizes.only_deep || qs_options.level >= QS_LEVEL_DEEP) &&
+            qs_binding_holds(binding, x))
+            outcome = add_quantization(binding, x, call);
     call->traits.quantizations_outcome = outcome;
 }

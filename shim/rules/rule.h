@@ -88,6 +88,7 @@ enum qs_action {
     QS_APPLY_SCALE,
     QS_MULTIPLY,
     QS_GROUP_ROWS, /* for the multiplication alone */
+    QS_ACTION_COUNT
 };
 
 /* The formats that an operand can be given are those of formats.def, then these. */
@@ -119,7 +120,10 @@ struct qs_quantizes {
 /* A line that says what to do with arguments. Among clauses with the same action and target, the
  * first whose conditions hold applies. */
 struct qs_clause {
+    /* What a search of the rule reads comes first, in one cache line. */
     enum qs_action action;
+    int condition_count;
+    const struct qs_clause *next_with_action, *next_on_name;
     struct qs_reference target;
     const char *label; /* the target, as written */
     enum qs_role role;
@@ -153,7 +157,6 @@ struct qs_clause {
     } applies;
     int setting_count;
     struct qs_setting settings[QS_MAX_SETTINGS];
-    int condition_count;
     struct qs_condition conditions[QS_MAX_CONDITIONS];
 };
 
@@ -177,6 +180,21 @@ struct qs_rule {
     struct qs_signature signatures[QS_MAX_SIGNATURES];
     const char *names[QS_MAX_NAMES];
     struct qs_clause *clauses;
+    /* Lists of the clauses in their order, so that a call visits only those that it needs. The
+     * second has those that scan or ignore an argument or its items, from QS_RESULTS on. */
+    const struct qs_clause *first_with_action[QS_ACTION_COUNT];
+    const struct qs_clause *first_on_name[QS_MAX_NAMES - QS_RESULTS];
     int tensor_line_count;
     struct qs_tensor_line *tensor_lines;
 };
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): `x` is declared. */
+#define QS_FOR_CLAUSES(x, rule, action)                                                            \
+    for (const struct qs_clause *x = (rule)->first_with_action[action]; x; x = x->next_with_action)
+
+/* The clauses that scan or ignore `reference`. */
+#define QS_FOR_CLAUSES_ON(x, rule, reference)                                                      \
+    for (const struct qs_clause *x = (rule)->first_on_name[(reference).name - QS_RESULTS]; x;      \
+         x = x->next_on_name)                                                                      \
+        if (x->target.item == (reference).item)
+/* NOLINTEND(bugprone-macro-parentheses) */

@@ -42,9 +42,9 @@ void qs_rules_load(const char *files)
 /* `import torch` asks about thousands of ops, and most patterns differ in their first letter. */
 static bool fits(const char *pattern, const char *name)
 {
-    if (isalnum((unsigned char)*pattern) || *pattern == '_')
-        if ((*pattern ^ *name) & ~('a' ^ 'A'))
-            return false;
+    if ((isalnum((unsigned char)*pattern) || *pattern == '_') &&
+        !qs_may_be_same_letter(*pattern, *name))
+        return false;
     return fnmatch(pattern, name, FNM_CASEFOLD) == 0;
 }
 

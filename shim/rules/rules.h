@@ -17,6 +17,12 @@ struct qs_entry_point {
     const struct qs_rule *writes_rule;
 };
 
+/* A quick test in front of a comparison that ignores case. */
+static inline bool qs_may_be_same_letter(char one, char other)
+{
+    return !((one ^ other) & ~('a' ^ 'A'));
+}
+
 /* `files` is a colon-separated list, or null. */
 void qs_rules_load(const char *files);
 

@@ -91,7 +91,7 @@ static bool is_cache(const struct qs_entry_point *entry_point, const char *name)
 {
     for (int r = 0; r < entry_point->rule_count; r++) {
         const struct qs_rule *rule = entry_point->rules[r];
-        for (const struct qs_clause *x = rule->clauses; x < rule->clauses + rule->clause_count; x++)
+        QS_FOR_CLAUSES (x, rule, QS_SCAN)
             if (x->is_cache && strcasecmp(rule->names[x->target.name], name) == 0)
                 return true;
     }
