@@ -13,6 +13,7 @@ struct job {
     bool opens;
     int start, join; /* the earliest and the latest */
     float traffic;   /* the time that its activations take to come from memory */
+    float latency;
     /* Of the cheapest schedule that ends with this job: its cost, its last launch, and that
      * launch's end. */
     float cost, end;
@@ -53,6 +54,7 @@ static void add_job(struct search *search, int op, bool opens)
     struct job job = {op, opens, .start = op + waits};
     job.join = first_write(search->schedule, op + 1,
                            opens ? &checks->reads.pre_op : &checks->reads.post_op);
+    job.latency = qs_job_latency(header, opens);
     job.traffic = qs_time_to_read_activations(&plan->job, opens);
     if (opens ? plan->in_front : job.traffic > QS_LONGEST_DEFERRED_SCAN)
         job.join = job.start;
@@ -112,7 +114,7 @@ static float cost_of_launch(const struct search *search, int first, int last, fl
         cost += job->traffic * (waited < 1 ? waited : 1);
         *end += job->traffic;
         if (job == &jobs[first] || !joins_next(job - 1, &jobs[last]))
-            *end += qs_job_latency(&checks_of(search, job)->plan.job.header, job->opens);
+            *end += job->latency;
     }
     for (int op = jobs[last].start + 1; op < jobs[first].join && search->times[op] < *end; op++)
         if (search->schedule->ops[op]->kind == QS_OP_ATTENTION)
@@ -168,7 +170,7 @@ static int fill_launch(const struct search *search, int first, struct qs_schedul
     int end = first;
     while (end < search->count && jobs[end].first_in_launch == first)
         end++;
-    memset(launch, 0, sizeof *launch);
+    launch->argument.list.count = 0;
     launch->start = jobs[end - 1].start;
     launch->join = jobs[first].join;
     if (!search->schedule->may_fork) {
@@ -193,7 +195,7 @@ bool qs_schedule_checks(const struct qs_schedule *schedule)
     size_t points = (size_t)schedule->op_count + 1;
     struct search search = {schedule, calloc(2 * points, sizeof *search.jobs),
                             .times = calloc(points, sizeof *search.times)};
-    struct qs_scheduled_launch launch;
+    struct qs_scheduled_launch launch = {0};
     bool is_done = search.jobs && search.times;
     if (is_done)
         list_jobs(&search);
