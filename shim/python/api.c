@@ -47,6 +47,13 @@ PyObject *qs_python_attribute(PyObject *object, struct qs_python_name *name)
     return object && name->interned ? qs_python.PyObject_GetAttr(object, name->interned) : NULL;
 }
 
+PyObject *qs_python_type_of(PyObject *object)
+{
+    PyObject *type = qs_python.PyObject_Type(object);
+    qs_python.Py_DecRef(type);
+    return type;
+}
+
 static int has_in_path(struct dl_phdr_info *library, size_t size, void *part)
 {
     (void)size;

@@ -16,6 +16,8 @@ struct qs_python_method {
 
 enum { QS_METH_VARARGS = 1, QS_METH_KEYWORDS = 2, QS_METH_NOARGS = 4, QS_METH_FASTCALL = 0x80 };
 enum { QS_PY_FILE_INPUT = 257 };
+/* Py_TPFLAGS_*_SUBCLASS */
+enum { QS_PY_INT = 1 << 24, QS_PY_LIST = 1 << 25, QS_PY_TUPLE = 1 << 26, QS_PY_STR = 1 << 28 };
 
 struct qs_python {
 /* NOLINTNEXTLINE(bugprone-macro-parentheses) */
@@ -42,6 +44,9 @@ struct qs_python_name {
 /* With the GIL. Null, with or without an exception, if `object` is null or has no such attribute.
  */
 PyObject *qs_python_attribute(PyObject *object, struct qs_python_name *name);
+
+/* With the GIL. The reference is borrowed from the object. */
+PyObject *qs_python_type_of(PyObject *object);
 
 /* Whether a loaded library has this in its path. */
 bool qs_has_library(const char *part);

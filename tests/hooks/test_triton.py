@@ -145,6 +145,43 @@ def test_a_rule_with_no_tensor_line_takes_shapes_and_constexprs_from_the_call(to
     assert (result.value, result.reasons) == (0, {"scale_rows": dict.fromkeys(reasons, 1)})
 
 
+@pytest.mark.parametrize("is_faulty", [True, False])
+def test_a_reinterpreted_tensor_has_its_wrappers_dtype(torch_shim, tmp_path, is_faulty):
+    """As BF16, the bits of FP16's NaN are a finite number, and so are those of 1."""
+
+    def program():
+        import torch
+        import triton
+
+        from harness.triton_runtime import Standin
+
+        device = Standin(tmp_path)
+        x, y, scale = (device.put(torch.ones(shape).half()) for shape in ((4, 24), (4, 24), 1))
+        x[2, 5] = torch.nan if is_faulty else 1
+        wrapper = triton.reinterpret(x.view(torch.bfloat16), torch.float16)
+        triton_kernels.scale_rows[(4,)](wrapper, y, scale, 4, 24, 24, BLOCK=32)
+        device.machine.synchronize()
+
+    result = torch_shim.run(program, CALL_RULES)
+    assert result.found == [("nan", "input", 1, [2, 5])] * is_faulty
+    assert result.checked == {"scale_rows": 1}
+
+
+def test_a_storage_is_not_read_as_a_tensor(torch_shim, tmp_path):
+    """Triton takes any object with a dtype and an address, and a storage has a `_cdata` too."""
+
+    def program():
+        import torch
+
+        from harness.triton_runtime import Standin
+
+        device = Standin(tmp_path)
+        y, scale = map(device.put, (torch.ones(4, 24), torch.ones(1)))
+        triton_kernels.scale_rows[(4,)](torch.ones(96).storage(), y, scale, 4, 24, 24, BLOCK=32)
+
+    assert torch_shim.run(program, CALL_RULES).reasons == {"scale_rows": {"signature": 1}}
+
+
 def test_tritons_launcher_asks_for_the_context_before_it_gives_up_the_gil():
     source = make_launcher({}, {0: "*fp32"}, None)
     assert "cuCtxGetCurrent(" in source.split("ensureCudaContext() {")[1].split("}")[0]

@@ -5,30 +5,24 @@
 #include <string.h>
 
 #include "shim/hooks/pybind/signature.h"
-#include "shim/python/api.h"
+#include "shim/hooks/torch/python_tensor.h"
 
 /* The parameters of a function with METH_VARARGS, and of one with METH_FASTCALL. */
 enum { TUPLE = 1, DICTIONARY = 2 };
 enum { ARRAY = 1, POSITIONAL_COUNT = 2, KEYWORD_NAMES = 3 };
 
-/* Py_TPFLAGS_*_SUBCLASS */
-enum { IS_INT = 1 << 24, IS_LIST = 1 << 25, IS_TUPLE = 1 << 26, IS_STR = 1 << 28 };
-
 static const struct qs_python *const py = &qs_python;
 
 /* These references are never given up. */
 static struct {
-    PyObject *tensor_type, *float_type, *none;
+    PyObject *float_type, *none;
 } known;
 
 static bool find_known_objects(void)
 {
     if (known.none)
         return true;
-    PyObject *modules = py->PySys_GetObject("modules");
-    PyObject *torch = modules ? py->PyDict_GetItemString(modules, "torch") : NULL;
-    known.tensor_type = torch ? py->PyObject_GetAttrString(torch, "Tensor") : NULL;
-    PyObject *zero = known.tensor_type ? py->Py_BuildValue("d", 0.0) : NULL;
+    PyObject *zero = py->Py_BuildValue("d", 0.0);
     if (zero) {
         known.float_type = py->PyObject_Type(zero);
         known.none = py->Py_BuildValue("");
@@ -38,16 +32,16 @@ static bool find_known_objects(void)
     return known.none != NULL;
 }
 
-/* A tensor's `_cdata` is its TensorImpl, so the slot that holds it is a handle. */
-static enum qs_outcome read_tensor(struct qs_torch_values *values, int index, PyObject *tensor)
+/* A tensor's slot becomes its handle. */
+static enum qs_outcome read_object(struct qs_torch_values *values, int index, PyObject *object)
 {
-    static struct qs_python_name cdata = {.text = "_cdata"};
-    PyObject *number = qs_python_attribute(tensor, &cdata);
     uint64_t *word = &values->slots[index].word;
-    *word = number ? (uintptr_t)py->PyLong_AsVoidPtr(number) : 0;
-    py->Py_DecRef(number);
-    if (!*word)
-        return QS_BAD_SIGNATURE;
+    uintptr_t tensor = qs_tensor_impl_of(object);
+    if (!tensor) {
+        values->values[index].type = QS_VALUE_OTHER;
+        return py->PyErr_Occurred() ? QS_BAD_SIGNATURE : QS_CHECKED;
+    }
+    *word = tensor;
     qs_torch_set_tensor(values, index, (qs_torch_tensor)word);
     return QS_CHECKED;
 }
@@ -67,22 +61,18 @@ static enum qs_outcome read_slot(struct qs_torch_values *values, int index)
     PyObject *object = (PyObject *)values->slots[index].word;
     if (!object || object == known.none)
         return QS_CHECKED;
-    PyObject *type = py->PyObject_Type(object);
-    py->Py_DecRef(type); /* the object keeps its type alive */
+    PyObject *type = qs_python_type_of(object);
     unsigned long flags = py->PyType_GetFlags(type);
-    if (flags & (IS_TUPLE | IS_LIST))
-        return read_items(values, index, object, flags & IS_TUPLE);
-    if (flags & IS_STR) {
+    if (flags & (QS_PY_TUPLE | QS_PY_LIST))
+        return read_items(values, index, object, flags & QS_PY_TUPLE);
+    if (flags & QS_PY_STR) {
         ssize_t size;
         const char *text = py->PyUnicode_AsUTF8AndSize(object, &size);
         return text ? qs_torch_set_string(values, index, text, (size_t)size) : QS_BAD_SIGNATURE;
     }
-    if (flags & IS_INT || py->PyType_IsSubtype(type, known.float_type))
-        values->values[index] = qs_number(py->PyFloat_AsDouble(object));
-    else if (py->PyType_IsSubtype(type, known.tensor_type))
-        return read_tensor(values, index, object);
-    else
-        values->values[index].type = QS_VALUE_OTHER;
+    if (!(flags & QS_PY_INT) && !py->PyType_IsSubtype(type, known.float_type))
+        return read_object(values, index, object);
+    values->values[index] = qs_number(py->PyFloat_AsDouble(object));
     return QS_CHECKED;
 }
 

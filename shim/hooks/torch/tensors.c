@@ -86,6 +86,13 @@ static int32_t get_data(qs_torch_tensor handle, const void **data)
                                           : torch.aoti_torch_get_data_ptr(handle, (void **)data);
 }
 
+const void *qs_torch_writable_data(qs_torch_tensor handle)
+{
+    void *data = NULL;
+    torch.aoti_torch_get_data_ptr(handle, &data);
+    return data;
+}
+
 bool qs_torch_read_geometry(qs_torch_tensor handle, struct qs_tensor *tensor)
 {
     int32_t dtype;

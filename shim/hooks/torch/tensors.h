@@ -16,6 +16,9 @@ void qs_torch_read_dtype(qs_torch_tensor handle, struct qs_value *value, bool *i
 /* For a tensor that was read before. */
 bool qs_torch_read_geometry(qs_torch_tensor handle, struct qs_tensor *tensor);
 
+/* As Python's `data_ptr()`, which gives a lazily cloned tensor memory of its own. */
+const void *qs_torch_writable_data(qs_torch_tensor handle);
+
 /* Whether the tensor is a leaf that requires a gradient, or a view of one. */
 bool qs_torch_is_parameter(qs_torch_tensor handle);
 

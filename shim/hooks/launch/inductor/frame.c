@@ -3,6 +3,7 @@
 #include "shim/hooks/launch/inductor/frame.h"
 
 #include "shim/hooks/launch/triton/call.h"
+#include "shim/hooks/torch/python_tensor.h"
 
 /* `launcher` is usually the second frame, after the static launcher's own method. */
 enum { DEEPEST_LAUNCHER = 2, FRAMES = DEEPEST_LAUNCHER + 3 };
@@ -43,9 +44,7 @@ bool qs_inductor_tensor(PyObject *arguments, const char *name, struct qs_geometr
                         struct qs_tensor *found)
 {
     PyObject *tensor = py->PyMapping_GetItemString(arguments, name);
-    struct qs_value value = {.type = QS_VALUE_NONE};
-    if (tensor)
-        qs_read_python_tensor(tensor, geometry, &value);
+    struct qs_value value = qs_read_python_tensor(tensor ? qs_tensor_impl_of(tensor) : 0, geometry);
     py->PyErr_Clear();
     py->Py_DecRef(tensor);
     *found = value.tensor;

@@ -2,7 +2,8 @@
  * constexprs, but JITFunction.run has both in its local `bound_args`, a few frames up. */
 #include "shim/hooks/launch/triton/call.h"
 
-#include "shim/python/api.h"
+#include "shim/hooks/torch/python_tensor.h"
+#include "shim/hooks/torch/tensors.h"
 #include "shim/rules/parser.h"
 
 /* `run` is usually the third frame, after the launcher and its wrapper for tensor descriptors. */
@@ -11,25 +12,17 @@ enum { MAX_FRAMES = 6 };
 static const struct qs_python *const py = &qs_python;
 
 static struct {
-    struct qs_python_name f_locals, co_name, function;
-    struct qs_python_name data, data_ptr, dtype, shape, stride;
-} names = {{.text = "f_locals"}, {.text = "co_name"}, {.text = "function"}, {.text = "data"},
-           {.text = "data_ptr"}, {.text = "dtype"},   {.text = "shape"},    {.text = "stride"}};
+    struct qs_python_name f_locals, co_name, function, data, base, dtype;
+} names = {{.text = "f_locals"}, {.text = "co_name"}, {.text = "function"},
+           {.text = "data"},     {.text = "base"},    {.text = "dtype"}};
 
-/* The next five functions steal the reference to their object, and accept null for a failure. */
+/* The next three functions steal the reference to their object, and accept null for a failure. */
 
 static PyObject *attribute(PyObject *object, struct qs_python_name *name)
 {
     PyObject *found = qs_python_attribute(object, name);
     py->Py_DecRef(object);
     return found;
-}
-
-static PyObject *result_of(PyObject *method)
-{
-    PyObject *result = method ? py->PyObject_CallObject(method, NULL) : NULL;
-    py->Py_DecRef(method);
-    return result;
 }
 
 static int index_of_text(PyObject *text, const char *const *choices, int count)
@@ -45,17 +38,6 @@ static void *address(PyObject *number)
     void *found = number ? py->PyLong_AsVoidPtr(number) : NULL;
     py->Py_DecRef(number);
     return found;
-}
-
-/* Returns the tuple's length, or -1 if that is over QS_MAX_RANK. */
-static int integers(PyObject *tuple, int64_t *items)
-{
-    ssize_t count = tuple ? py->PyTuple_Size(tuple) : -1;
-    count = count > QS_MAX_RANK ? -1 : count;
-    for (ssize_t i = 0; i < count; i++)
-        items[i] = py->PyLong_AsLong(py->PyTuple_GetItem(tuple, i));
-    py->Py_DecRef(tuple);
-    return (int)count;
 }
 
 bool qs_frame_is_named(PyObject *frame, const char *name)
@@ -100,7 +82,7 @@ static PyObject *find_arguments(CUfunction *function)
     return arguments;
 }
 
-static int dtype_of(PyObject *tensor)
+static int dtype_of(PyObject *wrapper)
 {
     static const char *const texts[] = {
 #define QS_TORCH_DTYPE(name, code, bytes, python_name, dtype) "torch." python_name,
@@ -111,36 +93,43 @@ static int dtype_of(PyObject *tensor)
 #define QS_TORCH_DTYPE(name, code, bytes, python_name, dtype) dtype,
 #include "shim/hooks/torch/dtypes.def"
     };
-    PyObject *dtype = qs_python_attribute(tensor, &names.dtype);
+    PyObject *dtype = qs_python_attribute(wrapper, &names.dtype);
     int index = index_of_text(dtype ? py->PyObject_Str(dtype) : NULL, texts, QS_LENGTH(texts));
     py->Py_DecRef(dtype);
     return index < 0 ? QS_NO_DTYPE : dtypes[index];
 }
 
-void qs_read_python_tensor(PyObject *object, struct qs_geometry *geometry, struct qs_value *value)
+struct qs_value qs_read_python_tensor(uintptr_t tensor_impl, struct qs_geometry *geometry)
 {
-    void *data = address(result_of(qs_python_attribute(object, &names.data_ptr)));
-    if (py->PyErr_Occurred())
-        return;
-    geometry->rank = integers(qs_python_attribute(object, &names.shape), geometry->shape);
-    if (geometry->rank < 0 || py->PyErr_Occurred() ||
-        integers(result_of(qs_python_attribute(object, &names.stride)), geometry->stride) !=
-            geometry->rank ||
-        py->PyErr_Occurred())
-        return;
-    *value = qs_launch_pointer(data, dtype_of(object));
+    qs_torch_tensor handle = (qs_torch_tensor)&tensor_impl;
+    struct qs_value read = {.type = QS_VALUE_OTHER};
+    bool is_traced = false;
+    if (tensor_impl && !qs_torch_missing_import())
+        qs_torch_read_tensor(handle, &read, &is_traced);
+    const struct qs_tensor *tensor = &read.tensor;
+    if (read.type != QS_VALUE_TENSOR || tensor->place == QS_ELSEWHERE || tensor->rank > QS_MAX_RANK)
+        return (struct qs_value){.type = QS_VALUE_OTHER};
+    geometry->rank = tensor->rank;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        geometry->shape[axis] = tensor->shape[axis];
+        geometry->stride[axis] = tensor->stride[axis];
+    }
+    return qs_launch_pointer(qs_torch_writable_data(handle), tensor->dtype);
 }
 
-/* triton_kernels wraps a tensor in an object that lists its logical shape, and keeps it as `data`.
- */
-static void read_wrapped_tensor(PyObject *object, struct qs_geometry *geometry,
-                                struct qs_value *value)
+/* The wrappers of triton_kernels and of triton.reinterpret keep their tensor as `data`. The second
+ * also has it as `base`, and gives it another dtype. */
+static struct qs_value read_wrapped_tensor(PyObject *wrapper, struct qs_geometry *geometry)
 {
-    py->PyErr_Clear();
-    PyObject *tensor = qs_python_attribute(object, &names.data);
-    if (tensor)
-        qs_read_python_tensor(tensor, geometry, value);
+    PyObject *tensor = qs_python_attribute(wrapper, &names.data);
+    struct qs_value value = qs_read_python_tensor(tensor ? qs_tensor_impl_of(tensor) : 0, geometry);
     py->Py_DecRef(tensor);
+    PyObject *base =
+        value.type == QS_VALUE_TENSOR ? qs_python_attribute(wrapper, &names.base) : NULL;
+    if (base)
+        qs_tensor_set_dtype(&value.tensor, dtype_of(wrapper));
+    py->Py_DecRef(base);
+    return value;
 }
 
 static bool is_none(PyObject *object)
@@ -150,19 +139,26 @@ static bool is_none(PyObject *object)
     return object == none;
 }
 
-/* Tensors are tested for first: converting one to a float would wait for the device. */
+/* Converting any library's tensor to a float would wait for the device. */
+static bool may_be_number(PyObject *object)
+{
+    return py->PyType_GetFlags(qs_python_type_of(object)) & QS_PY_INT ||
+           !py->PyObject_HasAttrString(object, "data_ptr");
+}
+
 static struct qs_value read_value(PyObject *object, struct qs_geometry *geometry)
 {
     struct qs_value value = {.type = QS_VALUE_OTHER};
+    uintptr_t tensor_impl = qs_tensor_impl_of(object);
+    py->PyErr_Clear();
     if (is_none(object)) {
         value.type = QS_VALUE_NONE;
-    } else if (!py->PyObject_HasAttrString(object, "data_ptr")) {
+    } else if (!tensor_impl && may_be_number(object)) {
         value.number = py->PyFloat_AsDouble(object);
         value.type = py->PyErr_Occurred() ? QS_VALUE_OTHER : QS_VALUE_NUMBER;
     } else if (geometry) {
-        qs_read_python_tensor(object, geometry, &value);
-        if (value.type == QS_VALUE_OTHER)
-            read_wrapped_tensor(object, geometry, &value);
+        value = tensor_impl ? qs_read_python_tensor(tensor_impl, geometry)
+                            : read_wrapped_tensor(object, geometry);
     }
     py->PyErr_Clear();
     return value;

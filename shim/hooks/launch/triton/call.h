@@ -10,8 +10,9 @@
  * The tensors' shapes and strides are left in the geometries, in order. */
 CUfunction qs_triton_call_read(struct qs_handle_map *watched, struct qs_launch_values *values);
 
-/* These need the GIL. The frame may be null. A tensor that cannot be read leaves `value` as
- * it was, and may leave an exception set. */
+/* These need the GIL. The frame may be null. */
 bool qs_frame_is_named(PyObject *frame, const char *name);
 PyObject *qs_locals_of(PyObject *frame);
-void qs_read_python_tensor(PyObject *object, struct qs_geometry *geometry, struct qs_value *value);
+
+/* Takes what qs_tensor_impl_of gave. QS_VALUE_OTHER if the tensor cannot be read. */
+struct qs_value qs_read_python_tensor(uintptr_t tensor_impl, struct qs_geometry *geometry);

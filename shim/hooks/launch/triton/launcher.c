@@ -87,6 +87,9 @@ int qs_triton_launcher_take(CUfunction function, struct qs_launch_values *values
     if (!saved || saved->function != function)
         return -1;
     saved->function = NULL;
-    *values = saved->values;
-    return values->arguments.count;
+    int count = saved->values.arguments.count;
+    memcpy(values->names, saved->values.names, count * sizeof *values->names);
+    memcpy(values->values, saved->values.values, count * sizeof *values->values);
+    memcpy(values->geometries, saved->values.geometries, sizeof values->geometries);
+    return count;
 }
