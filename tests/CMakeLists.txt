@@ -17,6 +17,9 @@ target_compile_options(standin_cupti PRIVATE -Wno-unused-parameter)
 set_target_properties(standin_cupti PROPERTIES
     OUTPUT_NAME cupti SOVERSION 13 LIBRARY_OUTPUT_DIRECTORY cupti)
 
+add_library(c10_cuda MODULE standin/c10_cuda.c)
+set_target_properties(c10_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY pytorch)
+
 add_library(launch_caller MODULE standin/launch_caller.c)
 target_link_libraries(launch_caller PRIVATE cuda_headers standin_driver ${CMAKE_DL_LIBS})
 set_target_properties(launch_caller PROPERTIES PREFIX "" SKIP_BUILD_RPATH ON)

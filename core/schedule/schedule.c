@@ -58,6 +58,8 @@ static void add_job(struct search *search, int op, bool opens)
     job.traffic = qs_time_to_read_activations(&plan->job, opens);
     if (opens ? plan->in_front : job.traffic > QS_LONGEST_DEFERRED_SCAN)
         job.join = job.start;
+    else if (search->schedule->is_fixed)
+        job.join = op + 1;
     search->jobs[search->count++] = job;
 }
 
@@ -134,8 +136,8 @@ static void choose_last_launch(struct search *search, int last)
             calls++;
             bytes += qs_job_bytes(checks_of(search, &jobs[first])->plan.operand_count);
         }
-        if (calls > QS_MAX_JOBS || bytes > QS_LONG_LIST_BYTES ||
-            !may_share_launch(search, first, last))
+        if ((search->schedule->is_fixed && first < last) || calls > QS_MAX_JOBS ||
+            bytes > QS_LONG_LIST_BYTES || !may_share_launch(search, first, last))
             return;
         float end, cost = cost_of_launch(search, first, last, &end);
         cost += first ? jobs[first - 1].cost : 0;

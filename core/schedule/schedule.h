@@ -30,6 +30,7 @@ struct qs_schedule {
     int op_count;
     uint32_t full_grid;
     bool may_fork;
+    bool is_fixed; /* each job has a launch of its own, which the next op waits for */
     /* Called for each launch, in order. Returns false to give up. */
     bool (*add)(void *context, struct qs_scheduled_launch *launch);
     void *context;

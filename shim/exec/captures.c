@@ -1,6 +1,7 @@
 /* A list of the captures, each with a list of its ops. */
 #include "shim/exec/captures.h"
 
+#include "base/libraries.h"
 #include "base/runtime.h"
 #include "shim/per_process.h"
 
@@ -16,6 +17,7 @@ struct capture {
 static QS_PER_PROCESS pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static QS_PER_PROCESS struct capture *captures;
 static QS_PER_PROCESS atomic_int capture_count;
+static atomic_bool has_pytorch;
 
 bool qs_query_capture(CUstream stream, struct qs_capture_state *state)
 {
@@ -43,11 +45,18 @@ bool qs_some_stream_captures(void)
     return capture_count != 0;
 }
 
+bool qs_graphs_keep_topology(void)
+{
+    return !has_pytorch;
+}
+
 void qs_capture_began(CUstream stream)
 {
     struct qs_capture_state state;
     if (!qs_driver_load() || !qs_query_capture(stream, &state) || !state.graph)
         return;
+    if (!has_pytorch && qs_has_library("/libc10_cuda"))
+        has_pytorch = true;
     /* The stream may have the handle of one that was destroyed while it captured. */
     qs_free_captured_ops(qs_capture_ended(stream).ops);
     struct capture *capture = malloc(sizeof *capture);

@@ -50,6 +50,11 @@ void qs_free_captured_ops(struct qs_captured_op *ops);
 
 bool qs_some_stream_captures(void);
 
+/* Whether the nodes and edges that checks add must not depend on sizes, addresses or earlier
+ * graphs. cuGraphExecUpdate needs that of two captures. PyTorch never calls it, and other hosts do.
+ * Once false, it stays so. */
+bool qs_graphs_keep_topology(void);
+
 /* Before the op. False if its stream is in no capture whose beginning was seen, or if the op waits
  * for too many nodes. */
 bool qs_note_op_start(const struct qs_capture_state *state, struct qs_op_start *start);

@@ -80,7 +80,9 @@ static enum qs_outcome leave_to_scheduler(struct qs_pending_call *pending)
 
 static enum qs_outcome follow_op(struct qs_pending_call *pending)
 {
-    if (pending->cuda.placement != QS_IN_FRONT)
+    /* A large input's scan would move behind the op. */
+    if (pending->cuda.placement == QS_BEHIND ||
+        (pending->cuda.placement == QS_SCHEDULED && !qs_graphs_keep_topology()))
         qs_rely_on_product(pending->call, &pending->plan);
     if (pending->cuda.placement == QS_SCHEDULED)
         return leave_to_scheduler(pending);

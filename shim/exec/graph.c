@@ -32,7 +32,7 @@ struct editor {
     struct link *links;
     size_t count;
     void *by_last_node;
-    bool may_fork;
+    bool may_fork, keeps_topology;
     bool is_one_stream; /* and all of its checks are the scheduler's */
     /* The last launch, if the host goes on before it has ended and no other waits for it yet. */
     CUgraphNode passed;
@@ -173,7 +173,9 @@ static bool add_node(struct editor *editor, struct qs_scheduled_launch *launch)
         return editor->launched;
     editor->forked = editor->launched;
     editor->forked_scratch = list->progress;
-    return go_first_if_it_pays(editor->launched, editor->chain[launch->start], context);
+    /* An update may be refused for a priority too. */
+    return editor->keeps_topology ||
+           go_first_if_it_pays(editor->launched, editor->chain[launch->start], context);
 }
 
 /* Makes the nodes behind its point wait for the last launch. They may pass it only if all later
@@ -211,8 +213,13 @@ static bool schedule_chain(struct editor *editor, struct link *first, struct qs_
     struct link *last = editor->chain[editor->length - 1];
     if (!last->context)
         return true;
-    struct qs_schedule schedule = {
-        ops, editor->length, last->context->full_grid, editor->may_fork, add_launch, editor};
+    struct qs_schedule schedule = {.ops = ops,
+                                   .op_count = editor->length,
+                                   .full_grid = last->context->full_grid,
+                                   .may_fork = editor->may_fork,
+                                   .is_fixed = editor->keeps_topology,
+                                   .add = add_launch,
+                                   .context = editor};
     bool pushed = qs_context_enter(last->context->handle);
     bool is_done = qs_schedule_checks(&schedule) && join(editor, true);
     qs_context_leave(pushed);
@@ -231,7 +238,8 @@ static bool edit(struct editor *editor, struct qs_captured_op *ops, size_t count
     bool is_done = scheduled && editor->links && editor->chain && editor->edit.added.at;
     for (struct qs_captured_op *op = ops; op && is_done; op = op->next)
         is_done = add_link(editor, op);
-    is_done = is_done && qs_add_probes(&editor->edit, ops, &editor->probe);
+    is_done =
+        is_done && (editor->keeps_topology || qs_add_probes(&editor->edit, ops, &editor->probe));
     for (size_t i = 0; i < count && is_done; i++)
         is_done =
             editor->links[i].has_previous || schedule_chain(editor, &editor->links[i], scheduled);
@@ -274,8 +282,10 @@ void qs_add_checks_to_graph(CUgraph graph, struct qs_captured captured)
     size_t count = 0, checked_calls = 0;
     for (const struct qs_captured_op *op = ops; op; op = op->next, count++)
         checked_calls += op->scheduled.checks != NULL;
+    bool keeps_topology = qs_graphs_keep_topology();
     struct editor editor = {.edit.graph = graph,
-                            .may_fork = may_fork(checked_calls),
+                            .may_fork = keeps_topology || may_fork(checked_calls),
+                            .keeps_topology = keeps_topology,
                             .is_one_stream = !captured.has_checks_in_stream && is_one_stream(ops)};
     /* Half of a call's checks would leave its scratch to the next call, which would be blamed. */
     if (count && !edit(&editor, ops, count))

@@ -2,9 +2,7 @@
 #include "shim/python/api.h"
 
 #include <dlfcn.h>
-#include <link.h>
 #include <pthread.h>
-#include <string.h>
 
 #include "base/symbols.h"
 
@@ -52,15 +50,4 @@ PyObject *qs_python_type_of(PyObject *object)
     PyObject *type = qs_python.PyObject_Type(object);
     qs_python.Py_DecRef(type);
     return type;
-}
-
-static int has_in_path(struct dl_phdr_info *library, size_t size, void *part)
-{
-    (void)size;
-    return strstr(library->dlpi_name, part) != NULL;
-}
-
-bool qs_has_library(const char *part)
-{
-    return dl_iterate_phdr(has_in_path, (void *)part);
 }

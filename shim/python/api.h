@@ -47,6 +47,3 @@ PyObject *qs_python_attribute(PyObject *object, struct qs_python_name *name);
 
 /* With the GIL. The reference is borrowed from the object. */
 PyObject *qs_python_type_of(PyObject *object);
-
-/* Whether a loaded library has this in its path. */
-bool qs_has_library(const char *part);

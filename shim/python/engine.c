@@ -5,6 +5,7 @@
 #include <semaphore.h>
 #include <unistd.h>
 
+#include "base/libraries.h"
 #include "base/runtime.h"
 #include "core/arming.h"
 #include "shim/per_process.h"

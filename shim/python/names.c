@@ -3,6 +3,7 @@
 
 #include <semaphore.h>
 
+#include "base/libraries.h"
 #include "base/message.h"
 #include "base/runtime.h"
 #include "core/arming.h"

@@ -11,6 +11,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("QUANTSAN_BUILD", ROOT / "build"))
+# In a build. A program that loads it has its graphs scheduled as an engine's are.
+STANDIN_PYTORCH = "tests/pytorch/libc10_cuda.so"
 
 
 def file_of(topic):

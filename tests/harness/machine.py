@@ -1,15 +1,18 @@
 """Where a program's tensors live: host memory, or a CUDA device behind the driver API."""
 
 import ctypes
+import os
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 
 import numpy as np
 import tvm_ffi
 
-from harness import BUILD
+from harness import BUILD, STANDIN_PYTORCH
 
 KERNEL_NODE, NO_TIMING = 0, 2
 GLOBAL, THREAD_LOCAL, RELAXED = range(3)
+# For `Shim.run`. Any other program passes for one that uses PyTorch.
+WITHOUT_PYTORCH = {"STANDIN_WITHOUT_PYTORCH": "1"}
 
 
 class Host:
@@ -155,4 +158,6 @@ class Cuda:
 def create(kind, folder):
     if kind == "host":
         return Host(folder)
+    if not WITHOUT_PYTORCH.keys() & os.environ.keys():
+        ctypes.CDLL(str(BUILD / STANDIN_PYTORCH))
     return Cuda(folder, "libcuda.so.1" if kind == "gpu" else BUILD / "tests/libcuda.so.1")

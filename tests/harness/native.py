@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from harness import BUILD, ROOT
+from harness import BUILD, ROOT, STANDIN_PYTORCH
 from harness.shim import Result
 from harness.variants import SANITIZER_OPTIONS
 
@@ -19,7 +19,9 @@ CHECKED, UNRULED = 11, 2  # calls of each thread
 def serve(parent, threads=1, build=BUILD, before=(), after=(), emulator=(), **variables):
     """`before` and `after` are other preloads. An emulator passes its own to the program."""
     folder = Path(tempfile.mkdtemp(dir=parent))
-    preloads = ":".join(map(str, [*before, build / "libquantsan.so", *after]))
+    preloads = ":".join(
+        map(str, [*before, build / "libquantsan.so", *after, build / STANDIN_PYTORCH])
+    )
     env = {"QUANTSAN_LOG": folder / "log", "QUANTSAN_RULES": RULES} | SANITIZER_OPTIONS
     env |= {"QEMU_SET_ENV": f"LD_PRELOAD={preloads}"} if emulator else {"LD_PRELOAD": preloads}
     process = subprocess.run(

@@ -9,7 +9,7 @@ from functools import cache
 
 from harness import BUILD, ROOT, exclusively
 
-NATIVE = ["quantsan", "server"]
+NATIVE = ["quantsan", "server", "c10_cuda"]
 ADDRESS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
 STAND_INS = ["standin_module", "launch_caller", "matmul_caller_12", "matmul_caller_13"]
 # Each one's targets, and its CMake variables.

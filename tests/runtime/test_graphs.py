@@ -9,7 +9,7 @@ import pytest
 
 from harness.engine import ENGINE_RULES, Engine
 from harness.kernels import PER_THREAD_STREAM, Config
-from harness.machine import GLOBAL, RELAXED, THREAD_LOCAL, Cuda, Graph
+from harness.machine import GLOBAL, RELAXED, THREAD_LOCAL, WITHOUT_PYTORCH, Cuda, Graph
 from harness.modules import GEMM_RULES, Gemm
 from harness.tensors import Tensor
 
@@ -151,8 +151,7 @@ def test_a_stream_of_a_green_context(gpu, captured):
 
 def test_an_executable_graph_that_is_updated_checks_the_new_operands(gpu):
     def program(machine):
-        # Two captures have the same checks' nodes only if their ops are alike in size.
-        old, new = (Gemm(machine, weight_shape=(4096, 1024)) for _ in range(2))
+        old, new = Gemm(machine), Gemm(machine, weight_shape=(4096, 1024))
         graph = machine.capture(old)
         graph()
         update = machine.capture(new)
@@ -161,7 +160,7 @@ def test_an_executable_graph_that_is_updated_checks_the_new_operands(gpu):
         old.w_scale[5] = NAN
         return spoil_after_a_clean_run(machine, new, graph)
 
-    assert_found_on_the_second_run(gpu.run(program, GEMM_RULES))
+    assert_found_on_the_second_run(gpu.run(program, GEMM_RULES, **WITHOUT_PYTORCH))
 
 
 class Mapping:

@@ -17,6 +17,7 @@ from harness.dataflow import (
     Step,
     simulate,
 )
+from harness.machine import WITHOUT_PYTORCH
 
 STEPS, POOL, WARM_UPS, FAULTS = 60, 6, 2, 24
 # Behind the pool: a buffer that nothing writes, the steps' faults, and two pages for each cache.
@@ -157,8 +158,9 @@ def pieces_of(steps):
     return pieces
 
 
+@pytest.mark.parametrize("host", [{}, WITHOUT_PYTORCH], ids=["unforked", "fixed"])
 @pytest.mark.parametrize(("seed", "level"), [(3, "fast"), (4, "full"), (5, "full")])
-def test_so_do_graphs_that_may_not_fork(cuda, seed, level):
+def test_so_do_graphs_that_may_not_fork_or_must_keep_their_topology(cuda, seed, level, host):
     rng = random.Random(seed)
     steps = random_steps(rng)
     runs = random_runs(rng, steps)
@@ -176,4 +178,4 @@ def test_so_do_graphs_that_may_not_fork(cuda, seed, level):
             outputs.append(device.memory.download().copy())
         return [outputs]
 
-    assert_as_simulated(cuda.run(program, RULES, QUANTSAN_LEVEL=level), steps, runs, level)
+    assert_as_simulated(cuda.run(program, RULES, QUANTSAN_LEVEL=level, **host), steps, runs, level)

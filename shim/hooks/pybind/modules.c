@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/libraries.h"
 #include "base/symbols.h"
 #include "shim/hooks/pybind/arguments.h"
 #include "shim/hooks/pybind/signature.h"

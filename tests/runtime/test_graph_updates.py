@@ -1,0 +1,101 @@
+"""Outside PyTorch, captures of the same ops keep one topology, which cuGraphExecUpdate needs."""
+
+import random
+from ctypes import byref, c_size_t, c_uint64, c_void_p
+
+import pytest
+
+from harness.dataflow import BYTES, RULES, SMALL_GRAPHS_THAT_FORK, Device, Step
+from harness.machine import WITHOUT_PYTORCH
+from harness.modules import GEMM_RULES, Gemm
+from harness.tensors import ones
+
+PRODUCT_RULES = GEMM_RULES.replace(
+    "  output out\n",
+    "  output out\n  multiplies x w out input-scale=x_scale weight-scale=w_scale nk\n",
+    1,
+)
+CALLS_THAT_GET_A_PROBE = 16
+
+
+def topology(graph):
+    """As the driver pairs nodes: by the order of each one's edges."""
+    nodes, count = (c_void_p * 1024)(), c_size_t(1024)
+    graph.machine.call("cuGraphGetNodes", graph.handle, nodes, byref(count))
+    numbers = {node: number for number, node in enumerate(nodes[: count.value])}
+    edges = graph.edges()
+    return tuple(tuple((numbers[x], early) for x, early in edges[node].items()) for node in numbers)
+
+
+def updated_in_turn(machine, graphs):
+    """Returns how many topologies they have. The stand-in driver cannot update a graph."""
+    if hasattr(machine.driver, "cuGraphExecUpdate_v2"):
+        for graph in graphs[1:]:
+            info = (c_uint64 * 3)()
+            machine.call("cuGraphExecUpdate_v2", graphs[0].executable, graph.handle, info)
+    return len(set(map(topology, graphs)))
+
+
+def gemm_of(machine, rows, columns, depth):
+    gemm = Gemm(machine, (columns, depth))
+    gemm.x, gemm.x_scale = ones(machine, "e4m3", (rows, depth)), ones(machine, "fp32", (rows,))
+    gemm.w_scale = ones(machine, "fp32", (columns,))
+    gemm.result, gemm.out = (ones(machine, "bf16", (rows, columns)) for _ in "ro")
+    return gemm
+
+
+def other_sizes(machine):
+    sizes = [(4, 8, 32), (4, 4096, 4096), (6400, 8, 4000), (4096, 2048, 32)]
+    gemms = [gemm_of(machine, *size) for size in sizes]
+    return [machine.capture(lambda gemm=gemm: (gemm(), gemm(), gemm())) for gemm in gemms]
+
+
+def weights_that_have_run(machine):
+    gemms = [gemm_of(machine, 4, 1100, 1024) for _ in range(CALLS_THAT_GET_A_PROBE)]
+    return [machine.capture(lambda: [gemm() for gemm in gemms]) for _ in range(2)]
+
+
+def other_addresses(machine):
+    device, rng = Device(machine), random.Random(0)
+
+    def work():
+        for number in range(8):
+            x, out = rng.sample(range(0, 4 * BYTES, BYTES), 2)
+            device.run(Step("gemm", x, out, number))
+
+    device.run(*(Step("gemm", 0, BYTES, number) for number in range(8)))
+    return [machine.capture(work) for _ in range(8)]
+
+
+def many_graphs_later(machine):
+    gemm = Gemm(machine, (4096, 4096))
+    first = machine.capture(lambda: (gemm(), gemm()))
+    for _ in range(SMALL_GRAPHS_THAT_FORK):
+        machine.capture(gemm).destroy()
+    return [first, machine.capture(lambda: (gemm(), gemm()))]
+
+
+each_difference = pytest.mark.parametrize(
+    ("capture", "rules"),
+    [
+        pytest.param(
+            capture, RULES if capture is other_addresses else PRODUCT_RULES, id=capture.__name__
+        )
+        for capture in (other_sizes, weights_that_have_run, other_addresses, many_graphs_later)
+    ],
+)
+
+
+@each_difference
+@pytest.mark.parametrize("level", ["fast", "full", "deep"])
+def test_a_graph_can_be_updated_with_another_capture_of_its_ops(cuda, capture, rules, level):
+    def program(machine):
+        return updated_in_turn(machine, capture(machine))
+
+    result = cuda.run(program, rules, QUANTSAN_LEVEL=level, **WITHOUT_PYTORCH)
+    assert (result.value, result.reasons, result.messages) == (1, {}, [])
+
+
+@each_difference
+def test_under_pytorch_each_capture_gets_its_own_schedule(cuda, capture, rules):
+    assert cuda.run(lambda machine: len(set(map(topology, capture(machine)))), rules).value > 1
