@@ -25,6 +25,15 @@ QS_INLINE enum qs_path qs_try_quick_path(const struct qs_job *job, bool has_news
     return QS_QUICK_PATH;
 }
 
+/* The leader waits for the job's workers and tries its quick path. Other threads get
+ * QS_QUICK_PATH. */
+QS_INLINE enum qs_path qs_await_job(const struct qs_job *job, struct qs_ticket ticket,
+                                    bool has_news, struct qs_snapshot *now, uint32_t *arrivals)
+{
+    has_news |= qs_leads_block() && qs_await_workers(ticket, job->header.blocks, arrivals);
+    return qs_leads_block() ? qs_try_quick_path(job, has_news, now) : QS_QUICK_PATH;
+}
+
 /* A barrier, which comes before the job's turn. Returns, to the leader, whether the job needs the
  * slow path. */
 QS_INLINE bool qs_do_duties(const struct qs_job *job, struct qs_snapshot *now, bool by_slots)
@@ -43,8 +52,7 @@ QS_INLINE bool qs_finish_job(const struct qs_job *job, struct qs_ticket ticket, 
                              struct qs_snapshot *now)
 {
     uint32_t arrivals = 0;
-    has_news |= qs_leads_block() && qs_await_workers(ticket, job->header.blocks, &arrivals);
-    enum qs_path path = qs_leads_block() ? qs_try_quick_path(job, has_news, now) : QS_QUICK_PATH;
+    enum qs_path path = qs_await_job(job, ticket, has_news, now, &arrivals);
     bool is_slow = qs_any_in_block(path != QS_QUICK_PATH);
     if (is_slow)
         qs_finish_slowly(job, path);
@@ -152,9 +160,7 @@ QS_INLINE void qs_coordinate(const struct qs_job_list *list, struct qs_snapshot 
         if (list->lets_next_start && number == list->last_with_duties &&
             qs_any_in_block(qs_leads_block() && !has_news && qs_is_quiet(&now)))
             qs_let_next_start();
-        has_news |= qs_leads_block() && qs_await_workers(ticket, job->header.blocks, &arrivals);
-        enum qs_path path =
-            qs_leads_block() ? qs_try_quick_path(job, has_news, &now) : QS_QUICK_PATH;
+        enum qs_path path = qs_await_job(job, ticket, has_news, &now, &arrivals);
         if (qs_any_in_block(path != QS_QUICK_PATH)) {
             qs_leave_quick_path(list, number, path);
             return;

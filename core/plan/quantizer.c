@@ -44,6 +44,7 @@ static bool is_one_matrix(const struct qs_quantizer *quantizer)
            bits % 32 == 0;
 }
 
+/* 0 wherever qs_is_certain may hold once a KV write has run, since underflow then counts. */
 static uint32_t ignored_codes(const struct qs_job *job, const struct qs_quantizer *quantizer)
 {
     const struct qs_grid *source = &quantizer->source;

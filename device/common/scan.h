@@ -46,6 +46,14 @@ QS_INLINE void qs_find_runs(const struct qs_region *region, struct qs_span *span
         spans[i].run += left[i] * region->outer_stride[axis];
 }
 
+QS_INLINE const uint8_t *qs_run_address(const struct qs_region *region, uint32_t run)
+{
+    struct qs_span span;
+    span.run_number = run;
+    qs_find_runs(region, &span, 1);
+    return span.run;
+}
+
 struct qs_chunk_place {
     uint32_t run;
     uint64_t chunk; /* within it */

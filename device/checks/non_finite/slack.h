@@ -61,10 +61,7 @@ QS_INLINE const uint8_t *qs_search_gaps(const struct qs_region *region, uint32_t
 {
     QS_ROLLED
     for (uint32_t run = thread; run < region->runs; run += QS_THREADS) {
-        struct qs_span span;
-        span.run_number = run;
-        qs_find_runs(region, &span, 1);
-        const uint8_t *start = span.run;
+        const uint8_t *start = qs_run_address(region, run);
         int64_t end = (run + 1) % region->outer_extent[0] ? qs_end_of_gap(region) : 0;
         QS_ROLLED
         for (int64_t at = (int64_t)region->run_bytes; at < end; at += region->codes.bytes)
