@@ -49,20 +49,13 @@ static void consider(struct search *search, PyObject *object, PyObject *type)
         qs_python.PyList_Append(search->found, object);
 }
 
-static PyObject *type_of(PyObject *object)
-{
-    PyObject *type = qs_python.PyObject_Type(object);
-    qs_python.Py_DecRef(type);
-    return type;
-}
-
 static void search_all_at_once(struct search *search)
 {
     PyObject *gc = qs_python.PyImport_ImportModule("gc");
     PyObject *all = gc ? qs_python.PyObject_CallMethod(gc, "get_objects", NULL) : NULL;
     for (ssize_t i = 0, count = all ? qs_python.PyList_Size(all) : 0; i < count; i++) {
         PyObject *object = qs_python.PyList_GetItem(all, i);
-        consider(search, object, type_of(object));
+        consider(search, object, qs_python_type_of(object));
     }
     qs_python.Py_DecRef(all);
     qs_python.Py_DecRef(gc);
@@ -73,7 +66,7 @@ static bool has_known_links(PyObject *object)
 {
     PyObject *version = qs_python.PySys_GetObject("hexversion");
     return version && qs_python.PyLong_AsLong(version) >> 16 <= NEWEST_KNOWN &&
-           ((struct object_head *)object)->type == type_of(object) &&
+           ((struct object_head *)object)->type == qs_python_type_of(object) &&
            qs_python.PyObject_GC_IsTracked(object);
 }
 

@@ -84,13 +84,14 @@ bool qs_parse_mlp(const struct qs_parser *parser, struct qs_clause *clause)
 
 bool qs_gather_mlp_settings(const struct qs_binding *binding, struct qs_mlp_settings *settings)
 {
-    bool has_line = false, is_set[QS_MLP_SETTING_COUNT] = {false};
+    if (!binding->rule->first_with_action[QS_DESCRIBE_MLP])
+        return false;
+    for (int key = 0; key < QS_MLP_SETTING_COUNT; key++) {
+        settings->values[key] = (struct qs_value){.type = QS_VALUE_NONE};
+        settings->references[key] = QS_NO_REFERENCE;
+    }
+    bool is_set[QS_MLP_SETTING_COUNT] = {false};
     QS_FOR_CLAUSES (x, binding->rule, QS_DESCRIBE_MLP) {
-        for (int key = 0; !has_line && key < QS_MLP_SETTING_COUNT; key++) {
-            settings->values[key] = (struct qs_value){.type = QS_VALUE_NONE};
-            settings->references[key] = QS_NO_REFERENCE;
-        }
-        has_line = true;
         int count = qs_binding_holds(binding, x) ? x->setting_count : 0;
         for (const struct qs_setting *given = x->settings; given < x->settings + count; given++) {
             if (is_set[given->key])
@@ -105,7 +106,7 @@ bool qs_gather_mlp_settings(const struct qs_binding *binding, struct qs_mlp_sett
             is_set[given->key] = is_literal || value->type != QS_VALUE_NONE;
         }
     }
-    return has_line;
+    return true;
 }
 
 int qs_whole_setting(const struct qs_mlp_settings *settings, enum qs_mlp_setting which, int most,

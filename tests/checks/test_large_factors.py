@@ -4,36 +4,12 @@ import numpy as np
 import pytest
 
 from harness.allocator import allocated
-from harness.modules import GEMM_RULES, Gemm
-from harness.tensors import ones
+from harness.modules import GEMM_RULES, PRODUCT_RULES, Product
 
 NAN, INF = float("nan"), float("inf")
-PRODUCT = "  multiplies x w out input-scale=x_scale weight-scale=w_scale nk"
-RULES = GEMM_RULES.replace("  output out\n", f"  output out\n{PRODUCT}\n", 1)
-SHAPE = (6400, 4000)  # over 24 MiB, and rows straddle tiles
 NO_PLAIN_PRODUCT = ("gated", "packed", "quantizes-input")
 
 eager_and_in_a_graph = pytest.mark.parametrize("in_graph", [False, True], ids=["eager", "graph"])
-
-
-class Product(Gemm):
-    def __init__(self, machine, shape=SHAPE, columns=8, dtype="e4m3"):
-        rows, depth = shape
-        super().__init__(machine, (columns, depth))
-        self.x, self.x_scale = ones(machine, dtype, shape), ones(machine, "fp32", (rows,))
-        self.w_scale = ones(machine, "fp32", (columns,))
-        self.result, self.out = (ones(machine, "bf16", (rows, columns), columns + 8) for _ in "ro")
-        self.result[...] = depth
-
-    def warmed_up(self, in_graph):
-        self()
-        step = self.machine.capture(self) if in_graph else self
-        step()
-        self.machine.synchronize()
-        return step
-
-    def spoil_input(self, row, column, value=NAN):
-        self.x[row, column] = self.result[row] = value
 
 
 @eager_and_in_a_graph
@@ -47,7 +23,7 @@ def test_nan_in_a_large_input_is_counted_in_the_same_run(cuda, places, level, in
             gemm.spoil_input(*place)
         step()
 
-    result = cuda.run(program, RULES, QUANTSAN_LEVEL=level)
+    result = cuda.run(program, PRODUCT_RULES, QUANTSAN_LEVEL=level)
     assert result.found == [("nan", "input", len(places), [*first]) for first in places[:1]]
     assert [(f["verdict"], f["run"]) for f in result.findings] == [("arrived", 3)] * bool(places)
 
@@ -65,7 +41,7 @@ def test_so_is_infinity_wherever_it_lies_in_rows_of_any_length(cuda, shape, dtyp
         gemm.spoil_input(rows, columns, INF)
         step()
 
-    assert cuda.run(program, RULES).found == [("inf", "input", 300, [rows[0], columns[0]])]
+    assert cuda.run(program, PRODUCT_RULES).found == [("inf", "input", 300, [rows[0], columns[0]])]
 
 
 @eager_and_in_a_graph
@@ -76,7 +52,7 @@ def test_a_bad_output_of_a_clean_large_input_is_the_op_s_own(cuda, in_graph):
         gemm.result[9, 0] = NAN
         step()
 
-    result = cuda.run(program, RULES)
+    result = cuda.run(program, PRODUCT_RULES)
     assert result.found == [("nan", "output", 1, [9, 0])]
     assert result.findings[0]["verdict"] == "created"
 
@@ -85,12 +61,15 @@ def test_a_bad_output_of_a_clean_large_input_is_the_op_s_own(cuda, in_graph):
 @pytest.mark.parametrize(
     ("rules", "level", "rows", "run"),
     [
-        (RULES, "full", 2100, 65),
-        (RULES, "full", 2000, 3),
-        (RULES, "fast", 6400, 65),
-        (RULES, "fast", 6200, 3),
+        (PRODUCT_RULES, "full", 2100, 65),
+        (PRODUCT_RULES, "full", 2000, 3),
+        (PRODUCT_RULES, "fast", 6400, 65),
+        (PRODUCT_RULES, "fast", 6200, 3),
         (GEMM_RULES, "full", 2100, 3),
-        *[(RULES.replace(" nk", f" nk {word}"), "full", 2100, 3) for word in NO_PLAIN_PRODUCT],
+        *[
+            (PRODUCT_RULES.replace(" nk", f" nk {word}"), "full", 2100, 3)
+            for word in NO_PLAIN_PRODUCT
+        ],
     ],
     ids=["full", "full-small", "fast", "fast-small", "no-product", *NO_PLAIN_PRODUCT],
 )
@@ -126,7 +105,7 @@ def test_the_next_op_waits_before_it_overwrites_the_input_or_the_column(cuda, ov
         gemm.spoil_input(0, 3)
         step()
 
-    result = cuda.run(program, RULES, QUANTSAN_LEVEL=level)
+    result = cuda.run(program, PRODUCT_RULES, QUANTSAN_LEVEL=level)
     assert result.found[0] == ("nan", "input", 1, [0, 3])
 
 
@@ -138,7 +117,7 @@ def test_a_trap_still_comes_before_the_op(cuda):
         step()
         machine.synchronize()
 
-    result = cuda.run(program, RULES, check=False, QUANTSAN_TRAP="1")
+    result = cuda.run(program, PRODUCT_RULES, check=False, QUANTSAN_TRAP="1")
     assert result.returncode != 0
     assert result.found == [("nan", "input", 1, [77, 5])]
 
@@ -146,7 +125,7 @@ def test_a_trap_still_comes_before_the_op(cuda):
 @eager_and_in_a_graph
 @pytest.mark.parametrize(
     ("rules", "shows", "is_found"),
-    [(RULES, True, True), (RULES, False, False), (GEMM_RULES, False, True)],
+    [(PRODUCT_RULES, True, True), (PRODUCT_RULES, False, False), (GEMM_RULES, False, True)],
     ids=["shown", "hidden", "no-product"],
 )
 def test_deep_reads_a_large_weight_unless_the_output_would_show_its_nan(

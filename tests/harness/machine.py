@@ -142,14 +142,14 @@ class Cuda:
     def nodes_of(self, graph):
         nodes, count = (c_void_p * 1024)(), c_size_t(1024)
         self.call("cuGraphGetNodes", graph, nodes, byref(count))
-        return set(nodes[: count.value])
+        return nodes[: count.value]
 
     def captured_nodes(self):
         """Those of the capture that is under way."""
         graph, edges = c_void_p(), [byref(c_void_p()) for _ in range(3)]
         state = byref(c_int()), byref(c_uint64()), byref(graph)
         self.call("cuStreamGetCaptureInfo_v3", self.stream, *state, *edges)
-        return self.nodes_of(graph)
+        return set(self.nodes_of(graph))
 
     def synchronize(self):
         self.call("cuStreamSynchronize", self.stream)

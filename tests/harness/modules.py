@@ -1,5 +1,6 @@
 """The stand-in TVM-FFI module, and a GEMM made of it for tests that need any op at all."""
 
+import math
 import shutil
 
 import tvm_ffi
@@ -23,6 +24,9 @@ rule test_quantize quantize
   input x
   output out
 """
+PRODUCT = "  multiplies x w out input-scale=x_scale weight-scale=w_scale nk"
+PRODUCT_RULES = GEMM_RULES.replace("  output out\n", f"  output out\n{PRODUCT}\n", 1)
+LARGE_SHAPE = (6400, 4000)  # over 24 MiB, and rows straddle tiles
 
 
 def load(machine, name="kernels", **options):
@@ -51,3 +55,25 @@ class Gemm:
     def __call__(self):
         self.module.set_body(self.kernel)
         self.module.op(self.x, self.x_scale, self.w, self.w_scale, self.out)
+
+
+class Product(Gemm):
+    """Of any size, for PRODUCT_RULES."""
+
+    def __init__(self, machine, shape=LARGE_SHAPE, columns=8, dtype="e4m3"):
+        rows, depth = shape
+        super().__init__(machine, (columns, depth))
+        self.x, self.x_scale = ones(machine, dtype, shape), ones(machine, "fp32", (rows,))
+        self.w_scale = ones(machine, "fp32", (columns,))
+        self.result, self.out = (ones(machine, "bf16", (rows, columns), columns + 8) for _ in "ro")
+        self.result[...] = depth
+
+    def warmed_up(self, in_graph):
+        self()
+        step = self.machine.capture(self) if in_graph else self
+        step()
+        self.machine.synchronize()
+        return step
+
+    def spoil_input(self, row, column, value=math.nan):
+        self.x[row, column] = self.result[row] = value

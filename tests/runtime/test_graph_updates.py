@@ -1,29 +1,21 @@
 """Outside PyTorch, captures of the same ops keep one topology, which cuGraphExecUpdate needs."""
 
 import random
-from ctypes import byref, c_size_t, c_uint64, c_void_p
+from ctypes import c_uint64
 
 import pytest
 
 from harness.dataflow import BYTES, RULES, SMALL_GRAPHS_THAT_FORK, Device, Step
 from harness.machine import WITHOUT_PYTORCH
-from harness.modules import GEMM_RULES, Gemm
-from harness.tensors import ones
+from harness.modules import PRODUCT_RULES, Gemm, Product
 
-PRODUCT_RULES = GEMM_RULES.replace(
-    "  output out\n",
-    "  output out\n  multiplies x w out input-scale=x_scale weight-scale=w_scale nk\n",
-    1,
-)
 CALLS_THAT_GET_A_PROBE = 16
 
 
 def topology(graph):
     """As the driver pairs nodes: by the order of each one's edges."""
-    nodes, count = (c_void_p * 1024)(), c_size_t(1024)
-    graph.machine.call("cuGraphGetNodes", graph.handle, nodes, byref(count))
-    numbers = {node: number for number, node in enumerate(nodes[: count.value])}
     edges = graph.edges()
+    numbers = {node: number for number, node in enumerate(edges)}
     return tuple(tuple((numbers[x], early) for x, early in edges[node].items()) for node in numbers)
 
 
@@ -36,22 +28,14 @@ def updated_in_turn(machine, graphs):
     return len(set(map(topology, graphs)))
 
 
-def gemm_of(machine, rows, columns, depth):
-    gemm = Gemm(machine, (columns, depth))
-    gemm.x, gemm.x_scale = ones(machine, "e4m3", (rows, depth)), ones(machine, "fp32", (rows,))
-    gemm.w_scale = ones(machine, "fp32", (columns,))
-    gemm.result, gemm.out = (ones(machine, "bf16", (rows, columns)) for _ in "ro")
-    return gemm
-
-
 def other_sizes(machine):
     sizes = [(4, 8, 32), (4, 4096, 4096), (6400, 8, 4000), (4096, 2048, 32)]
-    gemms = [gemm_of(machine, *size) for size in sizes]
+    gemms = [Product(machine, (rows, depth), columns) for rows, columns, depth in sizes]
     return [machine.capture(lambda gemm=gemm: (gemm(), gemm(), gemm())) for gemm in gemms]
 
 
 def weights_that_have_run(machine):
-    gemms = [gemm_of(machine, 4, 1100, 1024) for _ in range(CALLS_THAT_GET_A_PROBE)]
+    gemms = [Product(machine, (4, 1024), 1100) for _ in range(CALLS_THAT_GET_A_PROBE)]
     return [machine.capture(lambda: [gemm() for gemm in gemms]) for _ in range(2)]
 
 

@@ -258,7 +258,7 @@ def capture_by(machine, begin, end):
     captured = machine.captured_nodes()
     assert end(byref(graph)) == 0
     Graph(machine, graph)()
-    return len(machine.nodes_of(graph) - captured)
+    return len(set(machine.nodes_of(graph)) - captured)
 
 
 def test_a_capture_whose_beginning_no_hook_saw_is_checked_in_the_stream(cuda):

@@ -136,12 +136,10 @@ static void *initialise(uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d,
     if (!made || py->PyErr_Occurred())
         return made;
     int host_errno = errno;
-    PyObject *type = py->PyObject_Type(made);
-    if (type != qs_real_dlsym()(RTLD_DEFAULT, "PyModuleDef_Type"))
+    if (qs_python_type_of(made) != qs_real_dlsym()(RTLD_DEFAULT, "PyModuleDef_Type"))
         wrap_functions(made, target->details);
     else if (!add_exec_slot((struct module_definition *)made, target->details))
         refuse(target->details, "*");
-    py->Py_DecRef(type);
     errno = host_errno;
     return made;
 }
