@@ -173,6 +173,7 @@ static int fill_launch(const struct search *search, int first, struct qs_schedul
     while (end < search->count && jobs[end].first_in_launch == first)
         end++;
     launch->argument.list.count = 0;
+    launch->is_last = end == search->count;
     launch->start = jobs[end - 1].start;
     launch->join = jobs[first].join;
     if (!search->schedule->may_fork) {

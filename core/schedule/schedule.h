@@ -22,6 +22,7 @@ struct qs_scheduled_op {
  * behind point `join` waits for it. */
 struct qs_scheduled_launch {
     int start, join;
+    bool is_last;
     struct qs_long_list argument;
 };
 

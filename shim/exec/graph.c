@@ -14,7 +14,6 @@
 #include "shim/exec/launch.h"
 #include "shim/exec/nodes.h"
 #include "shim/exec/probes.h"
-#include "shim/per_process.h"
 
 struct link {
     CUgraphNode last; /* the key by which it is found */
@@ -32,6 +31,7 @@ struct editor {
     struct link *links;
     size_t count;
     void *by_last_node;
+    size_t calls_left; /* that are checked, in the chains that have not been begun */
     bool may_fork, keeps_topology;
     bool is_one_stream; /* and all of its checks are the scheduler's */
     /* The last launch, if the host goes on before it has ended and no other waits for it yet. */
@@ -153,9 +153,11 @@ static bool add_node(struct editor *editor, struct qs_scheduled_launch *launch)
 {
     const struct qs_context *context = editor->chain[editor->length - 1]->context;
     struct qs_job_list *list = &launch->argument.list;
-    /* The host's next kernel needs no result of ours. To pass the launch, it needs a branch. */
+    /* The host's next kernel needs no result of ours. To pass any launch but the last, it needs a
+     * branch. Graphs with the same edges must agree on their types, or an update is refused. */
+    bool may_pass = editor->may_fork || (launch->is_last && !editor->calls_left);
     list->lets_next_start = editor->lets_next_start =
-        context->kernels_wait && editor->may_fork &&
+        context->kernels_wait && may_pass &&
         qs_takes_early_edge(nodes_behind(editor, launch->join), context->handle);
     bool is_forked = launch->start < launch->join;
     struct qs_edges edges = {0};
@@ -209,6 +211,7 @@ static bool schedule_chain(struct editor *editor, struct link *first, struct qs_
     for (struct link *link = first; link; link = link->next) {
         ops[editor->length] = &link->op->scheduled;
         editor->chain[editor->length++] = link;
+        editor->calls_left -= link->op->scheduled.checks != NULL;
     }
     struct link *last = editor->chain[editor->length - 1];
     if (!last->context)
@@ -255,12 +258,11 @@ static void keep_link(void *link)
 /* A fork takes 120 KiB of device memory in each graph, and an engine has thousands of one layer
  * each. It captures its smallest batches last, and those steps wait for the host's launches anyway.
  */
-static bool may_fork(size_t checked_calls)
+static bool may_fork(const struct qs_context *context, size_t checked_calls)
 {
     enum { FEWEST_CALLS_OF_LARGE_GRAPH = 16, MOST_SMALL_GRAPHS_THAT_FORK = 1024 };
-    static QS_PER_PROCESS _Atomic uint64_t small_graphs;
     return checked_calls >= FEWEST_CALLS_OF_LARGE_GRAPH ||
-           (checked_calls && small_graphs++ < MOST_SMALL_GRAPHS_THAT_FORK);
+           context->scratch.graphs <= MOST_SMALL_GRAPHS_THAT_FORK;
 }
 
 /* Each stream of a capture has a scratch of its own. */
@@ -280,15 +282,21 @@ void qs_add_checks_to_graph(CUgraph graph, struct qs_captured captured)
 {
     struct qs_captured_op *ops = captured.ops;
     size_t count = 0, checked_calls = 0;
-    for (const struct qs_captured_op *op = ops; op; op = op->next, count++)
+    const struct qs_context *context = NULL;
+    for (const struct qs_captured_op *op = ops; op; op = op->next, count++) {
         checked_calls += op->scheduled.checks != NULL;
+        context = op->context ? op->context : context;
+    }
+    if (!context)
+        return;
     bool keeps_topology = qs_graphs_keep_topology();
     struct editor editor = {.edit.graph = graph,
-                            .may_fork = keeps_topology || may_fork(checked_calls),
+                            .may_fork = keeps_topology || may_fork(context, checked_calls),
+                            .calls_left = checked_calls,
                             .keeps_topology = keeps_topology,
                             .is_one_stream = !captured.has_checks_in_stream && is_one_stream(ops)};
     /* Half of a call's checks would leave its scratch to the next call, which would be blamed. */
-    if (count && !edit(&editor, ops, count))
+    if (!edit(&editor, ops, count))
         qs_undo_edit(&editor.edit);
     tdestroy(editor.by_last_node, keep_link);
     for (size_t i = 0; i < editor.count; i++) {

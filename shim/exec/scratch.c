@@ -26,6 +26,7 @@ static void CUDA_CB end_lease(void *user_data)
     pthread_mutex_lock(&qs_tables_lock);
     tdelete(lease, &lease->pool->leases, compare);
     qs_saved_calls_drop(&lease->calls);
+    lease->pool->graphs--;
     shelve(lease);
     pthread_mutex_unlock(&qs_tables_lock);
 }
@@ -61,6 +62,7 @@ static struct qs_lease *find_lease(const struct qs_scratch_pool *pool,
 /* If the graph will not hold the object, it is never released and the slot stays taken. */
 static void tie_to_graph(struct qs_lease *lease, CUgraph graph)
 {
+    lease->pool->graphs++;
     CUuserObject object;
     if (QS_ASK(cuUserObjectCreate, &object, lease, end_lease, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC))
         QS_ASK(cuGraphRetainUserObject, graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);

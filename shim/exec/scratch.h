@@ -11,6 +11,7 @@ enum { QS_SCRATCH_SLOTS = 15000 };
 struct qs_scratch_pool {
     struct qs_scratch *slots; /* a device address */
     uint32_t slots_used;
+    _Atomic uint32_t graphs; /* that hold a lease, once for each of their streams */
     void *leases;
     struct qs_lease *returned;
     struct qs_lease *last_used; /* spares most calls a search among thousands of graphs */

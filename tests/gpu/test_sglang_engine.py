@@ -22,11 +22,14 @@ MODELS = {
     "moe-block": Case(Deployment("moe-block"), MOE),
     "mla": Case(Deployment("mla"), MOE),
 }
+DEDUP = {"SGLANG_ENABLE_CUDA_GRAPH_DEDUP": "1"}
 TWO_RANKS = Case(Deployment("channel", ranks=2), ("one-rank",))
 CASES = MODELS | {
     # Its RoPE kernel writes the cache.
     "qwen3": Case(Deployment("qwen3-moe")),
     "ranks-tp": TWO_RANKS,
+    # Each layer of a short prefill then updates the executable graph of the one before.
+    "graph-updates": Case(Deployment("channel", variables=DEDUP), DENSE),
     "fast-moe": at_fast(MODELS["moe-block"]),
     "fast-ranks": at_fast(TWO_RANKS),
 }

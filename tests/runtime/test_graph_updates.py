@@ -1,12 +1,13 @@
 """Outside PyTorch, captures of the same ops keep one topology, which cuGraphExecUpdate needs."""
 
+import itertools
 import random
 from ctypes import c_uint64
 
 import pytest
 
 from harness.dataflow import BYTES, RULES, SMALL_GRAPHS_THAT_FORK, Device, Step
-from harness.machine import WITHOUT_PYTORCH
+from harness.machine import GLOBAL, WITHOUT_PYTORCH
 from harness.modules import PRODUCT_RULES, Gemm, Product
 
 CALLS_THAT_GET_A_PROBE = 16
@@ -55,7 +56,7 @@ def many_graphs_later(machine):
     gemm = Gemm(machine, (4096, 4096))
     first = machine.capture(lambda: (gemm(), gemm()))
     for _ in range(SMALL_GRAPHS_THAT_FORK):
-        machine.capture(gemm).destroy()
+        machine.record(gemm, GLOBAL)
     return [first, machine.capture(lambda: (gemm(), gemm()))]
 
 
@@ -83,3 +84,33 @@ def test_a_graph_can_be_updated_with_another_capture_of_its_ops(cuda, capture, r
 @each_difference
 def test_under_pytorch_each_capture_gets_its_own_schedule(cuda, capture, rules):
     assert cuda.run(lambda machine: len(set(map(topology, capture(machine)))), rules).value > 1
+
+
+@pytest.mark.parametrize("level", ["fast", "full"])
+def test_under_pytorch_graphs_with_the_same_edges_can_be_updated(cuda, level):
+    """SGLANG_ENABLE_CUDA_GRAPH_DEDUP compares nodes and edges, but not the types of the edges. Each
+    list of ops is captured where small graphs may fork, and where they may not."""
+    kinds = [x for n in (1, 2, 3) for x in itertools.product(["norm", "gemm", "kernel"], repeat=n)]
+    lists = [
+        [Step(kind, 0, 0 if kind == "norm" else BYTES, n, early=True) for n, kind in enumerate(x)]
+        for x in kinds
+    ]
+
+    def edges_of(graph):
+        return [sorted(node for node, _ in edges) for edges in topology(graph)]
+
+    def program(machine):
+        device = Device(machine)
+        device.run(*itertools.chain(*lists))
+        first = [device.capture(steps)[0] for steps in lists]
+        device.hold_graphs()
+        pairs = zip(first, (device.capture(steps)[0] for steps in lists), strict=True)
+        return {
+            kind: updated_in_turn(machine, pair)
+            for kind, pair in zip(kinds, pairs, strict=True)
+            if edges_of(pair[0]) == edges_of(pair[1])
+        }
+
+    topologies = cuda.run(program, RULES, QUANTSAN_LEVEL=level).value
+    assert ("norm", "kernel") in topologies
+    assert [kind for kind, count in topologies.items() if count > 1] == []

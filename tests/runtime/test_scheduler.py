@@ -19,6 +19,7 @@ from harness.dataflow import (
     Step,
 )
 from harness.kernels import PER_THREAD_STREAM, reach
+from harness.live import wait_for
 from harness.machine import GLOBAL, Graph
 from harness.modules import load
 from harness.records import PLAIN_RULES, RECORD, Marked, marks, record_of
@@ -121,19 +122,32 @@ def test_a_kernel_starts_as_early_as_it_may_and_overwrites_nothing_unscanned(
 @pytest.mark.parametrize(
     ("earlier", "calls", "forks"), [(-1, 15, True), (0, 15, False), (0, 16, True)]
 )
-def test_after_many_small_graphs_only_large_ones_fork(cuda, earlier, calls, forks):
+def test_beside_many_small_graphs_only_large_ones_fork(cuda, earlier, calls, forks):
     steps = [FAULTY, *bystanders(2, calls - 2), *writers(OUT, CLEAN)["output"]]
 
     def program(machine):
         device = device_on(machine)
-        for _ in range(SMALL_GRAPHS_THAT_FORK + earlier):
-            machine.capture(lambda: device.run(*bystanders(40, 1))).destroy()
+        device.hold_graphs(SMALL_GRAPHS_THAT_FORK + earlier)
         replay, beside = device.capture(steps)
         replay()
         return any(beside)
 
     result = cuda.run(program, RULES)
     assert (result.value, result.found) == (forks, [CREATED])
+
+
+def test_small_graphs_fork_again_once_the_others_are_gone(cuda):
+    """vLLM's older model runner frees the graphs by which it has measured their memory."""
+    steps = [FAULTY, *bystanders(2, 13), *writers(OUT, CLEAN)["output"]]
+
+    def program(machine):
+        device = device_on(machine)
+        for graph in device.hold_graphs():
+            machine.call("cuGraphDestroy", graph)
+        # The driver tells of a graph's end on a thread of its own.
+        wait_for(lambda: any(device.capture(steps)[1]))
+
+    assert cuda.run(program, RULES).messages == []
 
 
 def test_no_scan_passes_a_library_call_until_the_allocator_has_been_seen(cuda):
