@@ -129,6 +129,27 @@ def test_a_quantizers_faults_are_found(torch_shim, kernels):
     assert result.findings[-1]["verdict"] == "erased"
 
 
+@pytest.mark.parametrize("is_floored", [True, False])
+def test_a_lazy_clone_is_read_where_the_launcher_moves_it(torch_shim, kernels, is_floored):
+    """Its source then keeps the old memory, which the kernel is not given."""
+
+    def program():
+        import torch
+
+        from harness.inductor import Compiled
+
+        graph = Compiled(kernels).graph("per_token_loop")
+        source = graph.codes.clone()
+        source.view(torch.uint8)[3] *= not is_floored
+        clone = source._lazy_clone()
+        graph.arguments = [clone if x is graph.codes else x for x in graph.arguments]
+        graph()
+
+    result = torch_shim.run(program, QUANTSAN_LEVEL="deep")
+    found = [(f["kind"], f["first"]) for f in result.findings]
+    assert (found, result.summary["checked"]) == ([("scale-floor", [3, 0])] * is_floored, 1)
+
+
 def test_a_scale_that_clips_is_one_finding_whether_or_not_its_quantizer_is_fused(
     torch_shim, kernels
 ):
