@@ -25,5 +25,6 @@ struct qs_known_site {
     struct qs_known_site *before;    /* what ran just before its first run */
     struct qs_known_site *after;     /* what ran just after its last run */
     struct qs_weight *weight_before; /* its first run */
+    struct qs_weight *weight;        /* that its last run was given */
     uint64_t calls;
 };

@@ -185,10 +185,11 @@ struct qs_visit qs_site_of(const struct qs_call *call, const struct qs_primary_o
     }
     /* An engine's first pass writes no cache, so only the order of weights is the model's. */
     if (entry && primary->weight && !primary->cache)
-        weight = qs_weight_visit(call, primary, key.device, entry->id);
+        weight = qs_weight_visit(call, primary, key.device, entry->id, entry->weight);
     else if (entry && writes)
         qs_weights_resume_at(entry->weight_before);
     if (weight.weight) {
+        entry->weight = weight.weight;
         site_positions[entry->id] = weight.weight->position;
         header->position = weight.is_aside ? 0 : weight.weight->position;
         visit.weight_site = weight.weight->first_site;

@@ -24,7 +24,7 @@ static int compare(const void *left, const void *right)
 
 /* One kernel takes a weight as [N, K] and another as [K, N], so the key has only its size. */
 static struct qs_weight *find_or_add(const struct qs_primary_operands *primary, uint64_t device,
-                                     uint32_t site)
+                                     uint32_t site, struct qs_weight *expected)
 {
     const struct qs_view *view = &primary->weight->view;
     const struct qs_view *input = primary->input ? &primary->input->view : NULL;
@@ -33,7 +33,8 @@ static struct qs_weight *find_or_add(const struct qs_primary_operands *primary, 
          (uintptr_t)qs_region_label()},
         .first_site = site,
         .may_be_loading = input && input->rank == 2 && input->shape[0] == input->shape[1]};
-    struct qs_weight **known = tfind(&wanted, &tree, compare);
+    struct qs_weight **known =
+        expected && compare(&wanted, expected) == 0 ? &expected : tfind(&wanted, &tree, compare);
     if (known) {
         (*known)->may_be_loading = false;
         return *known;
@@ -108,9 +109,9 @@ static void remember(struct qs_weight *weight)
 
 struct qs_weight_visit qs_weight_visit(const struct qs_call *call,
                                        const struct qs_primary_operands *primary, uint64_t device,
-                                       uint32_t site)
+                                       uint32_t site, struct qs_weight *expected)
 {
-    struct qs_weight *weight = find_or_add(primary, device, site);
+    struct qs_weight *weight = find_or_add(primary, device, site, expected);
     if (!weight)
         return (struct qs_weight_visit){0};
     struct qs_weight_visit visit = {weight, .is_placed_now = !weight->position};

@@ -28,10 +28,10 @@ struct qs_weight_visit {
     bool is_aside;
 };
 
-/* For this thread's call on `primary->weight`. */
+/* For this thread's call on `primary->weight`. `expected` may be null, and spares a search. */
 struct qs_weight_visit qs_weight_visit(const struct qs_call *call,
                                        const struct qs_primary_operands *primary, uint64_t device,
-                                       uint32_t site);
+                                       uint32_t site, struct qs_weight *expected);
 
 /* The last that this thread has run, or null. */
 struct qs_weight *qs_last_weight(void);

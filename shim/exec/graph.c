@@ -18,9 +18,8 @@
 struct link {
     CUgraphNode last; /* the key by which it is found */
     struct qs_captured_op *op;
-    /* The host's nodes that wait for the op, and for the node in front of it. */
-    struct qs_nodes behind, behind_start;
-    struct link *next; /* in its chain */
+    struct qs_dependents behind, behind_start; /* of the op, and of the node in front of it */
+    struct link *next;                         /* in its chain */
     bool has_previous;
     struct qs_context *context; /* of the chain's checks so far */
     CUgraphNode final_checks;   /* that are joined behind it, if it ends a chain */
@@ -47,6 +46,7 @@ struct editor {
     CUgraphNode launched;
     int joined_at;
     bool lets_next_start;
+    bool is_serial; /* it has a full edge from the node in front of the point where it is joined */
 };
 
 static int compare(const void *left, const void *right)
@@ -144,7 +144,7 @@ static bool go_first_if_it_pays(CUgraphNode node, const struct link *beside,
            QS_MUST(cuGraphKernelNodeSetAttribute, node, CU_LAUNCH_ATTRIBUTE_PRIORITY, &priority);
 }
 
-static const struct qs_nodes *nodes_behind(const struct editor *editor, int point)
+static struct qs_dependents *nodes_behind(const struct editor *editor, int point)
 {
     return point ? &editor->chain[point - 1]->behind : &editor->chain[0]->behind_start;
 }
@@ -162,6 +162,7 @@ static bool add_node(struct editor *editor, struct qs_scheduled_launch *launch)
     bool is_forked = launch->start < launch->join;
     struct qs_edges edges = {0};
     wait_for_point(editor, context, launch, &edges);
+    editor->is_serial = !is_forked && edges.data[0].type == CU_GRAPH_DEPENDENCY_TYPE_DEFAULT;
     qs_wait_for(&edges, editor->joined_at >= launch->start ? editor->launched : NULL);
     qs_wait_for(&edges, editor->probe);
     qs_wait_for(&edges, editor->passed);
@@ -184,10 +185,11 @@ static bool add_node(struct editor *editor, struct qs_scheduled_launch *launch)
  * checks will wait for it instead. */
 static bool join(struct editor *editor, bool ends_chain)
 {
-    const struct qs_nodes *waiting = nodes_behind(editor, editor->joined_at);
+    struct qs_dependents *waiting = nodes_behind(editor, editor->joined_at);
     bool is_passed = editor->lets_next_start && (editor->is_one_stream || !ends_chain);
     if (editor->launched && is_passed)
         editor->passed = editor->launched;
+    waiting->edges_are_implied = editor->launched && editor->is_serial && !is_passed;
     const CUgraphEdgeData early = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                                    .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
     for (size_t i = 0; editor->launched && i < waiting->count; i++)
@@ -237,8 +239,8 @@ static bool edit(struct editor *editor, struct qs_captured_op *ops, size_t count
     struct qs_scheduled_op **scheduled = calloc(count, sizeof(struct qs_scheduled_op *));
     editor->links = calloc(count, sizeof *editor->links);
     editor->chain = calloc(count, sizeof(struct link *));
-    editor->edit.added.at = calloc(MOST_NODES_PER_OP * count, sizeof(CUgraphNode));
-    bool is_done = scheduled && editor->links && editor->chain && editor->edit.added.at;
+    editor->edit.added = calloc(MOST_NODES_PER_OP * count, sizeof(CUgraphNode));
+    bool is_done = scheduled && editor->links && editor->chain && editor->edit.added;
     for (struct qs_captured_op *op = ops; op && is_done; op = op->next)
         is_done = add_link(editor, op);
     is_done =
@@ -246,6 +248,10 @@ static bool edit(struct editor *editor, struct qs_captured_op *ops, size_t count
     for (size_t i = 0; i < count && is_done; i++)
         is_done =
             editor->links[i].has_previous || schedule_chain(editor, &editor->links[i], scheduled);
+    for (size_t i = 0; i < count && is_done; i++) {
+        qs_remove_implied_edges(editor->edit.graph, &editor->links[i].behind_start);
+        qs_remove_implied_edges(editor->edit.graph, &editor->links[i].behind);
+    }
     free(scheduled);
     return is_done;
 }
@@ -305,5 +311,5 @@ void qs_add_checks_to_graph(CUgraph graph, struct qs_captured captured)
     }
     free(editor.links);
     free(editor.chain);
-    free(editor.edit.added.at);
+    free(editor.edit.added);
 }

@@ -1,8 +1,9 @@
 /* The driver's graph functions, as the shim uses them. */
 #include "shim/exec/nodes.h"
 
-bool qs_find_dependents(CUgraphNode node, struct qs_nodes *dependents)
+bool qs_find_dependents(CUgraphNode node, struct qs_dependents *dependents)
 {
+    dependents->of = node;
     if (!QS_MUST(cuGraphNodeGetDependentNodes_v2, node, NULL, NULL, &dependents->count))
         return false;
     size_t count = dependents->count;
@@ -12,6 +13,14 @@ bool qs_find_dependents(CUgraphNode node, struct qs_nodes *dependents)
     dependents->at = calloc(count, sizeof(CUgraphNode) + sizeof(CUgraphEdgeData));
     return dependents->at && QS_MUST(cuGraphNodeGetDependentNodes_v2, node, dependents->at,
                                      (CUgraphEdgeData *)(dependents->at + count), &count);
+}
+
+/* Beside such an edge, the driver gives the launch a branch of its own. It refuses for a
+ * programmatic edge, and in a graph that allocates memory, which costs only that branch. */
+void qs_remove_implied_edges(CUgraph graph, const struct qs_dependents *dependents)
+{
+    for (size_t i = 0; dependents->edges_are_implied && i < dependents->count; i++)
+        qs_driver.cuGraphRemoveDependencies_v2(graph, &dependents->of, &dependents->at[i], NULL, 1);
 }
 
 bool qs_is_kernel(CUgraphNode node)
@@ -26,7 +35,7 @@ static bool find_kernel(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS_v2 *kernel)
 }
 
 /* A cooperative kernel must have the GPU to itself. */
-bool qs_takes_early_edge(const struct qs_nodes *dependents, CUcontext context)
+bool qs_takes_early_edge(const struct qs_dependents *dependents, CUcontext context)
 {
     CUDA_KERNEL_NODE_PARAMS_v2 kernel;
     CUkernelNodeAttrValue attribute;
@@ -74,7 +83,7 @@ CUgraphNode qs_add_kernel_node(struct qs_graph_edit *edit, CUfunction kernel, ui
     if (!QS_MUST(cuGraphAddNode_v2, &node, edit->graph, edges->count ? edges->from : NULL,
                  edges->count ? edges->data : NULL, edges->count, &parameters))
         return NULL;
-    return edit->added.at[edit->added.count++] = node;
+    return edit->added[edit->count++] = node;
 }
 
 CUgraphNode qs_add_empty_node(struct qs_graph_edit *edit, CUgraphNode behind)
@@ -82,11 +91,11 @@ CUgraphNode qs_add_empty_node(struct qs_graph_edit *edit, CUgraphNode behind)
     CUgraphNode node;
     if (!QS_MUST(cuGraphAddEmptyNode, &node, edit->graph, &behind, 1))
         return NULL;
-    return edit->added.at[edit->added.count++] = node;
+    return edit->added[edit->count++] = node;
 }
 
 void qs_undo_edit(struct qs_graph_edit *edit)
 {
-    while (edit->added.count)
-        qs_driver.cuGraphDestroyNode(edit->added.at[--edit->added.count]);
+    while (edit->count)
+        qs_driver.cuGraphDestroyNode(edit->added[--edit->count]);
 }

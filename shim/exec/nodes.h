@@ -3,18 +3,23 @@
 
 #include "shim/exec/captures.h"
 
-struct qs_nodes {
-    CUgraphNode *at;
+/* The host's nodes that wait for one of its own. */
+struct qs_dependents {
+    CUgraphNode of, *at;
     size_t count;
+    bool edges_are_implied; /* by full edges to and from a launch */
 };
 
 /* The caller frees `at`. */
-bool qs_find_dependents(CUgraphNode node, struct qs_nodes *dependents);
+bool qs_find_dependents(CUgraphNode node, struct qs_dependents *dependents);
+
+/* This cannot be undone. */
+void qs_remove_implied_edges(CUgraph graph, const struct qs_dependents *dependents);
 
 bool qs_is_kernel(CUgraphNode node);
 
 /* Whether there is one dependent, and a kernel in `context` may have a programmatic edge to it. */
-bool qs_takes_early_edge(const struct qs_nodes *dependents, CUcontext context);
+bool qs_takes_early_edge(const struct qs_dependents *dependents, CUcontext context);
 
 /* All zeros for any other node than a kernel's. */
 struct qs_kernel_size {
@@ -34,10 +39,11 @@ struct qs_edges {
 /* A null node, or one that is there already, adds nothing. */
 void qs_wait_for(struct qs_edges *edges, CUgraphNode node);
 
-/* A graph, and the nodes that have been added to it. `added.at` has room for them all. */
+/* A graph, and the nodes that have been added to it. `added` has room for them all. */
 struct qs_graph_edit {
     CUgraph graph;
-    struct qs_nodes added;
+    CUgraphNode *added;
+    size_t count;
 };
 
 /* These return null if the driver fails, which stops checking. */

@@ -13,6 +13,8 @@ KERNEL_NODE, NO_TIMING = 0, 2
 GLOBAL, THREAD_LOCAL, RELAXED = range(3)
 # For `Shim.run`. Any other program passes for one that uses PyTorch.
 WITHOUT_PYTORCH = {"STANDIN_WITHOUT_PYTORCH": "1"}
+# The stand-in driver then has kernels that take no programmatic edges. A GPU ignores it.
+BEFORE_HOPPER = {"STANDIN_SM_80": "1"}
 
 
 class Host:

@@ -26,7 +26,7 @@ def test_between_unknown_nodes_inputs_are_checked_beside_the_op_and_outputs_behi
     assert fast.value == sorted(["copy()", op, beside, f"copy({beside} {op})"])
     behind = f"check({beside} {op})"
     full = cuda.run(graph_shape, GEMM_RULES)
-    assert full.value == sorted(["copy()", op, beside, behind, f"copy({behind} {op})"])
+    assert full.value == sorted(["copy()", op, beside, behind, f"copy({behind})"])
 
 
 @pytest.mark.parametrize(("layers", "probes"), [(15, 0), (16, 1), (170, 1)])

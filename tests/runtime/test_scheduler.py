@@ -1,7 +1,7 @@
 """A captured op's scans may wait for later ops, but only while their buffers stay unwritten."""
 
 import ctypes
-from ctypes import byref, c_size_t, c_void_p
+from ctypes import byref, c_size_t, c_uint64, c_void_p
 
 import pytest
 
@@ -20,7 +20,7 @@ from harness.dataflow import (
 )
 from harness.kernels import PER_THREAD_STREAM, reach
 from harness.live import wait_for
-from harness.machine import GLOBAL, Graph
+from harness.machine import BEFORE_HOPPER, GLOBAL, Graph
 from harness.modules import load
 from harness.records import PLAIN_RULES, RECORD, Marked, marks, record_of
 from harness.shim import problems
@@ -134,6 +134,38 @@ def test_beside_many_small_graphs_only_large_ones_fork(cuda, earlier, calls, for
 
     result = cuda.run(program, RULES)
     assert (result.value, result.found) == (forks, [CREATED])
+
+
+def test_before_hopper_a_graph_that_does_not_fork_is_a_line(standin):
+    """An edge of the host's beside a launch would cost a branch. The second op overwrites its input,
+    and is checked in front too."""
+    steps = [Step("kernel", CLEAN, Z), Step("norm", Z, Z, 2), FAULTY, Step("kernel", CLEAN, OUT)]
+
+    def program(machine):
+        device = device_on(machine)
+        device.hold_graphs()
+        replay, _ = device.capture(steps)
+        replay()
+        return sorted(map(len, replay.edges().values()))
+
+    result = standin.run(program, RULES, **BEFORE_HOPPER)
+    assert result.found == [CREATED]
+    assert result.value == [0] + [1] * (len(result.value) - 1)
+
+
+def test_a_graph_that_allocates_is_checked_though_no_edge_can_be_removed(gpu):
+    def program(machine):
+        device, address = device_on(machine), c_uint64()
+
+        def work():
+            machine.call("cuMemAllocAsync", byref(address), c_size_t(BYTES), machine.stream)
+            device.run(FAULTY, Step("copy", CLEAN, OUT))
+            machine.call("cuMemFreeAsync", address, machine.stream)
+
+        machine.capture(work)()
+
+    result = gpu.run(program, RULES)
+    assert (result.found, result.messages) == ([CREATED], [])
 
 
 def test_small_graphs_fork_again_once_the_others_are_gone(cuda):

@@ -17,7 +17,7 @@ from harness.dataflow import (
     Step,
     simulate,
 )
-from harness.machine import GLOBAL, WITHOUT_PYTORCH
+from harness.machine import BEFORE_HOPPER, GLOBAL, WITHOUT_PYTORCH
 
 STEPS, POOL, WARM_UPS, FAULTS = 60, 6, 2, 24
 # Behind the pool: a buffer that nothing writes, the steps' faults, and two pages for each cache.
@@ -158,7 +158,9 @@ def pieces_of(steps):
     return pieces
 
 
-@pytest.mark.parametrize("host", [{}, WITHOUT_PYTORCH], ids=["unforked", "fixed"])
+@pytest.mark.parametrize(
+    "host", [{}, WITHOUT_PYTORCH, BEFORE_HOPPER], ids=["unforked", "fixed", "before-hopper"]
+)
 @pytest.mark.parametrize(("seed", "level"), [(3, "fast"), (4, "full"), (5, "full")])
 def test_so_do_graphs_that_may_not_fork_or_must_keep_their_topology(cuda, seed, level, host):
     rng = random.Random(seed)

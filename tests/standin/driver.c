@@ -242,7 +242,7 @@ CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *nam
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function)
 {
     MAY_FAIL();
-    *value = 90;
+    *value = getenv("STANDIN_SM_80") ? 80 : 90;
     return CUDA_SUCCESS;
 }
 

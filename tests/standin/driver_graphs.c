@@ -235,6 +235,23 @@ CUresult cuGraphAddDependencies(CUgraph graph, const CUgraphNode *from, const CU
     return CUDA_SUCCESS;
 }
 
+/* The shim goes on if this fails, so it is not among the calls that a test may make fail. */
+CUresult cuGraphRemoveDependencies(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
+                                   const CUgraphEdgeData *edge_data, size_t count)
+{
+    LOCKED();
+    CUgraphNode node = *to;
+    for (size_t i = 0; count == 1 && !edge_data && i < node->edge_count; i++) {
+        if (node->edges[i] != *from || node->edge_data[i].type)
+            continue;
+        size_t later = --node->edge_count - i;
+        memmove(&node->edges[i], &node->edges[i + 1], later * sizeof(CUgraphNode));
+        memmove(&node->edge_data[i], &node->edge_data[i + 1], later * sizeof *node->edge_data);
+        return CUDA_SUCCESS;
+    }
+    return CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult cuGraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS *kernel)
 {
     MAY_FAIL();
