@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.command import verdict
 from harness.dumps import assert_reproduced, run_dumping
 from harness.engine import ENGINE_RULES, Engine, call, integers
 from harness.modules import Gemm
@@ -42,6 +43,59 @@ def test_it_is_found_in_the_entries_in_use(shim, page, token, is_read):
         result = shim.run(program, RULES, QUANTSAN_LEVEL="fast")
     found = [(f["op"], f["first"], f["slot"]) for f in problems(result) if f["kind"] == "nan"]
     assert found == [("attend", [page, token, 1, 200], page * PAGE + token)] * is_read
+
+
+LATENT_RULES = f"""{RULES}
+rule latent attention
+  tvm-ffi kernels other_op
+  args q k v out table lengths
+  input q
+  cache v
+  cache k
+  output out
+  reads table table lengths sampled
+"""
+
+
+@pytest.mark.parametrize("is_written", [True, False], ids=["known-writer", "unknown-writer"])
+@pytest.mark.parametrize(
+    ("spoilt", "errors", "alike"),
+    [((), [], []), ((0,), ["k"], ["v"]), ((0, 1), ["k", "k"], ["v", "v"])],
+    ids=["healthy", "one-cache", "two-caches"],
+)
+def test_an_entry_that_is_met_in_its_key_and_later_in_its_value_is_one_fault(
+    shim, spoilt, errors, alike, is_written
+):
+    """As in MLA, a key is an eighth of its value's size, so its sample comes round sooner."""
+
+    def program(machine):
+        engine = Engine(machine, layers=2).start()
+        engine.step(1)
+        caches = [ones(machine, "bf16", (PAGES, PAGE, 1, 576)) for _ in engine.layers]
+        table, lengths = integers(machine, [[*range(1, 20)]]), integers(machine, [LENGTH])
+        key, slots = ones(machine, "bf16", (1, 1, 576)), integers(machine, [PAGE], "int64")
+
+        def forward():
+            for layer, cache in zip(engine.layers, caches, strict=True):
+                k, v = cache.view(lambda x: x[..., 512:]), cache.view(lambda x: x[..., :512])
+                layer.gemm()
+                if is_written:
+                    call(engine.module, "op", key, cache, slots, False)
+                call(engine.module, "other_op", layer.q, k, v, layer.out, table, lengths)
+
+        replay = machine.capture(forward)
+        for number in (None, *spoilt):
+            for cache in caches:
+                cache[10] = NAN if number is not None and cache is caches[number] else 1
+            # Four runs a turn, and five stretches of 64 values.
+            for _ in range(4 * 5):
+                replay()
+            machine.synchronize()
+
+    result = shim.run(program, LATENT_RULES)
+    assert [finding["operand"] for finding in problems(result)] == errors
+    assert [finding["operand"] for finding in result.alike] == alike
+    assert [finding["operand"] for finding in problems(verdict(result))] == errors
 
 
 def test_what_a_seldom_chosen_expert_stored_is_that_one_fault(shim):

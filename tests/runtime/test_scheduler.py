@@ -137,8 +137,7 @@ def test_beside_many_small_graphs_only_large_ones_fork(cuda, earlier, calls, for
 
 
 def test_before_hopper_a_graph_that_does_not_fork_is_a_line(standin):
-    """An edge of the host's beside a launch would cost a branch. The second op overwrites its input,
-    and is checked in front too."""
+    """An edge of the host's beside a launch would cost a branch. The norm is checked in front."""
     steps = [Step("kernel", CLEAN, Z), Step("norm", Z, Z, 2), FAULTY, Step("kernel", CLEAN, OUT)]
 
     def program(machine):
