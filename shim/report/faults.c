@@ -80,13 +80,20 @@ static bool is_next_after_cache(const struct qs_record *cache, const struct qs_r
            qs_is_activation_going_in(next) && qs_sites_do_same_job(cache->site, next->last_clean);
 }
 
-/* Attention's keys and values are sampled at different rates, so a bad entry may show in one and
- * later in the other. */
-static bool is_in_same_readers_cache(const struct qs_record *first, const struct qs_record *record)
+/* A site publishes each operand's NaN and its infinity separately. Garbage holds both. Attention's
+ * keys and values are sampled at different rates, so a bad entry may show in one and later in the
+ * other. */
+static bool is_more_of_same_values(const struct fault *fault, const struct qs_record *record)
 {
-    return first->site == record->site && qs_site_op(record->site)->kind == QS_OP_ATTENTION &&
-           first->check == QS_CHECK_NON_FINITE && record->check == QS_CHECK_NON_FINITE &&
-           first->is_cache && record->is_cache && first->severity == record->severity;
+    const struct qs_record *first = &fault->record;
+    if (first->site != record->site || first->severity != record->severity ||
+        first->check != QS_CHECK_NON_FINITE || record->check != QS_CHECK_NON_FINITE ||
+        first->is_constant || record->is_constant)
+        return false;
+    if (first->is_cache && record->is_cache && qs_site_op(record->site)->kind == QS_OP_ATTENTION)
+        return true;
+    return first->kind != record->kind && first->element.label.name == record->element.label.name &&
+           record->run <= fault->last_run + LAG;
 }
 
 /* One kernel meets NaN in the data where another meets it in the scales that were made from it. */
@@ -124,8 +131,7 @@ uint32_t qs_faults_add(const struct qs_record *record, const struct qs_mailbox *
     for (const struct fault *fault = faults; fault < end(); fault++) {
         if (fault->mailbox != mailbox || fault->resets != QS_SHARED(mailbox->resets))
             continue;
-        if (is_in_other_kernel(&fault->record, record) ||
-            is_in_same_readers_cache(&fault->record, record))
+        if (is_in_other_kernel(&fault->record, record) || is_more_of_same_values(fault, record))
             like = fault->printed;
         if (!may_be_like(fault, record))
             continue;

@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.command import verdict
 from harness.control import command
 from harness.engine import ENGINE_RULES, Engine
 from harness.modules import GEMM_RULES, Gemm
@@ -93,6 +94,30 @@ def test_a_fault_behind_a_repaired_one_is_named_in_that_run(shim):
     first, second = problems(shim.run(program, ENGINE_RULES))
     assert (second["site"], second["first"], second["count"]) == (7, [1, 0], 32)
     assert second["run"] == first["run"] + STEPS
+
+
+@pytest.mark.parametrize(
+    ("steps", "kinds"),
+    [
+        ([(NAN, INF)], ["nan"]),
+        ([(1, INF), (NAN, INF)], ["inf"]),
+        ([(1, INF), (NAN, 1)], ["inf"]),
+        ([(1, INF), *[(1, 1)] * 4, (NAN, 1)], ["inf", "nan"]),
+    ],
+    ids=["together", "joined-later", "in-turn", "healed-between"],
+)
+def test_nan_and_infinity_in_one_activation_are_one_fault_while_it_lasts(shim, steps, kinds):
+    def program(machine):
+        engine = Engine(machine, layers=1).start()
+        engine.step(LIVE)
+        for values in steps:
+            engine.layers[0].q[1, 0, :2] = values
+            engine.step(LIVE)
+
+    result = shim.run(program, ENGINE_RULES)
+    assert sorted(line["kind"] for line in of_type(result.log, "finding")) == ["inf", "nan"]
+    for source in (result, verdict(result)):
+        assert [finding["kind"] for finding in problems(source)] == kinds
 
 
 def lines_of_last_quantizer(result):
