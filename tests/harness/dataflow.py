@@ -12,15 +12,12 @@ import numpy as np
 
 from harness.allocator import allocated
 from harness.kernels import Config, Kernel
-from harness.machine import GLOBAL
 from harness.modules import load
 from harness.tensors import DTYPES, Tensor, ones
 
 ROWS, ROW_BYTES = 4, 64
 BYTES = ROWS * ROW_BYTES  # of a buffer
 FINITE, NAN_BYTE = 0x38, 0xFF  # in BF16 and in E4M3
-WEIGHTS = 256
-SMALL_GRAPHS_THAT_FORK = 1024
 
 # A finding's tactic is the number of its step.
 RULES = """
@@ -146,7 +143,7 @@ class Device:
         self.streams = machine.stream, machine.new_stream()
         self.slots = [ones(machine, "int64", (ROWS,)) for _ in range(2)]
         self.load(ROWS, ROWS)
-        self.weights = ones(machine, "e4m3", (WEIGHTS, 32, 32))
+        self.weights = ones(machine, "e4m3", (256, 32, 32))
         self.arguments = cache(self.make_arguments)
         self.kernel = cache(self.make_kernel)
 
@@ -214,11 +211,6 @@ class Device:
             else:
                 self.body(step)
         self.machine.use_stream(self.streams[0])
-
-    def hold_graphs(self, count=SMALL_GRAPHS_THAT_FORK):
-        """Small ones, which stay until their handles are destroyed."""
-        step = Step("gemm", 0, BYTES, WEIGHTS - 1)
-        return [self.machine.record(lambda: self.run(step), GLOBAL) for _ in range(count)]
 
     def capture(self, steps):
         """Returns the graph and, for each node that was added when the capture ended, the places in

@@ -11,6 +11,7 @@ from harness import BUILD, STANDIN_PYTORCH
 
 KERNEL_NODE, NO_TIMING = 0, 2
 GLOBAL, THREAD_LOCAL, RELAXED = range(3)
+SMALL_GRAPHS_THAT_FORK = 1024
 # For `Shim.run`. Any other program passes for one that uses PyTorch.
 WITHOUT_PYTORCH = {"STANDIN_WITHOUT_PYTORCH": "1"}
 # The stand-in driver then has kernels that take no programmatic edges. A GPU ignores it.
@@ -140,6 +141,10 @@ class Cuda:
         finally:
             self.call("cuStreamEndCapture", self.stream, byref(graph))
         return graph
+
+    def hold_graphs(self, work, count=SMALL_GRAPHS_THAT_FORK):
+        """Captures of `work`, which stay until their handles are destroyed."""
+        return [self.record(work, GLOBAL) for _ in range(count)]
 
     def nodes_of(self, graph):
         nodes, count = (c_void_p * 1024)(), c_size_t(1024)

@@ -60,6 +60,7 @@ def test_every_driver_call(tmp_path, level, trap):
     # These are for an op with no node, for undoing a failed edit, and for some schedules only.
     rare = {"cuGraphAddEmptyNode", "cuStreamUpdateCaptureDependencies_v2", "cuGraphDestroyNode"}
     rare |= {"cuGraphNodeGetType", "cuGraphKernelNodeSetAttribute"}
+    # The shim goes on if this fails, which leaves only an edge that others imply.
     rare |= {"cuGraphRemoveDependencies_v2"}
     edits = {"cuGraphAddNode_v2", "cuGraphAddDependencies_v2", "cuGraphNodeGetDependentNodes_v2"}
     edits |= {"cuGraphKernelNodeGetParams_v2", "cuGraphKernelNodeGetAttribute"}

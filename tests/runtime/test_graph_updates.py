@@ -6,8 +6,8 @@ from ctypes import c_uint64
 
 import pytest
 
-from harness.dataflow import BYTES, RULES, SMALL_GRAPHS_THAT_FORK, Device, Step
-from harness.machine import GLOBAL, WITHOUT_PYTORCH
+from harness.dataflow import BYTES, RULES, Device, Step
+from harness.machine import WITHOUT_PYTORCH
 from harness.modules import PRODUCT_RULES, Gemm, Product
 
 CALLS_THAT_GET_A_PROBE = 16
@@ -55,8 +55,7 @@ def other_addresses(machine):
 def many_graphs_later(machine):
     gemm = Gemm(machine, (4096, 4096))
     first = machine.capture(lambda: (gemm(), gemm()))
-    for _ in range(SMALL_GRAPHS_THAT_FORK):
-        machine.record(gemm, GLOBAL)
+    machine.hold_graphs(gemm)
     return [first, machine.capture(lambda: (gemm(), gemm()))]
 
 
@@ -103,7 +102,7 @@ def test_under_pytorch_graphs_with_the_same_edges_can_be_updated(cuda, level):
         device = Device(machine)
         device.run(*itertools.chain(*lists))
         first = [device.capture(steps)[0] for steps in lists]
-        device.hold_graphs()
+        machine.hold_graphs(lambda: device.run(Step("gemm", 0, BYTES, 40)))
         pairs = zip(first, (device.capture(steps)[0] for steps in lists), strict=True)
         return {
             kind: updated_in_turn(machine, pair)

@@ -14,13 +14,12 @@ from harness.dataflow import (
     PROGRAMMATIC_SERIALIZATION,
     ROW_BYTES,
     RULES,
-    SMALL_GRAPHS_THAT_FORK,
     Device,
     Step,
 )
 from harness.kernels import PER_THREAD_STREAM, reach
 from harness.live import wait_for
-from harness.machine import BEFORE_HOPPER, GLOBAL, Graph
+from harness.machine import BEFORE_HOPPER, GLOBAL, SMALL_GRAPHS_THAT_FORK, Graph
 from harness.modules import load
 from harness.records import PLAIN_RULES, RECORD, Marked, marks, record_of
 from harness.shim import problems
@@ -31,6 +30,7 @@ REPLAYS = 6
 # It writes NaN to row 1, column 2 of its output.
 FAULTY = Step("gemm", X, OUT, 1, fault=(BAD, OUT + ROW_BYTES + 4))
 CREATED = ("nan", "output", 1, [1, 2])
+HELD = Step("gemm", CLEAN, Y, 40)  # all that a small graph holds
 
 
 def device_on(machine):
@@ -127,7 +127,7 @@ def test_beside_many_small_graphs_only_large_ones_fork(cuda, earlier, calls, for
 
     def program(machine):
         device = device_on(machine)
-        device.hold_graphs(SMALL_GRAPHS_THAT_FORK + earlier)
+        machine.hold_graphs(lambda: device.run(HELD), SMALL_GRAPHS_THAT_FORK + earlier)
         replay, beside = device.capture(steps)
         replay()
         return any(beside)
@@ -142,7 +142,7 @@ def test_before_hopper_a_graph_that_does_not_fork_is_a_line(standin):
 
     def program(machine):
         device = device_on(machine)
-        device.hold_graphs()
+        machine.hold_graphs(lambda: device.run(HELD))
         replay, _ = device.capture(steps)
         replay()
         return sorted(map(len, replay.edges().values()))
@@ -173,7 +173,7 @@ def test_small_graphs_fork_again_once_the_others_are_gone(cuda):
 
     def program(machine):
         device = device_on(machine)
-        for graph in device.hold_graphs():
+        for graph in machine.hold_graphs(lambda: device.run(HELD)):
             machine.call("cuGraphDestroy", graph)
         # The driver tells of a graph's end on a thread of its own.
         wait_for(lambda: any(device.capture(steps)[1]))

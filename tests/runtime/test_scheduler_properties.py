@@ -12,12 +12,11 @@ from harness.dataflow import (
     ROW_BYTES,
     ROWS,
     RULES,
-    SMALL_GRAPHS_THAT_FORK,
     Device,
     Step,
     simulate,
 )
-from harness.machine import BEFORE_HOPPER, GLOBAL, WITHOUT_PYTORCH
+from harness.machine import BEFORE_HOPPER, WITHOUT_PYTORCH
 
 STEPS, POOL, WARM_UPS, FAULTS = 60, 6, 2, 24
 # Behind the pool: a buffer that nothing writes, the steps' faults, and two pages for each cache.
@@ -169,8 +168,7 @@ def test_so_do_graphs_that_may_not_fork_or_must_keep_their_topology(cuda, seed, 
 
     def program(machine):
         device, outputs = Device(machine, BUFFERS), []
-        for _ in range(SMALL_GRAPHS_THAT_FORK):
-            machine.record(lambda: device.run(*steps[:2]), GLOBAL)
+        machine.hold_graphs(lambda: device.run(*steps[:2]))
         graphs = [device.capture(piece)[0] for piece in pieces_of(steps)]
         for memory, live in runs:
             device.memory[...] = memory
