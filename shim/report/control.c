@@ -28,6 +28,7 @@ enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 
 static QS_PER_PROCESS char path[PATH_MAX], refresh_path[PATH_MAX];
 static QS_PER_PROCESS struct stat seen, refresh_seen;
+static QS_PER_PROCESS bool was_refused;
 static struct timespec process_start;
 
 /* The kernel stamps files with the coarse clock, so the same one is read here. */
@@ -62,41 +63,57 @@ static void obey(const char *word, int line_number)
     qs_log_append(&line);
 }
 
-/* Returns why the file is not obeyed, or null. */
-static const char *read_commands(char text[MAX_BYTES + 1])
+/* Returns why the file is not obeyed, or null. `file` becomes the status of the file that was read,
+ * which a rename may have put in the place of the one that it described. */
+static const char *read_commands(struct stat *file, char text[MAX_BYTES + 1])
 {
-    if (!S_ISREG(seen.st_mode))
+    if (!S_ISREG(file->st_mode))
         return "it is not a plain file";
-    if ((seen.st_uid != geteuid() && seen.st_uid != 0) || seen.st_mode & (S_IWGRP | S_IWOTH))
+    ssize_t size = -1;
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor >= 0) {
+        size = read(descriptor, text, MAX_BYTES);
+        if (fstat(descriptor, file) != 0)
+            size = -1;
+        close(descriptor);
+    }
+    if ((file->st_uid != geteuid() && file->st_uid != 0) || file->st_mode & (S_IWGRP | S_IWOTH))
         return "it must belong to this user or root, and be writable by its owner alone (chmod "
                "go-w)";
-    if (seen.st_size > MAX_BYTES)
+    if (file->st_size > MAX_BYTES)
         return "it is over the limit of 4096 bytes";
-    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0)
-        return "it cannot be read";
-    ssize_t size = read(file, text, seen.st_size);
-    close(file);
     if (size < 0)
         return "it cannot be read";
     text[size] = '\0';
     return memchr(text, '\0', size) ? "it is UTF-16 or binary; save it as UTF-8" : NULL;
 }
 
-static bool has_changed(const char *file, struct stat *before)
+/* The ctime is no sign of a write: a rename changes that of the file that it replaces, while the
+ * path still leads there. */
+static bool was_written(const struct stat *before, const struct stat *now)
 {
-    struct stat now;
-    if (!path[0] || stat(file, &now) != 0 ||
-        (now.st_ino == before->st_ino && now.st_size == before->st_size &&
-         seconds_between(before->st_ctim, now.st_ctim) == 0))
-        return false;
-    *before = now;
-    return true;
+    return now->st_ino != before->st_ino || now->st_size != before->st_size ||
+           seconds_between(before->st_mtim, now->st_mtim) != 0;
 }
 
 bool qs_control_wants_summary(void)
 {
-    return has_changed(refresh_path, &refresh_seen);
+    struct stat now;
+    if (!path[0] || stat(refresh_path, &now) != 0 || !was_written(&refresh_seen, &now))
+        return false;
+    refresh_seen = now;
+    return true;
+}
+
+/* A refused file is read again once it has other permissions. */
+static bool is_due(const struct stat *file)
+{
+    /* A control file left by an earlier run must not arm this one during its warm-up. */
+    if (seconds_between(process_start, file->st_mtim) < 0)
+        return false;
+    return was_written(&seen, file) ||
+           (was_refused && (file->st_mode != seen.st_mode || file->st_uid != seen.st_uid ||
+                            file->st_gid != seen.st_gid));
 }
 
 bool qs_control_poll(void)
@@ -106,16 +123,20 @@ bool qs_control_poll(void)
         int folder_length = (int)(strrchr(log, '/') - log);
         snprintf(path, sizeof path, "%.*s/control", folder_length, log);
         snprintf(refresh_path, sizeof refresh_path, "%.*s/refresh", folder_length, log);
-        has_changed(refresh_path, &refresh_seen);
+        qs_control_wants_summary();
     }
-    if (!has_changed(path, &seen))
-        return false;
-    /* A control file left by an earlier run must not arm this one during its warm-up. */
-    if (seconds_between(process_start, seen.st_mtim) < 0)
+    struct stat found;
+    if (!path[0] || stat(path, &found) != 0 || !is_due(&found))
         return false;
 
     char text[MAX_BYTES + 1];
-    const char *problem = read_commands(text);
+    struct stat file = found;
+    const char *problem = read_commands(&file, text);
+    /* The next poll reads a file that was written or replaced during this one. */
+    if (was_written(&found, &file))
+        return false;
+    seen = file;
+    was_refused = problem;
     if (problem) {
         qs_say("%.400s is not obeyed: %s.", path, problem);
         return false;

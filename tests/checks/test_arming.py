@@ -177,6 +177,22 @@ def test_a_bad_control_file_gets_one_message(host, text, mode, complaint):
     assert not result.summary["armed"]
 
 
+def test_a_control_file_is_not_obeyed_on_the_permissions_of_the_one_that_it_replaced(host):
+    def program(machine):
+        Gemm(machine)()
+        folder = Path(os.environ["QUANTSAN_LOG"])
+        for word, mode in (("disarm", 0o600), ("arm", 0o666)):
+            (folder / word).write_text(word)
+            (folder / word).chmod(mode)
+        for word in ["disarm", "arm"] * 40_000 + ["disarm"]:
+            os.link(folder / word, folder / "new")
+            os.replace(folder / "new", folder / "control")
+        command(b"disarm")
+
+    result = host.run(program, GEMM_RULES, QUANTSAN_ARM="manual")
+    assert {line["command"] for line in of_type(result.log, "control")} == {"disarm"}
+
+
 @pytest.mark.parametrize(("age", "armed"), [(3600, False), (0, True)])
 def test_a_control_file_left_by_an_earlier_run_is_not_obeyed(host, age, armed):
     def program(machine):

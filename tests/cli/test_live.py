@@ -39,6 +39,44 @@ def test_commands_in_quick_succession_are_all_obeyed(serve):
     assert server.count("control") == 4
 
 
+def obeyed_by(server):
+    """A whole poll of the control file lies between two answers to `status`."""
+    server.status()
+    return server.status().processes[0].get("commands", 0)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda control: os.link(control, control.with_name("backup")),
+        lambda control: control.chmod(0o400),
+        lambda control: os.chown(control, os.geteuid(), os.getegid()),
+    ],
+    ids=["link count", "mode", "owner"],
+)
+def test_a_command_is_obeyed_once_unless_it_is_written_again(serve, change):
+    """A rename, too, changes the link count of the file that it is about to replace."""
+    server = serve()
+    server.command("reset")
+    change(server.logs / "control")
+    assert obeyed_by(server) == 1
+    (server.logs / "control").chmod(0o600)
+    (server.logs / "control").write_text("reset\n")
+    assert obeyed_by(server) == 2
+
+
+def test_a_refused_control_file_is_obeyed_once_its_mode_is_mended(serve):
+    server = serve()
+    new = server.logs / "new"
+    new.write_text("reset\n")
+    new.chmod(0o666)
+    control = new.replace(server.logs / "control")
+    assert obeyed_by(server) == 0
+    for mode in (0o644, 0o600):
+        control.chmod(mode)
+        assert obeyed_by(server) == 1
+
+
 @pytest.mark.parametrize("word", ["arm", "disarm", "reset"])
 @pytest.mark.parametrize("old", ["none", "writable", "link"])
 def test_only_its_owner_can_write_the_control_file(tmp_path, word, old):
