@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 from functools import cache
 
 import pytest
@@ -19,6 +20,14 @@ def has_gpu():
         return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
     except OSError:
         return False
+
+
+def pytest_sessionstart():
+    """`nohup` and a script's `&` ignore signals that the tests send. A child inherits an ignored
+    signal, but not a handler."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_ignore_collect(collection_path, config):
